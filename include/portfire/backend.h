@@ -1,0 +1,148 @@
+/* The interface between Portfire and a device API. Built-in backends use it as plugins do.
+ *
+ * Structs start with their size and only ever grow at the end; a field beyond the size counts as
+ * zero. One device is used by one thread at a time. Work runs in the order it was submitted. */
+#ifndef PORTFIRE_BACKEND_H
+#define PORTFIRE_BACKEND_H
+
+#include "kernel.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PF_BACKEND_VERSION 1
+
+/* A failing entry writes its cause, and the remedy if it knows one, here. */
+typedef struct pf_report {
+    char text[4096];
+} pf_report;
+
+typedef enum pf_device_kind {
+    PF_DEVICE_CPU = 0,
+    PF_DEVICE_GPU = 1,
+    PF_DEVICE_SIMULATED = 2 /* shaped like a GPU, but never chosen by default or called one */
+} pf_device_kind;
+
+/* How PF_OP_MATRIX spreads its tiles. Thread t holds, with r = t % 16 and g = t / 16: */
+typedef enum pf_matrix_unit {
+    PF_MATRIX_NONE = 0,
+    PF_MATRIX_MFMA = 1,      /* wave 64: A[r][4g+i], B[4g+i][r], C[4g+i][r], i < 4 */
+    PF_MATRIX_WMMA_FULL = 2, /* wave 32: A[r][i], B[i][r], i < 16; C[2i+g][r], i < 8 */
+    PF_MATRIX_WMMA_HALF = 3  /* wave 32: A[r][8g+i], B[8g+i][r], C[8g+i][r], i < 8 */
+} pf_matrix_unit;
+
+enum {
+    PF_HAS_FLOAT64 = 1,
+    PF_HAS_SHUFFLE = 2,         /* PF_OP_SHUFFLE_XOR within wave_size threads */
+    PF_HAS_BFLOAT16_MATRIX = 4, /* matrix_unit takes bfloat16 as well as float16 */
+    PF_HAS_HOST_MEMORY = 8      /* device memory is the host's */
+};
+
+/* How a C-family language spells what Portfire's printer writes. */
+typedef struct pf_dialect pf_dialect;
+
+/* Schedules follow these facts, never the names. */
+typedef struct pf_device_info {
+    size_t size;
+    char name[256];
+    char driver[256]; /* with the name, identifies everything that a binary depends on */
+    char target[64];  /* such as "gfx942"; may be empty */
+    int32_t kind;     /* pf_device_kind */
+    uint32_t features;
+    int32_t compute_units;
+    int32_t vector_bytes; /* of one SIMD register of a CPU */
+    int32_t wave_size;
+    int32_t max_group_size;
+    int32_t matrix_unit;      /* pf_matrix_unit */
+    int32_t buffer_alignment; /* of a view's offset, in bytes */
+    int64_t local_memory_bytes;
+    int64_t memory_bytes;
+    int64_t max_buffer_bytes;
+    const pf_dialect *dialect; /* lives as long as the device; NULL to get the kernel IR alone */
+} pf_device_info;
+
+/* Each backend defines these for itself. */
+typedef struct pf_backend_device pf_backend_device;
+typedef struct pf_backend_module pf_backend_module;
+typedef struct pf_backend_buffer pf_backend_buffer;
+typedef struct pf_backend_launch pf_backend_launch;
+
+/* All the kernels of one program. */
+typedef struct pf_module_source {
+    size_t size;
+    const char *text; /* in the device's dialect; NULL if it has none */
+    int32_t kernel_count;
+    const pf_kernel *const *kernels;
+} pf_module_source;
+
+typedef struct pf_launch_arguments {
+    size_t size;
+    int32_t kernel; /* position in the module's source */
+    int32_t buffer_count;
+    int32_t scalar_count;
+    int32_t group_size;
+    int64_t groups; /* at least 1 */
+    pf_backend_buffer *const *buffers;
+    const int64_t *scalars;
+} pf_launch_arguments;
+
+typedef struct pf_backend {
+    size_t size;
+    uint32_t version; /* PF_BACKEND_VERSION */
+    const char *name; /* the NAME of --device NAME:N */
+
+    /* Sets *count, and when it is 0 may say why in the report. */
+    pf_status (*count_devices)(int32_t *count, pf_report *report);
+    /* `info` comes zeroed, with its size set. */
+    pf_status (*open)(int32_t index, pf_backend_device **device, pf_device_info *info,
+                      pf_report *report);
+    void (*close)(pf_backend_device *device);
+
+    /* Makes a binary that Portfire caches, and frees with free(). */
+    pf_status (*compile)(pf_backend_device *device, const pf_module_source *source, void **binary,
+                         size_t *bytes, pf_report *report);
+    /* Makes a module of what compile gave for this source, perhaps in another process. */
+    pf_status (*load)(pf_backend_device *device, const pf_module_source *source, const void *binary,
+                      size_t bytes, pf_backend_module **module, pf_report *report);
+    void (*unload)(pf_backend_device *device, pf_backend_module *module);
+
+    /* `bytes` is never 0. */
+    pf_status (*allocate)(pf_backend_device *device, size_t bytes, pf_backend_buffer **buffer,
+                          pf_report *report);
+    /* A part of an allocated buffer, released before it. */
+    pf_status (*view)(pf_backend_device *device, pf_backend_buffer *whole, size_t offset,
+                      size_t bytes, pf_backend_buffer **part, pf_report *report);
+    void (*release)(pf_backend_device *device, pf_backend_buffer *buffer);
+    /* Copies may be asynchronous: Portfire leaves the host memory alone until finish returns. */
+    pf_status (*write)(pf_backend_device *device, pf_backend_buffer *to, size_t offset,
+                       const void *from, size_t bytes, pf_report *report);
+    pf_status (*read)(pf_backend_device *device, pf_backend_buffer *from, size_t offset, void *to,
+                      size_t bytes, pf_report *report);
+
+    /* Binds arguments once, for any number of launches. */
+    pf_status (*bind)(pf_backend_device *device, pf_backend_module *module,
+                      const pf_launch_arguments *arguments, pf_backend_launch **launch,
+                      pf_report *report);
+    void (*unbind)(pf_backend_device *device, pf_backend_launch *launch);
+    /* With `seconds`, waits for the kernel and gives its time on the device. */
+    pf_status (*launch)(pf_backend_device *device, pf_backend_launch *launch, double *seconds,
+                        pf_report *report);
+    pf_status (*finish)(pf_backend_device *device, pf_report *report);
+
+    /* The entries below are optional. */
+
+    /* With PF_HAS_HOST_MEMORY: a buffer over 4096-aligned host memory that outlives it. The host
+     * may touch that memory whenever no work is pending. */
+    pf_status (*wrap)(pf_backend_device *device, void *host, size_t bytes,
+                      pf_backend_buffer **buffer, pf_report *report);
+} pf_backend;
+
+/* A plugin's one exported symbol. `version` is the highest that the library speaks. */
+PF_API const pf_backend *pf_backend_entry(uint32_t version);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,156 @@
+/* Portfire's kernel IR, for plugins that emit their own code.
+ *
+ * A kernel is a flat list of instructions with structured control flow. An instruction's operands
+ * a, b and c are the positions of earlier instructions in the same or an enclosing block, or -1.
+ * Every value has a dtype and 1, 2, 4, 8 or 16 lanes. Operands have the result's dtype and lanes
+ * unless a comment says otherwise.
+ *
+ * No value or memory has a half-precision dtype: such data is moved as PF_UINT16. Memory holds
+ * bools as PF_UINT8. Integer arithmetic wraps. Floating-point arithmetic is IEEE, and only
+ * PF_OP_FMA may be contracted. */
+#ifndef PORTFIRE_KERNEL_H
+#define PORTFIRE_KERNEL_H
+
+#include "portfire.h"
+
+typedef enum pf_op {
+    /* Leaves */
+    PF_OP_CONST = 0, /* imm.integer or imm.real, in every lane */
+    PF_OP_SCALAR,    /* scalar argument number imm.integer, an int64 */
+    PF_OP_GROUP_ID,  /* the grid has one dimension; int32 or int64 */
+    PF_OP_LOCAL_ID,  /* below group_size; int32 or int64 */
+
+    /* Memory number imm.integer at element a, a scalar int32 or int64. Lanes are consecutive. */
+    PF_OP_LOAD = 16,
+    PF_OP_STORE,    /* stores b */
+    PF_OP_PREFETCH, /* a hint that may be dropped; a may lie outside the memory */
+
+    /* Variables */
+    PF_OP_VAR = 24, /* declares a variable that starts as a */
+    PF_OP_GET,      /* the present value of variable a */
+    PF_OP_SET,      /* variable a becomes b */
+
+    /* Control. LOOP and IF open a block that END closes. */
+    PF_OP_LOOP =
+        32,   /* its value runs from a while below b in steps of c; imm.integer is a pf_unroll */
+    PF_OP_IF, /* a is a scalar bool */
+    PF_OP_ELSE,
+    PF_OP_END,
+    PF_OP_BARRIER, /* the whole group arrives; orders its local and global memory */
+
+    /* Lanes and types */
+    PF_OP_SPLAT = 48,    /* scalar a in every lane */
+    PF_OP_EXTRACT,       /* this value's number of lanes from a, starting at lane imm.integer */
+    PF_OP_CONCAT,        /* the lanes of a, then as many of b */
+    PF_OP_PERMUTE,       /* lane i is lane (imm.integer >> 4 * i & 15) of a */
+    PF_OP_CAST,          /* as in C, except that a bool is 0 or 1 in every lane */
+    PF_OP_BITCAST,       /* between dtypes of one size */
+    PF_OP_HALF_TO_FLOAT, /* uint16 bits of an IEEE half to float32 */
+    PF_OP_FLOAT_TO_HALF, /* the reverse, rounding to nearest even */
+
+    /* Arithmetic */
+    PF_OP_ADD = 64,
+    PF_OP_SUB,
+    PF_OP_MUL,
+    PF_OP_DIV, /* integers truncate; the divisor is never 0, nor -1 under the least integer */
+    PF_OP_REM, /* C's % or fmod */
+    PF_OP_NEG,
+    PF_OP_FMA, /* a * b + c, fused where that is fast */
+    PF_OP_MIN, /* a < b ? a : b */
+    PF_OP_MAX, /* a > b ? a : b */
+    PF_OP_AND, /* AND, OR, XOR and NOT are logical on bools and bitwise on integers */
+    PF_OP_OR,
+    PF_OP_XOR,
+    PF_OP_NOT,
+    PF_OP_SHL, /* the count is below the dtype's width */
+    PF_OP_SHR, /* arithmetic on signed dtypes */
+
+    /* Comparisons give bools; their operands are never bools. */
+    PF_OP_EQ = 96,
+    PF_OP_NE,
+    PF_OP_LT,
+    PF_OP_LE,
+    PF_OP_SELECT, /* bool a ? b : c, lane by lane */
+
+    /* The C library's functions, on float32 and float64 */
+    PF_OP_FABS = 112,
+    PF_OP_FLOOR,
+    PF_OP_CEIL,
+    PF_OP_TRUNC,
+    PF_OP_RINT,
+    PF_OP_SQRT,
+    PF_OP_EXP,
+    PF_OP_EXPM1,
+    PF_OP_LOG,
+    PF_OP_LOG1P,
+    PF_OP_LOG2,
+    PF_OP_LOG10,
+    PF_OP_SIN,
+    PF_OP_COS,
+    PF_OP_TAN,
+    PF_OP_ASIN,
+    PF_OP_ACOS,
+    PF_OP_ATAN,
+    PF_OP_SINH,
+    PF_OP_COSH,
+    PF_OP_TANH,
+    PF_OP_ASINH,
+    PF_OP_ACOSH,
+    PF_OP_ATANH,
+    PF_OP_ERF,
+    PF_OP_ERFC,
+    PF_OP_LGAMMA,
+    PF_OP_POW,
+    PF_OP_ATAN2,
+    PF_OP_HYPOT,
+    PF_OP_COPYSIGN,
+    PF_OP_NEXTAFTER,
+
+    /* Waves. Used only where the device offers them, with every thread of the wave taking part. */
+    PF_OP_SHUFFLE_XOR = 176, /* 32-bit scalar a of the thread whose id differs by xor imm.integer */
+    PF_OP_MATRIX /* a * b + c on 16x16x16 tiles spread over the wave as the device's pf_matrix_unit
+                    says; a and b are uint16 bits of the dtype imm.integer, c is float32 */
+} pf_op;
+
+typedef enum pf_unroll { PF_UNROLL_AUTO = 0, PF_UNROLL_NEVER = 1, PF_UNROLL_FULLY = 2 } pf_unroll;
+
+enum {
+    PF_ALIGNED = 1, /* LOAD, STORE: the element is a multiple of the number of lanes */
+    PF_NO_WRAP = 2  /* ADD, SUB, MUL: an index that cannot overflow */
+};
+
+typedef struct pf_instruction {
+    uint8_t op;    /* pf_op */
+    uint8_t dtype; /* pf_dtype; 0 where there is no value */
+    uint8_t lanes;
+    uint8_t flags;
+    int32_t a, b, c;
+    union {
+        int64_t integer;
+        double real;
+    } imm;
+} pf_instruction;
+
+typedef enum pf_space { PF_GLOBAL = 0, PF_LOCAL = 1, PF_PRIVATE = 2 } pf_space;
+
+/* Every memory starts on a 64-byte boundary. A written one overlaps no other. */
+typedef struct pf_memory {
+    uint8_t space; /* pf_space */
+    uint8_t dtype; /* pf_dtype */
+    uint8_t written;
+    int64_t count; /* elements of a local or private memory */
+} pf_memory;
+
+/* A kernel's arguments are its global memories in order, then scalar_count int64 values. */
+typedef struct pf_kernel {
+    size_t size; /* sizeof(pf_kernel) in the library */
+    const char *name;
+    int32_t group_size;
+    int32_t scalar_count;
+    int32_t memory_count;
+    int32_t instruction_count;
+    const pf_memory *memories;
+    const pf_instruction *instructions;
+} pf_kernel;
+
+#endif

@@ -1,0 +1,27 @@
+/* Files that are read by mapping and written all or nothing. */
+#ifndef BASE_FILE_H
+#define BASE_FILE_H
+
+#include "base/arena.h"
+
+typedef struct Bytes {
+    const uint8_t *data;
+    size_t size;
+} Bytes;
+
+/* The contents, for the arena's life. Pipes work too. Fails with PF_BAD_INPUT, naming the path. */
+Bytes file_read(Arena *arena, const char *path);
+/* Lets the system take back the resident pages of what file_read gave. The contents stay. */
+void file_release_pages(Bytes part);
+
+/* Appears under its name only at file_commit; freeing the arena before that leaves no trace. */
+typedef struct NewFile NewFile;
+
+NewFile *file_create(Arena *arena, const char *path);
+void file_write(NewFile *file, const void *data, size_t bytes);
+void file_commit(NewFile *file);
+
+/* Like mkdir -p. */
+void directory_create(Arena *arena, const char *path);
+
+#endif

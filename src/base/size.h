@@ -1,0 +1,130 @@
+/* Integer expressions with ranges: tensor sizes, conditions on them, and kernels' index arithmetic.
+ *
+ * A Size is a constant plus an interned polynomial over atoms, always in simplified form, so equal
+ * fields mean equal values. Conditions are sizes that are 0 or 1. Division rounds down, and a
+ * remainder has the divisor's sign, as in Python. Overflow and division by zero fail(). */
+#ifndef BASE_SIZE_H
+#define BASE_SIZE_H
+
+#include "base/text.h"
+
+typedef struct SizePool SizePool; /* owns symbols and expressions; not for concurrent use */
+typedef struct SizeSum SizeSum;
+
+typedef struct Size {
+    int64_t constant;
+    const SizeSum *sum; /* NULL for a constant */
+} Size;
+
+/* Inclusive. INT64_MIN and INT64_MAX stand for no bound. */
+typedef struct Range {
+    int64_t min, max;
+} Range;
+
+typedef enum AtomKind {
+    ATOM_SYMBOL,
+    ATOM_DIV,      /* a // b */
+    ATOM_MOD,      /* a % b */
+    ATOM_MIN,      /* of a and b */
+    ATOM_MAX,      /* of a and b */
+    ATOM_NEGATIVE, /* a < 0 */
+    ATOM_ZERO      /* a == 0 */
+} AtomKind;
+
+typedef struct Atom {
+    AtomKind kind;
+    int id; /* counts up from 0 within the pool */
+    Size a, b;
+    Range range;
+    Size limit;       /* if symbolic, the atom is below it */
+    const char *name; /* of a symbol */
+    SizePool *pool;
+} Atom;
+
+typedef Atom Symbol;
+
+typedef struct Product {
+    int count;
+    const Atom *atoms[]; /* by ascending id */
+} Product;
+
+typedef struct SizeTerm {
+    int64_t coefficient;
+    const Product *product;
+} SizeTerm;
+
+struct SizeSum {
+    SizePool *pool;
+    Range range;
+    int count;
+    SizeTerm items[];
+};
+
+SizePool *size_pool_new(Arena *arena);
+/* A new symbol, distinct from any other of that name. */
+Symbol *symbol_new(SizePool *pool, const char *name, Range range);
+/* A new symbol that runs from 0 to below `extent`. */
+Symbol *symbol_below(SizePool *pool, const char *name, Size extent);
+/* Whoever narrows a range must see to it that the range is enforced. */
+void symbol_narrow(Symbol *symbol, Range range);
+
+static inline Size size_of(int64_t value) {
+    return (Size){value, NULL};
+}
+static inline bool size_is_constant(Size size) {
+    return !size.sum;
+}
+static inline bool size_is(Size size, int64_t value) {
+    return !size.sum && size.constant == value;
+}
+/* Known to be equal; false also when that cannot be told. */
+static inline bool size_same(Size a, Size b) {
+    return a.sum == b.sum && a.constant == b.constant;
+}
+Size size_of_atom(const Atom *atom);
+/* NULL unless the size is exactly one symbol. */
+const Symbol *size_as_symbol(Size size);
+
+Size size_add(Size a, Size b);
+Size size_sub(Size a, Size b);
+Size size_mul(Size a, Size b);
+Size size_plus(Size a, int64_t b);
+Size size_times(Size a, int64_t b);
+Size size_div(Size a, Size b);
+Size size_ceil_div(Size a, Size b); /* b > 0 */
+Size size_mod(Size a, Size b);
+Size size_min(Size a, Size b);
+Size size_max(Size a, Size b);
+
+Size size_lt(Size a, Size b);
+Size size_le(Size a, Size b);
+Size size_eq(Size a, Size b);
+Size size_not(Size condition);
+Size size_and(Size a, Size b);
+Size size_or(Size a, Size b);
+Size size_select(Size condition, Size then, Size otherwise);
+
+Range size_range(Size size);
+/* True only if that can be proved. */
+bool size_known_le(Size a, Size b);
+/* Joins quotients and remainders again, as in x / 4 * 4 + x % 4. */
+Size size_tidy(Size size);
+
+/* Returns false to leave the symbol as it is. */
+typedef bool (*SymbolLookup)(void *data, const Symbol *symbol, Size *value);
+
+/* Replaces symbols, all at once. With constants for all of them this evaluates the size without
+ * touching its pool; with symbols of another pool it moves the size there. */
+Size size_map(Size size, SymbolLookup lookup, void *data);
+Size size_replace(Size size, const Symbol *symbol, Size value);
+/* Whether found() is true for any symbol in the size. */
+bool size_any_symbol(Size size, bool (*found)(void *data, const Symbol *symbol), void *data);
+bool size_uses(Size size, const Symbol *symbol);
+/* True if size is stride * symbol + a rest, where neither uses the symbol. */
+bool size_stride(Size size, const Symbol *symbol, Size *stride);
+
+/* In Python's syntax, such as "2*s0 + 1". */
+void size_print(Text *text, Size size);
+const char *size_string(Arena *arena, Size size);
+
+#endif

@@ -1,0 +1,37 @@
+/* What the arguments of primitive operators mean, worked out once for their shape rules, for the
+ * passes and for code generation. */
+#ifndef IR_OPS_GEOMETRY_H
+#define IR_OPS_GEOMETRY_H
+
+#include "ir/args.h"
+
+/* Elements start, start + step, ... along `dim`, with negative and open ends resolved. */
+typedef struct SliceRange {
+    int dim;
+    Size start, step, length;
+} SliceRange;
+
+/* Of a slice or slice_scatter node. */
+SliceRange slice_range(const Node *node);
+
+/* Of an index or index_put node whose indices are integers. */
+typedef struct Indexing {
+    Value *indices[MAX_RANK]; /* by dimension of self; NULL where it is taken whole */
+    Shape broadcast;          /* the indices' common shape */
+    int first;                /* where `broadcast` lies among the dimensions of `shape` */
+    Shape shape;              /* of the elements picked */
+} Indexing;
+
+Indexing indexing_of(const Node *node);
+
+/* Of a convolution node; each array has an entry for each spatial dimension. */
+typedef struct ConvolutionGeometry {
+    int spatial_rank;
+    int64_t stride[3], padding[3], dilation[3], output_padding[3];
+    int64_t groups;
+    bool transposed;
+} ConvolutionGeometry;
+
+ConvolutionGeometry convolution_geometry(const Node *node);
+
+#endif

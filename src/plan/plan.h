@@ -1,0 +1,91 @@
+/* What code generation hands to the runtime: kernels, buffers, and the steps of one run.
+ * Sizes are expressions over the plan's symbols, so one plan serves every input size in range. */
+#ifndef PLAN_PLAN_H
+#define PLAN_PLAN_H
+
+#include "base/shape.h"
+
+#include <portfire/kernel.h>
+
+/* A node of the user's program. Any text here is the archive's, and not to be trusted. */
+typedef struct Origin {
+    const char *name, *op, *module, *source_line; /* "" when unknown */
+    const char *custom;                           /* JSON text, or NULL */
+} Origin;
+
+typedef enum BufferRole {
+    BUFFER_TEMPORARY,
+    BUFFER_INPUT,    /* no kernel writes to it */
+    BUFFER_OUTPUT,   /* belongs to exactly one port */
+    BUFFER_CONSTANT, /* filled from `pieces` once */
+    BUFFER_STATE,    /* filled from `pieces`, then kept from run to run */
+    BUFFER_FAULT     /* one int32, 0 before a run; a kernel may store 1 + a position in `faults` */
+} BufferRole;
+
+/* Host data and its place in a buffer: packing a weight is a strided copy. */
+typedef struct Piece {
+    Tensor source;             /* the model's memory; converted if its dtype is not the buffer's */
+    int64_t offset;            /* in the buffer, in elements */
+    int64_t strides[MAX_RANK]; /* likewise */
+} Piece;
+
+typedef struct PlanBuffer {
+    BufferRole role;
+    const char *name; /* of state: the buffer's qualified name */
+    DType dtype;
+    Size count;        /* may be 0 */
+    VEC(Piece) pieces; /* the rest is zero */
+} PlanBuffer;
+
+typedef enum PortKind {
+    PORT_TENSOR, /* row-major in `buffer` */
+    PORT_INT,    /* equals `size`, which for a specialised input is a constant */
+    PORT_BOOL,   /* likewise */
+    PORT_FLOAT,  /* the constant `real` */
+    PORT_STRING, /* the constant `string` */
+    PORT_NONE
+} PortKind;
+
+typedef struct Port {
+    PortKind kind;
+    const char *name; /* an input's, or "output_K" */
+    DType dtype;
+    Shape shape;
+    int buffer;
+    Size size;
+    double real;
+    const char *string;
+} Port;
+
+typedef enum StepKind {
+    STEP_LAUNCH,    /* skipped when `groups` is 0 */
+    STEP_READ_SIZE, /* `symbol` becomes the int64 in buffers[0], which must be in its range */
+    STEP_CHECK      /* the run fails with `message` unless `condition` holds */
+} StepKind;
+
+typedef struct Step {
+    StepKind kind;
+    int kernel;
+    Size groups;
+    VEC(int) buffers; /* for a launch: the kernel's global memories */
+    VEC(Size) scalars;
+    const Symbol *symbol;
+    Size condition;
+    const char *message;
+    VEC(int) origins;  /* the nodes that it does the work of */
+    Size flops, bytes; /* arithmetic and least memory traffic, for profiles */
+} Step;
+
+typedef struct Plan {
+    VEC(const Symbol *) symbols; /* to be solved from the inputs' sizes and held to their ranges */
+    VEC(Port) inputs;            /* the user inputs in order, specialised ones too */
+    VEC(Port) outputs;           /* the user outputs in order */
+    VEC(Port) mutated_inputs;    /* new contents, under the input's name */
+    VEC(PlanBuffer) buffers;
+    VEC(const pf_kernel *) kernels; /* all different */
+    VEC(Step) steps;
+    VEC(Origin) origins;
+    VEC(const char *) faults; /* messages that name the node */
+} Plan;
+
+#endif

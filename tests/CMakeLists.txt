@@ -1,0 +1,22 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
+
+# Each unit/FOLDER/test_NAME.c is one program, linked with the other .c files of its folder.
+add_library(unit_support STATIC unit/support.c)
+target_include_directories(unit_support PUBLIC unit)
+target_link_libraries(unit_support PUBLIC portfire_internal PkgConfig::CHECK)
+
+file(GLOB programs CONFIGURE_DEPENDS unit/*/test_*.c)
+foreach(source ${programs})
+  get_filename_component(folder ${source} DIRECTORY)
+  get_filename_component(room ${folder} NAME)
+  get_filename_component(name ${source} NAME_WE)
+  string(REPLACE "test_" "${room}_" name ${name})
+  file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+  add_executable(${name} ${source} ${helpers})
+  target_link_libraries(${name} PRIVATE unit_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS unit)
+endforeach()

@@ -1,0 +1,50 @@
+#include "support.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+Arena *test_arena;
+
+void expect_failure(void (*body)(void *data), void *data, pf_status status, const char *words) {
+    pf_error *error = guard(body, data);
+    ck_assert_msg(error, "no failure, where one about \"%s\" was due", words);
+    const char *message = pf_error_message(error);
+    ck_assert_msg(strstr(message, words), "\"%s\" lacks \"%s\"", message, words);
+    ck_assert_int_eq(pf_error_status(error), status);
+    pf_error_free(error);
+}
+
+int64_t random_between(uint64_t *seed, int64_t min, int64_t max) {
+    *seed = *seed * 6364136223846793005U + 1442695040888963407U;
+    return min + (int64_t)((*seed >> 24) % (uint64_t)(max - min + 1));
+}
+
+static void open_arena(void) {
+    test_arena = arena_new(NULL);
+}
+
+static void close_arena(void) {
+    arena_free(test_arena);
+}
+
+static void run_suite(void *runner) {
+    srunner_run_all(runner, CK_ENV);
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    Suite *suite = suite_create(argv[0]);
+    TCase *tests = tcase_create("all");
+    tcase_add_checked_fixture(tests, open_arena, close_arena);
+    tcase_set_timeout(tests, 300);
+    add_tests(tests);
+    suite_add_tcase(suite, tests);
+    SRunner *runner = srunner_create(suite);
+    pf_error *error = guard(run_suite, runner);
+    if (error) { /* reached in the process of a test that failed unexpectedly */
+        ck_abort_msg("%s", pf_error_message(error));
+    }
+    int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,20 @@
+/* What every unit test program shares. It supplies main(), and the program supplies add_tests(). */
+#ifndef TESTS_UNIT_SUPPORT_H
+#define TESTS_UNIT_SUPPORT_H
+
+#include "base/arena.h"
+
+#include <check.h>
+
+void add_tests(TCase *tests);
+
+/* Fresh for each test. */
+extern Arena *test_arena;
+
+/* body(data) must fail with this status, and a message that contains `words`. */
+void expect_failure(void (*body)(void *data), void *data, pf_status status, const char *words);
+
+/* A seeded generator for property tests: a number from min to max inclusive. */
+int64_t random_between(uint64_t *seed, int64_t min, int64_t max);
+
+#endif
