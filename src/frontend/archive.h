@@ -1,0 +1,30 @@
+/* The .pt2 archives of torch.export.save. */
+#ifndef FRONTEND_ARCHIVE_H
+#define FRONTEND_ARCHIVE_H
+
+#include "frontend/tensor_file.h"
+#include "ir/graph.h"
+
+/* The program lives in `arena`, and its weights point into the mapped file. Failures name the
+ * path. A value's `size` or dims may be any expression of program->symbols, such as 2*s0 + 1. */
+Program *archive_read(Arena *arena, const char *path);
+/* The same for bytes that outlive the program. `mapped` says that file_read gave them. */
+Program *archive_parse(Arena *arena, Bytes bytes, bool mapped);
+
+/* What the program was exported with, one for each INPUT_USER and named after it; an int is an
+ * int64 of rank 0. Empty if the archive has none. They are parsed only now, so this can fail. */
+NamedTensors archive_sample_inputs(Arena *arena, const Program *program);
+
+/* Any field is NULL where the archive does not say, or the program came from no archive. */
+typedef struct ArchiveFacts {
+    const char *torch_version;
+    /* How the flat inputs and outputs nest: PyTorch's serialised tree specs, which are JSON. */
+    const char *input_tree, *output_tree;
+} ArchiveFacts;
+
+ArchiveFacts archive_facts(const Program *program);
+
+/* Writes, all or nothing, an archive that torch.export.load opens from release 2.9 on. */
+void archive_write(Arena *arena, const Program *program, const char *path);
+
+#endif
