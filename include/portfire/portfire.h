@@ -1,4 +1,18 @@
-/* Portfire: compile and run programs saved by torch.export. */
+/* Portfire: compile and run programs saved by torch.export.
+ *
+ *     pf_model_load -> pf_compile -> pf_bind, pf_run, pf_output (any number of times) -> free
+ *
+ * Ownership. What a function gives through a last `**` parameter is the caller's, to be freed by
+ * its own pf_*_free, which takes NULL; on failure it is set to NULL. A `const` pointer that a
+ * function returns belongs to the handle it came from. No handle depends on another, so they can
+ * be freed in any order. Arguments are not used after a call returns, unless its comment says so.
+ *
+ * Threads. One handle is used by one thread at a time. Different handles need no locking.
+ *
+ * Growth. A struct that starts with `size` is the caller's: zero it and set `size` to its sizeof.
+ * Zero is every field's default. Such structs and pf_port only ever grow at the end.
+ *
+ * The library never prints, exits or aborts. After a failure every handle can still be used. */
 #ifndef PORTFIRE_PORTFIRE_H
 #define PORTFIRE_PORTFIRE_H
 
@@ -37,13 +51,225 @@ typedef enum pf_dtype {
     PF_UINT64 = 13
 } pf_dtype;
 
-/* A function that can fail returns NULL on success, and otherwise an error that the caller frees.
- */
+/* Such as "0.1.0". */
+PF_API const char *pf_version(void);
+
+/* Errors and text */
+
+/* A function that can fail returns NULL on success, else an error that the caller frees. */
 typedef struct pf_error pf_error;
 
 PF_API pf_status pf_error_status(const pf_error *error);
 PF_API const char *pf_error_message(const pf_error *error);
 PF_API void pf_error_free(pf_error *error);
+
+/* Frees a report. Reports are safe to print: an archive's control characters are escaped. */
+PF_API void pf_text_free(char *text);
+
+/* Tensors */
+
+/* Row-major, in host memory, with any alignment. */
+typedef struct pf_tensor {
+    pf_dtype dtype;
+    int32_t rank;
+    const int64_t *shape;
+    const void *data;
+} pf_tensor;
+
+/* PyTorch's name, such as "float32"; NULL if there is no such dtype. */
+PF_API const char *pf_dtype_name(pf_dtype dtype);
+/* The number of elements. */
+PF_API int64_t pf_tensor_count(const pf_tensor *tensor);
+/* The element at a row-major position below pf_tensor_count, whatever its dtype. */
+PF_API double pf_tensor_element(const pf_tensor *tensor, int64_t position);
+
+/* A list of named tensors that owns their memory. */
+typedef struct pf_tensors pf_tensors;
+
+PF_API pf_error *pf_tensors_new(pf_tensors **tensors);
+/* Reads a .safetensors, .npz or .npy file. The one tensor of a .npy file is named "". */
+PF_API pf_error *pf_tensors_load(const char *path, pf_tensors **tensors);
+/* Appends a copy, under a name that is not yet in the list. */
+PF_API pf_error *pf_tensors_add(pf_tensors *tensors, const char *name, const pf_tensor *tensor);
+/* Writes a safetensors file, all or nothing. */
+PF_API pf_error *pf_tensors_save(const pf_tensors *tensors, const char *path);
+PF_API size_t pf_tensors_count(const pf_tensors *tensors);
+/* Both give NULL past the end. */
+PF_API const char *pf_tensors_name(const pf_tensors *tensors, size_t index);
+PF_API const pf_tensor *pf_tensors_at(const pf_tensors *tensors, size_t index);
+PF_API void pf_tensors_free(pf_tensors *tensors);
+
+/* Options */
+
+typedef enum pf_message {
+    PF_MESSAGE_NOTICE = 0,   /* a choice made for the user, such as a converted input */
+    PF_MESSAGE_PROGRESS = 1, /* the stage that is starting; "" when the last one has ended */
+    PF_MESSAGE_DUMP = 2      /* the graph after a pass named in print_after */
+} pf_message;
+
+typedef enum pf_schedule {
+    PF_SCHEDULE_FOR_DEVICE = 0,
+    PF_SCHEDULE_CPU = 1,
+    PF_SCHEDULE_GPU = 2
+} pf_schedule;
+
+/* Wherever options are taken, NULL gives the defaults. Lists of names are separated by commas. */
+typedef struct pf_options {
+    size_t size;
+    /* "opencl:N", "hip:N" or "cpu". By default a HIP GPU, else an OpenCL GPU, else the CPU. */
+    const char *device;
+    pf_schedule schedule;
+    /* The graph passes to run in place of the default ones, or "none". Compiling adds those that
+     * it cannot do without. */
+    const char *passes;
+    const char *keep;        /* operators that pf_model_optimize does not decompose */
+    const char *print_after; /* passes, or "all" */
+    /* By default $PORTFIRE_CACHE_DIR, else portfire in the user's cache; "" for no cache. */
+    const char *cache_directory;
+    /* Called on the thread of the call at work. A program keeps both for its whole life. */
+    void (*listen)(void *listener, pf_message kind, const char *text);
+    void *listener;
+} pf_options;
+
+/* Models: graphs and weights, before compiling */
+
+typedef struct pf_model pf_model;
+
+/* Reads what torch.export.save wrote. The file must not change while the model lives. */
+PF_API pf_error *pf_model_load(const char *path, pf_model **model);
+/* The inputs that the model was exported with. Fails if the archive has none. */
+PF_API pf_error *pf_model_samples(const pf_model *model, pf_tensors **inputs);
+/* Runs graph passes; a failure leaves the model as it was. `statistics` may be NULL. */
+PF_API pf_error *pf_model_optimize(pf_model *model, const pf_options *options, char **statistics);
+/* Writes an archive that torch.export.load opens, all or nothing. */
+PF_API pf_error *pf_model_save(const pf_model *model, const char *path);
+PF_API void pf_model_free(pf_model *model);
+
+/* Nodes are counted in order, a subgraph's after the node that calls it. Their names and tags last
+ * until pf_model_optimize. A name is unique in its graph; it is NULL past the end. */
+PF_API size_t pf_model_node_count(const pf_model *model);
+PF_API const char *pf_model_node_name(const pf_model *model, size_t node);
+
+/* In place of a node: the graph as a whole. */
+#define PF_GRAPH ((size_t)-1)
+
+/* A tag is PyTorch's meta["custom"] as JSON text, or NULL for none. */
+PF_API const char *pf_model_tag(const pf_model *model, size_t node);
+PF_API pf_error *pf_model_set_tag(pf_model *model, size_t node, const char *json);
+
+/* Programs: models compiled for one device */
+
+typedef struct pf_program pf_program;
+
+/* Leaves the model as it is. */
+PF_API pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_program **program);
+PF_API void pf_program_free(pf_program *program);
+
+/* Numbers travel as tensors of rank 0, and a string as a uint8 tensor of its bytes. */
+typedef enum pf_kind {
+    PF_KIND_TENSOR = 0,
+    PF_KIND_INT = 1,
+    PF_KIND_BOOL = 2,
+    PF_KIND_FLOAT = 3,
+    PF_KIND_STRING = 4,
+    PF_KIND_NONE = 5
+} pf_kind;
+
+typedef enum pf_role {
+    PF_INPUTS = 0,  /* in the order of the flattened arguments */
+    PF_OUTPUTS = 1, /* in the order of the flattened results, named output_0, output_1, ... */
+    PF_MUTATED_INPUTS = 2, /* the inputs that the model writes to */
+    PF_STATE = 3           /* the buffers that it writes to, which last from run to run */
+} pf_role;
+
+typedef struct pf_port {
+    const char *name;
+    pf_kind kind;
+    pf_dtype dtype;
+    int32_t rank;
+    const int64_t *shape; /* -1 where the size varies */
+} pf_port;
+
+PF_API size_t pf_port_count(const pf_program *program, pf_role role);
+/* NULL past the end. */
+PF_API const pf_port *pf_port_at(const pf_program *program, pf_role role, size_t index);
+
+/* Every later run reads tensor->data afresh and never writes to it, so it must stay valid until
+ * the input is bound again or the last run ends. An input that export fixed to one value need not
+ * be bound. Data of a dtype that converts to the input's is converted, with a notice. */
+PF_API pf_error *pf_bind(pf_program *program, const char *name, const pf_tensor *tensor);
+/* Returns when the outputs are in host memory. */
+PF_API pf_error *pf_run(pf_program *program);
+
+/* Results last until the next run starts, and may be bound as inputs of that run. They are NULL
+ * unless the last run succeeded, and for an output that is None or past the end. */
+PF_API const pf_tensor *pf_output(const pf_program *program, size_t index);
+PF_API const pf_tensor *pf_mutated_input(const pf_program *program, size_t index);
+
+/* A copy of the state as it is now. */
+PF_API pf_error *pf_state_read(pf_program *program, pf_tensors **state);
+/* Gives the state the contents that it has in the archive. */
+PF_API pf_error *pf_state_reset(pf_program *program);
+
+/* Looking inside */
+
+typedef struct pf_statistics {
+    size_t size;
+    const char *device;        /* such as "opencl:0"; these two strings are the program's */
+    const char *device_name;   /* as its driver calls it */
+    int64_t kernels;           /* that differ */
+    int64_t launches;          /* in the last run */
+    int64_t weight_bytes;      /* on the device, state included */
+    int64_t peak_device_bytes; /* the most that was allocated at once so far, weights included */
+    double compile_seconds;
+    int32_t from_cache; /* 1 if the kernels' binary was found in the cache */
+} pf_statistics;
+
+PF_API void pf_program_statistics(const pf_program *program, pf_statistics *statistics);
+
+/* Runs the program `runs` times, timing each launch, for the views of a profile. */
+PF_API pf_error *pf_profile(pf_program *program, int32_t runs);
+
+/* Views in JSON only ever gain keys. The others are for people, and their layout may change. */
+typedef enum pf_view {
+    PF_VIEW_SUMMARY = 0, /* model: signature, sizes and operators */
+    PF_VIEW_JSON = 1,    /* model: the same as JSON, and every node with its tag */
+    PF_VIEW_GRAPH = 2,   /* model: the nodes */
+    PF_VIEW_DOT = 3,     /* model: a Graphviz drawing with kernels as clusters */
+    PF_VIEW_KERNELS = 4, /* model or program: the launches, and the nodes that each came from */
+    PF_VIEW_SOURCE = 5,  /* model or program: the generated source */
+    PF_VIEW_PROFILE = 6, /* profiled program: time, GFLOP/s and GB/s per kernel and per module */
+    PF_VIEW_TRACE = 7    /* profiled program: JSON in Chrome's trace event format */
+} pf_view;
+
+/* The views with kernels generate them for the options' device, without compiling them. */
+PF_API pf_error *pf_model_describe(const pf_model *model, pf_view view, const pf_options *options,
+                                   char **text);
+PF_API pf_error *pf_program_describe(const pf_program *program, pf_view view, char **text);
+
+typedef enum pf_listing {
+    PF_LIST_DEVICES = 0,
+    PF_LIST_OPERATORS = 1,
+    PF_LIST_PASSES = 2
+} pf_listing;
+
+/* What this library offers on this machine, one item a line. */
+PF_API pf_error *pf_list(pf_listing listing, const pf_options *options, char **text);
+
+typedef struct pf_comparison {
+    size_t size;
+    const pf_options *subject;   /* the execution under test */
+    const pf_options *reference; /* the one to trust, unless `recorded` is given */
+    const pf_tensors *recorded;  /* values that tools/record_values.py took from PyTorch */
+    /* The error allowed, as a share of an element plus its tensor's root mean square. By default
+     * it follows the dtype. */
+    double tolerance;
+} pf_comparison;
+
+/* Compares two executions node by node. Fails with PF_MISMATCH, describing the first node that
+ * diverges; otherwise the report says what was compared. */
+PF_API pf_error *pf_diff(const pf_model *model, const pf_tensors *inputs,
+                         const pf_comparison *comparison, char **report);
 
 #ifdef __cplusplus
 }
