@@ -1,0 +1,20 @@
+import tempfile
+
+import pytest
+import torch
+
+pytest.register_assert_rewrite("harness")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Keeps archives where pytest retains them after a failure, and the user's cache untouched."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(tmp_path_factory.getbasetemp()))
+        patch.setenv("PORTFIRE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
