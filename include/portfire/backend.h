@@ -39,8 +39,38 @@ enum {
     PF_HAS_HOST_MEMORY = 8      /* device memory is the host's */
 };
 
-/* How a C-family language spells what Portfire's printer writes. */
-typedef struct pf_dialect pf_dialect;
+/* How a language writes one operation. In any text of a dialect these holes are filled:
+ *   $a $b $c  the operands; for a memory operation $a is the element's address
+ *   $T $A     the types of the result and of $a (of $b in a store): f32, u8, i64x4 and so on
+ *   $O $N     OpenCL C's name for $T, and its lanes (empty for a scalar)
+ *   $S $i     the memory's qualifier, and imm.integer
+ *   $F        the name of a kernel, or of the C library's function for double
+ *   $r        the result; with this hole the text is a statement that assigns to it */
+typedef struct pf_spelling {
+    uint8_t op;      /* pf_op */
+    uint8_t dtype;   /* of the result (imm.integer for PF_OP_MATRIX), or 0 for any */
+    uint8_t vectors; /* 1 for vectors only, 0 for any lanes */
+    const char *text;
+} pf_spelling;
+
+/* How a C-family language differs from what Portfire's printer writes by itself, which is C's
+ * operators and control flow. */
+typedef struct pf_dialect {
+    size_t size;
+    const char *prelude; /* starts the source; the scalar types such as f32 are defined before it */
+    const char *kernel;  /* what precedes the parameters, with $F, and $i as the group size */
+    const char *global_qualifier, *local_qualifier, *restrict_qualifier;
+    const char *local_declarator; /* precedes the declaration of a local array */
+    /* Declares the vector type $T (of elements $A) with OpenCL C's operators. With NULL, a vector
+     * is a struct of an array `e`, and all operations but PF_OP_MATRIX go lane by lane. */
+    const char *vector_type;
+    const char *function32, *function64;     /* names of the C library's functions, with $F */
+    const char *unroll_fully, *unroll_never; /* lines that precede a loop */
+    /* The first match counts, and a NULL text ends the list. Needed if a kernel uses them:
+     * GROUP_ID, LOCAL_ID, BARRIER, BITCAST, the half conversions, the wave operations, and with
+     * vector_type LOAD, STORE and CAST of vectors. */
+    const pf_spelling *spellings;
+} pf_dialect;
 
 /* Schedules follow these facts, never the names. */
 typedef struct pf_device_info {
