@@ -36,7 +36,7 @@ typedef struct Atom {
     int id; /* counts up from 0 within the pool */
     Size a, b;
     Range range;
-    Size limit;       /* if symbolic, the atom is below it */
+    Size limit;       /* unless 0, the atom is below it */
     const char *name; /* of a symbol */
     SizePool *pool;
 } Atom;
@@ -55,7 +55,7 @@ typedef struct SizeTerm {
 
 struct SizeSum {
     SizePool *pool;
-    Range range;
+    int weight, depth; /* of its tree of atoms */
     int count;
     SizeTerm items[];
 };
@@ -82,7 +82,9 @@ static inline bool size_same(Size a, Size b) {
     return a.sum == b.sum && a.constant == b.constant;
 }
 Size size_of_atom(const Atom *atom);
-/* NULL unless the size is exactly one symbol. */
+Size size_of_term(SizeTerm term);
+/* NULL unless the size is exactly one atom, or one symbol. */
+const Atom *size_as_atom(Size size);
 const Symbol *size_as_symbol(Size size);
 
 Size size_add(Size a, Size b);
@@ -109,6 +111,7 @@ Range size_range(Size size);
 bool size_known_le(Size a, Size b);
 /* Joins quotients and remainders again, as in x / 4 * 4 + x % 4. */
 Size size_tidy(Size size);
+int size_division_count(Size size);
 
 /* Returns false to leave the symbol as it is. */
 typedef bool (*SymbolLookup)(void *data, const Symbol *symbol, Size *value);

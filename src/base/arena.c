@@ -1,0 +1,175 @@
+#include "base/arena.h"
+
+#include <limits.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#ifdef __SANITIZE_ADDRESS__
+enum { FIRST_BLOCK = 0, LARGEST_BLOCK = 0 }; /* a block each, so that overruns are seen */
+#else
+enum { FIRST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
+#endif
+
+typedef struct Block {
+    struct Block *older;
+    alignas(max_align_t) char data[];
+} Block;
+
+typedef struct Deferred {
+    void (*release)(void *resource);
+    void *resource;
+    struct Deferred *older;
+} Deferred;
+
+struct Arena {
+    Block *blocks;
+    char *room;
+    size_t room_bytes, block_bytes;
+    Deferred *deferred;
+    Arena *children, *sibling, **link;
+};
+
+Arena *arena_new(Arena *parent) {
+    Arena *arena = calloc(1, sizeof *arena);
+    if (!arena) {
+        fail_out_of_memory();
+    }
+    arena->block_bytes = FIRST_BLOCK;
+    if (parent) {
+        arena->sibling = parent->children;
+        if (arena->sibling) {
+            arena->sibling->link = &arena->sibling;
+        }
+        arena->link = &parent->children;
+        parent->children = arena;
+    }
+    return arena;
+}
+
+void arena_clear(Arena *arena) {
+    for (Arena *child = arena->children, *next = NULL; child; child = next) {
+        next = child->sibling;
+        arena_free(child);
+    }
+    for (; arena->deferred; arena->deferred = arena->deferred->older) {
+        arena->deferred->release(arena->deferred->resource);
+    }
+    while (arena->blocks) {
+        Block *older = arena->blocks->older;
+        free(arena->blocks);
+        arena->blocks = older;
+    }
+    arena->room_bytes = 0;
+    arena->block_bytes = FIRST_BLOCK;
+}
+
+void arena_free(Arena *arena) {
+    if (!arena) {
+        return;
+    }
+    arena_clear(arena);
+    if (arena->link) {
+        *arena->link = arena->sibling;
+        if (arena->sibling) {
+            arena->sibling->link = arena->link;
+        }
+    }
+    free(arena);
+}
+
+static char *add_block(Arena *arena, size_t bytes, bool zeroed) {
+    Block *block = zeroed ? calloc(1, sizeof(Block) + bytes) : malloc(sizeof(Block) + bytes);
+    if (!block) {
+        return NULL;
+    }
+    block->older = arena->blocks;
+    arena->blocks = block;
+    return block->data;
+}
+
+static void *try_alloc(Arena *arena, size_t bytes) {
+    if (bytes >= arena->block_bytes / 4) {
+        return add_block(arena, bytes, true);
+    }
+    size_t padded = (bytes / alignof(max_align_t) + (bytes % alignof(max_align_t) || !bytes)) *
+                    alignof(max_align_t);
+    if (padded > arena->room_bytes) {
+        char *room = add_block(arena, arena->block_bytes, false);
+        if (!room) {
+            return NULL;
+        }
+        arena->room = room;
+        arena->room_bytes = arena->block_bytes;
+        if (arena->block_bytes != LARGEST_BLOCK) {
+            arena->block_bytes *= 2;
+        }
+    }
+    void *memory = arena->room;
+    arena->room += padded;
+    arena->room_bytes -= padded;
+    return memset(memory, 0, bytes);
+}
+
+void *arena_alloc(Arena *arena, size_t count, size_t size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) {
+        fail_out_of_memory();
+    }
+    void *memory = try_alloc(arena, bytes);
+    if (!memory) {
+        fail_out_of_memory();
+    }
+    return memory;
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t count, size_t size) {
+    void *copy = arena_alloc(arena, count, size);
+    return count && size ? memcpy(copy, data, count * size) : copy;
+}
+
+void arena_defer(Arena *arena, void (*release)(void *resource), void *resource) {
+    Deferred *deferred = try_alloc(arena, sizeof *deferred);
+    if (!deferred) {
+        release(resource);
+        fail_out_of_memory();
+    }
+    *deferred = (Deferred){release, resource, arena->deferred};
+    arena->deferred = deferred;
+}
+
+typedef struct Pages {
+    void *start;
+    size_t bytes;
+} Pages;
+
+static void unmap_pages(void *resource) {
+    const Pages *pages = resource;
+    munmap(pages->start, pages->bytes);
+}
+
+void *arena_pages(Arena *arena, size_t bytes) {
+    Pages *pages = NEW(arena, Pages);
+    pages->bytes = bytes ? bytes : 1;
+    pages->start =
+        mmap(NULL, pages->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages->start == MAP_FAILED) {
+        fail_out_of_memory();
+    }
+    arena_defer(arena, unmap_pages, pages);
+    return pages->start;
+}
+
+void *vec_grow(Arena *arena, void *items, int count, int *capacity, size_t size) {
+    if (count < *capacity) {
+        return items;
+    }
+    if (count > INT_MAX / 2) {
+        fail_out_of_memory();
+    }
+    int wanted = count ? 2 * count : 2;
+    void *larger = arena_alloc(arena, (size_t)wanted, size);
+    *capacity = wanted;
+    return count ? memcpy(larger, items, (size_t)count * size) : larger;
+}

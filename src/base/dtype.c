@@ -1,0 +1,163 @@
+#include "base/dtype.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef enum Category { BOOLEAN, UNSIGNED, SIGNED, FLOATING } Category;
+
+static const struct {
+    const char *name;
+    int bytes;
+    Category category;
+} dtypes[LAST_DTYPE + 1] = {
+    [NO_DTYPE] = {"none", 0, BOOLEAN},       [PF_BOOL] = {"bool", 1, BOOLEAN},
+    [PF_UINT8] = {"uint8", 1, UNSIGNED},     [PF_UINT16] = {"uint16", 2, UNSIGNED},
+    [PF_UINT32] = {"uint32", 4, UNSIGNED},   [PF_UINT64] = {"uint64", 8, UNSIGNED},
+    [PF_INT8] = {"int8", 1, SIGNED},         [PF_INT16] = {"int16", 2, SIGNED},
+    [PF_INT32] = {"int32", 4, SIGNED},       [PF_INT64] = {"int64", 8, SIGNED},
+    [PF_FLOAT16] = {"float16", 2, FLOATING}, [PF_BFLOAT16] = {"bfloat16", 2, FLOATING},
+    [PF_FLOAT32] = {"float32", 4, FLOATING}, [PF_FLOAT64] = {"float64", 8, FLOATING},
+};
+
+const char *dtype_name(DType dtype) {
+    return dtypes[dtype].name;
+}
+
+int dtype_bytes(DType dtype) {
+    return dtypes[dtype].bytes;
+}
+
+bool dtype_is_float(DType dtype) {
+    return dtypes[dtype].category == FLOATING;
+}
+
+bool dtype_is_half(DType dtype) {
+    return dtype == PF_FLOAT16 || dtype == PF_BFLOAT16;
+}
+
+bool dtype_is_integer(DType dtype) {
+    return dtypes[dtype].category == UNSIGNED || dtypes[dtype].category == SIGNED;
+}
+
+bool dtype_is_signed(DType dtype) {
+    return dtypes[dtype].category >= SIGNED;
+}
+
+DType dtype_compute(DType dtype) {
+    return dtype_is_half(dtype) ? PF_FLOAT32 : dtype;
+}
+
+DType dtype_promote(DType a, DType b) {
+    if (dtypes[a].category > dtypes[b].category) {
+        return dtype_promote(b, a);
+    }
+    if (a == b || dtypes[a].category == BOOLEAN || dtype_is_float(a) != dtype_is_float(b)) {
+        return b;
+    }
+    if (dtypes[a].category == UNSIGNED && dtypes[b].category == SIGNED &&
+        dtype_bytes(a) >= dtype_bytes(b)) {
+        return a == PF_UINT8 ? PF_INT16 : a == PF_UINT16 ? PF_INT32 : PF_INT64;
+    }
+    if (dtype_is_half(a) && dtype_is_half(b)) {
+        return PF_FLOAT32;
+    }
+    return dtype_bytes(a) > dtype_bytes(b) ? a : b;
+}
+
+int64_t dtype_greatest(DType dtype) {
+    int unused_bits = 64 - 8 * dtype_bytes(dtype) + dtype_is_signed(dtype);
+    return dtype == PF_BOOL ? 1 : (int64_t)(UINT64_MAX >> unused_bits);
+}
+
+int64_t dtype_least(DType dtype) {
+    return dtype_is_signed(dtype) ? -dtype_greatest(dtype) - 1 : 0;
+}
+
+typedef union Element {
+    uint64_t bits; /* hosts are little-endian */
+    float single;
+    double real;
+} Element;
+
+static float half_to_float(unsigned bits) {
+    int exponent = (int)(bits >> 10 & 31);
+    float fraction = (float)(bits & 1023);
+    float magnitude = exponent == 31 ? (fraction > 0 ? NAN : INFINITY)
+                      : exponent     ? ldexpf(1024 + fraction, exponent - 25)
+                                     : ldexpf(fraction, -24);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+static unsigned float_to_half(float value) {
+    unsigned sign = signbit(value) ? 0x8000 : 0;
+    float magnitude = fabsf(value);
+    if (!(magnitude < 65520)) {
+        return sign | (isnan(value) ? 0x7e00 : 0x7c00);
+    }
+    int exponent = magnitude < 0x1p-14F ? -14 : ilogbf(magnitude);
+    /* A significand that rounds up to 2048 carries into the exponent. */
+    return sign |
+           ((unsigned)(exponent + 14) * 1024 + (unsigned)rintf(ldexpf(magnitude, 10 - exponent)));
+}
+
+static uint64_t float_to_bfloat(float value) {
+    Element element = {0};
+    element.single = value;
+    return isnan(value) ? 0x7fc0 : (element.bits + 0x7fff + (element.bits >> 16 & 1)) >> 16;
+}
+
+/* Out of range, this gives what x86 does, and so what eager PyTorch does there. */
+static int64_t real_to_integer(double value) {
+    return value >= -0x1p63 && value < 0x1p63 ? (int64_t)value : INT64_MIN;
+}
+
+static Element element_read(DType dtype, const void *memory) {
+    Element element = {0};
+    memcpy(&element, memory, (size_t)dtype_bytes(dtype));
+    return element;
+}
+
+double element_real(DType dtype, const void *element) {
+    Element value = element_read(dtype, element);
+    switch (dtype) {
+    case PF_FLOAT64: return value.real;
+    case PF_FLOAT32: return value.single;
+    case PF_FLOAT16: return half_to_float((unsigned)value.bits);
+    case PF_BFLOAT16: value.bits <<= 16; return value.single;
+    case PF_UINT64: return (double)value.bits;
+    default: return (double)element_integer(dtype, element);
+    }
+}
+
+int64_t element_integer(DType dtype, const void *element) {
+    if (dtype_is_float(dtype)) {
+        return real_to_integer(element_real(dtype, element));
+    }
+    uint64_t bits = element_read(dtype, element).bits;
+    uint64_t sign = dtype_is_signed(dtype) ? (uint64_t)dtype_greatest(dtype) + 1 : 0;
+    return dtype == PF_BOOL ? bits != 0 : (int64_t)((bits ^ sign) - sign);
+}
+
+void element_set_real(DType dtype, void *element, double value) {
+    Element result = {0};
+    switch (dtype) {
+    case PF_FLOAT64: result.real = value; break;
+    case PF_FLOAT32: result.single = (float)value; break;
+    case PF_FLOAT16: result.bits = float_to_half((float)value); break;
+    case PF_BFLOAT16: result.bits = float_to_bfloat((float)value); break;
+    case PF_BOOL: result.bits = value != 0; break;
+    default:
+        result.bits = dtype == PF_UINT64 && value >= 0 && value < 0x1p64
+                          ? (uint64_t)value
+                          : (uint64_t)real_to_integer(value);
+    }
+    memcpy(element, &result, (size_t)dtype_bytes(dtype));
+}
+
+void element_set_integer(DType dtype, void *element, int64_t value) {
+    if (dtype_is_integer(dtype)) {
+        memcpy(element, &value, (size_t)dtype_bytes(dtype));
+    } else { /* through float where that is the target, so as to round once */
+        element_set_real(dtype, element, dtype == PF_FLOAT64 ? (double)value : (float)value);
+    }
+}

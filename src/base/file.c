@@ -1,0 +1,193 @@
+#include "base/file.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct OpenFile {
+    int descriptor;
+    Bytes mapping;
+} OpenFile;
+
+static void close_file(void *resource) {
+    const OpenFile *file = resource;
+    if (file->mapping.size) {
+        munmap((void *)file->mapping.data, file->mapping.size);
+    }
+    if (file->descriptor >= 0) {
+        close(file->descriptor);
+    }
+}
+
+static OpenFile *adopt_descriptor(Arena *arena) {
+    OpenFile *file = NEW(arena, OpenFile);
+    file->descriptor = -1;
+    arena_defer(arena, close_file, file);
+    return file;
+}
+
+static _Noreturn void fail_reading(const char *path) {
+    fail(PF_BAD_INPUT, "cannot read %s: %s%s", path, strerror(errno),
+         errno == ENOENT || errno == EISDIR ? "; check the path" : "");
+}
+
+static bool write_all(int descriptor, const void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t step = write(descriptor, (const char *)data + done, bytes - done);
+        if (step < 0 && errno != EINTR) {
+            return false;
+        }
+        done += step > 0 ? (size_t)step : 0;
+    }
+    return true;
+}
+
+/* A pipe goes to a file in memory, so that file_release_pages is safe on all that we hand out. */
+static OpenFile *spool(Arena *arena, int descriptor, const char *path) {
+    OpenFile *copy = adopt_descriptor(arena);
+    copy->descriptor = memfd_create("portfire", MFD_CLOEXEC);
+    char chunk[1 << 14];
+    for (;;) {
+        ssize_t got = read(descriptor, chunk, sizeof chunk);
+        if (!got) {
+            return copy;
+        }
+        if (got < 0 ? errno != EINTR : !write_all(copy->descriptor, chunk, (size_t)got)) {
+            fail_reading(path);
+        }
+    }
+}
+
+Bytes file_read(Arena *arena, const char *path) {
+    OpenFile *file = adopt_descriptor(arena);
+    struct stat status;
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (file->descriptor < 0 || fstat(file->descriptor, &status)) {
+        fail_reading(path);
+    }
+    if (S_ISDIR(status.st_mode)) {
+        errno = EISDIR;
+        fail_reading(path);
+    }
+    if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) {
+        file = spool(arena, file->descriptor, path);
+        if (fstat(file->descriptor, &status)) {
+            fail_reading(path);
+        }
+    }
+    if (!status.st_size) {
+        return (Bytes){(const uint8_t *)"", 0};
+    }
+    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+    if (data == MAP_FAILED) {
+        fail_reading(path);
+    }
+    file->mapping = (Bytes){data, (size_t)status.st_size};
+    close(file->descriptor);
+    file->descriptor = -1;
+    return file->mapping;
+}
+
+void file_release_pages(Bytes part) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t skipped = -(uintptr_t)part.data % page;
+    if (part.size >= skipped + page) {
+        madvise((void *)(part.data + skipped), (part.size - skipped) / page * page, MADV_DONTNEED);
+    }
+}
+
+struct NewFile {
+    const char *path;
+    const char *draft; /* NULL once committed, and when writing straight to a pipe or device */
+    OpenFile *open;
+};
+
+static _Noreturn void fail_writing(const char *path) {
+    bool callers_fault = errno == ENOENT || errno == ENOTDIR || errno == EISDIR;
+    fail(callers_fault ? PF_BAD_INPUT : PF_SYSTEM, "cannot write %s: %s%s", path, strerror(errno),
+         callers_fault ? "; give a file name in a folder that exists" : "");
+}
+
+static void remove_draft(void *resource) {
+    const NewFile *file = resource;
+    if (file->draft) {
+        unlink(file->draft);
+    }
+}
+
+static void open_draft(Arena *arena, NewFile *file) {
+    const char *slash = strrchr(file->path, '/');
+    int folder_length = slash ? (int)(slash - file->path) + 1 : 0;
+    for (int attempt = 0; !file->draft; attempt++) {
+        const char *draft = string_printf(arena, "%.*s.portfire-%ld-%d.part", folder_length,
+                                          file->path, (long)getpid(), attempt);
+        file->open->descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file->open->descriptor >= 0) {
+            file->draft = draft;
+        } else if (errno != EEXIST) {
+            fail_writing(file->path);
+        }
+    }
+}
+
+NewFile *file_create(Arena *arena, const char *path) {
+    NewFile *file = NEW(arena, NewFile);
+    file->path = string_copy(arena, path);
+    file->open = adopt_descriptor(arena);
+    arena_defer(arena, remove_draft, file);
+    struct stat status;
+    bool exists = !stat(path, &status);
+    if (exists && !S_ISREG(status.st_mode)) { /* such as /dev/null: never rename over it */
+        file->open->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        if (file->open->descriptor < 0) {
+            fail_writing(path);
+        }
+        return file;
+    }
+    char target[PATH_MAX];
+    if (exists && realpath(path, target)) { /* write through a symbolic link */
+        file->path = string_copy(arena, target);
+    }
+    open_draft(arena, file);
+    if (exists) {
+        fchmod(file->open->descriptor, status.st_mode & 0777);
+    }
+    return file;
+}
+
+void file_write(NewFile *file, const void *data, size_t bytes) {
+    if (!write_all(file->open->descriptor, data, bytes)) {
+        fail_writing(file->path);
+    }
+}
+
+void file_commit(NewFile *file) {
+    int descriptor = file->open->descriptor;
+    if (file->draft && fdatasync(descriptor) && errno != EINVAL) {
+        fail_writing(file->path);
+    }
+    file->open->descriptor = -1;
+    if (close(descriptor) || (file->draft && rename(file->draft, file->path))) {
+        fail_writing(file->path);
+    }
+    file->draft = NULL;
+}
+
+void directory_create(Arena *arena, const char *path) {
+    char *partial = (char *)string_printf(arena, "%s/", path);
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        if (mkdir(partial, 0777) && errno != EEXIST) {
+            fail(PF_SYSTEM, "cannot create the folder %s: %s", partial, strerror(errno));
+        }
+        *slash = '/';
+    }
+}

@@ -1,0 +1,166 @@
+#include "base/tensor.h"
+
+#include "base/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Leaves room to turn any count into bytes, and to add a few of them. */
+#define MAX_ELEMENTS ((int64_t)1 << 56)
+
+Tensor tensor_dense(DType dtype, int rank, const int64_t *sizes, void *data) {
+    if (rank < 0 || rank > MAX_RANK) {
+        fail(PF_UNSUPPORTED, "a tensor has %d dimensions, and the limit is %d", rank, MAX_RANK);
+    }
+    Tensor tensor = {.dtype = dtype, .rank = rank, .data = data};
+    int64_t stride = 1;
+    for (int d = rank - 1; d >= 0; d--) {
+        tensor.sizes[d] = sizes[d];
+        tensor.strides[d] = stride;
+        if (sizes[d] < 0 || sizes[d] > MAX_ELEMENTS / stride) {
+            fail(PF_BAD_INPUT, "a tensor's size is negative or impossibly large");
+        }
+        stride *= sizes[d] ? sizes[d] : 1;
+    }
+    return tensor;
+}
+
+Tensor tensor_new(Arena *arena, DType dtype, int rank, const int64_t *sizes) {
+    Tensor tensor = tensor_dense(dtype, rank, sizes, NULL);
+    size_t bytes = tensor_bytes(&tensor);
+    tensor.data = bytes < (1 << 18) ? arena_alloc(arena, bytes, 1) : arena_pages(arena, bytes);
+    return tensor;
+}
+
+int64_t tensor_count(const Tensor *tensor) {
+    int64_t count = 1;
+    for (int d = 0; d < tensor->rank; d++) {
+        count *= tensor->sizes[d];
+    }
+    return count;
+}
+
+size_t tensor_bytes(const Tensor *tensor) {
+    return (size_t)tensor_count(tensor) * (size_t)dtype_bytes(tensor->dtype);
+}
+
+bool tensor_is_dense(const Tensor *tensor) {
+    int64_t stride = 1;
+    for (int d = tensor->rank - 1; d >= 0; d--) {
+        if (tensor->sizes[d] != 1 && tensor->strides[d] != stride) {
+            return !tensor_count(tensor);
+        }
+        stride *= tensor->sizes[d];
+    }
+    return true;
+}
+
+/* One loop of a copy, with its steps in bytes. */
+typedef struct Axis {
+    int64_t size, to, from;
+} Axis;
+
+typedef struct Copy {
+    DType to, from;
+    int rank;
+    Axis axes[MAX_RANK];
+} Copy;
+
+static void convert_element(const Copy *copy, char *to, const char *from) {
+    if (dtype_is_float(copy->from) || (copy->from == PF_UINT64 && dtype_is_float(copy->to))) {
+        element_set_real(copy->to, to, element_real(copy->from, from));
+    } else {
+        element_set_integer(copy->to, to, element_integer(copy->from, from));
+    }
+}
+
+static inline void move_elements(Axis axis, char *to, const char *from, size_t bytes) {
+    for (int64_t i = 0; i < axis.size; i++) {
+        memcpy(to + i * axis.to, from + i * axis.from, bytes);
+    }
+}
+
+static void copy_row(const Copy *copy, Axis axis, char *to, const char *from) {
+    int bytes = dtype_bytes(copy->to);
+    if (copy->to != copy->from) {
+        for (int64_t i = 0; i < axis.size; i++) {
+            convert_element(copy, to + i * axis.to, from + i * axis.from);
+        }
+    } else if (axis.to == bytes && axis.from == bytes) {
+        memcpy(to, from, (size_t)(axis.size * bytes));
+    } else if (bytes == 4) { /* constant sizes become single moves */
+        move_elements(axis, to, from, 4);
+    } else if (bytes == 2) {
+        move_elements(axis, to, from, 2);
+    } else {
+        move_elements(axis, to, from, (size_t)bytes);
+    }
+}
+
+static void copy_axes(const Copy *copy, int depth, char *to, const char *from) {
+    Axis axis = copy->axes[depth];
+    if (depth == copy->rank - 1) {
+        copy_row(copy, axis, to, from);
+        return;
+    }
+    for (int64_t i = 0; i < axis.size; i++) {
+        copy_axes(copy, depth + 1, to + i * axis.to, from + i * axis.from);
+    }
+}
+
+static int by_falling_step(const void *a, const void *b) {
+    int64_t first = llabs(((const Axis *)a)->to);
+    int64_t second = llabs(((const Axis *)b)->to);
+    return (first < second) - (first > second);
+}
+
+void tensor_copy(const Tensor *to, const Tensor *from) {
+    ENSURE(to->rank == from->rank &&
+           !memcmp(to->sizes, from->sizes, (size_t)to->rank * sizeof(int64_t)));
+    if (!tensor_count(to)) {
+        return;
+    }
+    Axis axes[MAX_RANK];
+    for (int d = 0; d < to->rank; d++) {
+        bool steps = to->sizes[d] > 1;
+        axes[d] = (Axis){to->sizes[d], steps ? to->strides[d] * dtype_bytes(to->dtype) : 0,
+                         steps ? from->strides[d] * dtype_bytes(from->dtype) : 0};
+    }
+    qsort(axes, (size_t)to->rank, sizeof(Axis), by_falling_step);
+    Copy copy = {to->dtype, from->dtype, 1, {{1, 0, 0}}};
+    for (int d = 0; d < to->rank; d++) {
+        Axis *outer = &copy.axes[copy.rank - 1];
+        Axis axis = axes[d];
+        if (outer->size == 1 ||
+            (outer->to == axis.size * axis.to && outer->from == axis.size * axis.from)) {
+            *outer = (Axis){outer->size * axis.size, axis.to, axis.from};
+        } else if (axis.size > 1) {
+            copy.axes[copy.rank++] = axis;
+        }
+    }
+    copy_axes(&copy, 0, to->data, from->data);
+}
+
+Tensor tensor_densify(Arena *arena, const Tensor *tensor) {
+    if (tensor_is_dense(tensor)) {
+        return *tensor;
+    }
+    Tensor dense = tensor_new(arena, tensor->dtype, tensor->rank, tensor->sizes);
+    tensor_copy(&dense, tensor);
+    return dense;
+}
+
+void tensor_release_pages(const Tensor *tensor) {
+    if (!tensor->mapped || !tensor_count(tensor)) {
+        return;
+    }
+    int64_t first = 0;
+    int64_t last = 0;
+    for (int d = 0; d < tensor->rank; d++) {
+        int64_t reach = (tensor->sizes[d] - 1) * tensor->strides[d];
+        *(reach < 0 ? &first : &last) += reach;
+    }
+    int bytes = dtype_bytes(tensor->dtype);
+    file_release_pages((Bytes){(const uint8_t *)tensor->data + first * bytes,
+                               (size_t)((last - first + 1) * bytes)});
+}
