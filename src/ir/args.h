@@ -32,6 +32,7 @@ Arg arg_at(const Arg *arg);
 bool arg_same(const Arg *a, const Arg *b);
 /* An int, bool or float, whether a literal or known at run time. */
 bool arg_is_number(const Arg *arg);
+bool arg_is_tensor(const Arg *arg);
 
 bool has_param(const Node *node, const char *name);
 /* The parameter exists and its argument is not None. */

@@ -131,6 +131,7 @@ typedef struct Output {
 /* A subgraph uses no value of an outer graph. */
 struct Graph {
     Program *program;
+    Arena *arena;     /* the program's, or scratch memory while a rule is only tried out */
     const char *name; /* of a subgraph */
     VEC(Input) inputs;
     VEC(Output) outputs; /* mutations first */
@@ -172,6 +173,8 @@ void program_require(Program *program, Size condition, const char *message);
 const Schema *program_schema(Program *program, const Op *op);
 /* Finds "aten.add.Tensor", and "aten.add_.Tensor" with *in_place set. NULL if there is none. */
 const Op *program_find_op(Program *program, const char *name, bool *in_place);
+/* The reverse: the node's target less "torch.ops.", such as "aten.add_.Tensor". */
+const char *node_target(Arena *arena, const Node *node);
 
 Graph *graph_new(Program *program, const char *name);
 /* `type` gives the new value's kind, dtype, shape, size, data and layout; NULL if specialised. */
@@ -183,6 +186,8 @@ void graph_add_mutation(Graph *graph, Value *input, Value *contents);
 
 /* Gives it `name`, or one like it if that is taken. */
 void value_rename(Graph *graph, Value *value, const char *name);
+/* Likewise. A node with one result has that result's name. */
+void node_rename(Node *node, const char *name);
 int value_use_count(const Value *value);
 
 /* Calls visit on each ARG_VALUE of the node, those inside lists included. */

@@ -1,0 +1,194 @@
+#include "ir/internal.h"
+
+#include <string.h>
+
+/* Far more than any operator needs: reaching it means that expansions form a cycle. */
+enum { MAX_EXPANSION_DEPTH = 64 };
+
+Builder builder_at_end(Graph *graph, const Meta *meta) {
+    return (Builder){.graph = graph, .arena = graph->arena, .meta = meta ? meta : &no_meta};
+}
+
+Builder builder_before(Node *node) {
+    Builder b = builder_at_end(node->graph, node->meta);
+    b.before = node;
+    return b;
+}
+
+Values rule_run(Builder b, OpRule *rule, Node *node) {
+    RuleState state = {.outer = b.rule, .node = node, .depth = b.rule ? b.rule->depth + 1 : 0};
+    ENSURE(state.depth < MAX_EXPANSION_DEPTH);
+    b.rule = &state;
+    Value *result = rule(&b, node);
+    if (result) {
+        give(&b, result);
+    }
+    return state.results;
+}
+
+static bool can_cast(DType from, DType to) {
+    return !(dtype_is_float(from) && !dtype_is_float(to)) && (to != PF_BOOL || from == PF_BOOL);
+}
+
+/* An in-place operator gives back its first argument, which its result must fit. */
+static Values in_place_types(Builder *b, const Node *node, Values types) {
+    Value *self = get_self(node);
+    if (types.count != 1 || types.items[0]->kind != VALUE_TENSOR) {
+        fail(PF_BAD_INPUT, "it has no in-place form");
+    }
+    if (node->op->flags & VIEW) {
+        return types;
+    }
+    const Value *result = types.items[0];
+    Size fits = size_of(result->shape.rank == self->shape.rank);
+    for (int d = 0; d < self->shape.rank && d < result->shape.rank; d++) {
+        fits = size_and(fits, size_eq(result->shape.dims[d], self->shape.dims[d]));
+    }
+    if (!size_is(fits, 1)) {
+        require(b, fits, "a result of shape %s cannot be written to a tensor of shape %s",
+                shape_string(b->arena, &result->shape), shape_string(b->arena, &self->shape));
+    }
+    if (!can_cast(result->dtype, self->dtype)) {
+        fail(PF_BAD_INPUT, "a %s result cannot be written to a %s tensor",
+             dtype_name(result->dtype), dtype_name(self->dtype));
+    }
+    types.items[0] = self;
+    return types;
+}
+
+static void infer_in(Graph *scratch, Node *node, RuleState *outer, TypesFound *found, void *data) {
+    Builder b = builder_at_end(scratch, node->meta);
+    b.rule = outer;
+    const Values types = rule_run(b, node->op->infer ? node->op->infer : node->op->expand, node);
+    found(node, node->in_place ? in_place_types(&b, node, types) : types, data);
+}
+
+void node_infer(Node *node, RuleState *outer, TypesFound *found, void *data) {
+    if (graph_is_scratch(node->graph)) {
+        infer_in(node->graph, node, outer, found, data);
+        return;
+    }
+    /* If the rule fails, the arena is not handed back, and goes with the program's. */
+    Program *program = node->graph->program;
+    Arena *arena = program->tables->spare_scratch;
+    arena = arena ? arena : arena_new(program->arena);
+    program->tables->spare_scratch = NULL;
+    Graph scratch = {.program = program, .arena = arena, .names = {.arena = arena}};
+    infer_in(&scratch, node, outer, found, data);
+    arena_free(program->tables->spare_scratch);
+    arena_clear(arena);
+    program->tables->spare_scratch = arena;
+}
+
+static void make_results(Node *node, Values types, void *data) {
+    (void)data;
+    Value **results = NEW_ARRAY(node->graph->arena, Value *, types.count);
+    for (int i = 0; i < types.count; i++) {
+        results[i] = value_new(node->graph, types.items[i]);
+        results[i]->node = node;
+    }
+    node->results = (Values){results, types.count, types.count};
+}
+
+static Node *build(Builder *b, const Op *op, bool in_place, const Arg *args, int count) {
+    Graph *graph = b->graph;
+    Node *node = NEW(graph->arena, Node);
+    *node = (Node){.op = op, .in_place = in_place, .id = -1, .meta = b->meta, .graph = graph};
+    Context context;
+    context_enter(&context, b->rule ? "its step" : NULL, b->rule ? op->name : NULL);
+    node_bind(node, args, count);
+    node_infer(node, b->rule, make_results, NULL);
+    context_leave(&context);
+    if (graph_is_scratch(graph)) {
+        node->name = op->name;
+        EACH(result, node->results) {
+            (*result)->name = op->name;
+        }
+    } else {
+        node->id = graph->program->node_count++;
+        node_name_afresh(node);
+        node_link(node, b->before);
+    }
+    return node;
+}
+
+Node *build_node(Builder *b, const Op *op, const Arg *args, int count) {
+    return build(b, op, false, args, count);
+}
+
+Node *build_in_place(Builder *b, const Op *op, const Arg *args, int count) {
+    return build(b, op, true, args, count);
+}
+
+Ints ints_of_args(Size *storage, const Arg *args, int count) {
+    for (int i = 0; i < count; i++) {
+        ENSURE(args[i].kind == ARG_INT || args[i].kind == ARG_BOOL);
+        storage[i] = args[i].size;
+    }
+    return (Ints){storage, count};
+}
+
+Arg tensor_list(Builder *b, Value *const *values, int count) {
+    Arg *items = NEW_ARRAY(b->arena, Arg, count);
+    for (int i = 0; i < count; i++) {
+        items[i] = arg_value(values[i]);
+    }
+    return arg_list(items, count);
+}
+
+void give(Builder *b, Value *result) {
+    ENSURE(b->rule && result);
+    PUSH(b->arena, b->rule->results, result);
+}
+
+Value *typed(Builder *b, DType dtype, const Shape *shape) {
+    ENSURE(dtype != NO_DTYPE);
+    Value *value = NEW(b->arena, Value);
+    value->dtype = dtype;
+    value->id = -1;
+    value->shape.rank = shape->rank;
+    for (int d = 0; d < shape->rank; d++) {
+        if (size_range(shape->dims[d]).max < 0) {
+            fail(PF_BAD_INPUT, "its result would have the shape %s", shape_string(b->arena, shape));
+        }
+        value->shape.dims[d] = shape->dims[d];
+    }
+    return value;
+}
+
+Value *typed_number(Builder *b, ValueKind kind, Size size) {
+    static const DType dtypes[] = {
+        [VALUE_FLOAT] = PF_FLOAT64, [VALUE_INT] = PF_INT64, [VALUE_BOOL] = PF_BOOL};
+    Value *value = typed(b, dtypes[kind], &(Shape){0});
+    value->kind = kind;
+    value->size = kind == VALUE_FLOAT ? size_of(0) : size;
+    return value;
+}
+
+static Symbol *next_fresh_size(Program *program, RuleState *state, Range range) {
+    if (!state) {
+        const int number = program->tables->fresh_size_count++;
+        return symbol_new(program->sizes, string_printf(program->arena, "u%d", number), range);
+    }
+    Node *node = state->node;
+    if (state->fresh_sizes_used == node->fresh_sizes.count) {
+        PUSH(node->graph->arena, node->fresh_sizes, next_fresh_size(program, state->outer, range));
+    }
+    return node->fresh_sizes.items[state->fresh_sizes_used++];
+}
+
+Size fresh_size(Builder *b, Range range) {
+    return size_of_atom(next_fresh_size(b->graph->program, b->rule, range));
+}
+
+void require(Builder *b, Size condition, const char *format, ...) {
+    if (size_is_constant(condition) && condition.constant) {
+        return;
+    }
+    Text message = {.arena = b->arena};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(&message, format, arguments);
+    va_end(arguments);
+    program_require(b->graph->program, condition, text_string(&message));
+}
