@@ -1,0 +1,52 @@
+#include "backends/entry.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+pf_status report_failure(pf_report *report, pf_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(report->text, sizeof report->text, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+typedef struct Guarded {
+    void (*body)(Arena *scratch, void *data);
+    void *data;
+    Arena *scratch;
+} Guarded;
+
+static void run_guarded(void *data) {
+    Guarded *call = data;
+    call->scratch = arena_new(NULL);
+    call->body(call->scratch, call->data);
+}
+
+pf_status report_guarded(pf_report *report, void (*body)(Arena *scratch, void *data), void *data) {
+    Guarded call = {body, data, NULL};
+    pf_error *error = guard(run_guarded, &call);
+    arena_free(call.scratch);
+    if (!error)
+        return PF_OK;
+    const pf_status status =
+        report_failure(report, pf_error_status(error), "%s", pf_error_message(error));
+    pf_error_free(error);
+    return status;
+}
+
+void *binary_copy(const void *data, size_t bytes) {
+    void *copy = malloc(bytes ? bytes : 1);
+    if (!copy)
+        fail_out_of_memory();
+    return memcpy(copy, data, bytes);
+}
+
+bool find_function(void *library, const char *name, void *slot) {
+    void *address = dlsym(library, name);
+    memcpy(slot, (const void *)&address, sizeof address);
+    return address != NULL;
+}

@@ -1,0 +1,176 @@
+/* Buffers and launches, and the table of entries. A pf_backend_buffer is a cl_mem. */
+#include "backends/opencl/opencl.h"
+
+#include <stdlib.h>
+
+typedef struct Launch {
+    cl_kernel kernel; /* its own, so that the arguments stay set */
+    size_t threads, group_size;
+} Launch;
+
+static OpenCLDevice *own(pf_backend_device *device) {
+    return (OpenCLDevice *)device;
+}
+
+static pf_status wrap(pf_backend_device *device, void *host, size_t bytes,
+                      pf_backend_buffer **buffer, pf_report *report) {
+    const cl_mem_flags flags = CL_MEM_READ_WRITE | (host ? CL_MEM_USE_HOST_PTR : 0);
+    cl_int code = CL_SUCCESS;
+    *buffer = (pf_backend_buffer *)own(device)->cl.CreateBuffer(own(device)->context, flags, bytes,
+                                                                host, &code);
+    return opencl_status(code, "clCreateBuffer", report);
+}
+
+static pf_status allocate(pf_backend_device *device, size_t bytes, pf_backend_buffer **buffer,
+                          pf_report *report) {
+    return wrap(device, NULL, bytes, buffer, report);
+}
+
+static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_t offset,
+                      size_t bytes, pf_backend_buffer **part, pf_report *report) {
+    const cl_buffer_region region = {offset, bytes};
+    cl_int code = CL_SUCCESS;
+    *part = (pf_backend_buffer *)own(device)->cl.CreateSubBuffer(
+        (cl_mem)whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &code);
+    return opencl_status(code, "clCreateSubBuffer", report);
+}
+
+static void release(pf_backend_device *device, pf_backend_buffer *buffer) {
+    (void)own(device)->cl.ReleaseMemObject((cl_mem)buffer);
+}
+
+static pf_status write_buffer(pf_backend_device *device, pf_backend_buffer *to, size_t offset,
+                              const void *from, size_t bytes, pf_report *report) {
+    if (!bytes)
+        return PF_OK;
+    return opencl_status(own(device)->cl.EnqueueWriteBuffer(own(device)->queue, (cl_mem)to,
+                                                            CL_FALSE, offset, bytes, from, 0, NULL,
+                                                            NULL),
+                         "clEnqueueWriteBuffer", report);
+}
+
+static pf_status read_buffer(pf_backend_device *device, pf_backend_buffer *from, size_t offset,
+                             void *to, size_t bytes, pf_report *report) {
+    if (!bytes)
+        return PF_OK;
+    return opencl_status(own(device)->cl.EnqueueReadBuffer(own(device)->queue, (cl_mem)from,
+                                                           CL_FALSE, offset, bytes, to, 0, NULL,
+                                                           NULL),
+                         "clEnqueueReadBuffer", report);
+}
+
+static cl_int set_arguments(const OpenCL *cl, cl_kernel kernel,
+                            const pf_launch_arguments *arguments) {
+    cl_int code = CL_SUCCESS;
+    cl_uint position = 0;
+    for (int i = 0; i < arguments->buffer_count && code == CL_SUCCESS; i++)
+        code = cl->SetKernelArg(kernel, position++, sizeof(cl_mem),
+                                (const void *)&arguments->buffers[i]);
+    for (int i = 0; i < arguments->scalar_count && code == CL_SUCCESS; i++)
+        code = cl->SetKernelArg(kernel, position++, sizeof(cl_long), &arguments->scalars[i]);
+    return code;
+}
+
+static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
+    const Launch *bound = (Launch *)launch;
+    if (bound->kernel)
+        (void)own(device)->cl.ReleaseKernel(bound->kernel);
+    free(launch);
+}
+
+static pf_status bind(pf_backend_device *device, pf_backend_module *module,
+                      const pf_launch_arguments *arguments, pf_backend_launch **launch,
+                      pf_report *report) {
+    const OpenCL *cl = &own(device)->cl;
+    const OpenCLModule *from = (OpenCLModule *)module;
+    Launch *bound = malloc(sizeof *bound);
+    if (!bound)
+        return report_failure(report, PF_SYSTEM, "out of memory");
+    cl_int code = CL_SUCCESS;
+    bound->kernel = cl->CreateKernel(from->program, from->kernel_names[arguments->kernel], &code);
+    bound->group_size = (size_t)arguments->group_size;
+    bound->threads = (size_t)arguments->groups * bound->group_size;
+    pf_status status = opencl_status(code, "clCreateKernel", report);
+    if (status == PF_OK)
+        status =
+            opencl_status(set_arguments(cl, bound->kernel, arguments), "clSetKernelArg", report);
+    if (status == PF_OK)
+        *launch = (pf_backend_launch *)bound;
+    else
+        unbind(device, (pf_backend_launch *)bound);
+    return status;
+}
+
+static pf_status finish(pf_backend_device *device, pf_report *report) {
+    return opencl_status(own(device)->cl.Finish(own(device)->queue), "clFinish", report);
+}
+
+static pf_status enqueue(const OpenCL *cl, cl_command_queue queue, const Launch *launch,
+                         cl_event *event, pf_report *report) {
+    return opencl_status(cl->EnqueueNDRangeKernel(queue, launch->kernel, 1, NULL, &launch->threads,
+                                                  &launch->group_size, 0, NULL, event),
+                         "clEnqueueNDRangeKernel", report);
+}
+
+static pf_status event_seconds(const OpenCL *cl, cl_event event, double *seconds,
+                               pf_report *report) {
+    cl_ulong start = 0, end = 0;
+    cl_int code =
+        cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
+    if (code == CL_SUCCESS)
+        code = cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
+    *seconds = (double)(end - start) * 1e-9;
+    return opencl_status(code, "clGetEventProfilingInfo", report);
+}
+
+/* Timing has a queue of its own, since it slows every command of a queue that allows it. */
+static pf_status launch_timed(OpenCLDevice *device, const Launch *launch, double *seconds,
+                              pf_report *report) {
+    const OpenCL *cl = &device->cl;
+    cl_int code = CL_SUCCESS;
+    if (!device->timed_queue)
+        device->timed_queue =
+            cl->CreateCommandQueue(device->context, device->id, CL_QUEUE_PROFILING_ENABLE, &code);
+    cl_event event = NULL;
+    pf_status status = opencl_status(code, "clCreateCommandQueue", report);
+    if (status == PF_OK)
+        status = opencl_status(cl->Finish(device->queue), "clFinish", report);
+    if (status == PF_OK)
+        status = enqueue(cl, device->timed_queue, launch, &event, report);
+    if (status != PF_OK)
+        return status;
+    status = opencl_status(cl->Finish(device->timed_queue), "clFinish", report);
+    if (status == PF_OK)
+        status = event_seconds(cl, event, seconds, report);
+    (void)cl->ReleaseEvent(event);
+    return status;
+}
+
+static pf_status launch_kernel(pf_backend_device *device, pf_backend_launch *launch,
+                               double *seconds, pf_report *report) {
+    if (seconds)
+        return launch_timed(own(device), (Launch *)launch, seconds, report);
+    return enqueue(&own(device)->cl, own(device)->queue, (Launch *)launch, NULL, report);
+}
+
+const pf_backend opencl_backend = {
+    .size = sizeof(pf_backend),
+    .version = PF_BACKEND_VERSION,
+    .name = "opencl",
+    .count_devices = opencl_count_devices,
+    .open = opencl_open,
+    .close = opencl_close,
+    .compile = opencl_compile,
+    .load = opencl_load,
+    .unload = opencl_unload,
+    .allocate = allocate,
+    .view = view,
+    .release = release,
+    .write = write_buffer,
+    .read = read_buffer,
+    .bind = bind,
+    .unbind = unbind,
+    .launch = launch_kernel,
+    .finish = finish,
+    .wrap = wrap,
+};

@@ -1,0 +1,216 @@
+/* Finds the devices of all platforms, describes them, and opens them. */
+#include "backends/opencl/opencl.h"
+#include "base/text.h"
+
+#include <CL/cl_ext.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef VEC(cl_device_id) DeviceList;
+
+static const char *device_text(Arena *arena, const OpenCL *cl, cl_device_id id,
+                               cl_device_info what) {
+    size_t bytes = 0;
+    opencl_check(cl->GetDeviceInfo(id, what, 0, NULL, &bytes), "clGetDeviceInfo");
+    char *text = NEW_ARRAY(arena, char, bytes + 1);
+    opencl_check(cl->GetDeviceInfo(id, what, bytes, text, NULL), "clGetDeviceInfo");
+    return text;
+}
+
+/* Any integer property: hosts are little-endian, so a narrower one fills the low bytes. */
+static uint64_t device_number(const OpenCL *cl, cl_device_id id, cl_device_info what) {
+    uint64_t number = 0;
+    opencl_check(cl->GetDeviceInfo(id, what, sizeof number, &number, NULL), "clGetDeviceInfo");
+    return number;
+}
+
+static bool is_usable(Arena *arena, const OpenCL *cl, cl_device_id id) {
+    const char *version = device_text(arena, cl, id, CL_DEVICE_VERSION);
+    const char *profile = device_text(arena, cl, id, CL_DEVICE_PROFILE);
+    return !string_starts_with(version, "OpenCL 1.0") &&
+           !string_starts_with(version, "OpenCL 1.1") &&
+           device_number(cl, id, CL_DEVICE_AVAILABLE) &&
+           device_number(cl, id, CL_DEVICE_COMPILER_AVAILABLE) &&
+           device_number(cl, id, CL_DEVICE_ENDIAN_LITTLE) &&
+           (string_equal(profile, "FULL_PROFILE") ||
+            strstr(device_text(arena, cl, id, CL_DEVICE_EXTENSIONS), "cles_khr_int64"));
+}
+
+static void add_devices(Arena *arena, const OpenCL *cl, cl_platform_id platform, DeviceList *list) {
+    cl_uint count = 0;
+    /* A driver whose hardware is absent answers with an error; the other platforms still count. */
+    if (cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, NULL, &count) != CL_SUCCESS || !count)
+        return;
+    cl_device_id *ids = NEW_ARRAY(arena, cl_device_id, count);
+    opencl_check(cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, ids, NULL),
+                 "clGetDeviceIDs");
+    for (cl_uint i = 0; i < count; i++)
+        if (is_usable(arena, cl, ids[i]))
+            PUSH(arena, *list, ids[i]);
+}
+
+static DeviceList list_devices(Arena *arena, OpenCL *cl) {
+    opencl_open_library(cl);
+    DeviceList list = {0};
+    cl_uint count = 0;
+    const cl_int code = cl->GetPlatformIDs(0, NULL, &count);
+    if (code != CL_PLATFORM_NOT_FOUND_KHR)
+        opencl_check(code, "clGetPlatformIDs");
+    if (code == CL_SUCCESS && count) {
+        cl_platform_id *platforms = NEW_ARRAY(arena, cl_platform_id, count);
+        opencl_check(cl->GetPlatformIDs(count, platforms, NULL), "clGetPlatformIDs");
+        for (cl_uint i = 0; i < count; i++)
+            add_devices(arena, cl, platforms[i], &list);
+    }
+    if (!list.count)
+        fail(PF_SYSTEM, "no driver offers an OpenCL 1.2 device; on Debian or Ubuntu, "
+                        "`apt install pocl-opencl-icd` gives a CPU device");
+    return list;
+}
+
+static void count_devices(Arena *scratch, void *count) {
+    OpenCL cl;
+    *(int32_t *)count = list_devices(scratch, &cl).count;
+}
+
+pf_status opencl_count_devices(int32_t *count, pf_report *report) {
+    *count = 0;
+    (void)report_guarded(report, count_devices, count); /* the report says why there are none */
+    return PF_OK;
+}
+
+static pf_device_kind device_kind(cl_device_type type) {
+    /* Only a simulator, such as Oclgrind, claims to be both. */
+    if ((type & CL_DEVICE_TYPE_CPU) && (type & CL_DEVICE_TYPE_GPU))
+        return PF_DEVICE_SIMULATED;
+    return type & CL_DEVICE_TYPE_CPU ? PF_DEVICE_CPU : PF_DEVICE_GPU;
+}
+
+static int32_t wave_size(const OpenCLDevice *device, const char *extensions) {
+    if (strstr(extensions, "cl_nv_device_attribute_query"))
+        return (int32_t)device_number(&device->cl, device->id, CL_DEVICE_WARP_SIZE_NV);
+    if (strstr(extensions, "cl_amd_device_attribute_query"))
+        return (int32_t)device_number(&device->cl, device->id, CL_DEVICE_WAVEFRONT_WIDTH_AMD);
+    return 32; /* without PF_HAS_SHUFFLE it only guides the choice of sizes */
+}
+
+static int32_t max_group_size(Arena *arena, const OpenCL *cl, cl_device_id id) {
+    const size_t dimensions = device_number(cl, id, CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS);
+    size_t *sizes = NEW_ARRAY(arena, size_t, dimensions);
+    opencl_check(cl->GetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, dimensions * sizeof *sizes,
+                                   sizes, NULL),
+                 "clGetDeviceInfo");
+    const size_t total = device_number(cl, id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    return (int32_t)(sizes[0] < total ? sizes[0] : total);
+}
+
+static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform,
+                     pf_device_info *info) {
+    const OpenCL *cl = &device->cl;
+    cl_device_id id = device->id;
+    const char *extensions = device_text(arena, cl, id, CL_DEVICE_EXTENSIONS);
+    char platform_version[1024] = "";
+    opencl_check(cl->GetPlatformInfo(platform, CL_PLATFORM_VERSION, sizeof platform_version - 1,
+                                     platform_version, NULL),
+                 "clGetPlatformInfo");
+    (void)snprintf(info->name, sizeof info->name, "%s", device_text(arena, cl, id, CL_DEVICE_NAME));
+    (void)snprintf(info->driver, sizeof info->driver, "%.80s, %.170s",
+                   device_text(arena, cl, id, CL_DRIVER_VERSION), platform_version);
+    info->kind = device_kind(device_number(cl, id, CL_DEVICE_TYPE));
+    info->compute_units = (int32_t)device_number(cl, id, CL_DEVICE_MAX_COMPUTE_UNITS);
+    const int32_t floats = (int32_t)device_number(cl, id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+    info->vector_bytes = floats < 4 ? 16 : 4 * floats;
+    info->wave_size = wave_size(device, extensions);
+    info->max_group_size = max_group_size(arena, cl, id);
+    info->buffer_alignment = (int32_t)device_number(cl, id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
+    info->local_memory_bytes = (int64_t)device_number(cl, id, CL_DEVICE_LOCAL_MEM_SIZE);
+    info->memory_bytes = (int64_t)device_number(cl, id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    info->max_buffer_bytes = (int64_t)device_number(cl, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    if (strstr(extensions, "cl_khr_fp64"))
+        info->features |= PF_HAS_FLOAT64;
+
+    const bool rounds =
+        device_number(cl, id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    device->rounding_option = rounds ? "-cl-fp32-correctly-rounded-divide-sqrt" : "";
+    device->is_pocl_cpu = info->kind == PF_DEVICE_CPU && strcasestr(platform_version, "pocl");
+    info->dialect = device->is_pocl_cpu ? &pocl_dialect : &opencl_dialect;
+}
+
+/* OpenCL lets a driver work on a copy of CL_MEM_USE_HOST_PTR memory, so see what this one does. */
+static bool works_in_host_memory(Arena *arena, const OpenCLDevice *device) {
+    enum { PAGE = 4096 };
+    const OpenCL *cl = &device->cl;
+    uint8_t *page = arena_pages(arena, PAGE), written = 1, seen = 0;
+    cl_int code = CL_SUCCESS;
+    cl_mem memory = cl->CreateBuffer(device->context, CL_MEM_USE_HOST_PTR, PAGE, page, &code);
+    if (code != CL_SUCCESS)
+        return false;
+    code = cl->EnqueueWriteBuffer(device->queue, memory, CL_TRUE, 0, 1, &written, 0, NULL, NULL);
+    if (code == CL_SUCCESS)
+        code = cl->Finish(device->queue);
+    page[1] = 2;
+    if (code == CL_SUCCESS)
+        code = cl->EnqueueReadBuffer(device->queue, memory, CL_TRUE, 1, 1, &seen, 0, NULL, NULL);
+    opencl_check(cl->ReleaseMemObject(memory), "clReleaseMemObject");
+    return code == CL_SUCCESS && page[0] == written && seen == page[1];
+}
+
+typedef struct Opening {
+    int32_t index;
+    OpenCLDevice *device;
+    pf_device_info *info;
+} Opening;
+
+static void open_device(Arena *scratch, void *data) {
+    const Opening *opening = data;
+    OpenCLDevice *device = opening->device;
+    const OpenCL *cl = &device->cl;
+    const DeviceList list = list_devices(scratch, &device->cl);
+    if (opening->index < 0 || opening->index >= list.count)
+        fail(PF_USAGE, "there is no OpenCL device %d; `portfire devices` lists the %d there are",
+             opening->index, list.count);
+    device->id = list.items[opening->index];
+    cl_platform_id platform = NULL;
+    opencl_check(cl->GetDeviceInfo(device->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id),
+                                   (void *)&platform, NULL),
+                 "clGetDeviceInfo");
+    describe(scratch, device, platform, opening->info);
+
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                                (cl_context_properties)platform, 0};
+    cl_int code = CL_SUCCESS;
+    device->context = cl->CreateContext(properties, 1, &device->id, NULL, NULL, &code);
+    opencl_check(code, "clCreateContext");
+    device->queue = cl->CreateCommandQueue(device->context, device->id, 0, &code);
+    opencl_check(code, "clCreateCommandQueue");
+    if (opening->info->kind == PF_DEVICE_CPU && works_in_host_memory(scratch, device))
+        opening->info->features |= PF_HAS_HOST_MEMORY;
+}
+
+pf_status opencl_open(int32_t index, pf_backend_device **device, pf_device_info *info,
+                      pf_report *report) {
+    Opening opening = {index, calloc(1, sizeof(OpenCLDevice)), info};
+    if (!opening.device)
+        return report_failure(report, PF_SYSTEM, "out of memory");
+    const pf_status status = report_guarded(report, open_device, &opening);
+    if (status == PF_OK)
+        *device = (pf_backend_device *)opening.device;
+    else
+        opencl_close((pf_backend_device *)opening.device);
+    return status;
+}
+
+/* Nothing can be done about a release that fails. */
+void opencl_close(pf_backend_device *device) {
+    OpenCLDevice *own = (OpenCLDevice *)device;
+    if (own->timed_queue)
+        (void)own->cl.ReleaseCommandQueue(own->timed_queue);
+    if (own->queue) {
+        (void)own->cl.Finish(own->queue);
+        (void)own->cl.ReleaseCommandQueue(own->queue);
+    }
+    if (own->context)
+        (void)own->cl.ReleaseContext(own->context);
+    free(own);
+}

@@ -1,0 +1,68 @@
+/* The OpenCL backend, and what its files share. */
+#ifndef BACKENDS_OPENCL_OPENCL_H
+#define BACKENDS_OPENCL_OPENCL_H
+
+#include "backends/entry.h"
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+extern const pf_backend opencl_backend;
+
+#define OPENCL_FUNCTIONS(X)                                                                        \
+    X(GetPlatformIDs)                                                                              \
+    X(GetPlatformInfo) X(GetDeviceIDs) X(GetDeviceInfo) X(CreateContext) X(ReleaseContext)         \
+        X(CreateCommandQueue) X(ReleaseCommandQueue) X(CreateProgramWithSource)                    \
+            X(CreateProgramWithBinary) X(BuildProgram) X(GetProgramBuildInfo) X(GetProgramInfo)    \
+                X(ReleaseProgram) X(CreateKernel) X(SetKernelArg) X(ReleaseKernel) X(CreateBuffer) \
+                    X(CreateSubBuffer) X(ReleaseMemObject) X(EnqueueWriteBuffer)                   \
+                        X(EnqueueReadBuffer) X(EnqueueNDRangeKernel) X(Finish)                     \
+                            X(GetEventProfilingInfo) X(ReleaseEvent)
+
+/* The ICD loader's functions. */
+typedef struct OpenCL {
+#define X(name) __typeof__(&cl##name) name;
+    OPENCL_FUNCTIONS(X)
+#undef X
+} OpenCL;
+
+typedef struct OpenCLDevice {
+    OpenCL cl;
+    cl_device_id id;
+    cl_context context;
+    cl_command_queue queue, timed_queue;
+    bool is_pocl_cpu;
+    const char *rounding_option; /* or "" */
+} OpenCLDevice;
+
+typedef struct OpenCLModule {
+    cl_program program;
+    Arena *arena;
+    const char **kernel_names;
+} OpenCLModule;
+
+/* library.c */
+void opencl_open_library(OpenCL *cl);
+/* PF_OK for CL_SUCCESS; otherwise reports the call and the code's name. */
+pf_status opencl_status(cl_int code, const char *call, pf_report *report);
+/* The same through fail(). */
+void opencl_check(cl_int code, const char *call);
+
+/* device.c */
+pf_status opencl_count_devices(int32_t *count, pf_report *report);
+pf_status opencl_open(int32_t index, pf_backend_device **device, pf_device_info *info,
+                      pf_report *report);
+void opencl_close(pf_backend_device *device);
+
+/* program.c */
+pf_status opencl_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
+                         size_t *bytes, pf_report *report);
+pf_status opencl_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
+                      size_t bytes, pf_backend_module **module, pf_report *report);
+void opencl_unload(pf_backend_device *device, pf_backend_module *module);
+
+/* dialect.c */
+extern const pf_dialect opencl_dialect; /* standard OpenCL C 1.2 */
+extern const pf_dialect pocl_dialect;   /* for PoCL's CPU devices, whose compiler is Clang */
+
+#endif

@@ -1,0 +1,101 @@
+/* Source to binary, and binary to module. */
+#include "backends/opencl/opencl.h"
+#include "base/text.h"
+
+typedef struct Build {
+    const OpenCLDevice *device;
+    const pf_module_source *source;
+    const void *binary;
+    size_t bytes;
+    void *made;
+    cl_program program;
+    Arena *module_arena;
+} Build;
+
+static const char *build_log(Arena *arena, const OpenCLDevice *device, cl_program program) {
+    size_t bytes = 0;
+    opencl_check(
+        device->cl.GetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes),
+        "clGetProgramBuildInfo");
+    char *log = NEW_ARRAY(arena, char, bytes + 1);
+    opencl_check(
+        device->cl.GetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL),
+        "clGetProgramBuildInfo");
+    return log;
+}
+
+static void build_program(Arena *arena, const OpenCLDevice *device, cl_program program) {
+    /* Without -w, some drivers count warnings on the host's standard error. */
+    const char *options = string_printf(arena, "-cl-std=CL1.2 -w %s", device->rounding_option);
+    const cl_int code = device->cl.BuildProgram(program, 1, &device->id, options, NULL, NULL);
+    if (code == CL_BUILD_PROGRAM_FAILURE)
+        fail(PF_SYSTEM, "the OpenCL compiler rejected Portfire's kernels; please report this:\n%s",
+             build_log(arena, device, program));
+    opencl_check(code, "clBuildProgram");
+}
+
+static void compile(Arena *scratch, void *data) {
+    Build *build = data;
+    const OpenCL *cl = &build->device->cl;
+    const char *text = build->source->text;
+    cl_int code = CL_SUCCESS;
+    build->program = cl->CreateProgramWithSource(build->device->context, 1, &text, NULL, &code);
+    opencl_check(code, "clCreateProgramWithSource");
+    build_program(scratch, build->device, build->program);
+    opencl_check(cl->GetProgramInfo(build->program, CL_PROGRAM_BINARY_SIZES, sizeof build->bytes,
+                                    &build->bytes, NULL),
+                 "clGetProgramInfo");
+    uint8_t *binary = NEW_ARRAY(scratch, uint8_t, build->bytes);
+    opencl_check(cl->GetProgramInfo(build->program, CL_PROGRAM_BINARIES, sizeof binary,
+                                    (void *)&binary, NULL),
+                 "clGetProgramInfo");
+    build->made = binary_copy(binary, build->bytes);
+}
+
+pf_status opencl_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
+                         size_t *bytes, pf_report *report) {
+    Build build = {.device = (OpenCLDevice *)device, .source = source};
+    const pf_status status = report_guarded(report, compile, &build);
+    if (build.program)
+        (void)build.device->cl.ReleaseProgram(build.program);
+    *binary = build.made;
+    *bytes = build.bytes;
+    return status;
+}
+
+static void load(Arena *scratch, void *data) {
+    Build *build = data;
+    const OpenCLDevice *device = build->device;
+    const unsigned char *binary = build->binary;
+    cl_int code = CL_SUCCESS;
+    build->program = device->cl.CreateProgramWithBinary(device->context, 1, &device->id,
+                                                        &build->bytes, &binary, NULL, &code);
+    opencl_check(code, "clCreateProgramWithBinary");
+    build_program(scratch, device, build->program);
+
+    Arena *arena = build->module_arena = arena_new(NULL);
+    const char **names = NEW_ARRAY(arena, const char *, build->source->kernel_count);
+    for (int i = 0; i < build->source->kernel_count; i++)
+        names[i] = string_copy(arena, build->source->kernels[i]->name);
+    const OpenCLModule module = {build->program, arena, names};
+    build->made = arena_copy(arena, &module, 1, sizeof module);
+}
+
+pf_status opencl_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
+                      size_t bytes, pf_backend_module **module, pf_report *report) {
+    Build build = {(OpenCLDevice *)device, source, binary, bytes};
+    const pf_status status = report_guarded(report, load, &build);
+    if (status != PF_OK) {
+        if (build.program)
+            (void)build.device->cl.ReleaseProgram(build.program);
+        arena_free(build.module_arena);
+    }
+    *module = build.made;
+    return status;
+}
+
+void opencl_unload(pf_backend_device *device, pf_backend_module *module) {
+    const OpenCLModule *own = (OpenCLModule *)module;
+    (void)((OpenCLDevice *)device)->cl.ReleaseProgram(own->program);
+    arena_free(own->arena);
+}

@@ -1,0 +1,143 @@
+/* A whole source text: types, prelude, and each kernel with its heading. */
+#include "plan/print.h"
+
+#include "plan/printer.h"
+
+#include <string.h>
+
+enum { MAX_LISTED_ORIGINS = 24, MAX_QUOTED_BYTES = 160 };
+
+static const char scalar_types[] = "typedef signed char i8; typedef unsigned char u8;\n"
+                                   "typedef short i16; typedef unsigned short u16;\n"
+                                   "typedef int i32; typedef unsigned int u32;\n"
+                                   "typedef long i64; typedef unsigned long u64;\n"
+                                   "typedef float f32;\n";
+
+/* Appends the archive's text to a line comment. Nothing may end that line, join it to the next
+ * (a backslash, also as the trigraph ??/), or look like the end of a block comment. */
+static void quote(Text *text, const char *label, const char *untrusted) {
+    if (!untrusted || !*untrusted)
+        return;
+    text_printf(text, "%s", label);
+    size_t i = 0;
+    for (; untrusted[i] && i < MAX_QUOTED_BYTES; i++) {
+        const char c = untrusted[i], before = text->data[text->length - 1];
+        const bool safe = c >= ' ' && c <= '~' && c != '\\' && !(c == '?' && before == '?') &&
+                          !(c == '/' && before == '*') && !(c == '*' && before == '/');
+        text_append(text, safe ? &c : "_", 1);
+    }
+    if (untrusted[i])
+        text_printf(text, "...");
+}
+
+static void print_origin(Text *text, const Origin *origin) {
+    text_printf(text, "//");
+    quote(text, " ", origin->name);
+    quote(text, " = ", origin->op);
+    quote(text, ", in ", origin->module);
+    quote(text, ", at ", origin->source_line);
+    quote(text, ", tagged ", origin->custom);
+    text_printf(text, "\n");
+}
+
+static void print_origins(Arena *arena, Text *text, const Plan *plan, int kernel) {
+    bool *seen = NEW_ARRAY(arena, bool, plan->origins.count);
+    int count = 0;
+    EACH(step, plan->steps) {
+        if (step->kind != STEP_LAUNCH || step->kernel != kernel)
+            continue;
+        EACH(origin, step->origins) {
+            if (!seen[*origin] && count++ < MAX_LISTED_ORIGINS)
+                print_origin(text, &plan->origins.items[*origin]);
+            seen[*origin] = true;
+        }
+    }
+    if (count > MAX_LISTED_ORIGINS)
+        text_printf(text, "// and %d more nodes\n", count - MAX_LISTED_ORIGINS);
+}
+
+static bool is_identifier(const char *name) {
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+    return name[0] > '9' && !name[strspn(name, allowed)];
+}
+
+static void print_signature(Printer *p) {
+    const pf_kernel *kernel = p->kernel;
+    Text *text = &p->source->text;
+    ENSURE(is_identifier(kernel->name));
+    const Holes holes = {.name = kernel->name, .integer = kernel->group_size};
+    text_printf(text, "%s(", fill_holes(p, p->dialect->kernel, &holes));
+    const char *separator = "\n    ";
+    for (int i = 0; i < kernel->memory_count; i++) {
+        const pf_memory *memory = &kernel->memories[i];
+        if (memory->space != PF_GLOBAL)
+            continue;
+        text_printf(text, "%s%s%s%s *%sm%d", separator, p->dialect->global_qualifier,
+                    memory->written ? "" : "const ", type_name(p, memory->dtype, 1),
+                    p->dialect->restrict_qualifier, i);
+        separator = ",\n    ";
+    }
+    for (int i = 0; i < kernel->scalar_count; i++) {
+        text_printf(text, "%si64 n%d", separator, i);
+        separator = ", ";
+    }
+    text_printf(text, ")\n");
+}
+
+static void print_vector_type(Printer *p, DType dtype, int lanes) {
+    const Holes holes = {.result = {NULL, dtype, lanes}, .a = {NULL, dtype, 1}};
+    const char *text = p->dialect->vector_type;
+    if (!text) {
+        /* No GPU moves more than 16 bytes at once. */
+        const int bytes = dtype_bytes(dtype) * lanes;
+        text =
+            string_printf(p->arena, "typedef struct __attribute__((aligned(%d))) { $A e[$N]; } $T;",
+                          bytes < 16 ? bytes : 16);
+    }
+    text_printf(&p->source->text, "%s\n", fill_holes(p, text, &holes));
+}
+
+static void print_start(Printer *p) {
+    Text *text = &p->source->text;
+    text_printf(text, "%s%s", scalar_types, p->dialect->prelude);
+    if (!p->dialect->vector_type)
+        text_printf(text, "#define EACH_LANE(n) %s for (int l = 0; l < n; l++)\n",
+                    p->dialect->unroll_fully ? p->dialect->unroll_fully : "");
+    for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++)
+        for (int lanes = 2; lanes <= MAX_LANES; lanes *= 2)
+            if (p->source->uses_vector[dtype][lanes])
+                print_vector_type(p, dtype, lanes);
+}
+
+static const char *print_source(Arena *arena, const Plan *plan, const pf_dialect *dialect,
+                                bool with_origins) {
+    Arena *scratch = arena_new(arena), *kernel_arena = arena_new(scratch);
+    Source source = {.dialect = dialect, .text = {.arena = scratch}};
+    Printer printer = {.arena = kernel_arena, .source = &source, .dialect = dialect};
+    for (int i = 0; i < plan->kernels.count; i++) {
+        printer.kernel = plan->kernels.items[i];
+        text_printf(&source.text, "\n");
+        if (with_origins)
+            print_origins(kernel_arena, &source.text, plan, i);
+        print_signature(&printer);
+        text_printf(&source.text, "{\n");
+        print_body(&printer);
+        text_printf(&source.text, "}\n");
+        arena_clear(kernel_arena);
+    }
+    /* The start comes last, when it is known which vector types it must declare. */
+    const Text kernels = source.text;
+    source.text = (Text){.arena = arena};
+    print_start(&printer);
+    text_append(&source.text, text_string(&kernels), kernels.length);
+    arena_free(scratch);
+    return text_string(&source.text);
+}
+
+const char *print_kernels(Arena *arena, const Plan *plan, const pf_dialect *dialect) {
+    return print_source(arena, plan, dialect, false);
+}
+
+const char *print_kernels_with_origins(Arena *arena, const Plan *plan, const pf_dialect *dialect) {
+    return print_source(arena, plan, dialect, true);
+}
