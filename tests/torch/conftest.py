@@ -18,3 +18,9 @@ def private_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def schedule(request):
+    """The flags that force each family of schedules in turn."""
+    return "--schedule", request.param
