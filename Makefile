@@ -13,7 +13,7 @@ compile = MAKEFLAGS=-s cmake --build $(1) --parallel $(JOBS)
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build demo pretrained test lint lint-c lint-python unit sanitize install-check compare \
+.PHONY: build demo pretrained test lint style tidy lint-python unit sanitize install-check compare \
         format clean help configure-tests python-packages
 
 build: ## Build build/portfire, the library and the examples
@@ -33,14 +33,17 @@ pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging F
 test: ## Run every check below
 	@ci/packages build run test python
 	@ci/python-env >/dev/null 2>&1 & \
-	ci/stages lint-c unit sanitize install-check lint-python compare
+	ci/stages style tidy unit sanitize install-check lint-python compare
 
-lint: lint-c lint-python ## Both of the next two
+lint: style tidy lint-python ## The next three
 
-lint-c: configure-tests ## clang-format, clang-tidy, shellcheck, and what each folder may include
+style: ## clang-format, shellcheck, and what each folder may include
+	@ci/packages test
 	@clang-format --dry-run --Werror $(C_FILES)
 	@ci/check-layers
 	@shellcheck $(SCRIPTS)
+
+tidy: configure-tests ## clang-tidy; C_FILES='...' picks some files
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
 	xargs -P $(JOBS) -n 4 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 

@@ -38,9 +38,10 @@ def both_ways(name: str, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[T
 
 
 def classify() -> bool:
-    print(f"\n{RESNET} on scikit-learn's photograph of the Summer Palace", flush=True)
+    print(f"\n{RESNET} on scikit-learn's photograph china.jpg", flush=True)
     model = timm.create_model(f"hf-hub:{RESNET}", pretrained=True)
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    # By danielbuechele, under CC BY 2.0.
     photograph = prepare(Image.fromarray(load_sample_image("china.jpg")))
     answers = both_ways("resnet18", model, {"x": photograph[None].contiguous()})
 
