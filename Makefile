@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 VENV = venv=$$(ci/python-env $(1)) && $$venv/bin
 C_FILES = $(shell find include src tests examples -name '*.[ch]')
 SCRIPTS = $(shell grep -rlI '^.!/usr/bin/env bash' .ci ci)
+TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 CTEST = --parallel $(JOBS) --output-on-failure --no-tests=error
 
 # $(call configure,FOLDER,OPTIONS) and $(call compile,FOLDER)
@@ -44,8 +45,7 @@ style: ## clang-format, shellcheck, and what each folder may include
 	@shellcheck $(SCRIPTS)
 
 tidy: configure-tests ## clang-tidy; C_FILES='...' picks some files
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
-	xargs -P $(JOBS) -n 4 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+	@echo $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(TIDY)
 
 lint-python: python-packages ## ruff and mypy
 	@$(VENV)/ruff format --check
@@ -68,8 +68,9 @@ install-check: build ## Install into a temporary folder, and use Portfire from t
 compare: build python-packages ## The comparisons with PyTorch; ARGS='-k NAME' picks some
 	@export OMP_NUM_THREADS=1 && $(VENV)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
-format: python-packages ## Reformat the C and Python sources
-	@ci/packages test
+format: configure-tests python-packages ## Add missing braces, and reformat C and Python
+	@$(TIDY) --checks='-*,readability-braces-around-statements' --warnings-as-errors='-*' --fix \
+	    $(filter %.c,$(C_FILES)) >/dev/null
 	@clang-format -i $(C_FILES)
 	@$(VENV)/ruff format
 
