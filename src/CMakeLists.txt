@@ -1,5 +1,5 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libxxhash)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libxxhash zlib)
 
 set(folders base ir frontend passes plan codegen runtime backends api)
 list(TRANSFORM folders APPEND "/*.c")

@@ -1,0 +1,12 @@
+/* In an autocast region PyTorch casts operands without recording it. This makes the casts nodes. */
+#ifndef FRONTEND_AUTOCAST_H
+#define FRONTEND_AUTOCAST_H
+
+#include "ir/builder.h"
+
+/* Whether autocast is on in the subgraphs of a node with these arguments. */
+bool autocast_inside(const Op *op, const Arg *args, int count, bool outside);
+/* Replaces operands by their casts. `result` is the dtype that the archive recorded. */
+void autocast_operands(Builder *b, const Op *op, Arg *args, int count, DType result);
+
+#endif

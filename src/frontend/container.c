@@ -1,0 +1,178 @@
+#include "frontend/container.h"
+
+#include "frontend/cursor.h"
+#include "frontend/damage.h"
+
+#include <string.h>
+
+#define HOW_TO_EXPORT "torch.export.save(torch.export.export(model, args), path)"
+#define FIRST_LAYOUT_PROGRAM "serialized_exported_program.json"
+
+static _Noreturn void fail_not_archive(const char *what) {
+    fail(PF_BAD_INPUT, "this is %s, not an exported program; make one with " HOW_TO_EXPORT, what);
+}
+
+static _Noreturn void explain_non_zip(Bytes bytes) {
+    if (!bytes.size)
+        fail_not_archive("an empty file");
+    if (bytes_start_with(bytes, "version https://git-lfs"))
+        fail(PF_BAD_INPUT, "this is a Git LFS pointer; fetch the model with `git lfs pull`");
+    if (bytes_start_with(bytes, "\x80\x02\x8a\x0a"))
+        fail_not_archive("a file of torch.save");
+    if (bytes.size > 8 && bytes.data[8] == '{' && !bytes.data[7])
+        fail_not_archive("a safetensors file");
+    fail(PF_BAD_INPUT, "this is not a zip file, as every .pt2 archive is; make one with %s",
+         HOW_TO_EXPORT);
+}
+
+static _Noreturn void explain_other_zip(const Zip *zip) {
+    if (zip_folder_of(zip, "constants.pkl"))
+        fail_not_archive("a TorchScript file");
+    fail_not_archive(zip_folder_of(zip, "data.pkl") ? "a file of torch.save"
+                                                    : "a zip of other files");
+}
+
+static _Noreturn void explain_no_program(const Zip *zip) {
+    EACH(member, zip->members) {
+        if (strstr(member->name, "data/aotinductor/"))
+            fail_not_archive("an AOTInductor package of compiled code");
+    }
+    fail(PF_BAD_INPUT, "the archive holds no program, which is what torch.export.save leaves "
+                       "when it fails; mend the error that it raised, and save again");
+}
+
+/* It is "model", unless the archive was packaged by hand. */
+static const char *find_model_name(const Zip *zip, const char *top) {
+    if (zip_find(zip, top, "models/model.json"))
+        return "model";
+    const char *folder = string_printf(zip->arena, "%smodels/", top), *name = NULL;
+    EACH(member, zip->members) {
+        if (!string_starts_with(member->name, folder) || !string_ends_with(member->name, ".json"))
+            continue;
+        if (name)
+            fail(PF_UNSUPPORTED, "the archive holds several programs, and none is called "
+                                 "\"model\"; save the one to run with torch.export.save");
+        name = member->name + strlen(folder);
+    }
+    if (!name)
+        explain_no_program(zip);
+    return string_printf(zip->arena, "%.*s", (int)(strlen(name) - strlen(".json")), name);
+}
+
+static const Pickle *load_pickle(const Zip *zip, ZipMember *member) {
+    Context context;
+    context_enter(&context, NULL, member->name);
+    const Pickle *pickle =
+        pickle_load(zip->arena, zip_read_unchecked(zip, member), zip_is_mapped(zip, member));
+    context_leave(&context);
+    return pickle;
+}
+
+static TensorStore open_pickled_store(const Zip *zip, ZipMember *member) {
+    return (TensorStore){.pickled = member->size ? load_pickle(zip, member) : NULL};
+}
+
+static TensorStore open_store(Arena *scratch, const Zip *zip, const char *top, const char *model,
+                              const char *kind) {
+    const char *folder = string_printf(scratch, "%sdata/%s/", top, kind);
+    ZipMember *pickled = zip_find(zip, folder, string_printf(scratch, "%s.pt", model));
+    if (pickled)
+        return open_pickled_store(zip, pickled);
+    TensorStore store = {.folder = folder, .entries = {.arena = scratch}};
+    ZipMember *config =
+        zip_get(zip, folder, string_printf(scratch, "%s_%s_config.json", model, kind));
+    EACH_JSON(entry, json_get(json_parse(scratch, zip_read(zip, config)), "config")) {
+        map_put_name(&store.entries, json_key(scratch, entry), (void *)entry);
+    }
+    return store;
+}
+
+static Container open_first_layout(Zip *zip, const char *top) {
+    return (Container){
+        .zip = zip,
+        .program = zip_get(zip, top, FIRST_LAYOUT_PROGRAM),
+        .samples = zip_find(zip, top, "serialized_example_inputs.pt"),
+        .extra_folder = string_printf(zip->arena, "%sextra_files/", top),
+        .weights = open_pickled_store(zip, zip_get(zip, top, "serialized_state_dict.pt")),
+        .constants = open_pickled_store(zip, zip_get(zip, top, "serialized_constants.pt"))};
+}
+
+Container container_open(Arena *arena, Arena *scratch, Bytes bytes, bool mapped) {
+    if (!zip_has_signature(bytes))
+        explain_non_zip(bytes);
+    Zip *zip = zip_open(arena, bytes, mapped);
+    const char *top = zip_folder_of(zip, "archive_format");
+    const char *first_top = zip_folder_of(zip, FIRST_LAYOUT_PROGRAM);
+    if (first_top && (!top || strlen(first_top) < strlen(top)))
+        return open_first_layout(zip, first_top);
+    if (!top)
+        explain_other_zip(zip);
+    ZipMember *order = zip_find(zip, top, "byteorder");
+    if (order && bytes_start_with(zip_read(zip, order), "big"))
+        fail(PF_UNSUPPORTED, "the archive is big-endian; export it on a little-endian machine");
+    const char *model = find_model_name(zip, top);
+    return (Container){
+        .zip = zip,
+        .program = zip_get(zip, top, string_printf(scratch, "models/%s.json", model)),
+        .samples = zip_find(zip, top, string_printf(scratch, "data/sample_inputs/%s.pt", model)),
+        .extra_folder = string_printf(arena, "%sextra/", top),
+        .weights = open_store(scratch, zip, top, model, "weights"),
+        .constants = open_store(scratch, zip, top, model, "constants")};
+}
+
+void check_strided(const Json *layout) {
+    enum { STRIDED = 7 };
+    static const char *const names[STRIDED] = {
+        "unknown", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc", "mkldnn"};
+    int64_t number = json_int(layout);
+    if (number != STRIDED)
+        fail(PF_UNSUPPORTED, "the layout %s is not supported; export the model with dense tensors",
+             names[number > 0 && number < STRIDED ? number : 0]);
+}
+
+static StoredTensor pickled_tensor(const Pickle *pickle) {
+    if (pickle->kind != PICKLE_TENSOR)
+        fail_damaged("what the archive stores for it is not a tensor");
+    return *pickle->stored;
+}
+
+static int64_t fixed_extent(const Json *extent) {
+    return json_int(json_get(extent, "as_int"));
+}
+
+static StoredTensor raw_tensor(const Zip *zip, ZipMember *member, const Json *meta) {
+    check_strided(json_get(meta, "layout"));
+    const Json *sizes = json_get(meta, "sizes"), *strides = json_get(meta, "strides");
+    Tensor tensor = {.dtype = dtype_of_archive(json_int(json_get(meta, "dtype"))),
+                     .rank = checked_rank(sizes->count),
+                     .mapped = zip_is_mapped(zip, member)};
+    bool empty = false;
+    for (int d = 0; d < tensor.rank; d++) {
+        tensor.sizes[d] = fixed_extent(json_at(sizes, d));
+        tensor.strides[d] = fixed_extent(json_at(strides, d));
+        empty |= !tensor.sizes[d];
+    }
+    if (!empty && !member->size)
+        fail_on_meta_device();
+    return stored_tensor(tensor, zip_read_unchecked(zip, member),
+                         fixed_extent(json_get(meta, "storage_offset")));
+}
+
+StoredTensor container_tensor(Arena *scratch, const Container *container, const char *name) {
+    const TensorStore *stores[] = {&container->weights, &container->constants};
+    const Zip *zip = container->zip;
+    for (int i = 0; i < COUNT_OF(stores); i++) {
+        const Pickle *pickle = pickle_item(stores[i]->pickled, (Subscript){name});
+        if (pickle)
+            return pickled_tensor(pickle);
+        const Json *entry = map_get_name(&stores[i]->entries, name);
+        if (!entry)
+            continue;
+        const char *file = json_string(scratch, json_get(entry, "path_name"));
+        ZipMember *member = zip_get(zip, stores[i]->folder, file);
+        return json_bool(json_get(entry, "use_pickle"))
+                   ? pickled_tensor(load_pickle(zip, member))
+                   : raw_tensor(zip, member, json_get(entry, "tensor_meta"));
+    }
+    fail_damaged("the archive stores no data for it");
+}

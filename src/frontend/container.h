@@ -1,0 +1,32 @@
+/* Finding the parts of a .pt2 archive, in any of the three layouts that PyTorch has written. */
+#ifndef FRONTEND_CONTAINER_H
+#define FRONTEND_CONTAINER_H
+
+#include "frontend/json.h"
+#include "frontend/pickle.h"
+#include "frontend/zip.h"
+
+/* Parameters and persistent buffers, or constants and other buffers. */
+typedef struct TensorStore {
+    const Pickle *pickled; /* a dict, before release 2.9 */
+    const char *folder;    /* of raw storages since then */
+    Map entries;           /* and their JSON, by qualified name */
+} TensorStore;
+
+typedef struct Container {
+    Zip *zip;
+    ZipMember *program;
+    ZipMember *samples; /* or NULL */
+    const char *extra_folder;
+    TensorStore weights, constants;
+} Container;
+
+/* Storages last as long as `arena`, and the stores as long as `scratch`. Says what the file is
+ * instead, if it is no archive. */
+Container container_open(Arena *arena, Arena *scratch, Bytes bytes, bool mapped);
+StoredTensor container_tensor(Arena *scratch, const Container *container, const char *name);
+
+/* Refuses layouts other than strided, by name. */
+void check_strided(const Json *layout);
+
+#endif

@@ -1,0 +1,29 @@
+/* Sizes and conditions in the three syntaxes that archives have, all of them Python expressions:
+ *
+ *   Add(Mul(Integer(2), Symbol('s0', positive=True)), Integer(1))    shapes, as sympy's srepr
+ *   2*s0 + 1                                                         the keys of ranges
+ *   L['x'].size()[0] % 2 == 0                                        guards
+ *
+ * Floats are taken as exact fractions. */
+#ifndef FRONTEND_EXPRESSION_H
+#define FRONTEND_EXPRESSION_H
+
+#include "base/size.h"
+#include "frontend/subscript.h"
+
+/* Each returns false for what it does not know; either may be NULL. */
+typedef struct Vocabulary {
+    bool (*symbol)(void *data, const char *name, Size *value);
+    /* What follows `L`. A call is part of the name: 'x', "size()", 0. */
+    bool (*source)(void *data, const Subscript *path, int length, Size *value);
+    void *data;
+} Vocabulary;
+
+/* False if the text is not understood, or is not an integer or a condition. */
+bool expression_parse(Arena *scratch, const char *text, const Vocabulary *vocabulary, Size *value);
+
+/* As srepr. Symbols go by their names. */
+void expression_print(Text *text, Size size);
+void expression_print_condition(Text *text, Size condition);
+
+#endif

@@ -1,0 +1,36 @@
+/* What an archive says that no pass needs, kept so as to write it again. */
+#ifndef FRONTEND_EXTRAS_H
+#define FRONTEND_EXTRAS_H
+
+#include "frontend/archive.h"
+#include "frontend/input_tree.h"
+#include "frontend/zip.h"
+
+/* Of a parameter, buffer or constant. */
+typedef struct StoredInput {
+    Bytes storage;
+    DType dtype;
+    bool requires_grad;
+} StoredInput;
+
+struct ArchiveExtras {
+    ArchiveFacts facts;
+    const InputTree *inputs;
+
+    const Zip *zip;
+    const char *extra_folder;
+    const ZipMember *samples; /* NULL if there are none */
+    Map stored;               /* StoredInput, by the address of the tensor's first element */
+
+    /* JSON text, or NULL */
+    const char *opset, *ranges, *guards, *argument_names, *named_tuples, *device;
+    VEC(MetaField) metadata; /* the graph's, other than `custom` */
+    VEC(const char *) modules;
+};
+
+/* PyTorch has no schema for higher-order and scalar operators, and binds theirs by position. */
+static inline bool op_has_schema(const Op *op) {
+    return string_starts_with(op->name, "aten.") || string_starts_with(op->name, "prims.");
+}
+
+#endif

@@ -1,0 +1,87 @@
+/* From an archive's bytes to a program. */
+#include "frontend/reader.h"
+
+#include <inttypes.h>
+
+enum { SCHEMA_MAJOR = 8 };
+
+static void check_schema(const Json *top) {
+    int64_t major = json_int(json_get(json_get(top, "schema_version"), "major"));
+    if (major != SCHEMA_MAJOR)
+        fail(PF_UNSUPPORTED,
+             "the archive has schema version %" PRId64 ", and Portfire reads version %d; %s", major,
+             SCHEMA_MAJOR,
+             major < SCHEMA_MAJOR ? "export the model again with PyTorch 2.6 or later"
+                                  : "update Portfire, or export with PyTorch 2.6 to 2.16");
+}
+
+static void keep_extras(const Reader *reader, const Json *top, const Json *module) {
+    ArchiveExtras *extras = reader->extras;
+    Arena *arena = reader->program->arena;
+    const Container *container = reader->container;
+    extras->zip = container->zip;
+    extras->extra_folder = container->extra_folder;
+    extras->samples = container->samples && container->samples->size ? container->samples : NULL;
+    extras->stored.arena = arena;
+
+    const Json *version = json_find(top, "torch_version");
+    extras->facts.torch_version = version ? json_string(arena, version) : NULL;
+    extras->opset = json_source(arena, json_find(top, "opset_version"));
+    extras->ranges = json_source(arena, reader->ranges);
+    extras->guards = json_source(arena, json_find(top, "guards_code"));
+    EACH_JSON(field, json_find(module, "metadata")) {
+        const char *value = json_string(arena, field);
+        if (json_has_key(field, "custom"))
+            reader->program->custom = *value ? value : NULL;
+        else
+            PUSH(arena, extras->metadata, {json_key(arena, field), value});
+    }
+    EACH_JSON(entry, json_get(module, "module_call_graph")) {
+        PUSH(arena, extras->modules, json_string(arena, json_get(entry, "fqn")));
+    }
+}
+
+Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
+    Arena *scratch = arena_new(arena);
+    Container container = container_open(arena, scratch, bytes, mapped);
+    Bytes text = zip_read(container.zip, container.program);
+    const Json *top = json_parse(scratch, text);
+    check_schema(top);
+
+    Reader reader = {.program = program_new(arena),
+                     .extras = NEW(arena, ArchiveExtras),
+                     .container = &container,
+                     .scratch = scratch,
+                     .ranges = json_find(top, "range_constraints"),
+                     .symbols = {.arena = scratch},
+                     .expressions = {.arena = scratch}};
+    reader.program->extras = reader.extras;
+    const Json *module = json_get(top, "graph_module"), *graph = json_get(module, "graph");
+    check_operators(&reader, graph);
+    keep_extras(&reader, top, module);
+
+    Scope scope = scope_open(&reader, reader.program->graph, graph);
+    read_inputs(&scope, module);
+    read_ranges(&reader);
+    read_guards(&reader, json_find(top, "guards_code"));
+    read_nodes(&scope, graph);
+    read_outputs(&scope, module);
+
+    if (zip_is_mapped(container.zip, container.program))
+        file_release_pages(text);
+    arena_free(scratch);
+    return reader.program;
+}
+
+Program *archive_read(Arena *arena, const char *path) {
+    Bytes bytes = file_read(arena, path);
+    Context context;
+    context_enter(&context, NULL, path);
+    Program *program = archive_parse(arena, bytes, true);
+    context_leave(&context);
+    return program;
+}
+
+ArchiveFacts archive_facts(const Program *program) {
+    return program->extras ? program->extras->facts : (ArchiveFacts){0};
+}

@@ -1,0 +1,285 @@
+/* Nodes and their subgraphs. */
+#include "frontend/reader.h"
+
+#include "frontend/autocast.h"
+#include "frontend/damage.h"
+
+#include <string.h>
+
+typedef VEC(Arg) Args;
+
+static const char *read_target(Arena *arena, const Json *node) {
+    const char *target = json_string(arena, json_get(node, "target"));
+    return target + (string_starts_with(target, "torch.ops.") ? strlen("torch.ops.") : 0);
+}
+
+static Meta *read_meta(Arena *arena, const Json *node) {
+    const Json *json = json_find(node, "metadata");
+    MetaField *fields = NEW_ARRAY(arena, MetaField, json ? json->count : 0);
+    Meta *meta = NEW(arena, Meta);
+    *meta = (Meta){.op = read_target(arena, node), .fields = fields};
+    EACH_JSON(field, json) {
+        const char *value = json_string(arena, field);
+        if (json_has_key(field, "custom"))
+            meta->custom = *value ? value : NULL;
+        else
+            fields[meta->field_count++] = (MetaField){json_key(arena, field), value};
+    }
+    return meta;
+}
+
+static const char *describe_meta(Arena *arena, const Meta *meta) {
+    const char *module = meta_module(arena, meta), *line = meta_source_line(arena, meta);
+    return string_printf(arena, "%s%s%s%s%s", meta->op, *module ? " in " : "", module,
+                         *line ? " at " : "", line);
+}
+
+const char *describe_node(Arena *arena, const Json *node) {
+    return describe_meta(arena, read_meta(arena, node));
+}
+
+typedef struct Missing {
+    const Json *first;
+    int count;
+} Missing;
+
+typedef struct Survey {
+    Reader *reader;
+    Map by_target;
+    VEC(Missing *) missing;
+    int node_count;
+} Survey;
+
+static void survey_target(Survey *survey, const Json *node) {
+    Arena *arena = survey->reader->scratch;
+    const Json *target = json_get(node, "target");
+    Missing *entry = map_get(&survey->by_target, target->text, target->length);
+    if (!entry) {
+        entry = NEW(arena, Missing);
+        entry->first = node;
+        *map_slot(&survey->by_target, target->text, target->length) = entry;
+        bool in_place;
+        if (!program_find_op(survey->reader->program, read_target(arena, node), &in_place))
+            PUSH(arena, survey->missing, entry);
+    }
+    entry->count++;
+}
+
+static void survey_graph(Survey *survey, const Json *graph, int depth) {
+    if (depth > MAX_GRAPH_DEPTH)
+        fail(PF_UNSUPPORTED, "subgraphs nest deeper than the limit of %d", MAX_GRAPH_DEPTH);
+    EACH_JSON(node, json_get(graph, "nodes")) {
+        if (++survey->node_count > MAX_NODES)
+            fail(PF_UNSUPPORTED, "the graph has more than the limit of %d nodes", MAX_NODES);
+        survey_target(survey, node);
+        EACH_JSON(input, json_get(node, "inputs")) {
+            const Json *subgraph = json_find(json_get(input, "arg"), "as_graph");
+            if (subgraph)
+                survey_graph(survey, json_get(subgraph, "graph"), depth + 1);
+        }
+    }
+}
+
+void check_operators(Reader *reader, const Json *graph) {
+    Survey survey = {reader, {.arena = reader->scratch}};
+    survey_graph(&survey, graph, 0);
+    if (!survey.missing.count)
+        return;
+    Text list = {.arena = reader->scratch};
+    EACH(entry, survey.missing) {
+        text_printf(&list, "\n  %s", describe_node(reader->scratch, (*entry)->first));
+        if ((*entry)->count > 1)
+            text_printf(&list, ", and %d more", (*entry)->count - 1);
+    }
+    fail(PF_UNSUPPORTED,
+         "%d operator%s not supported:%s\nrewrite those lines, or try run_decompositions() before "
+         "saving; `portfire inspect --ops` lists what is supported",
+         survey.missing.count, survey.missing.count == 1 ? " is" : "s are", text_string(&list));
+}
+
+/* The same size has many spellings, so where the operand's is known to fit, that one is used. */
+static Value type_from_operand(const Scope *scope, const Record *record, const Arg *operand) {
+    const Value *outer = operand && arg_is_tensor(operand) ? operand->value : NULL;
+    const Json *sizes = json_find(record->type, "sizes");
+    int dropped = outer && sizes ? outer->shape.rank - sizes->count : -1;
+    if (record->kind != VALUE_TENSOR || dropped < 0 || dropped > 1)
+        return read_input_type(scope, record, UNKNOWNS_OF_SUBGRAPH);
+    Value type = {.dtype = outer->dtype, .shape = outer->shape};
+    if (dropped) /* scan and map see one slice at a time */
+        shape_remove(&type.shape, 0);
+    const Size *dim = type.shape.dims;
+    EACH_JSON(extent, sizes) {
+        Size recorded;
+        if (!read_size(scope->reader, extent, UNKNOWNS_FAIL, &recorded))
+            adopt_symbol(scope->reader, extent, *dim);
+        dim++;
+    }
+    type.layout = read_layout(scope->reader, record->type, type.shape.rank);
+    return type;
+}
+
+static void read_subgraph_input(Scope *scope, const Json *json, const Arg *operand) {
+    Record *record = scope_find(scope, json);
+    if (record) {
+        Value type = type_from_operand(scope, record, operand);
+        const char *name = string_copy(scope->graph->arena, record->name);
+        record->value = graph_add_input(scope->graph, (Input){INPUT_USER, name}, &type);
+        return;
+    }
+    Arg literal = read_argument(scope, json);
+    if (literal.kind != ARG_INT)
+        fail(PF_UNSUPPORTED, "a subgraph takes the constant %.100s; pass a tensor instead",
+             json_source(scope->scratch, json));
+    graph_add_input(scope->graph, (Input){INPUT_USER, "constant"},
+                    &(Value){.kind = VALUE_INT, .dtype = PF_INT64, .size = literal.size});
+}
+
+static Graph *read_subgraph(const Scope *outer, const Json *argument, Args operands,
+                            bool autocast) {
+    Program *program = outer->reader->program;
+    const Json *json = json_get(argument, "graph"), *inputs = json_get(json, "inputs");
+    Graph *graph = graph_new(program, json_string(program->arena, json_get(argument, "name")));
+    Scope scope = scope_open(outer->reader, graph, json);
+    scope.autocast = autocast;
+    int position = 0;
+    EACH_JSON(input, inputs) {
+        read_subgraph_input(&scope, input,
+                            operands.count == inputs->count ? &operands.items[position++] : NULL);
+    }
+    read_nodes(&scope, json);
+    EACH_JSON(output, json_get(json, "outputs")) {
+        graph_add_output(graph, read_argument(&scope, output));
+    }
+    arena_free(scope.scratch);
+    return graph;
+}
+
+static void flatten(Arena *arena, Args *flat, const Arg *arg) {
+    if (arg->kind == ARG_LIST) {
+        EACH(item, arg->list)
+            PUSH(arena, *flat, *item);
+    } else if (arg->kind == ARG_INTS) {
+        EACH(size, arg->ints)
+            PUSH(arena, *flat, arg_size(*size));
+    } else {
+        PUSH(arena, *flat, *arg);
+    }
+}
+
+/* Higher-order and scalar operators have no schema in PyTorch. Subgraphs take what follows them. */
+static Args read_by_position(const Scope *scope, const Op *op, const Json *inputs) {
+    Args args = {0}, operands = {0};
+    EACH_JSON(input, inputs) {
+        const Json *json = json_get(input, "arg");
+        if (json_find(json, "as_graph")) {
+            PUSH(scope->scratch, args, {.kind = ARG_GRAPH});
+            operands.count = 0;
+        } else {
+            PUSH(scope->scratch, args, read_argument(scope, json));
+            flatten(scope->scratch, &operands, &args.items[args.count - 1]);
+        }
+    }
+    bool autocast = autocast_inside(op, args.items, args.count, scope->autocast);
+    Arg *arg = args.items;
+    EACH_JSON(input, inputs) {
+        const Json *subgraph = json_find(json_get(input, "arg"), "as_graph");
+        if (subgraph)
+            arg->graph = read_subgraph(scope, subgraph, operands, autocast);
+        arg++;
+    }
+    return args;
+}
+
+static int find_param(const Schema *schema, const char *name) {
+    for (int i = 0; i < schema->count; i++)
+        if (string_equal(schema->items[i].name, name))
+            return i;
+    fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
+}
+
+static Args read_by_name(const Scope *scope, const Op *op, const Json *inputs) {
+    const Schema *schema = program_schema(scope->reader->program, op);
+    Args args = {NEW_ARRAY(scope->scratch, Arg, schema->count), schema->count, schema->count};
+    bool *given = NEW_ARRAY(scope->scratch, bool, schema->count);
+    EACH_JSON(input, inputs) {
+        int i = find_param(schema, json_string(scope->scratch, json_get(input, "name")));
+        args.items[i] = read_argument(scope, json_get(input, "arg"));
+        given[i] = true;
+    }
+    for (int i = 0; i < schema->count; i++) {
+        const Param *param = &schema->items[i];
+        if (!given[i] && !param->fallback)
+            fail_damaged("its argument `%s` is missing", param->name);
+        if (!given[i])
+            args.items[i] = *param->fallback;
+    }
+    return args;
+}
+
+typedef VEC(Record *) Records;
+
+/* Flattened; NULL for a result that is None. */
+static Records find_results(const Scope *scope, const Json *node) {
+    Records records = {0};
+    EACH_JSON(output, json_get(node, "outputs")) {
+        const Json *list = json_find(output, "as_tensors");
+        if (!list)
+            PUSH(scope->scratch, records, scope_find(scope, output));
+        EACH_JSON(tensor, list) {
+            PUSH(scope->scratch, records, scope_find_tensor(scope, tensor));
+        }
+    }
+    return records;
+}
+
+/* Results that only training needs have no fixed type, so one of several may differ if unused. */
+static void define_results(const Scope *scope, const Node *node, Records records) {
+    for (int i = 0; i < records.count; i++) {
+        Record *record = records.items[i];
+        if (!record)
+            continue;
+        if (i < node->results.count)
+            define_result(scope, record, node->results.items[i]);
+        else
+            record->objection = string_printf(scope->reader->scratch,
+                                              "%s is result %d of an operator that gives %d",
+                                              record->name, i + 1, node->results.count);
+        if (!i)
+            check_usable(record);
+    }
+}
+
+static void read_node(const Scope *scope, const Json *json) {
+    Program *program = scope->reader->program;
+    Meta *meta = read_meta(program->arena, json);
+    Context context;
+    context_enter(&context, NULL, describe_meta(scope->scratch, meta));
+    bool in_place;
+    const Op *op = program_find_op(program, meta->op, &in_place);
+    Records records = find_results(scope, json);
+    const Record *first = records.count ? records.items[0] : NULL;
+    DType dtype = first ? recorded_dtype(first) : NO_DTYPE;
+    const Json *name = json_find(json, "name"), *inputs = json_get(json, "inputs");
+    if (name || first)
+        meta->name =
+            name ? json_string(program->arena, name) : string_copy(program->arena, first->name);
+
+    Args args =
+        op_has_schema(op) ? read_by_name(scope, op, inputs) : read_by_position(scope, op, inputs);
+    Builder b = builder_at_end(scope->graph, meta);
+    if (scope->autocast && !in_place && op_has_schema(op))
+        autocast_operands(&b, op, args.items, args.count, dtype);
+    Node *node = (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
+    if (name && node->results.count != 1)
+        node_rename(node, meta->name);
+    define_results(scope, node, records);
+    meta->name = meta->name ? meta->name : node->name;
+    context_leave(&context);
+}
+
+void read_nodes(Scope *scope, const Json *graph) {
+    EACH_JSON(node, json_get(graph, "nodes")) {
+        read_node(scope, node);
+        arena_clear(scope->scratch);
+    }
+}

@@ -1,0 +1,182 @@
+/* Symbols, their ranges, and the guards on them. */
+#include "frontend/expression.h"
+#include "frontend/reader.h"
+
+#include "frontend/damage.h"
+
+#include <inttypes.h>
+
+typedef struct Lookup {
+    Reader *reader;
+    Unknowns unknowns;
+    const char *missing; /* the symbol that was not found */
+} Lookup;
+
+static void remember(Reader *reader, Map *map, const char *name, Size size) {
+    map_put_name(map, name, arena_copy(reader->scratch, &size, 1, sizeof size));
+}
+
+static int64_t read_bound(const Json *bound, int64_t unbounded) {
+    int64_t value;
+    return bound && json_fits_int(bound, &value) ? value : unbounded;
+}
+
+static Range read_range(const Json *json) {
+    Range range = {read_bound(json_find(json, "min_val"), INT64_MIN),
+                   read_bound(json_find(json, "max_val"), INT64_MAX)};
+    if (range.min > range.max)
+        fail_damaged("a size's range is empty");
+    /* Export traces as if sizes were at least 2, but PyTorch then accepts 1, as for a batch. */
+    if (range.min == 2)
+        range.min = 1;
+    return range;
+}
+
+static Size new_symbol(Reader *reader, const char *name, Unknowns unknowns) {
+    Program *program = reader->program;
+    name = string_copy(program->arena, name);
+    if (unknowns == UNKNOWNS_OF_SUBGRAPH)
+        return size_of_atom(symbol_new(program->sizes, name, (Range){INT64_MIN, INT64_MAX}));
+    const Json *json = json_find(reader->ranges, name);
+    Range range = json ? read_range(json) : (Range){0, INT64_MAX};
+    if (range.min == range.max)
+        return size_of(range.min);
+    Symbol *symbol = symbol_new(program->sizes, name, range);
+    PUSH(program->arena, program->symbols, symbol);
+    return size_of_atom(symbol);
+}
+
+static bool find_symbol(void *data, const char *name, Size *value) {
+    Lookup *lookup = data;
+    Reader *reader = lookup->reader;
+    const Size *known = map_get_name(&reader->symbols, name);
+    if (!known && lookup->unknowns == UNKNOWNS_FAIL) {
+        lookup->missing = name;
+        return false;
+    }
+    *value = known ? *known : new_symbol(reader, name, lookup->unknowns);
+    if (!known)
+        remember(reader, &reader->symbols, name, *value);
+    return true;
+}
+
+static bool parse_size(Lookup *lookup, const char *text, Size *size) {
+    return expression_parse(lookup->reader->scratch, text,
+                            &(Vocabulary){.symbol = find_symbol, .data = lookup}, size);
+}
+
+bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size) {
+    const Json *variant = json_variant(extent);
+    if (!json_has_key(variant, "as_expr")) {
+        *size = size_of(json_has_key(variant, "as_bool") ? json_bool(variant) : json_int(variant));
+        return true;
+    }
+    const Json *text = json_get(variant, "expr_str");
+    const Size *known = map_get(&reader->expressions, text->text, text->length);
+    if (known) {
+        *size = *known;
+        return true;
+    }
+    if (!parse_size(&(Lookup){reader, unknowns}, json_string(reader->scratch, text), size))
+        return false;
+    *map_slot(&reader->expressions, text->text, text->length) =
+        arena_copy(reader->scratch, size, 1, sizeof *size);
+    return true;
+}
+
+void adopt_symbol(Reader *reader, const Json *extent, Size size) {
+    const Json *json = json_get(json_variant(extent), "expr_str");
+    const char *text = json_string(reader->scratch, json);
+    Lookup lookup = {reader, UNKNOWNS_FAIL};
+    Size ignored;
+    if (string_starts_with(text, "Symbol(") && !parse_size(&lookup, text, &ignored) &&
+        lookup.missing)
+        remember(reader, &reader->symbols, lookup.missing, size);
+}
+
+static void require_bound(Reader *reader, const char *key, Size condition, const char *relation,
+                          int64_t bound) {
+    program_require(reader->program, condition,
+                    string_printf(reader->program->arena,
+                                  "the model was exported for sizes with %s %s %" PRId64, key,
+                                  relation, bound));
+}
+
+/* Only the inputs' symbols are known yet. The graph has assertions for the others' ranges. */
+void read_ranges(Reader *reader) {
+    EACH_JSON(json, reader->ranges) {
+        const char *key = json_key(reader->scratch, json);
+        Lookup lookup = {reader, UNKNOWNS_FAIL};
+        Size size;
+        if (!parse_size(&lookup, key, &size)) {
+            if (lookup.missing)
+                continue;
+            fail(PF_UNSUPPORTED,
+                 "the range of `%.200s` cannot be enforced, as that expression is not understood; "
+                 "export the model with simpler dynamic shapes",
+                 key);
+        }
+        Range range = read_range(json);
+        if (range.min != INT64_MIN)
+            require_bound(reader, key, size_le(size_of(range.min), size), ">=", range.min);
+        if (range.max != INT64_MAX)
+            require_bound(reader, key, size_le(size, size_of(range.max)), "<=", range.max);
+    }
+}
+
+static bool pick_dimension(const Shape *shape, Subscript step, Size *value) {
+    if (step.name || step.index < -shape->rank || step.index >= shape->rank)
+        return false;
+    *value = shape->dims[step.index < 0 ? step.index + shape->rank : step.index];
+    return true;
+}
+
+/* Inputs are taken to be laid out as the archive recorded, whatever their addresses. */
+static bool tensor_property(const Value *tensor, const Subscript *path, int length, Size *value) {
+    if (length == 1 && string_equal(path[0].name, "storage_offset()")) {
+        *value = tensor->layout ? tensor->layout->offset : size_of(0);
+        return true;
+    }
+    if (length != 2)
+        return false;
+    if (string_equal(path[0].name, "stride()")) {
+        Shape strides = tensor->layout ? tensor->layout->strides : shape_strides(&tensor->shape);
+        return pick_dimension(&strides, path[1], value);
+    }
+    return (string_equal(path[0].name, "size()") || string_equal(path[0].name, "shape")) &&
+           pick_dimension(&tensor->shape, path[1], value);
+}
+
+static bool find_source(void *data, const Subscript *path, int length, Size *value) {
+    const Reader *reader = data;
+    int used;
+    int leaf = input_tree_find(reader->scratch, reader->extras->inputs, path, length, &used);
+    if (leaf < 0 || leaf >= reader->user_inputs.count)
+        return false;
+    const Input *input = &reader->program->graph->inputs.items[reader->user_inputs.items[leaf]];
+    if (input->value && input->value->kind == VALUE_TENSOR)
+        return tensor_property(input->value, path + used, length - used, value);
+    if (!input->value && input->literal.kind != ARG_INT && input->literal.kind != ARG_BOOL)
+        return false;
+    *value = input->value ? input->value->size : input->literal.size;
+    return used == length;
+}
+
+void read_guards(Reader *reader, const Json *guards) {
+    const Vocabulary vocabulary = {.source = find_source, .data = reader};
+    EACH_JSON(json, guards) {
+        const char *text = json_string(reader->scratch, json);
+        Size holds;
+        if (!expression_parse(reader->scratch, text, &vocabulary, &holds))
+            fail(PF_UNSUPPORTED,
+                 "the guard `%.400s` cannot be enforced, as it is not understood; "
+                 "export the model with those sizes static",
+                 text);
+        Range range = size_range(holds);
+        if (range.min < 0 || range.max > 1)
+            holds = size_not(size_eq(holds, size_of(0)));
+        program_require(reader->program, holds,
+                        string_printf(reader->program->arena,
+                                      "the model was exported under the guard %s", text));
+    }
+}

@@ -1,0 +1,80 @@
+/* Shared by the files that turn an archive's JSON into a program. */
+#ifndef FRONTEND_READER_H
+#define FRONTEND_READER_H
+
+#include "frontend/container.h"
+#include "frontend/extras.h"
+#include "ir/builder.h"
+
+enum { MAX_NODES = 1000000, MAX_GRAPH_DEPTH = 32 };
+
+typedef struct Reader {
+    Program *program;
+    ArchiveExtras *extras;
+    const Container *container;
+    Arena *scratch;       /* lasts until the program is read */
+    const Json *ranges;   /* range_constraints */
+    Map symbols;          /* Size, by the archive's name for it */
+    Map expressions;      /* Size, by its text */
+    VEC(int) user_inputs; /* positions in the graph's inputs */
+} Reader;
+
+/* One graph, which has names of its own. */
+typedef struct Scope {
+    Reader *reader;
+    Graph *graph;
+    Arena *scratch; /* lasts for one node */
+    Map records;
+    bool autocast;
+} Scope;
+
+/* What the archive says about one name. */
+typedef struct Record {
+    const char *name;
+    ValueKind kind;
+    const Json *type;
+    Value *value;          /* once it is defined */
+    const char *objection; /* why it must not be used, or NULL */
+} Record;
+
+/* read_sizes.c */
+
+typedef enum Unknowns { UNKNOWNS_FAIL, UNKNOWNS_OF_PROGRAM, UNKNOWNS_OF_SUBGRAPH } Unknowns;
+
+/* Reads a SymInt or SymBool. `unknowns` says what becomes of symbols not seen before. */
+bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size);
+/* If the extent is a symbol not seen before, it stands for `size` from now on. */
+void adopt_symbol(Reader *reader, const Json *extent, Size size);
+void read_ranges(Reader *reader);
+void read_guards(Reader *reader, const Json *guards);
+
+/* read_values.c */
+
+Scope scope_open(Reader *reader, Graph *graph, const Json *json);
+/* The record that a tensor or symbolic argument names; NULL for a literal. */
+Record *scope_find(const Scope *scope, const Json *argument);
+Record *scope_find_tensor(const Scope *scope, const Json *tensor);
+/* The recorded type, with the layout if that can be understood. */
+Value read_input_type(const Scope *scope, const Record *record, Unknowns unknowns);
+DType recorded_dtype(const Record *record);
+const EagerLayout *read_layout(Reader *reader, const Json *type, int rank);
+/* Gives the record its value, and objects if the two provably differ in type. */
+void define_result(const Scope *scope, Record *record, Value *value);
+void check_usable(const Record *record);
+/* Anything but a graph. */
+Arg read_argument(const Scope *scope, const Json *argument);
+
+/* read_nodes.c */
+
+/* Fails, listing them all, if any operator is not supported. */
+void check_operators(Reader *reader, const Json *graph);
+void read_nodes(Scope *scope, const Json *graph);
+/* The node's operator, module and source line, for a message. */
+const char *describe_node(Arena *arena, const Json *node);
+
+/* read_signature.c */
+
+void read_inputs(Scope *scope, const Json *module);
+void read_outputs(const Scope *scope, const Json *module);
+
+#endif
