@@ -10,3 +10,18 @@ add_library(portfire_internal STATIC ${sources})
 target_include_directories(portfire_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_definitions(portfire_internal PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(portfire_internal PUBLIC PkgConfig::LIBRARIES ${CMAKE_DL_LIBS} m)
+
+# The library for embedders, which exports the pf_ functions alone.
+add_library(portfire_library SHARED $<TARGET_OBJECTS:portfire_internal>)
+set_target_properties(portfire_library PROPERTIES OUTPUT_NAME portfire
+                      VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_include_directories(portfire_library INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(portfire_library PRIVATE portfire_internal)
+add_library(portfire::portfire ALIAS portfire_library)
+
+# The command sees the public headers alone.
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(portfire ${command_sources})
+target_include_directories(portfire PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(portfire PRIVATE $<LINK_ONLY:portfire_internal>)

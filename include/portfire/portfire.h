@@ -196,7 +196,7 @@ PF_API const pf_port *pf_port_at(const pf_program *program, pf_role role, size_t
 
 /* Every later run reads tensor->data afresh and never writes to it, so it must stay valid until
  * the input is bound again or the last run ends. An input that export fixed to one value need not
- * be bound. Data of a dtype that converts to the input's is converted, with a notice. */
+ * be bound. float64 data for a float32 input, and int32 for int64, is converted with a notice. */
 PF_API pf_error *pf_bind(pf_program *program, const char *name, const pf_tensor *tensor);
 /* Returns when the outputs are in host memory. */
 PF_API pf_error *pf_run(pf_program *program);

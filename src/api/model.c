@@ -1,0 +1,181 @@
+#include "api/model.h"
+
+#include "api/call.h"
+#include "api/pipeline.h"
+#include "api/tensors.h"
+#include "frontend/archive.h"
+
+#include <jansson.h>
+
+typedef struct Loading {
+    const char *path;
+    pf_model **model;
+} Loading;
+
+typedef struct Sampling {
+    const pf_model *model;
+    pf_tensors **inputs;
+} Sampling;
+
+typedef struct Optimizing {
+    pf_model *model;
+    const pf_options *options;
+    char **statistics;
+    Arena *unfinished; /* the new graph's, until the model takes it */
+} Optimizing;
+
+typedef struct Saving {
+    const pf_model *model;
+    const char *path;
+} Saving;
+
+typedef struct Tagging {
+    pf_model *model;
+    size_t node;
+    const char *json;
+} Tagging;
+
+static void add_nodes(Arena *arena, NodeList *nodes, const Graph *graph) {
+    EACH_NODE(node, graph) {
+        PUSH(arena, *nodes, node);
+        for (int i = 0; i < node->arg_count; i++)
+            if (node->args[i].kind == ARG_GRAPH)
+                add_nodes(arena, nodes, node->args[i].graph);
+    }
+}
+
+NodeList list_nodes(Arena *arena, const Program *program) {
+    NodeList nodes = {0};
+    add_nodes(arena, &nodes, program->graph);
+    return nodes;
+}
+
+static void load(Arena *arena, void *data) {
+    const Loading *call = data;
+    NEED(call->path);
+    NEED(call->model);
+    pf_model *model = NEW(arena, pf_model);
+    model->arena = arena;
+    model->program = archive_read(arena, call->path);
+    model->nodes = list_nodes(arena, model->program);
+    *call->model = model;
+}
+
+pf_error *pf_model_load(const char *path, pf_model **model) {
+    CLEAR_RESULT(model);
+    return api_create(load, &(Loading){path, model});
+}
+
+static bool takes_input(const Program *program) {
+    EACH(input, program->graph->inputs)
+        if (input->kind == INPUT_USER)
+            return true;
+    return false;
+}
+
+static void take_samples(Arena *arena, void *data) {
+    const Sampling *call = data;
+    NEED(call->model);
+    NEED(call->inputs);
+    Arena *scratch = arena_new(arena);
+    NamedTensors samples = archive_sample_inputs(scratch, call->model->program);
+    if (samples.count == 0 && takes_input(call->model->program))
+        fail(PF_BAD_INPUT, "the archive holds no sample inputs; give the inputs yourself");
+    pf_tensors *inputs = tensors_new(arena);
+    EACH(sample, samples)
+        tensors_add_copy(inputs, sample->name, &sample->tensor);
+    arena_free(scratch);
+    *call->inputs = inputs;
+}
+
+pf_error *pf_model_samples(const pf_model *model, pf_tensors **inputs) {
+    CLEAR_RESULT(inputs);
+    return api_create(take_samples, &(Sampling){model, inputs});
+}
+
+static void optimize(Arena *scratch, void *data) {
+    Optimizing *call = data;
+    NEED(call->model);
+    pf_options options = read_options(call->options);
+    /* The old graph stays, since the new one shares its constants. */
+    call->unfinished = arena_new(call->model->arena);
+    Program *program = program_copy(call->unfinished, call->model->program);
+    Text statistics = {.arena = scratch};
+    pipeline_optimize(program, &options, &statistics);
+    NodeList nodes = list_nodes(call->unfinished, program);
+    if (call->statistics)
+        *call->statistics = give_text(&statistics);
+    call->model->program = program;
+    call->model->nodes = nodes;
+    call->unfinished = NULL;
+}
+
+pf_error *pf_model_optimize(pf_model *model, const pf_options *options, char **statistics) {
+    CLEAR_RESULT(statistics);
+    Optimizing call = {model, options, statistics, NULL};
+    pf_error *error = api_call_with_scratch(optimize, &call);
+    arena_free(call.unfinished);
+    return error;
+}
+
+static void save(Arena *scratch, void *data) {
+    const Saving *call = data;
+    NEED(call->model);
+    NEED(call->path);
+    archive_write(scratch, call->model->program, call->path);
+}
+
+pf_error *pf_model_save(const pf_model *model, const char *path) {
+    return api_call_with_scratch(save, &(Saving){model, path});
+}
+
+void pf_model_free(pf_model *model) {
+    if (model)
+        arena_free(model->arena);
+}
+
+size_t pf_model_node_count(const pf_model *model) {
+    return model ? (size_t)model->nodes.count : 0;
+}
+
+const char *pf_model_node_name(const pf_model *model, size_t node) {
+    return node < pf_model_node_count(model) ? model->nodes.items[node]->name : NULL;
+}
+
+const char *pf_model_tag(const pf_model *model, size_t node) {
+    if (model && node == PF_GRAPH)
+        return model->program->custom;
+    return node < pf_model_node_count(model) ? model->nodes.items[node]->meta->custom : NULL;
+}
+
+static void check_json(const char *json) {
+    json_error_t error;
+    json_t *parsed =
+        json_loads(json, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
+    if (!parsed)
+        fail(PF_BAD_INPUT, "a tag must be JSON, but at character %d: %s", error.position,
+             error.text);
+    json_decref(parsed);
+}
+
+static void set_tag(void *data) {
+    const Tagging *call = data;
+    NEED(call->model);
+    Program *program = call->model->program;
+    if (call->node != PF_GRAPH && call->node >= pf_model_node_count(call->model))
+        fail(PF_USAGE, "there is no node %zu; the model has %zu", call->node,
+             pf_model_node_count(call->model));
+    if (call->json)
+        check_json(call->json);
+    const char *tag = string_copy(program->arena, call->json);
+    if (call->node == PF_GRAPH) {
+        program->custom = tag;
+        return;
+    }
+    Node *node = call->model->nodes.items[call->node];
+    node->meta = meta_with_custom(program->arena, node->meta, tag);
+}
+
+pf_error *pf_model_set_tag(pf_model *model, size_t node, const char *json) {
+    return api_call(set_tag, &(Tagging){model, node, json});
+}

@@ -1,0 +1,104 @@
+#include "api/pipeline.h"
+
+#include "api/call.h"
+#include "backends/builtin.h"
+#include "codegen/codegen.h"
+#include "ir/print.h"
+#include "passes/passes.h"
+
+#include <string.h>
+
+typedef struct Observer {
+    const char *print_after;
+    Listener listener;
+    Text *statistics; /* may be NULL */
+} Observer;
+
+/* Takes the first name off a list with commas, and returns whether it is `name`. */
+static bool take_name(const char **list, const char *name) {
+    size_t length = strcspn(*list, ",");
+    bool same = strlen(name) == length && strncmp(*list, name, length) == 0;
+    *list += length + ((*list)[length] == ',');
+    return same;
+}
+
+static bool is_listed(const char *list, const char *name) {
+    while (list && *list)
+        if (take_name(&list, name))
+            return true;
+    return false;
+}
+
+static void check_print_after(const char *list) {
+    while (list && *list) {
+        const char *first = list;
+        bool known = take_name(&list, "all");
+        for (int i = 0; i < pass_count; i++)
+            known |= take_name(&(const char *){first}, pass_table[i].name);
+        if (!known)
+            fail(PF_USAGE,
+                 "there is no pass '%.*s' to print after; see `portfire opt --list-passes`",
+                 (int)strcspn(first, ","), first);
+    }
+}
+
+static void print_statistics(Text *text, const PassReport *report) {
+    if (text->length == 0)
+        text_printf(text, "%-34s %9s %8s %8s\n", "pass, and the rewrites that fired", "ms", "nodes",
+                    "left");
+    text_printf(text, "%-34s %9.2f %8d %8d\n", report->name, 1e3 * report->seconds,
+                report->nodes_before, report->nodes_after);
+    for (int i = 0; i < report->rewrite_count; i++)
+        text_printf(text, "  %6d x %s\n", report->rewrites[i].count, report->rewrites[i].name);
+}
+
+static void after_pass(void *data, const PassReport *report, const Program *program) {
+    const Observer *observer = data;
+    if (observer->statistics)
+        print_statistics(observer->statistics, report);
+    if (!is_listed(observer->print_after, report->name) && !is_listed(observer->print_after, "all"))
+        return;
+    Text graph = {.arena = arena_new(program->arena)};
+    program_print(&graph, (Program *)program);
+    tell(&observer->listener, graph.arena, PF_MESSAGE_DUMP, "# after %s\n%s", report->name,
+         text_string(&graph));
+    arena_free(graph.arena);
+}
+
+void pipeline_optimize(Program *program, const pf_options *options, Text *statistics) {
+    check_print_after(options->print_after);
+    Observer observer = {options->print_after, listener_of(options), statistics};
+    run_passes(program, options->passes, &(PassOptions){options->keep, after_pass, &observer});
+}
+
+Device *pipeline_device(Arena *arena, const pf_options *options) {
+    Listener listener = listener_of(options);
+    return device_open(arena, builtin_backends, options->device, &listener);
+}
+
+void pipeline_print_devices(Text *text, const pf_options *options) {
+    (void)options;
+    devices_print(text, builtin_backends);
+}
+
+Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options) {
+    static const ScheduleFamily families[] = {[PF_SCHEDULE_FOR_DEVICE] = SCHEDULE_FOR_DEVICE,
+                                              [PF_SCHEDULE_CPU] = SCHEDULE_CPU,
+                                              [PF_SCHEDULE_GPU] = SCHEDULE_GPU};
+    check_print_after(options->print_after);
+    Observer observer = {options->print_after, listener_of(options), NULL};
+    PassOptions passes = {.after_pass = after_pass, .data = &observer};
+    tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "optimising the graph");
+    if (options->passes)
+        run_passes(program, options->passes, &passes);
+    prepare_for_codegen(program, !options->passes, &passes);
+    tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "generating kernels");
+    return generate_plan(program, &device->info,
+                         &(CodegenOptions){.family = families[options->schedule]});
+}
+
+Executable *pipeline_compile(Program *program, Device *device, const pf_options *options) {
+    Listener listener = listener_of(options);
+    Cache cache = cache_locate(program->arena, options->cache_directory);
+    return executable_new(device, pipeline_plan(program, device, options), &cache, &listener);
+}

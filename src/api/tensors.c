@@ -1,0 +1,151 @@
+#include "api/tensors.h"
+
+#include "api/call.h"
+#include "frontend/tensor_file.h"
+
+#include <math.h>
+
+typedef struct Creation {
+    const char *path;
+    pf_tensors **tensors;
+} Creation;
+
+typedef struct Addition {
+    pf_tensors *tensors;
+    const char *name;
+    const pf_tensor *tensor;
+} Addition;
+
+typedef struct Saving {
+    const pf_tensors *tensors;
+    const char *path;
+} Saving;
+
+const char *pf_dtype_name(pf_dtype dtype) {
+    return dtype >= PF_BOOL && dtype <= LAST_DTYPE ? dtype_name(dtype) : NULL;
+}
+
+int64_t pf_tensor_count(const pf_tensor *tensor) {
+    uint64_t count = 1;
+    for (int dim = 0; dim < tensor->rank; dim++)
+        count *= (uint64_t)tensor->shape[dim];
+    return (int64_t)count;
+}
+
+double pf_tensor_element(const pf_tensor *tensor, int64_t position) {
+    if (!pf_dtype_name(tensor->dtype))
+        return NAN;
+    return element_real(tensor->dtype,
+                        (const uint8_t *)tensor->data + position * dtype_bytes(tensor->dtype));
+}
+
+Tensor tensor_from_public(const pf_tensor *tensor) {
+    NEED(tensor);
+    if (!pf_dtype_name(tensor->dtype))
+        fail(PF_USAGE, "a tensor's dtype is %d, which is no pf_dtype", (int)tensor->dtype);
+    if (tensor->rank < 0)
+        fail(PF_USAGE, "a tensor's rank is %d, which is negative", tensor->rank);
+    if (tensor->rank > 0)
+        NEED(tensor->shape);
+    Tensor dense = tensor_dense(tensor->dtype, tensor->rank, tensor->shape, (void *)tensor->data);
+    if (tensor_count(&dense) > 0)
+        NEED(tensor->data);
+    return dense;
+}
+
+pf_tensor tensor_to_public(const Tensor *tensor) {
+    return (pf_tensor){tensor->dtype, tensor->rank, tensor->sizes, tensor->data};
+}
+
+pf_tensors *tensors_new(Arena *arena) {
+    pf_tensors *tensors = NEW(arena, pf_tensors);
+    *tensors = (pf_tensors){.arena = arena, .by_name = {.arena = arena}};
+    return tensors;
+}
+
+void tensors_adopt(pf_tensors *tensors, const char *name, const Tensor *tensor) {
+    ListedTensor *listed = NEW(tensors->arena, ListedTensor);
+    listed->name = string_copy(tensors->arena, name);
+    listed->tensor = tensor_densify(tensors->arena, tensor);
+    listed->view = tensor_to_public(&listed->tensor);
+    map_put_name(&tensors->by_name, name, listed);
+    PUSH(tensors->arena, tensors->list, listed);
+}
+
+void tensors_add_copy(pf_tensors *tensors, const char *name, const Tensor *tensor) {
+    Tensor copy = tensor_new(tensors->arena, tensor->dtype, tensor->rank, tensor->sizes);
+    tensor_copy(&copy, tensor);
+    tensors_adopt(tensors, name, &copy);
+}
+
+static void create(Arena *arena, void *data) {
+    pf_tensors **tensors = data;
+    NEED(tensors);
+    *tensors = tensors_new(arena);
+}
+
+pf_error *pf_tensors_new(pf_tensors **tensors) {
+    CLEAR_RESULT(tensors);
+    return api_create(create, tensors);
+}
+
+static void load(Arena *arena, void *data) {
+    const Creation *call = data;
+    NEED(call->path);
+    NEED(call->tensors);
+    pf_tensors *tensors = tensors_new(arena);
+    NamedTensors found = tensor_file_read(arena, call->path);
+    EACH(named, found)
+        tensors_adopt(tensors, named->name ? named->name : "", &named->tensor);
+    *call->tensors = tensors;
+}
+
+pf_error *pf_tensors_load(const char *path, pf_tensors **tensors) {
+    CLEAR_RESULT(tensors);
+    return api_create(load, &(Creation){path, tensors});
+}
+
+static void add(void *data) {
+    const Addition *call = data;
+    NEED(call->tensors);
+    NEED(call->name);
+    if (map_get_name(&call->tensors->by_name, call->name))
+        fail(PF_USAGE, "there are two tensors named '%s'; give each name once", call->name);
+    Tensor tensor = tensor_from_public(call->tensor);
+    tensors_add_copy(call->tensors, call->name, &tensor);
+}
+
+pf_error *pf_tensors_add(pf_tensors *tensors, const char *name, const pf_tensor *tensor) {
+    return api_call(add, &(Addition){tensors, name, tensor});
+}
+
+static void save(Arena *scratch, void *data) {
+    const Saving *call = data;
+    NEED(call->tensors);
+    NEED(call->path);
+    NamedTensors named = {0};
+    EACH(listed, call->tensors->list)
+        PUSH(scratch, named, (NamedTensor){(*listed)->name, (*listed)->tensor});
+    tensor_file_write(scratch, call->path, named.items, named.count);
+}
+
+pf_error *pf_tensors_save(const pf_tensors *tensors, const char *path) {
+    return api_call_with_scratch(save, &(Saving){tensors, path});
+}
+
+size_t pf_tensors_count(const pf_tensors *tensors) {
+    return tensors ? (size_t)tensors->list.count : 0;
+}
+
+const char *pf_tensors_name(const pf_tensors *tensors, size_t index) {
+    return index < pf_tensors_count(tensors) ? tensors->list.items[index]->name : NULL;
+}
+
+const pf_tensor *pf_tensors_at(const pf_tensors *tensors, size_t index) {
+    return index < pf_tensors_count(tensors) ? &tensors->list.items[index]->view : NULL;
+}
+
+void pf_tensors_free(pf_tensors *tensors) {
+    if (tensors)
+        arena_free(tensors->arena);
+}

@@ -1,0 +1,31 @@
+/* The public tensors, seen from inside. */
+#ifndef API_TENSORS_H
+#define API_TENSORS_H
+
+#include "base/map.h"
+#include "base/tensor.h"
+
+typedef struct ListedTensor {
+    const char *name;
+    Tensor tensor; /* dense */
+    pf_tensor view;
+} ListedTensor;
+
+struct pf_tensors {
+    Arena *arena;
+    VEC(ListedTensor *) list;
+    Map by_name;
+};
+
+/* The list owns `arena`. */
+pf_tensors *tensors_new(Arena *arena);
+/* The tensor's memory must last as long as the list. */
+void tensors_adopt(pf_tensors *tensors, const char *name, const Tensor *tensor);
+void tensors_add_copy(pf_tensors *tensors, const char *name, const Tensor *tensor);
+
+/* Checks what a caller gave. */
+Tensor tensor_from_public(const pf_tensor *tensor);
+/* Points into `tensor`, which is dense. */
+pf_tensor tensor_to_public(const Tensor *tensor);
+
+#endif

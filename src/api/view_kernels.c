@@ -1,0 +1,143 @@
+/* Which kernel does the work of which nodes: as a list, and as a drawing. */
+#include "api/views.h"
+#include "base/printable.h"
+#include "ir/print.h"
+
+#include <string.h>
+
+static void print_origin(Text *text, const Origin *origin) {
+    const char *line = string_printf(
+        text->arena, "%s = %s%s%s%s%s%s%s", origin->name, origin->op,
+        *origin->module ? "  in " : "", origin->module, *origin->source_line ? "  at " : "",
+        origin->source_line, origin->custom ? "  tag " : "", origin->custom ? origin->custom : "");
+    text_printf(text, "        %s\n", printable(text->arena, line));
+}
+
+static const char *step_title(Arena *arena, const Plan *plan, const Step *step) {
+    if (step->kind == STEP_LAUNCH) {
+        const pf_kernel *kernel = plan->kernels.items[step->kernel];
+        return string_printf(arena, "%s, %s groups of %d", kernel->name,
+                             size_string(arena, step->groups), kernel->group_size);
+    }
+    if (step->kind == STEP_READ_SIZE)
+        return string_printf(arena, "read the size %s", step->symbol->name);
+    return string_printf(arena, "check: %s", step->message);
+}
+
+void view_kernels(Text *text, const Plan *plan) {
+    text_printf(text, "%d kernels, in %d steps\n", plan->kernels.count, plan->steps.count);
+    for (int i = 0; i < plan->steps.count; i++) {
+        const Step *step = &plan->steps.items[i];
+        text_printf(text, "%4d  %s\n", i,
+                    printable(text->arena, step_title(text->arena, plan, step)));
+        EACH(origin, step->origins)
+            print_origin(text, &plan->origins.items[*origin]);
+    }
+}
+
+/* One line of a quoted label, in which Graphviz would read \, " and &. */
+static void dot_line(Text *text, const char *line) {
+    if (!line || !*line)
+        return;
+    for (const char *at = printable(text->arena, line); *at; at++) {
+        if (*at == '&')
+            text_printf(text, "&amp;");
+        else
+            text_printf(text, "%s%c", strchr("\\\"", *at) ? "\\" : "", *at);
+    }
+    text_printf(text, "\\n");
+}
+
+static void dot_node(Text *text, const Node *node) {
+    Arena *arena = text->arena;
+    text_printf(text, "  n%d [label=\"", node->id);
+    dot_line(text, string_printf(arena, "%s = %s", node->name, node_target(arena, node)));
+    if (node->results.count == 1)
+        dot_line(text, type_string(arena, node->results.items[0]));
+    dot_line(text, meta_module(arena, node->meta));
+    dot_line(text, meta_source_line(arena, node->meta));
+    dot_line(text, node->meta->custom);
+    text_printf(text, "\"];\n");
+}
+
+typedef struct Drawing {
+    Text *text;
+    const char *target; /* of the edges being drawn */
+} Drawing;
+
+/* Weights would only crowd the picture. */
+static void dot_edge(void *data, Arg *operand) {
+    const Drawing *drawing = data;
+    const Value *value = operand->value;
+    if (value->node)
+        text_printf(drawing->text, "  n%d -> %s;\n", value->node->id, drawing->target);
+    else if (!value->data)
+        text_printf(drawing->text, "  v%d -> %s;\n", value->id, drawing->target);
+}
+
+static void dot_signature(Text *text, const Graph *graph) {
+    EACH(input, graph->inputs) {
+        if (!input->value || input->value->data)
+            continue;
+        text_printf(text, "  v%d [shape=ellipse, label=\"", input->value->id);
+        dot_line(text, input->name);
+        dot_line(text, type_string(text->arena, input->value));
+        text_printf(text, "\"];\n");
+    }
+    int position = 0;
+    EACH(output, graph->outputs) {
+        if (output->kind != OUTPUT_USER)
+            continue;
+        Drawing drawing = {text, string_printf(text->arena, "output_%d", position++)};
+        text_printf(text, "  %s [shape=ellipse];\n", drawing.target);
+        if (output->arg->kind == ARG_VALUE)
+            dot_edge(&drawing, output->arg);
+    }
+}
+
+static const char *archive_name(const Node *node) {
+    return node->meta->name ? node->meta->name : node->name;
+}
+
+/* A node goes in the last launch that works on it, and a launch with no node of its own is left
+ * out. `homes` maps a node's name to that launch. */
+static void dot_clusters(Text *text, const Graph *graph, const Plan *plan) {
+    Map homes = {.arena = text->arena};
+    Text *members = NEW_ARRAY(text->arena, Text, plan->steps.count);
+    for (int i = 0; i < plan->steps.count; i++) {
+        members[i].arena = text->arena;
+        EACH(origin, plan->steps.items[i].origins)
+            if (plan->steps.items[i].kind == STEP_LAUNCH)
+                map_put_name(&homes, plan->origins.items[*origin].name, &members[i]);
+    }
+    EACH_NODE(node, graph) {
+        Text *home = map_get_name(&homes, archive_name(node));
+        if (home)
+            text_printf(home, " n%d;", node->id);
+    }
+    for (int i = 0; i < plan->steps.count; i++) {
+        if (members[i].length == 0)
+            continue;
+        text_printf(text, "  subgraph cluster_%d { label=\"", i);
+        dot_line(text, string_printf(text->arena, "%d: %s", i,
+                                     plan->kernels.items[plan->steps.items[i].kernel]->name));
+        text_printf(text, "\";%s }\n", text_string(&members[i]));
+    }
+}
+
+void view_dot(Text *text, const Program *program, const Plan *plan) {
+    text_printf(text,
+                "digraph model {\n"
+                "  graph [style=\"rounded,filled\", fillcolor=\"#fff1dc\", color=\"#d9822b\", "
+                "fontname=sans, fontsize=10, labeljust=l];\n"
+                "  node [shape=box, style=filled, fillcolor=white, fontname=sans, "
+                "fontsize=10];\n");
+    EACH_NODE(node, program->graph) {
+        dot_node(text, node);
+        node_each_operand(node, dot_edge,
+                          &(Drawing){text, string_printf(text->arena, "n%d", node->id)});
+    }
+    dot_signature(text, program->graph);
+    dot_clusters(text, program->graph, plan);
+    text_printf(text, "}\n");
+}

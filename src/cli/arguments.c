@@ -1,0 +1,153 @@
+#include "cli.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct FlagRow {
+    const char *name, *letter;
+    const char *value; /* NULL for a switch */
+    const char *help;
+} FlagRow;
+
+static const FlagRow rows[FLAG_COUNT] = {
+    [FLAG_INPUT] = {"--input", "-i", "[NAME=]FILE",
+                    "inputs: .safetensors, .npz, NAME=FILE.npy, or NAME=3 (repeatable)"},
+    [FLAG_OUTPUT] = {"--output", "-o", "FILE", "where to write the result"},
+    [FLAG_DEVICE] = {"--device", NULL, "DEVICE",
+                     "opencl:N, hip:N or cpu (default: the first GPU, else the CPU)"},
+    [FLAG_SCHEDULE] = {"--schedule", NULL, "cpu|gpu", "force a family of kernel schedules"},
+    [FLAG_PASSES] = {"--passes", NULL, "A,B", "graph passes in place of the default ones, or none"},
+    [FLAG_PRINT_AFTER] = {"--print-after", NULL, "A,B",
+                          "print the graph after these passes, or all"},
+    [FLAG_KEEP] = {"--keep", NULL, "OP", "leave it whole, as in aten.linear (repeatable)"},
+    [FLAG_STATS] = {"--stats", NULL, NULL, "print each pass's time, and how often rewrites fired"},
+    [FLAG_LIST_PASSES] = {"--list-passes", NULL, NULL, "list the passes"},
+    [FLAG_STATE] = {"--save-state", NULL, "FILE", "write the buffers that the model changed"},
+    [FLAG_RUNS] = {"--runs", NULL, "N", "time this many runs (default 20)"},
+    [FLAG_JSON] = {"--json", NULL, NULL, "print JSON"},
+    [FLAG_PROFILE] = {"--profile", NULL, NULL,
+                      "print time, GFLOP/s and GB/s per kernel and module"},
+    [FLAG_TRACE] = {"--trace", NULL, "FILE", "write the profile as a Chrome trace"},
+    [FLAG_GRAPH] = {"--graph", NULL, NULL, "print the nodes"},
+    [FLAG_KERNELS] = {"--kernels", NULL, NULL, "print the launches, and the nodes each came from"},
+    [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated kernels"},
+    [FLAG_DOT] = {"--dot", NULL, NULL, "print a Graphviz drawing with kernels as clusters"},
+    [FLAG_OPS] = {"--ops", NULL, NULL, "list the operators that Portfire knows"},
+    [FLAG_AGAINST] = {"--against", NULL, "FILE", "trust values that record_values.py recorded"},
+    [FLAG_AGAINST_DEVICE] = {"--against-device", NULL, "DEVICE", "trust a run on this device"},
+    [FLAG_AGAINST_SCHEDULE] = {"--against-schedule", NULL, "cpu|gpu",
+                               "trust a run with these schedules"},
+    [FLAG_AGAINST_PASSES] = {"--against-passes", NULL, "A,B",
+                             "trust a run with these passes (the default: none)"},
+    [FLAG_TOLERANCE] = {"--tolerance", NULL, "X", "relative error allowed (default: by dtype)"},
+    [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
+};
+
+static void print_flag(const FlagRow *row) {
+    enum { HELP_COLUMN = 32 };
+    int width = printf("  %2s%s %s %s", row->letter ? row->letter : "", row->letter ? "," : " ",
+                       row->name, row->value ? row->value : "");
+    printf("%*s %s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", row->help);
+}
+
+void print_help(const Command *command) {
+    printf("usage: portfire %s %s\n\n%s.\n\n", command->name, command->synopsis, command->summary);
+    for (const Flag *flag = command->flags; *flag != FLAG_END; flag++)
+        print_flag(&rows[*flag]);
+    print_flag(&rows[FLAG_HELP]);
+}
+
+_Noreturn void quit_with_usage(const Arguments *arguments, const char *format, ...) {
+    char cause[1024];
+    va_list list;
+    va_start(list, format);
+    vsnprintf(cause, sizeof cause, format, list);
+    va_end(list);
+    quit(PF_USAGE, "%s; see `portfire %s --help`", cause, arguments->command->name);
+}
+
+static bool is_spelled(const FlagRow *row, const char *word) {
+    size_t length = strcspn(word, "=");
+    return (strlen(row->name) == length && strncmp(word, row->name, length) == 0) ||
+           (row->letter && strcmp(word, row->letter) == 0);
+}
+
+static Flag find_flag(const Arguments *arguments, const char *word) {
+    for (const Flag *flag = arguments->command->flags; *flag != FLAG_END; flag++)
+        if (is_spelled(&rows[*flag], word))
+            return *flag;
+    if (!is_spelled(&rows[FLAG_HELP], word))
+        quit_with_usage(arguments, "%s has no option %s", arguments->command->name, word);
+    return FLAG_HELP;
+}
+
+/* Returns how many of the words it took. */
+static int take_flag(Arguments *arguments, int count, char **words) {
+    Flag flag = find_flag(arguments, words[0]);
+    const FlagRow *row = &rows[flag];
+    const char *joined = strchr(words[0], '=');
+    if (joined && !row->value)
+        quit_with_usage(arguments, "%s takes no value", row->name);
+    bool separate = row->value && !joined;
+    if (separate && count < 2)
+        quit_with_usage(arguments, "%s needs a value: %s", words[0], row->value);
+    Values *values = &arguments->flags[flag];
+    if (!values->items)
+        values->items = allocate((size_t)count, sizeof *values->items);
+    const char *value = joined ? joined + 1 : "";
+    values->items[values->count++] = separate ? words[1] : value;
+    return 1 + separate;
+}
+
+Arguments parse_arguments(const Command *command, int count, char **words) {
+    Arguments arguments = {.command = command};
+    bool flags_ended = false;
+    for (int i = 0; i < count;) {
+        if (!flags_ended && strcmp(words[i], "--") == 0) {
+            flags_ended = true;
+            i++;
+        } else if (!flags_ended && words[i][0] == '-' && words[i][1]) {
+            i += take_flag(&arguments, count - i, words + i);
+        } else if (!arguments.model) {
+            arguments.model = words[i++];
+        } else {
+            quit_with_usage(&arguments, "'%s' is one argument too many", words[i]);
+        }
+    }
+    return arguments;
+}
+
+const char *flag_value(const Arguments *arguments, Flag flag) {
+    const Values *values = &arguments->flags[flag];
+    return values->count ? values->items[values->count - 1] : NULL;
+}
+
+pf_schedule schedule_flag(const Arguments *arguments, Flag flag) {
+    const char *family = flag_value(arguments, flag);
+    if (!family)
+        return PF_SCHEDULE_FOR_DEVICE;
+    if (strcmp(family, "cpu") != 0 && strcmp(family, "gpu") != 0)
+        quit_with_usage(arguments, "%s is cpu or gpu, not '%s'", rows[flag].name, family);
+    return family[0] == 'c' ? PF_SCHEDULE_CPU : PF_SCHEDULE_GPU;
+}
+
+pf_options options_from(const Arguments *arguments) {
+    return (pf_options){.size = sizeof(pf_options),
+                        .device = flag_value(arguments, FLAG_DEVICE),
+                        .schedule = schedule_flag(arguments, FLAG_SCHEDULE),
+                        .passes = flag_value(arguments, FLAG_PASSES),
+                        .print_after = flag_value(arguments, FLAG_PRINT_AFTER),
+                        .listen = listen_on_stderr};
+}
+
+pf_model *load_model(const Arguments *arguments) {
+    if (!arguments->model)
+        quit_with_usage(arguments, "name a model, a .pt2 file from torch.export.save");
+    pf_model *model = NULL;
+    progress("reading the model");
+    check(pf_model_load(arguments->model, &model));
+    progress("");
+    return model;
+}

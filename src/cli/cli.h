@@ -1,0 +1,110 @@
+/* What the commands share. A command that fails prints why and exits, through check() or quit(). */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include <portfire/portfire.h>
+#include <stdbool.h>
+
+#define PRINTF_LIKE(format, first) __attribute__((__format__(printf, format, first)))
+
+/* The rows of the table of flags. */
+typedef enum Flag {
+    FLAG_END,
+    FLAG_INPUT,
+    FLAG_OUTPUT,
+    FLAG_DEVICE,
+    FLAG_SCHEDULE,
+    FLAG_PASSES,
+    FLAG_PRINT_AFTER,
+    FLAG_KEEP,
+    FLAG_STATS,
+    FLAG_LIST_PASSES,
+    FLAG_STATE,
+    FLAG_RUNS,
+    FLAG_JSON,
+    FLAG_PROFILE,
+    FLAG_TRACE,
+    FLAG_GRAPH,
+    FLAG_KERNELS,
+    FLAG_SOURCE,
+    FLAG_DOT,
+    FLAG_OPS,
+    FLAG_AGAINST,
+    FLAG_AGAINST_DEVICE,
+    FLAG_AGAINST_SCHEDULE,
+    FLAG_AGAINST_PASSES,
+    FLAG_TOLERANCE,
+    FLAG_HELP,
+    FLAG_COUNT
+} Flag;
+
+enum { MOST_FLAGS = 16 };
+
+typedef struct Values {
+    const char **items;
+    int count;
+} Values;
+
+typedef struct Command Command;
+
+typedef struct Arguments {
+    const Command *command;
+    const char *model; /* NULL if none was given */
+    Values flags[FLAG_COUNT];
+} Arguments;
+
+struct Command {
+    const char *name, *synopsis, *summary;
+    Flag flags[MOST_FLAGS];
+    void (*run)(const Arguments *arguments);
+};
+
+extern const Command run_command, bench_command, opt_command, inspect_command, devices_command,
+    diff_command;
+
+/* arguments.c */
+
+Arguments parse_arguments(const Command *command, int count, char **words);
+void print_help(const Command *command);
+_Noreturn void quit_with_usage(const Arguments *arguments, const char *format, ...)
+    PRINTF_LIKE(2, 3);
+/* The last value given, "" for a switch; NULL if the flag is absent. */
+const char *flag_value(const Arguments *arguments, Flag flag);
+pf_schedule schedule_flag(const Arguments *arguments, Flag flag);
+pf_options options_from(const Arguments *arguments);
+pf_model *load_model(const Arguments *arguments);
+
+/* messages.c */
+
+void listen_on_stderr(void *unused, pf_message kind, const char *text);
+void notice(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Shown only on a terminal, until the next message; "" takes it away. */
+void progress(const char *stage);
+_Noreturn void quit(pf_status status, const char *format, ...) PRINTF_LIKE(2, 3);
+void check(pf_error *error);
+void *allocate(size_t count, size_t size);
+/* To standard output. Frees the text. */
+void print_report(char *text);
+void print_listing(const Arguments *arguments, pf_listing listing);
+/* With control characters escaped, for a name that came from a file. */
+void print_name(const char *name);
+
+/* inputs.c */
+
+/* What -i names, or else the model's samples. */
+pf_tensors *gather_inputs(const Arguments *arguments, const pf_model *model);
+
+typedef struct Session {
+    pf_program *program;
+    pf_tensors *inputs;
+} Session;
+
+/* The model compiled, with its inputs bound. */
+Session session_open(const Arguments *arguments);
+void session_close(const Session *session);
+
+/* summary.c */
+
+void print_summary(const char *name, const pf_tensor *tensor);
+
+#endif

@@ -1,0 +1,94 @@
+/* The values of -i: FILE, NAME=FILE, or NAME=LITERAL as Python writes it. */
+#include "cli.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void add_file(pf_tensors *inputs, const char *name, const char *path) {
+    pf_tensors *file = NULL;
+    check(pf_tensors_load(path, &file));
+    size_t count = pf_tensors_count(file);
+    if (name && count != 1)
+        quit(PF_BAD_INPUT, "%s holds %zu tensors, so it cannot be input '%s'; write -i %s", path,
+             count, name, path);
+    for (size_t i = 0; i < count; i++) {
+        const char *chosen = name ? name : pf_tensors_name(file, i);
+        if (!*chosen)
+            quit(PF_USAGE,
+                 "%s does not say which input it is; write -i NAME=%s, with a name that "
+                 "`portfire inspect` shows",
+                 path, path);
+        check(pf_tensors_add(inputs, chosen, pf_tensors_at(file, i)));
+    }
+    pf_tensors_free(file);
+}
+
+/* False if the text is no literal. */
+static bool add_literal(pf_tensors *inputs, const char *name, const char *text) {
+    char *integer_end = NULL;
+    char *real_end = NULL;
+    double real = strtod(text, &real_end);
+    errno = 0;
+    int64_t integer = strtoll(text, &integer_end, 10);
+    uint8_t truth = strcmp(text, "True") == 0;
+    int64_t quoted = (int64_t)strlen(text) - 2;
+    pf_tensor tensor;
+    if (*text && !*integer_end && errno == 0)
+        tensor = (pf_tensor){PF_INT64, 0, NULL, &integer};
+    else if (*text && !*real_end)
+        tensor = (pf_tensor){PF_FLOAT64, 0, NULL, &real};
+    else if (truth || strcmp(text, "False") == 0)
+        tensor = (pf_tensor){PF_BOOL, 0, NULL, &truth};
+    else if (quoted >= 0 && (*text == '\'' || *text == '"') && text[quoted + 1] == *text)
+        tensor = (pf_tensor){PF_UINT8, 1, &quoted, text + 1};
+    else
+        return false;
+    check(pf_tensors_add(inputs, name, &tensor));
+    return true;
+}
+
+static void add_input(pf_tensors *inputs, const char *word) {
+    size_t length = strcspn(word, "=/");
+    if (word[length] != '=' || access(word, F_OK) == 0) {
+        add_file(inputs, NULL, word);
+        return;
+    }
+    char *name = memcpy(allocate(length + 1, 1), word, length);
+    if (!add_literal(inputs, name, word + length + 1))
+        add_file(inputs, name, word + length + 1);
+    free(name);
+}
+
+pf_tensors *gather_inputs(const Arguments *arguments, const pf_model *model) {
+    const Values *words = &arguments->flags[FLAG_INPUT];
+    pf_tensors *inputs = NULL;
+    if (words->count == 0) {
+        check(pf_model_samples(model, &inputs));
+        if (pf_tensors_count(inputs))
+            notice("no -i was given, so using the archive's sample inputs");
+        return inputs;
+    }
+    check(pf_tensors_new(&inputs));
+    for (int i = 0; i < words->count; i++)
+        add_input(inputs, words->items[i]);
+    return inputs;
+}
+
+Session session_open(const Arguments *arguments) {
+    pf_options options = options_from(arguments);
+    pf_model *model = load_model(arguments);
+    Session session = {.inputs = gather_inputs(arguments, model)};
+    check(pf_compile(model, &options, &session.program));
+    pf_model_free(model);
+    for (size_t i = 0; i < pf_tensors_count(session.inputs); i++)
+        check(pf_bind(session.program, pf_tensors_name(session.inputs, i),
+                      pf_tensors_at(session.inputs, i)));
+    return session;
+}
+
+void session_close(const Session *session) {
+    pf_program_free(session->program);
+    pf_tensors_free(session->inputs);
+}

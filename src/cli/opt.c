@@ -1,0 +1,48 @@
+#include "cli.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static char *join_with_commas(const Values *values) {
+    size_t length = 0;
+    for (int i = 0; i < values->count; i++)
+        length += strlen(values->items[i]) + 1;
+    char *joined = allocate(length, 1);
+    char *end = joined;
+    for (int i = 0; i < values->count; i++) {
+        if (i > 0)
+            *end++ = ',';
+        end = stpcpy(end, values->items[i]);
+    }
+    return joined;
+}
+
+static void opt(const Arguments *arguments) {
+    if (flag_value(arguments, FLAG_LIST_PASSES)) {
+        print_listing(arguments, PF_LIST_PASSES);
+        return;
+    }
+    pf_options options = options_from(arguments);
+    const char *path = flag_value(arguments, FLAG_OUTPUT);
+    bool stats = flag_value(arguments, FLAG_STATS) != NULL;
+    if (arguments->model && !path && !stats && !options.print_after)
+        quit_with_usage(arguments, "say where the result goes, with -o OUT.pt2");
+    pf_model *model = load_model(arguments);
+    char *keep = join_with_commas(&arguments->flags[FLAG_KEEP]);
+    options.keep = *keep ? keep : NULL;
+    char *statistics = NULL;
+    check(pf_model_optimize(model, &options, stats ? &statistics : NULL));
+    if (path)
+        check(pf_model_save(model, path));
+    if (statistics)
+        print_report(statistics);
+    free(keep);
+    pf_model_free(model);
+}
+
+const Command opt_command = {
+    "opt",
+    "MODEL [--passes A,B] -o OUT.pt2",
+    "Run graph passes, and write an archive that PyTorch can load",
+    {FLAG_OUTPUT, FLAG_PASSES, FLAG_KEEP, FLAG_STATS, FLAG_PRINT_AFTER, FLAG_LIST_PASSES},
+    opt};

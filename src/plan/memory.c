@@ -1,0 +1,220 @@
+/* Blocks are placed in one address space, which is cut into slabs at multiples of the limit.
+ * Placing them in the order of the run lets each take memory that is still in the caches. Where
+ * that wastes space, orders that place the awkward blocks first are tried as well. */
+#include "plan/memory.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+enum {
+    RECENT_CANDIDATES = 8, /* how many freed places are tried before any other */
+    SLACK_DIVISOR = 10,    /* a placement within a tenth of the least possible is good enough */
+    REPAIR_ROUNDS = 24,    /* how often the blocks that stick out are moved ahead */
+    REPAIR_MOST_BLOCKS = 2000
+};
+
+typedef struct Item {
+    int64_t bytes, address;
+    Lifetime life;
+    int block;
+    int urgency; /* how often it ended up too high */
+} Item;
+
+typedef struct Placer {
+    Item *items;
+    int count;
+    int64_t slab_limit, least;
+    Item **placed; /* by ascending address */
+    int placed_count;
+    Item **freed; /* the most recent last */
+    int freed_count;
+} Placer;
+
+Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
+    Lifetime *lives = NEW_ARRAY(arena, Lifetime, plan->buffers.count);
+    for (int i = 0; i < plan->buffers.count; i++)
+        lives[i] = (Lifetime){INT_MAX, -1};
+    for (int step = 0; step < plan->steps.count; step++) {
+        EACH(buffer, plan->steps.items[step].buffers) {
+            if (lives[*buffer].first > step)
+                lives[*buffer].first = step;
+            lives[*buffer].last = step;
+        }
+    }
+    for (int i = 0; i < plan->buffers.count; i++) {
+        BufferRole role = plan->buffers.items[i].role;
+        bool used = lives[i].first <= lives[i].last;
+        if (role == BUFFER_FAULT || (role == BUFFER_INPUT && used) ||
+            (role == BUFFER_OUTPUT && !used))
+            lives[i].first = 0;
+        if (role == BUFFER_FAULT || role == BUFFER_OUTPUT)
+            lives[i].last = plan->steps.count;
+    }
+    return lives;
+}
+
+int64_t largest_live_set(Arena *arena, const Block *blocks, int count) {
+    int end = 0;
+    for (int i = 0; i < count; i++)
+        if (blocks[i].life.last >= end)
+            end = blocks[i].life.last + 1;
+    int64_t *change = NEW_ARRAY(arena, int64_t, end + 1);
+    for (int i = 0; i < count; i++) {
+        change[blocks[i].life.first] += blocks[i].bytes;
+        change[blocks[i].life.last + 1] -= blocks[i].bytes;
+    }
+    int64_t live = 0;
+    int64_t largest = 0;
+    for (int step = 0; step < end; step++) {
+        live += change[step];
+        if (live > largest)
+            largest = live;
+    }
+    return largest;
+}
+
+static bool live_together(const Item *a, const Item *b) {
+    return a->life.first <= b->life.last && b->life.first <= a->life.last;
+}
+
+/* The first address from `address` on where the item lies within one slab. */
+static int64_t within_slab(const Placer *placer, const Item *item, int64_t address) {
+    int64_t room = placer->slab_limit - address % placer->slab_limit;
+    return item->bytes <= room ? address : address + room;
+}
+
+/* The lowest address from `address` on that is free for the item's whole life. */
+static int64_t lowest_free(const Placer *placer, const Item *item, int64_t address) {
+    address = within_slab(placer, item, address);
+    for (int i = 0; i < placer->placed_count; i++) {
+        const Item *other = placer->placed[i];
+        if (other->address >= address + item->bytes)
+            break;
+        if (other->address + other->bytes > address && live_together(item, other))
+            address = within_slab(placer, item, other->address + other->bytes);
+    }
+    return address;
+}
+
+static void put(Placer *placer, Item *item, int64_t address) {
+    int at = placer->placed_count++;
+    for (; at > 0 && placer->placed[at - 1]->address > address; at--)
+        placer->placed[at] = placer->placed[at - 1];
+    placer->placed[at] = item;
+    item->address = address;
+}
+
+static void free_before(Placer *placer, int step) {
+    int kept = 0;
+    for (int i = 0; i < placer->placed_count; i++) {
+        Item *item = placer->placed[i];
+        if (item->life.last < step)
+            placer->freed[placer->freed_count++] = item;
+        else
+            placer->placed[kept++] = item;
+    }
+    placer->placed_count = kept;
+}
+
+static int64_t warmest_free(const Placer *placer, const Item *item) {
+    for (int age = 1; age <= RECENT_CANDIDATES && age <= placer->freed_count; age++) {
+        int64_t address = placer->freed[placer->freed_count - age]->address;
+        if (address + item->bytes <= placer->least && lowest_free(placer, item, address) == address)
+            return address;
+    }
+    return lowest_free(placer, item, 0);
+}
+
+static int descending(int64_t a, int64_t b) {
+    return (a < b) - (a > b);
+}
+
+static int by_size(const void *left, const void *right) {
+    const Item *a = left;
+    const Item *b = right;
+    int order = descending(a->urgency, b->urgency);
+    order = order ? order : descending(a->bytes, b->bytes);
+    order = order ? order : descending(b->life.first, a->life.first);
+    return order ? order : descending(b->block, a->block);
+}
+
+static int by_start(const void *left, const void *right) {
+    int order = descending(((const Item *)right)->life.first, ((const Item *)left)->life.first);
+    return order ? order : by_size(left, right);
+}
+
+static void place_in_run_order(Placer *placer) {
+    qsort(placer->items, (size_t)placer->count, sizeof(Item), by_start);
+    for (Item *item = placer->items; item < placer->items + placer->count; item++) {
+        free_before(placer, item->life.first);
+        put(placer, item, warmest_free(placer, item));
+    }
+}
+
+static bool is_tight(const Placer *placer, int64_t bytes) {
+    return bytes - placer->least <= placer->least / SLACK_DIVISOR;
+}
+
+static void place_awkward_first(Placer *placer) {
+    qsort(placer->items, (size_t)placer->count, sizeof(Item), by_size);
+    placer->placed_count = 0;
+    for (Item *item = placer->items; item < placer->items + placer->count; item++) {
+        put(placer, item, lowest_free(placer, item, 0));
+        item->urgency += !is_tight(placer, item->address + item->bytes);
+    }
+}
+
+static int64_t extent(const Placer *placer) {
+    int64_t end = 0;
+    for (const Item *item = placer->items; item < placer->items + placer->count; item++)
+        if (item->address + item->bytes > end)
+            end = item->address + item->bytes;
+    return end;
+}
+
+static void keep_placement(const Placer *placer, Block *blocks) {
+    for (const Item *item = placer->items; item < placer->items + placer->count; item++) {
+        blocks[item->block].slab = (int)(item->address / placer->slab_limit);
+        blocks[item->block].offset = item->address % placer->slab_limit;
+    }
+}
+
+static Slabs measure_slabs(Arena *arena, const Block *blocks, int count) {
+    Slabs slabs = {0};
+    for (const Block *block = blocks; block < blocks + count; block++) {
+        while (slabs.count <= block->slab)
+            PUSH(arena, slabs, 0);
+        if (slabs.items[block->slab] < block->offset + block->bytes)
+            slabs.items[block->slab] = block->offset + block->bytes;
+    }
+    return slabs;
+}
+
+Slabs place_blocks(Arena *arena, Block *blocks, int count, int64_t slab_limit) {
+    if (count == 0)
+        return (Slabs){0};
+    Arena *scratch = arena_new(arena);
+    Placer placer = {.items = NEW_ARRAY(scratch, Item, count),
+                     .count = count,
+                     .slab_limit = slab_limit,
+                     .least = largest_live_set(scratch, blocks, count),
+                     .placed = NEW_ARRAY(scratch, Item *, count),
+                     .freed = NEW_ARRAY(scratch, Item *, count)};
+    for (int i = 0; i < count; i++)
+        placer.items[i] = (Item){.bytes = blocks[i].bytes, .life = blocks[i].life, .block = i};
+
+    place_in_run_order(&placer);
+    keep_placement(&placer, blocks);
+    int64_t best = extent(&placer);
+    /* A round takes quadratic time, so a large plan gets only one. */
+    int rounds = count <= REPAIR_MOST_BLOCKS ? REPAIR_ROUNDS : 1;
+    for (int round = 0; round < rounds && !is_tight(&placer, best); round++) {
+        place_awkward_first(&placer);
+        if (extent(&placer) < best) {
+            best = extent(&placer);
+            keep_placement(&placer, blocks);
+        }
+    }
+    arena_free(scratch);
+    return measure_slabs(arena, blocks, count);
+}

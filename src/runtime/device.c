@@ -1,0 +1,203 @@
+#include "runtime/device.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char install_advice[] =
+    "Install ROCm or your GPU's OpenCL driver; or, to run on the CPU, PoCL (on Debian and Ubuntu: "
+    "sudo apt install pocl-opencl-icd)";
+
+static const char *report_text(pf_report *report) {
+    report->text[sizeof report->text - 1] = '\0';
+    return report->text[0] ? report->text : "the backend gave no reason";
+}
+
+void device_check(Device *device, pf_status status) {
+    if (status == PF_OK)
+        return;
+    const char *cause = string_copy(device->arena, report_text(&device->report));
+    device->report.text[0] = '\0';
+    bool known = status > PF_MISMATCH && status <= PF_SYSTEM;
+    fail(known ? status : PF_SYSTEM, "%s: %s", device->name, cause);
+}
+
+void device_finish(Device *device) {
+    device_check(device, device->backend.finish(device->handle, &device->report));
+}
+
+void device_drain(Device *device) {
+    pf_report ignored;
+    (void)device->backend.finish(device->handle, &ignored);
+}
+
+static void close_device(void *resource) {
+    Device *device = resource;
+    device->backend.close(device->handle);
+}
+
+/* NULL if the device does not open, and then the report says why. */
+static Device *try_open(Arena *parent, const pf_backend *backend, int index, pf_report *report) {
+    Arena *arena = arena_new(parent);
+    Device *device = NEW(arena, Device);
+    device->arena = arena;
+    device->name = string_printf(arena, "%s:%d", backend->name, index);
+    memcpy(&device->backend, backend,
+           backend->size < sizeof *backend ? backend->size : sizeof *backend);
+    pf_device_info *info = &device->info;
+    info->size = sizeof *info;
+    report->text[0] = '\0';
+    if (backend->open(index, &device->handle, info, report) != PF_OK) {
+        arena_free(arena);
+        return NULL;
+    }
+    arena_defer(arena, close_device, device);
+    info->name[sizeof info->name - 1] = '\0';
+    info->driver[sizeof info->driver - 1] = '\0';
+    info->target[sizeof info->target - 1] = '\0';
+    return device;
+}
+
+static int count_devices(const pf_backend *backend, pf_report *report) {
+    int32_t count = 0;
+    report->text[0] = '\0';
+    return backend->count_devices(&count, report) == PF_OK ? count : 0;
+}
+
+/* Adds to `absences` what stood in the way. */
+static Device *open_first(Arena *arena, const pf_backend *const *backends, pf_device_kind kind,
+                          Text *absences) {
+    pf_report report;
+    for (; *backends; backends++) {
+        const char *name = (*backends)->name;
+        int count = count_devices(*backends, &report);
+        if (count == 0)
+            text_printf(absences, "\n  %s: %s", name, report_text(&report));
+        for (int index = 0; index < count; index++) {
+            Device *device = try_open(arena, *backends, index, &report);
+            if (!device)
+                text_printf(absences, "\n  %s:%d: %s", name, index, report_text(&report));
+            else if (device->info.kind == (int32_t)kind)
+                return device;
+            else
+                arena_free(device->arena);
+        }
+    }
+    return NULL;
+}
+
+static Device *open_cpu(Arena *arena, const pf_backend *const *backends, const char *wanted) {
+    Text absences = {.arena = arena};
+    Device *device = open_first(arena, backends, PF_DEVICE_CPU, &absences);
+    if (!device)
+        fail(PF_SYSTEM, "there is no %s to run on. %s.%s", wanted, install_advice,
+             text_string(&absences));
+    return device;
+}
+
+static Device *open_default(Arena *arena, const pf_backend *const *backends,
+                            const Listener *listener) {
+    Text absences = {.arena = arena};
+    Device *device = open_first(arena, backends, PF_DEVICE_GPU, &absences);
+    if (device)
+        return device;
+    device = open_cpu(arena, backends, "device");
+    tell(listener, arena, PF_MESSAGE_NOTICE, "found no GPU, so using the CPU (%s, %s)",
+         device->name, device->info.name);
+    return device;
+}
+
+static _Noreturn void fail_unknown_device(Arena *arena, const pf_backend *const *backends,
+                                          const char *name) {
+    Text forms = {.arena = arena};
+    for (; *backends; backends++)
+        text_printf(&forms, "%s:N, ", (*backends)->name);
+    fail(PF_USAGE, "'%s' does not name a device; write %sor cpu, as `portfire devices` lists them",
+         name, text_string(&forms));
+}
+
+/* The N of "BACKEND:N", or -1 if the name is not of that form. */
+static long index_in_name(const char *name, const pf_backend *backend) {
+    if (!string_starts_with(name, backend->name))
+        return -1;
+    const char *rest = name + strlen(backend->name);
+    if (!*rest)
+        return 0;
+    if (rest[0] != ':' || !isdigit((unsigned char)rest[1]))
+        return -1;
+    char *end = NULL;
+    long index = strtol(rest + 1, &end, 10);
+    return *end ? -1 : index;
+}
+
+static Device *open_index(Arena *arena, const pf_backend *backend, long index) {
+    pf_report report;
+    int count = count_devices(backend, &report);
+    if (count == 0)
+        fail(PF_SYSTEM, "there is no %s device: %s", backend->name, report_text(&report));
+    if (index >= count)
+        fail(PF_SYSTEM, "there is no device %s:%ld; the last is %s:%d, as `portfire devices` shows",
+             backend->name, index, backend->name, count - 1);
+    Device *device = try_open(arena, backend, (int)index, &report);
+    if (!device)
+        fail(PF_SYSTEM, "cannot open %s:%ld: %s", backend->name, index, report_text(&report));
+    return device;
+}
+
+Device *device_open(Arena *arena, const pf_backend *const *backends, const char *name,
+                    const Listener *listener) {
+    if (!name)
+        return open_default(arena, backends, listener);
+    if (string_equal(name, "cpu"))
+        return open_cpu(arena, backends, "CPU device");
+    for (const pf_backend *const *backend = backends; *backend; backend++) {
+        long index = index_in_name(name, *backend);
+        if (index >= 0)
+            return open_index(arena, *backend, index);
+    }
+    fail_unknown_device(arena, backends, name);
+}
+
+static void print_device(Text *text, const Device *device) {
+    static const char *const kinds[] = {"CPU", "GPU", "simulated"};
+    const pf_device_info *info = &device->info;
+    bool known = info->kind >= 0 && info->kind < COUNT_OF(kinds);
+    text_printf(text, "%-10s %s: %s", device->name, known ? kinds[info->kind] : "other",
+                info->name);
+    if (info->target[0])
+        text_printf(text, " (%s)", info->target);
+    text_printf(text, "; %d compute units, %.1f GiB", info->compute_units,
+                (double)info->memory_bytes / (1 << 30));
+    if (info->kind == PF_DEVICE_CPU)
+        text_printf(text, ", %d-bit vectors", 8 * info->vector_bytes);
+    else
+        text_printf(text, ", waves of %d", info->wave_size);
+    text_printf(text, "%s; %s\n", info->matrix_unit ? ", matrix cores" : "", info->driver);
+}
+
+void devices_print(Text *text, const pf_backend *const *backends) {
+    Text absences = {.arena = text->arena};
+    pf_report report;
+    bool any = false;
+    for (; *backends; backends++) {
+        const char *name = (*backends)->name;
+        int count = count_devices(*backends, &report);
+        if (count == 0)
+            text_printf(&absences, "%-10s none: %s\n", name, report_text(&report));
+        for (int index = 0; index < count; index++) {
+            Device *device = try_open(text->arena, *backends, index, &report);
+            if (!device) {
+                text_printf(&absences, "%s:%d cannot be used: %s\n", name, index,
+                            report_text(&report));
+                continue;
+            }
+            print_device(text, device);
+            arena_free(device->arena);
+            any = true;
+        }
+    }
+    if (!any)
+        fail(PF_SYSTEM, "there is no device to run on. %s.\n%.*s", install_advice,
+             absences.length ? (int)absences.length - 1 : 0, text_string(&absences));
+    text_printf(text, "%s", text_string(&absences));
+}

@@ -1,0 +1,211 @@
+#include "runtime/executable.h"
+
+#include "plan/copy.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct Run {
+    Executable *executable;
+    Timeline *timeline;
+} Run;
+
+static int result_count(const Plan *plan) {
+    return plan->outputs.count + plan->mutated_inputs.count;
+}
+
+Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
+                           const Listener *listener) {
+    Arena *arena = arena_new(device->arena);
+    Executable *self = NEW(arena, Executable);
+    *self = (Executable){.arena = arena,
+                         .scratch = arena_new(arena),
+                         .device = device,
+                         .listener = *listener,
+                         .plan = plan_copy(arena, plan),
+                         .regions = NEW_ARRAY(arena, Region, plan->buffers.count),
+                         .results = NEW_ARRAY(arena, Result, result_count(plan))};
+    self->solver = solver_new(arena, self->plan);
+    self->inputs = inputs_new(arena, self->plan);
+    self->module = module_load(arena, device, self->plan, cache, listener);
+    tell(listener, self->scratch, PF_MESSAGE_PROGRESS, "packing weights");
+    self->weights = weights_upload(arena, device, plan, self->regions);
+    self->workspace = workspace_new(arena, self->plan, self->module, self->solver, self->regions);
+    for (int i = 0; i < plan->buffers.count; i++)
+        if (plan->buffers.items[i].role == BUFFER_FAULT)
+            self->fault = &self->regions[i];
+    return self;
+}
+
+void executable_stop(Executable *executable) {
+    workspace_invalidate(executable->workspace);
+}
+
+static bool is_in_a_result(const Executable *self, const void *data) {
+    for (int i = 0; self->has_results && i < result_count(self->plan); i++) {
+        const Tensor *result = &self->results[i].tensor;
+        if (result->dtype != NO_DTYPE &&
+            (uintptr_t)data - (uintptr_t)result->data < tensor_bytes(result))
+            return true;
+    }
+    return false;
+}
+
+void executable_bind(Executable *executable, const char *name, const Tensor *tensor) {
+    arena_clear(executable->scratch);
+    inputs_bind(executable->inputs, executable->scratch, &executable->listener, name, tensor,
+                is_in_a_result(executable, tensor->data));
+}
+
+/* Waits for all the work so far. */
+static int64_t read_integer(Executable *self, const Region *region, DType dtype) {
+    if (!region->host)
+        region_read(self->device, region, &self->read_back, (size_t)dtype_bytes(dtype));
+    device_finish(self->device);
+    return element_integer(dtype, region->host ? (void *)region->host : &self->read_back);
+}
+
+static void finish_without_fault(Executable *self) {
+    if (!self->fault) {
+        device_finish(self->device);
+        return;
+    }
+    int64_t fault = read_integer(self, self->fault, PF_INT32);
+    ENSURE(fault >= 0 && fault <= self->plan->faults.count);
+    if (fault)
+        fail(PF_BAD_INPUT, "%s", self->plan->faults.items[fault - 1]);
+}
+
+static void launch(const Run *run, int position) {
+    Executable *self = run->executable;
+    pf_backend_launch *bound = workspace_launch(self->workspace, position);
+    if (!bound)
+        return;
+    double seconds = 0;
+    DEVICE_CALL(self->device, launch, bound, run->timeline ? &seconds : NULL);
+    self->launches++;
+    if (!run->timeline)
+        return;
+    const Step *step = &self->plan->steps.items[position];
+    PUSH(run->timeline->arena, run->timeline->launches,
+         (Timing){position, seconds, solver_value(self->solver, step->flops),
+                  solver_value(self->solver, step->bytes)});
+}
+
+static const char *node_prefix(const Executable *self, const Step *step) {
+    if (step->origins.count == 0)
+        return "";
+    const Origin *origin = &self->plan->origins.items[step->origins.items[0]];
+    return string_printf(self->scratch, "node %s (%s)%s%s: ", origin->name, origin->op,
+                         *origin->source_line ? " at " : "", origin->source_line);
+}
+
+static void read_size(Executable *self, const Step *step) {
+    finish_without_fault(self);
+    int64_t value =
+        read_integer(self, workspace_region(self->workspace, step->buffers.items[0]), PF_INT64);
+    Range range = step->symbol->range;
+    if (value < range.min || value > range.max)
+        fail(PF_BAD_INPUT,
+             "%sthe data makes %s %" PRId64 ", but the model needs it to be at %s %" PRId64,
+             node_prefix(self, step), step->symbol->name, value,
+             value < range.min ? "least" : "most", value < range.min ? range.min : range.max);
+    solver_set(self->solver, step->symbol, value);
+}
+
+static void check(const Executable *self, const Step *step) {
+    if (solver_value(self->solver, step->condition))
+        return;
+    const char *values = solver_explain(self->solver, self->scratch, step->condition);
+    fail(PF_BAD_INPUT, "%s%s%s%s", step->message, *values ? " (" : "", values, *values ? ")" : "");
+}
+
+/* Returns the position of the step to take next. */
+static int take_step(const Run *run, int position) {
+    Executable *self = run->executable;
+    const Step *step = &self->plan->steps.items[position];
+    switch (step->kind) {
+    case STEP_LAUNCH: launch(run, position); break;
+    case STEP_READ_SIZE: read_size(self, step); break;
+    case STEP_CHECK: check(self, step); break;
+    }
+    return position + 1;
+}
+
+static void fetch_tensor(Executable *self, const Port *port, Result *result) {
+    int64_t sizes[MAX_RANK];
+    for (int dim = 0; dim < port->shape.rank; dim++)
+        sizes[dim] = solver_value(self->solver, port->shape.dims[dim]);
+    const Region *region = workspace_region(self->workspace, port->buffer);
+    result->tensor = tensor_dense(port->dtype, port->shape.rank, sizes, region->host);
+    if (region->host)
+        return;
+    size_t bytes = tensor_bytes(&result->tensor);
+    result->tensor.data = storage_reserve_host(&result->copy, self->arena, bytes);
+    region_read(self->device, region, result->tensor.data, bytes);
+}
+
+static void *make_number(const Executable *self, Result *result, DType dtype) {
+    void *data = storage_reserve_host(&result->copy, self->arena, sizeof(int64_t));
+    result->tensor = tensor_dense(dtype, 0, result->tensor.sizes, data);
+    return data;
+}
+
+static void fetch(Executable *self, const Port *port, Result *result) {
+    DType dtype = port->kind == PORT_BOOL ? PF_BOOL : PF_INT64;
+    int64_t length = port->kind == PORT_STRING ? (int64_t)strlen(port->string) : 0;
+    switch (port->kind) {
+    case PORT_TENSOR: fetch_tensor(self, port, result); break;
+    case PORT_INT:
+    case PORT_BOOL:
+        element_set_integer(dtype, make_number(self, result, dtype),
+                            solver_value(self->solver, port->size));
+        break;
+    case PORT_FLOAT:
+        element_set_real(PF_FLOAT64, make_number(self, result, PF_FLOAT64), port->real);
+        break;
+    case PORT_STRING:
+        result->tensor = tensor_dense(PF_UINT8, 1, &length, (void *)port->string);
+        break;
+    case PORT_NONE: break;
+    }
+}
+
+static void run_plan(void *data) {
+    static const int32_t no_fault = 0;
+    const Run *run = data;
+    Executable *self = run->executable;
+    const Plan *plan = self->plan;
+    if (solver_solve(self->solver, self->scratch, inputs_measure(self->inputs, self->scratch)))
+        workspace_invalidate(self->workspace);
+
+    /* The sizes of buffers mean nothing until the leading checks have passed. */
+    int position = 0;
+    while (position < plan->steps.count && plan->steps.items[position].kind == STEP_CHECK)
+        position = take_step(run, position);
+    workspace_prepare(self->workspace);
+    inputs_upload(self->inputs, self->device, self->regions);
+    if (self->fault)
+        region_write(self->device, self->fault, &no_fault, sizeof no_fault);
+    while (position < plan->steps.count)
+        position = take_step(run, position);
+
+    Result *result = self->results;
+    EACH(port, plan->outputs)
+        fetch(self, port, result++);
+    EACH(port, plan->mutated_inputs)
+        fetch(self, port, result++);
+    finish_without_fault(self);
+}
+
+void executable_run(Executable *executable, Timeline *timeline) {
+    arena_clear(executable->scratch);
+    executable->has_results = false;
+    executable->launches = 0;
+    pf_error *error = guard(run_plan, &(Run){executable, timeline});
+    if (error) {
+        device_drain(executable->device);
+        fail_with(error);
+    }
+    executable->has_results = true;
+}

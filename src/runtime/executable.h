@@ -1,0 +1,56 @@
+/* A plan that is ready to run on a device. */
+#ifndef RUNTIME_EXECUTABLE_H
+#define RUNTIME_EXECUTABLE_H
+
+#include "runtime/inputs.h"
+#include "runtime/weights.h"
+#include "runtime/workspace.h"
+
+typedef struct Result {
+    Tensor tensor; /* NO_DTYPE for None */
+    Storage copy;  /* the data, unless the host reads it where the device left it */
+} Result;
+
+typedef struct Timing {
+    int step;
+    double seconds;
+    int64_t flops, bytes;
+} Timing;
+
+/* The launches of one run, in order. Start one as {.arena = arena}. */
+typedef struct Timeline {
+    Arena *arena;
+    VEC(Timing) launches;
+} Timeline;
+
+typedef struct Executable {
+    Arena *arena;
+    Arena *scratch; /* for the messages of one call */
+    Device *device;
+    Listener listener;
+    const Plan *plan;
+    const Module *module;
+    const Weights *weights;
+    Solver *solver;
+    Inputs *inputs;
+    Workspace *workspace;
+    Region *regions;
+    const Region *fault; /* NULL if no kernel can report one */
+    int64_t read_back;   /* where the device copies a number, perhaps after a failure */
+    bool has_results;
+    Result *results; /* the plan's outputs, then its mutated inputs */
+    int64_t launches;
+} Executable;
+
+/* It lives in a child of the device's arena, and keeps no pointer into `plan` or its weights. */
+Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
+                           const Listener *listener);
+/* Call it before the device's arena is freed. */
+void executable_stop(Executable *executable);
+
+/* `tensor` is dense. Its data is read by each run, unless it is a result, which is copied now. */
+void executable_bind(Executable *executable, const char *name, const Tensor *tensor);
+/* `timeline` may be NULL. No work is pending afterwards, even after a failure. */
+void executable_run(Executable *executable, Timeline *timeline);
+
+#endif

@@ -1,0 +1,24 @@
+/* The buffers that last from run to run: constants and state. */
+#ifndef RUNTIME_WEIGHTS_H
+#define RUNTIME_WEIGHTS_H
+
+#include "runtime/storage.h"
+
+typedef struct StateBuffer {
+    const char *name; /* NULL if it is not the model's but Portfire's own */
+    Tensor initial;   /* its data is NULL if it is all zeroes */
+    Region region;
+} StateBuffer;
+
+typedef struct Weights {
+    Device *device;
+    VEC(StateBuffer) state;
+    int64_t bytes;
+} Weights;
+
+/* Fills them from the plan's pieces, keeps no pointer into the plan, and sets their `regions`. */
+Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *regions);
+Tensor state_read(Arena *arena, const Weights *weights, const StateBuffer *state);
+void state_reset(Arena *scratch, const Weights *weights);
+
+#endif
