@@ -16,16 +16,23 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_compile_options(-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
                     -Wno-missing-field-initializers -ffp-contract=off)
 add_compile_definitions(_GNU_SOURCE)
+# A newer compiler's new warning should stop a developer, not a user.
+if(PORTFIRE_TESTS)
+  add_compile_options(-Werror)
+endif()
 if(PORTFIRE_SANITIZE)
   add_compile_options(-g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+include(cmake/require.cmake)
 add_subdirectory(src)
+add_subdirectory(examples)
+include(cmake/install.cmake)
 if(PORTFIRE_TESTS)
   enable_testing()
   add_subdirectory(tests)

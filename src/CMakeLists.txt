@@ -1,5 +1,8 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libxxhash zlib)
+require_library(JANSSON jansson libjansson-dev)
+require_library(XXHASH libxxhash libxxhash-dev)
+require_library(ZLIB zlib zlib1g-dev)
+require_header(OPENCL_HEADERS CL/cl.h opencl-c-headers)
+stop_if_packages_are_missing()
 
 set(folders base ir frontend passes plan codegen runtime backends api)
 list(TRANSFORM folders APPEND "/*.c")
@@ -9,7 +12,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 add_library(portfire_internal STATIC ${sources})
 target_include_directories(portfire_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_definitions(portfire_internal PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(portfire_internal PUBLIC PkgConfig::LIBRARIES ${CMAKE_DL_LIBS} m)
+target_link_libraries(portfire_internal PUBLIC PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB
+                      OPENCL_HEADERS ${CMAKE_DL_LIBS} m)
 
 # The library for embedders, which exports the pf_ functions alone.
 add_library(portfire_library SHARED $<TARGET_OBJECTS:portfire_internal>)

@@ -1,5 +1,5 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
+require_library(CHECK check check)
+stop_if_packages_are_missing()
 
 # Each unit/FOLDER/test_NAME.c is one program, linked with the other .c files of its folder.
 add_library(unit_support STATIC unit/support.c)
@@ -20,3 +20,18 @@ foreach(source ${programs})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS unit)
 endforeach()
+
+# The examples must read the pictures as the data set labels them.
+add_test(NAME example_minimal COMMAND minimal digits.pt2)
+add_test(NAME example_digits COMMAND digits digits.pt2 pictures.safetensors)
+set_tests_properties(example_minimal PROPERTIES PASS_REGULAR_EXPRESSION "This is a 7")
+set_tests_properties(example_digits PROPERTIES PASS_REGULAR_EXPRESSION
+                     "reads 6.*reads 5.*reads 5.*reads 7.*reads 9.*reads 9.*reads 8.*reads 4")
+# A pattern replaces the exit status, through which a sanitizer would otherwise fail the test.
+set_tests_properties(example_minimal example_digits PROPERTIES LABELS example
+                     FAIL_REGULAR_EXPRESSION "Sanitizer;runtime error"
+                     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/examples/digits)
+
+get_directory_property(tests TESTS)
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT
+             PORTFIRE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
