@@ -13,29 +13,35 @@ static _Noreturn void fail_not_archive(const char *what) {
 }
 
 static _Noreturn void explain_non_zip(Bytes bytes) {
-    if (!bytes.size)
+    if (!bytes.size) {
         fail_not_archive("an empty file");
-    if (bytes_start_with(bytes, "version https://git-lfs"))
+    }
+    if (bytes_start_with(bytes, "version https://git-lfs")) {
         fail(PF_BAD_INPUT, "this is a Git LFS pointer; fetch the model with `git lfs pull`");
-    if (bytes_start_with(bytes, "\x80\x02\x8a\x0a"))
+    }
+    if (bytes_start_with(bytes, "\x80\x02\x8a\x0a")) {
         fail_not_archive("a file of torch.save");
-    if (bytes.size > 8 && bytes.data[8] == '{' && !bytes.data[7])
+    }
+    if (bytes.size > 8 && bytes.data[8] == '{' && !bytes.data[7]) {
         fail_not_archive("a safetensors file");
+    }
     fail(PF_BAD_INPUT, "this is not a zip file, as every .pt2 archive is; make one with %s",
          HOW_TO_EXPORT);
 }
 
 static _Noreturn void explain_other_zip(const Zip *zip) {
-    if (zip_folder_of(zip, "constants.pkl"))
+    if (zip_folder_of(zip, "constants.pkl")) {
         fail_not_archive("a TorchScript file");
+    }
     fail_not_archive(zip_folder_of(zip, "data.pkl") ? "a file of torch.save"
                                                     : "a zip of other files");
 }
 
 static _Noreturn void explain_no_program(const Zip *zip) {
     EACH(member, zip->members) {
-        if (strstr(member->name, "data/aotinductor/"))
+        if (strstr(member->name, "data/aotinductor/")) {
             fail_not_archive("an AOTInductor package of compiled code");
+        }
     }
     fail(PF_BAD_INPUT, "the archive holds no program, which is what torch.export.save leaves "
                        "when it fails; mend the error that it raised, and save again");
@@ -43,19 +49,23 @@ static _Noreturn void explain_no_program(const Zip *zip) {
 
 /* It is "model", unless the archive was packaged by hand. */
 static const char *find_model_name(const Zip *zip, const char *top) {
-    if (zip_find(zip, top, "models/model.json"))
+    if (zip_find(zip, top, "models/model.json")) {
         return "model";
+    }
     const char *folder = string_printf(zip->arena, "%smodels/", top), *name = NULL;
     EACH(member, zip->members) {
-        if (!string_starts_with(member->name, folder) || !string_ends_with(member->name, ".json"))
+        if (!string_starts_with(member->name, folder) || !string_ends_with(member->name, ".json")) {
             continue;
-        if (name)
+        }
+        if (name) {
             fail(PF_UNSUPPORTED, "the archive holds several programs, and none is called "
                                  "\"model\"; save the one to run with torch.export.save");
+        }
         name = member->name + strlen(folder);
     }
-    if (!name)
+    if (!name) {
         explain_no_program(zip);
+    }
     return string_printf(zip->arena, "%.*s", (int)(strlen(name) - strlen(".json")), name);
 }
 
@@ -76,8 +86,9 @@ static TensorStore open_store(Arena *scratch, const Zip *zip, const char *top, c
                               const char *kind) {
     const char *folder = string_printf(scratch, "%sdata/%s/", top, kind);
     ZipMember *pickled = zip_find(zip, folder, string_printf(scratch, "%s.pt", model));
-    if (pickled)
+    if (pickled) {
         return open_pickled_store(zip, pickled);
+    }
     TensorStore store = {.folder = folder, .entries = {.arena = scratch}};
     ZipMember *config =
         zip_get(zip, folder, string_printf(scratch, "%s_%s_config.json", model, kind));
@@ -98,18 +109,22 @@ static Container open_first_layout(Zip *zip, const char *top) {
 }
 
 Container container_open(Arena *arena, Arena *scratch, Bytes bytes, bool mapped) {
-    if (!zip_has_signature(bytes))
+    if (!zip_has_signature(bytes)) {
         explain_non_zip(bytes);
+    }
     Zip *zip = zip_open(arena, bytes, mapped);
     const char *top = zip_folder_of(zip, "archive_format");
     const char *first_top = zip_folder_of(zip, FIRST_LAYOUT_PROGRAM);
-    if (first_top && (!top || strlen(first_top) < strlen(top)))
+    if (first_top && (!top || strlen(first_top) < strlen(top))) {
         return open_first_layout(zip, first_top);
-    if (!top)
+    }
+    if (!top) {
         explain_other_zip(zip);
+    }
     ZipMember *order = zip_find(zip, top, "byteorder");
-    if (order && bytes_start_with(zip_read(zip, order), "big"))
+    if (order && bytes_start_with(zip_read(zip, order), "big")) {
         fail(PF_UNSUPPORTED, "the archive is big-endian; export it on a little-endian machine");
+    }
     const char *model = find_model_name(zip, top);
     return (Container){
         .zip = zip,
@@ -121,18 +136,19 @@ Container container_open(Arena *arena, Arena *scratch, Bytes bytes, bool mapped)
 }
 
 void check_strided(const Json *layout) {
-    enum { STRIDED = 7 };
-    static const char *const names[STRIDED] = {
+    static const char *const names[STRIDED_LAYOUT] = {
         "unknown", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc", "mkldnn"};
     int64_t number = json_int(layout);
-    if (number != STRIDED)
+    if (number != STRIDED_LAYOUT) {
         fail(PF_UNSUPPORTED, "the layout %s is not supported; export the model with dense tensors",
-             names[number > 0 && number < STRIDED ? number : 0]);
+             names[number > 0 && number < STRIDED_LAYOUT ? number : 0]);
+    }
 }
 
 static StoredTensor pickled_tensor(const Pickle *pickle) {
-    if (pickle->kind != PICKLE_TENSOR)
+    if (pickle->kind != PICKLE_TENSOR) {
         fail_damaged("what the archive stores for it is not a tensor");
+    }
     return *pickle->stored;
 }
 
@@ -152,8 +168,9 @@ static StoredTensor raw_tensor(const Zip *zip, ZipMember *member, const Json *me
         tensor.strides[d] = fixed_extent(json_at(strides, d));
         empty |= !tensor.sizes[d];
     }
-    if (!empty && !member->size)
+    if (!empty && !member->size) {
         fail_on_meta_device();
+    }
     return stored_tensor(tensor, zip_read_unchecked(zip, member),
                          fixed_extent(json_get(meta, "storage_offset")));
 }
@@ -163,11 +180,13 @@ StoredTensor container_tensor(Arena *scratch, const Container *container, const 
     const Zip *zip = container->zip;
     for (int i = 0; i < COUNT_OF(stores); i++) {
         const Pickle *pickle = pickle_item(stores[i]->pickled, (Subscript){name});
-        if (pickle)
+        if (pickle) {
             return pickled_tensor(pickle);
+        }
         const Json *entry = map_get_name(&stores[i]->entries, name);
-        if (!entry)
+        if (!entry) {
             continue;
+        }
         const char *file = json_string(scratch, json_get(entry, "path_name"));
         ZipMember *member = zip_get(zip, stores[i]->folder, file);
         return json_bool(json_get(entry, "use_pickle"))

@@ -143,8 +143,9 @@ static Size truth(Fraction x) {
 
 static Fraction divide(Parser *p, Fraction a, Fraction b) {
     Range range = size_range(b.top);
-    if (size_is(b.top, 0) || (range.min < 0 && range.max > 0))
+    if (size_is(b.top, 0) || (range.min < 0 && range.max > 0)) {
         return give_up(p);
+    }
     int sign = range.min < 0 ? -1 : 1;
     return (Fraction){size_times(size_mul(a.top, b.bottom), sign),
                       size_times(size_mul(a.bottom, b.top), sign)};
@@ -156,21 +157,25 @@ static Fraction multiply(Fraction a, Fraction b) {
 
 static Fraction power(Parser *p, Fraction base, Fraction exponent) {
     if (!size_is_constant(exponent.top) || !size_is_constant(exponent.bottom) ||
-        exponent.top.constant % exponent.bottom.constant)
+        exponent.top.constant % exponent.bottom.constant) {
         return give_up(p);
+    }
     int64_t times = exponent.top.constant / exponent.bottom.constant;
-    if (times < -MAX_EXPONENT || times > MAX_EXPONENT)
+    if (times < -MAX_EXPONENT || times > MAX_EXPONENT) {
         return give_up(p);
+    }
     Fraction one = whole(size_of(1)), result = one;
-    for (int64_t i = llabs(times); i; i--)
+    for (int64_t i = llabs(times); i; i--) {
         result = multiply(result, base);
+    }
     return times < 0 ? divide(p, one, result) : result;
 }
 
 /* For operations that work on the numerators once the denominators are equal. */
 static Fraction apply_to_numerators(Parser *p, Operation operation, Size a, Size b, Size bottom) {
-    if (size_is(b, 0) && operation >= FLOOR_DIVIDE && operation <= MODULO)
+    if (size_is(b, 0) && operation >= FLOOR_DIVIDE && operation <= MODULO) {
         return give_up(p);
+    }
     switch (operation) {
     case ADD: return (Fraction){size_add(a, b), bottom};
     case SUBTRACT: return (Fraction){size_sub(a, b), bottom};
@@ -243,8 +248,9 @@ static bool accept(Parser *p, const char *token) {
 }
 
 static void expect(Parser *p, const char *token) {
-    if (!accept(p, token))
+    if (!accept(p, token)) {
         give_up(p);
+    }
 }
 
 static const char *take(Parser *p, size_t length) {
@@ -267,20 +273,23 @@ static int64_t greatest_common_divisor(int64_t a, int64_t b) {
 
 static Fraction parse_number(Parser *p) {
     int64_t top = 0, bottom = 1;
-    if (!strspn(p->at, DIGITS))
+    if (!strspn(p->at, DIGITS)) {
         return give_up(p);
+    }
     for (bool after_point = false; strspn(p->at, after_point ? DIGITS : DIGITS "."); p->at++) {
-        if (*p->at == '.')
+        if (*p->at == '.') {
             after_point = true;
-        else if (__builtin_mul_overflow(top, 10, &top) ||
-                 __builtin_add_overflow(top, *p->at - '0', &top) ||
-                 __builtin_mul_overflow(bottom, after_point ? 10 : 1, &bottom))
+        } else if (__builtin_mul_overflow(top, 10, &top) ||
+                   __builtin_add_overflow(top, *p->at - '0', &top) ||
+                   __builtin_mul_overflow(bottom, after_point ? 10 : 1, &bottom)) {
             return give_up(p);
+        }
     }
     int64_t common = greatest_common_divisor(top, bottom);
     Fraction number = {size_of(top / common), size_of(bottom / common)};
-    if (*p->at != 'e')
+    if (*p->at != 'e') {
         return number;
+    }
     char *end;
     Fraction exponent = whole(size_of(strtoll(p->at + 1, &end, 10)));
     p->at = end;
@@ -317,8 +326,9 @@ static Subscript parse_subscript(Parser *p) {
 static Fraction parse_source(Parser *p) {
     Subscript path[MAX_PATH];
     int length = 0;
-    while (length < MAX_PATH && (sees(p, "[") || sees(p, ".")))
+    while (length < MAX_PATH && (sees(p, "[") || sees(p, "."))) {
         path[length++] = parse_subscript(p);
+    }
     const Vocabulary *known = p->vocabulary;
     Size size;
     return length && known->source && known->source(known->data, path, length, &size) ? whole(size)
@@ -328,12 +338,14 @@ static Fraction parse_source(Parser *p) {
 static Fraction parse_arguments(Parser *p, Operation operation) {
     Fraction result = parse_expression(p);
     if (operation < IDENTITY) {
-        while (accept(p, ","))
+        while (accept(p, ",")) {
             result = apply_binary(p, operation, result, parse_expression(p));
+        }
         return result;
     }
-    if (operation < SELECT)
+    if (operation < SELECT) {
         return apply_unary(operation, result);
+    }
     expect(p, ",");
     Fraction second = parse_expression(p);
     expect(p, ",");
@@ -347,15 +359,18 @@ static Fraction parse_arguments(Parser *p, Operation operation) {
 static Fraction parse_call(Parser *p, const char *name) {
     Fraction result;
     if (string_equal(name, "Symbol")) {
-        result = find_symbol(p, parse_quoted(p));
+        const char *symbol = parse_quoted(p);
+        result = symbol[strspn(symbol, WORD_CHARACTERS)] ? give_up(p) : find_symbol(p, symbol);
     } else if (string_equal(name, "Float")) {
         expect(p, "'");
         result = parse_expression(p);
     } else {
         const char *spaced = string_printf(p->arena, " %s ", name);
-        for (int i = 0; i < COUNT_OF(function_names); i++)
-            if (function_names[i] && strstr(function_names[i], spaced))
+        for (int i = 0; i < COUNT_OF(function_names); i++) {
+            if (function_names[i] && strstr(function_names[i], spaced)) {
                 return parse_arguments(p, (Operation)i);
+            }
+        }
         return give_up(p);
     }
     p->at += strcspn(p->at, ")"); /* assumptions, or the precision */
@@ -363,17 +378,22 @@ static Fraction parse_call(Parser *p, const char *name) {
 }
 
 static Fraction parse_primary(Parser *p) {
-    if (accept(p, "L"))
+    if (accept(p, "L")) {
         return parse_source(p);
-    if (accept(p, "True") || accept(p, "true"))
+    }
+    if (accept(p, "True") || accept(p, "true")) {
         return whole(size_of(1));
-    if (accept(p, "False") || accept(p, "false"))
+    }
+    if (accept(p, "False") || accept(p, "false")) {
         return whole(size_of(0));
-    if (strspn(p->at, DIGITS))
+    }
+    if (strspn(p->at, DIGITS)) {
         return parse_number(p);
+    }
     const char *name = take(p, strspn(p->at, WORD_CHARACTERS "."));
-    if (!accept(p, "("))
+    if (!accept(p, "(")) {
         return *name ? find_symbol(p, name) : give_up(p);
+    }
     Fraction result = *name ? parse_call(p, name) : parse_expression(p);
     expect(p, ")");
     return result;
@@ -382,32 +402,38 @@ static Fraction parse_primary(Parser *p) {
 static Fraction parse_operators(Parser *p, Precedence least);
 
 static Fraction parse_operand(Parser *p) {
-    if (accept(p, "not"))
+    if (accept(p, "not")) {
         return apply_unary(NOT, parse_operators(p, OF_NOT));
-    if (accept(p, "-"))
+    }
+    if (accept(p, "-")) {
         return multiply(whole(size_of(-1)), parse_operators(p, OF_SIGN));
+    }
     return parse_primary(p);
 }
 
 static const struct Infix *accept_infix(Parser *p, Precedence least) {
-    for (int i = 0; i < COUNT_OF(infixes); i++)
-        if (sees(p, infixes[i].token))
+    for (int i = 0; i < COUNT_OF(infixes); i++) {
+        if (sees(p, infixes[i].token)) {
             return infixes[i].precedence >= least && accept(p, infixes[i].token) ? &infixes[i]
                                                                                  : NULL;
+        }
+    }
     return NULL;
 }
 
 static Fraction parse_operators(Parser *p, Precedence least) {
-    if (++p->depth > MAX_DEPTH)
+    if (++p->depth > MAX_DEPTH) {
         return give_up(p);
+    }
     Fraction left = parse_operand(p), compared = left;
     bool chained = false; /* as in a < b < c */
     for (const struct Infix *infix; (infix = accept_infix(p, least));) {
         Fraction right = parse_operators(p, infix->precedence + (infix->operation != POWER));
-        if (chained && infix->precedence == OF_COMPARISON)
+        if (chained && infix->precedence == OF_COMPARISON) {
             left = apply_binary(p, AND, left, apply_binary(p, infix->operation, compared, right));
-        else
+        } else {
             left = apply_binary(p, infix->operation, left, right);
+        }
         chained = infix->precedence == OF_COMPARISON;
         compared = right;
     }
@@ -417,8 +443,9 @@ static Fraction parse_operators(Parser *p, Precedence least) {
 
 static Fraction parse_expression(Parser *p) {
     Fraction result = parse_operators(p, OF_OR);
-    if (!accept(p, "if"))
+    if (!accept(p, "if")) {
         return result;
+    }
     Fraction condition = parse_operators(p, OF_OR);
     expect(p, "else");
     p->depth++;

@@ -22,8 +22,4 @@ typedef struct Vocabulary {
 /* False if the text is not understood, or is not an integer or a condition. */
 bool expression_parse(Arena *scratch, const char *text, const Vocabulary *vocabulary, Size *value);
 
-/* As srepr. Symbols go by their names. */
-void expression_print(Text *text, Size size);
-void expression_print_condition(Text *text, Size condition);
-
 #endif

@@ -10,7 +10,7 @@
 typedef struct StoredInput {
     Bytes storage;
     DType dtype;
-    bool requires_grad;
+
 } StoredInput;
 
 struct ArchiveExtras {
@@ -22,8 +22,13 @@ struct ArchiveExtras {
     const ZipMember *samples; /* NULL if there are none */
     Map stored;               /* StoredInput, by the address of the tensor's first element */
 
+    Map trainable;    /* the names of inputs that require gradients */
+    Map hints;        /* the sample's int64_t for each of the inputs' symbols, by name */
+    Map found_ranges; /* JSON text for data-dependent symbols, by our name for them */
+
     /* JSON text, or NULL */
-    const char *opset, *ranges, *guards, *argument_names, *named_tuples, *device;
+    VEC(MetaField) ranges; /* of the inputs' sizes */
+    const char *opset, *verifiers, *guards, *argument_names, *named_tuples, *device;
     VEC(MetaField) metadata; /* the graph's, other than `custom` */
     VEC(const char *) modules;
 };

@@ -20,14 +20,17 @@ static _Noreturn void fail_syntax(const Parser *p) {
 }
 
 static char peek(Parser *p) {
-    while (p->at < p->end && (*p->at == ' ' || *p->at == '\n' || *p->at == '\r' || *p->at == '\t'))
+    while (p->at < p->end &&
+           (*p->at == ' ' || *p->at == '\n' || *p->at == '\r' || *p->at == '\t')) {
         p->at++;
+    }
     return (char)(p->at < p->end ? *p->at : 0);
 }
 
 static void expect(Parser *p, char c) {
-    if (peek(p) != c)
+    if (peek(p) != c) {
         fail_syntax(p);
+    }
     p->at++;
 }
 
@@ -35,10 +38,12 @@ static void expect(Parser *p, char c) {
 static const char *closing_quote(const char *at, const char *end) {
     for (; (at = memchr(at, '"', (size_t)(end - at))); at++) {
         const char *plain = at - 1;
-        while (*plain == '\\')
+        while (*plain == '\\') {
             plain--;
-        if ((at - plain) % 2)
+        }
+        if ((at - plain) % 2) {
             return at;
+        }
     }
     return NULL;
 }
@@ -47,8 +52,9 @@ static void skip_string(Parser *p) {
     expect(p, '"');
     const char *quote = closing_quote(p->at, p->end);
     p->at = quote ? quote + 1 : p->end;
-    if (!quote)
+    if (!quote) {
         fail_syntax(p);
+    }
 }
 
 /* A number or a word; whoever asks for its value checks the spelling. */
@@ -57,22 +63,26 @@ static void skip_bare(Parser *p) {
     for (; p->at < p->end; p->at++) {
         char c = *p->at;
         bool letter = (c | 32) >= 'a' && (c | 32) <= 'z';
-        if (!letter && !(c >= '0' && c <= '9') && c != '-' && c != '+' && c != '.')
+        if (!letter && !(c >= '0' && c <= '9') && c != '-' && c != '+' && c != '.') {
             break;
+        }
     }
-    if (p->at == first)
+    if (p->at == first) {
         fail_syntax(p);
+    }
 }
 
 static void parse_value(Parser *p, const char *key, int depth);
 
 static int parse_items(Parser *p, char closer, int depth) {
-    if (depth > MAX_DEPTH)
+    if (depth > MAX_DEPTH) {
         fail(PF_UNSUPPORTED, "the JSON nests deeper than the limit of %d levels", MAX_DEPTH);
+    }
     int count = 0;
     for (p->at++; peek(p) != closer; count++) {
-        if (count)
+        if (count) {
             expect(p, ',');
+        }
         const char *key = NULL;
         if (closer == '}') {
             peek(p);
@@ -91,31 +101,36 @@ static void parse_value(Parser *p, const char *key, int depth) {
     Json *json = p->next++;
     json->text = p->at;
     json->key_back = key ? (uint32_t)(p->at - key) : 0;
-    if (first == '{' || first == '[')
+    if (first == '{' || first == '[') {
         json->count = parse_items(p, first == '{' ? '}' : ']', depth);
-    else if (first == '"')
+    } else if (first == '"') {
         skip_string(p);
-    else
+    } else {
         skip_bare(p);
+    }
     json->length = (uint32_t)(p->at - json->text);
     json->extent = (uint32_t)(p->next - json);
 }
 
 const Json *json_parse(Arena *arena, Bytes text) {
-    if (!text.size)
+    if (!text.size) {
         fail_damaged("the JSON is empty");
+    }
     size_t most_values = 1;
-    for (size_t i = 0; i < text.size; i++)
+    for (size_t i = 0; i < text.size; i++) {
         most_values += (text.data[i] == ',') | (text.data[i] == '[') | (text.data[i] == '{');
-    if (text.size > INT32_MAX || most_values > MAX_VALUES)
+    }
+    if (text.size > INT32_MAX || most_values > MAX_VALUES) {
         fail(PF_UNSUPPORTED, "the JSON is beyond the limit of 2 GiB or %d values", MAX_VALUES);
+    }
     Json *values = NEW_ARRAY(arena, Json, most_values);
     const char *start = (const char *)text.data;
     Parser p = {start, start, start + text.size, values};
     parse_value(&p, NULL, 0);
     peek(&p);
-    if (p.at != p.end)
+    if (p.at != p.end) {
         fail_syntax(&p);
+    }
     return values;
 }
 
@@ -125,8 +140,9 @@ const Json *json_parse_string(Arena *arena, const char *text) {
 
 static _Noreturn void fail_expected(const char *what, const Json *json) {
     char excerpt[64] = {0};
-    for (size_t i = 0; i < json->length && i < sizeof excerpt - 1; i++)
+    for (size_t i = 0; i < json->length && i < sizeof excerpt - 1; i++) {
         excerpt[i] = (char)(json->text[i] >= ' ' && json->text[i] <= '~' ? json->text[i] : '?');
+    }
     fail_damaged("expected %s, but the JSON has `%s`", what, excerpt);
 }
 
@@ -147,103 +163,119 @@ bool json_is_null(const Json *json) {
 }
 
 bool json_has_key(const Json *member, const char *key) {
-    if (!member->key_back)
+    if (!member->key_back) {
         return false;
+    }
     const char *own = member->text - member->key_back + 1;
-    for (; *key && *key == *own && *own != '"'; key++)
+    for (; *key && *key == *own && *own != '"'; key++) {
         own++;
+    }
     return !*key && *own == '"';
 }
 
 const Json *json_find(const Json *object, const char *key) {
     EACH_JSON(member, object) {
-        if (json_has_key(member, key))
+        if (json_has_key(member, key)) {
             return json_is_null(member) ? NULL : member;
+        }
     }
     return NULL;
 }
 
 const Json *json_get(const Json *object, const char *key) {
     const Json *member = json_find(object, key);
-    if (!member)
+    if (!member) {
         fail_damaged("the JSON lacks the field \"%s\"", key);
+    }
     return member;
 }
 
 const Json *json_at(const Json *array, int index) {
     EACH_JSON(item, array) {
-        if (!index--)
+        if (!index--) {
             return item;
+        }
     }
     fail_expected("a longer list", array);
 }
 
 const Json *json_variant(const Json *object) {
-    if (*object->text != '{' || object->count != 1)
+    if (*object->text != '{' || object->count != 1) {
         fail_expected("an object with one field", object);
+    }
     return object + 1;
 }
 
 bool json_bool(const Json *json) {
-    if (!spells(json, "true") && !spells(json, "false"))
+    if (!spells(json, "true") && !spells(json, "false")) {
         fail_expected("true or false", json);
+    }
     return *json->text == 't';
 }
 
 bool json_fits_int(const Json *json, int64_t *value) {
     bool negative = *json->text == '-', fits = true;
-    if (json->length == negative)
+    if (json->length == negative) {
         fail_expected("an integer", json);
+    }
     *value = 0;
     for (uint32_t i = negative; i < json->length; i++) {
         int digit = json->text[i] - '0';
-        if (digit < 0 || digit > 9)
+        if (digit < 0 || digit > 9) {
             fail_expected("an integer", json);
+        }
         if (__builtin_mul_overflow(*value, 10, value) ||
-            __builtin_add_overflow(*value, negative ? -digit : digit, value))
+            __builtin_add_overflow(*value, negative ? -digit : digit, value)) {
             fits = false;
+        }
     }
     return fits;
 }
 
 int64_t json_int(const Json *json) {
     int64_t value;
-    if (!json_fits_int(json, &value))
+    if (!json_fits_int(json, &value)) {
         fail_expected("an integer of 64 bits", json);
+    }
     return value;
 }
 
 double json_real(const Json *json) {
     size_t quotes = json_is_string(json), length = json->length - 2 * quotes;
     char digits[MAX_NUMBER_LENGTH + 1] = {0};
-    if (!length || length > MAX_NUMBER_LENGTH)
+    if (!length || length > MAX_NUMBER_LENGTH) {
         fail_expected("a number", json);
+    }
     memcpy(digits, json->text + quotes, length);
     /* The program that embeds us may have chosen a locale with a decimal comma. */
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
+    if (!plain) {
         fail_out_of_memory();
+    }
     char *end;
     double value = strtod_l(digits, &end, plain);
     freelocale(plain);
-    if (*end)
+    if (*end) {
         fail_expected("a number", json);
+    }
     return value;
 }
 
 /* The four digits after a "\u" at `at`, or -1. */
 static int32_t escaped_unit(const char *at, const char *end) {
-    if (end - at < 6 || at[0] != '\\' || at[1] != 'u')
+    if (end - at < 6 || at[0] != '\\' || at[1] != 'u') {
         return -1;
+    }
     int32_t unit = 0;
     for (int i = 2; i < 6; i++) {
         int letter = at[i] | 32;
-        if (at[i] >= '0' && at[i] <= '9')
+        if (at[i] >= '0' && at[i] <= '9') {
             unit = unit * 16 + at[i] - '0';
-        else if (letter >= 'a' && letter <= 'f')
+        } else if (letter >= 'a' && letter <= 'f') {
             unit = unit * 16 + letter - 'a' + 10;
-        else
+        } else {
             return -1;
+        }
     }
     return unit;
 }
@@ -255,8 +287,9 @@ static char *put_code_point(char *out, int32_t point) {
     }
     int more = 1 + (point >= 0x800) + (point >= 0x10000);
     *out++ = (char)((0xFF80 >> more) | (point >> 6 * more));
-    while (more--)
+    while (more--) {
         *out++ = (char)(0x80 | ((point >> 6 * more) & 63));
+    }
     return out;
 }
 
@@ -269,12 +302,14 @@ static int32_t take_escape(const char **at, const char *end) {
         return meanings[letter - letters];
     }
     int32_t high = escaped_unit(*at, end);
-    if (high < 0)
+    if (high < 0) {
         fail_damaged("a JSON string has a malformed escape");
+    }
     *at += 6;
     int32_t low = escaped_unit(*at, end);
-    if (high < 0xD800 || high > 0xDBFF || low < 0xDC00 || low > 0xDFFF)
+    if (high < 0xD800 || high > 0xDBFF || low < 0xDC00 || low > 0xDFFF) {
         return high;
+    }
     *at += 6;
     return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
 }
@@ -287,21 +322,24 @@ static const char *decode(Arena *arena, const char *at, const char *end) {
         memcpy(out, at, plain);
         out += plain;
         at += plain;
-        if (escape)
+        if (escape) {
             out = put_code_point(out, take_escape(&at, end));
+        }
     }
     return string;
 }
 
 const char *json_string(Arena *arena, const Json *json) {
-    if (!json_is_string(json))
+    if (!json_is_string(json)) {
         fail_expected("a string", json);
+    }
     return decode(arena, json->text + 1, json->text + json->length - 1);
 }
 
 const char *json_key(Arena *arena, const Json *member) {
-    if (!member->key_back)
+    if (!member->key_back) {
         fail_expected("a named field", member);
+    }
     const char *key = member->text - member->key_back + 1;
     return decode(arena, key, closing_quote(key, member->text));
 }
@@ -313,14 +351,17 @@ const char *json_source(Arena *arena, const Json *json) {
 /* Decodes one character and moves past it; U+FFFD stands for a byte that starts none. */
 static int32_t take_code_point(const uint8_t **at) {
     int32_t point = *(*at)++;
-    if (point < 0x80)
+    if (point < 0x80) {
         return point;
-    if (point < 0xC0 || point > 0xF4)
+    }
+    if (point < 0xC0 || point > 0xF4) {
         return 0xFFFD;
+    }
     int more = 1 + (point >= 0xE0) + (point >= 0xF0);
     for (point &= 63 >> more; more; more--) {
-        if ((**at & 0xC0) != 0x80)
+        if ((**at & 0xC0) != 0x80) {
             return 0xFFFD;
+        }
         point = point << 6 | (*(*at)++ & 63);
     }
     return point > 0x10FFFF ? 0xFFFD : point;
@@ -330,18 +371,21 @@ void json_print_string(Text *text, const char *string) {
     text_append(text, "\"", 1);
     for (const uint8_t *at = (const uint8_t *)string; *at;) {
         const uint8_t *run = at;
-        while (*at >= ' ' && *at <= '~' && *at != '"' && *at != '\\')
+        while (*at >= ' ' && *at <= '~' && *at != '"' && *at != '\\') {
             at++;
+        }
         text_append(text, run, (size_t)(at - run));
-        if (!*at)
+        if (!*at) {
             break;
+        }
         int32_t point = take_code_point(&at);
-        if (point == '"' || point == '\\' || point == '\n')
+        if (point == '"' || point == '\\' || point == '\n') {
             text_append(text, (char[]){'\\', (char)(point == '\n' ? 'n' : point)}, 2);
-        else if (point < 0x10000)
+        } else if (point < 0x10000) {
             text_printf(text, "\\u%04x", point);
-        else
+        } else {
             text_printf(text, "\\u%04x\\u%04x", 0xD7C0 + (point >> 10), 0xDC00 + (point & 1023));
+        }
     }
     text_append(text, "\"", 1);
 }
@@ -354,13 +398,15 @@ void json_print_real(Text *text, double value) {
     size_t start = text->length;
     text_printf(text, "%.16e", value);
     char *comma = strchr(text->data + start, ','); /* a locale's decimal point */
-    if (comma)
+    if (comma) {
         *comma = '.';
+    }
 }
 
 void json_separate(Text *text) {
-    if (text->length && !strchr("[{", text->data[text->length - 1]))
+    if (text->length && !strchr("[{", text->data[text->length - 1])) {
         text_append(text, ",", 1);
+    }
 }
 
 void json_print_key(Text *text, const char *key) {

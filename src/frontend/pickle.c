@@ -109,14 +109,16 @@ static void push(Machine *m, Pickle *object) {
 }
 
 static Pickle *of_kind(Pickle *object, PickleKind kind) {
-    if (object->kind != kind)
+    if (object->kind != kind) {
         fail_malformed();
+    }
     return object;
 }
 
 static Pickle *top(const Machine *m) {
-    if (!m->stack.count)
+    if (!m->stack.count) {
         fail_malformed();
+    }
     return m->stack.items[m->stack.count - 1];
 }
 
@@ -128,21 +130,24 @@ static Pickle *pop(Machine *m) {
 
 /* They stay where they are until the next push. */
 static Pickle **pop_many(Machine *m, int count) {
-    if (count < 0 || count > m->stack.count)
+    if (count < 0 || count > m->stack.count) {
         fail_malformed();
+    }
     m->stack.count -= count;
     return count ? m->stack.items + m->stack.count : NULL;
 }
 
 static int count_since_mark(Machine *m) {
-    if (!m->marks.count)
+    if (!m->marks.count) {
         fail_malformed();
+    }
     return m->stack.count - m->marks.items[--m->marks.count];
 }
 
 static void extend(Machine *m, Pickle *sequence, Pickle **items, int count) {
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         PUSH(m->arena, sequence->sequence, items[i]);
+    }
 }
 
 static void push_sequence(Machine *m, int count) {
@@ -187,14 +192,16 @@ const Pickle *pickle_item(const Pickle *container, Subscript subscript) {
                               : map_get(&container->dict, &key, sizeof key);
     }
     if (!container || container->kind != PICKLE_SEQUENCE || subscript.name || subscript.index < 0 ||
-        subscript.index >= container->sequence.count)
+        subscript.index >= container->sequence.count) {
         return NULL;
+    }
     return container->sequence.items[subscript.index];
 }
 
 static Pickle *item(Pickle *sequence, int index) {
-    if (index >= of_kind(sequence, PICKLE_SEQUENCE)->sequence.count)
+    if (index >= of_kind(sequence, PICKLE_SEQUENCE)->sequence.count) {
         fail_malformed();
+    }
     return sequence->sequence.items[index];
 }
 
@@ -219,8 +226,9 @@ static void push_string(Machine *m, int length_bytes) {
 
 static void push_line(Machine *m) {
     const uint8_t *end = memchr(m->code.rest.data, '\n', m->code.rest.size);
-    if (!end)
+    if (!end) {
         fail_malformed();
+    }
     Bytes line = cursor_take(&m->code, (uint64_t)(end - m->code.rest.data));
     cursor_take(&m->code, 1);
     push(m, make(m, (Pickle){PICKLE_STRING, .string = bytes_string(m->arena, line)}));
@@ -230,14 +238,20 @@ static Pickle *find_global(Machine *m) {
     const char *name = of_kind(pop(m), PICKLE_STRING)->string;
     const char *module = of_kind(pop(m), PICKLE_STRING)->string;
     const char *full = string_printf(m->arena, "%.100s.%.100s", module, name);
-    for (int i = 0; i < COUNT_OF(allowed); i++)
-        if (string_equal(full, allowed[i].name))
+    for (int i = 0; i < COUNT_OF(allowed); i++) {
+        if (string_equal(full, allowed[i].name)) {
             return make(m, (Pickle){PICKLE_CONSTRUCTOR, .constructor = allowed[i].constructor});
-    if (string_equal(full, "torch.storage.UntypedStorage"))
+        }
+    }
+    if (string_equal(full, "torch.storage.UntypedStorage")) {
         return make(m, (Pickle){PICKLE_DTYPE, .dtype = PF_UINT8});
-    for (DType dtype = PF_BOOL; string_equal(module, "torch") && dtype <= LAST_DTYPE; dtype++)
-        if (string_equal(name, dtype_name(dtype)) || string_equal(name, dtype_names[dtype].storage))
+    }
+    for (DType dtype = PF_BOOL; string_equal(module, "torch") && dtype <= LAST_DTYPE; dtype++) {
+        if (string_equal(name, dtype_name(dtype)) ||
+            string_equal(name, dtype_names[dtype].storage)) {
             return make(m, (Pickle){PICKLE_DTYPE, .dtype = dtype});
+        }
+    }
     fail(PF_UNSUPPORTED,
          "a pickle asks for %s, which is not on the list of what Portfire reads; "
          "use only plain dense tensors of real dtypes, in tuples, lists and dicts",
@@ -259,11 +273,13 @@ static Pickle *load_storage(Machine *m, Pickle *id) {
 static Pickle *make_tensor(Machine *m, Pickle *arguments, bool has_dtype) {
     const StoredTensor *storage = of_kind(item(arguments, 0), PICKLE_STORAGE)->stored;
     Tensor tensor = storage->tensor;
-    if (has_dtype)
+    if (has_dtype) {
         tensor.dtype = of_kind(item(arguments, 6), PICKLE_DTYPE)->dtype;
+    }
     const Pickle *flags = pickle_item(arguments, (Subscript){.index = 6 + has_dtype});
-    if (pickle_item(flags, (Subscript){"neg"}))
+    if (pickle_item(flags, (Subscript){"neg"})) {
         fail(PF_UNSUPPORTED, "a tensor is a lazily negated view; call resolve_neg() on it first");
+    }
     Pickle *sizes = of_kind(item(arguments, 2), PICKLE_SEQUENCE);
     tensor.rank = checked_rank(sizes->sequence.count);
     for (int d = 0; d < tensor.rank; d++) {
@@ -299,8 +315,9 @@ static void remember(Machine *m, uint64_t index) {
 
 static void recall(Machine *m, uint64_t index) {
     Pickle *object = map_get(&m->memo, &index, sizeof index);
-    if (!object)
+    if (!object) {
         fail_malformed();
+    }
     push(m, object);
 }
 
@@ -360,14 +377,16 @@ const Pickle *pickle_load(Arena *arena, Bytes saved, bool mapped) {
     const Zip *zip = zip_open(arena, saved, mapped);
     const char *folder = zip_folder_of(zip, "data.pkl");
     ZipMember *code = zip_get(zip, folder ? folder : "", "data.pkl");
-    if (code->size > MAX_PICKLE_BYTES)
+    if (code->size > MAX_PICKLE_BYTES) {
         fail(PF_UNSUPPORTED, "a pickle is beyond the limit of %d MiB", MAX_PICKLE_BYTES >> 20);
+    }
     Machine m = {.arena = arena,
                  .zip = zip,
                  .storage_folder = string_printf(arena, "%sdata/", folder),
                  .code = {zip_read(zip, code), "a pickle"},
                  .memo = {.arena = arena}};
-    for (Opcode opcode; (opcode = (Opcode)cursor_number(&m.code, 1)) != STOP;)
+    for (Opcode opcode; (opcode = (Opcode)cursor_number(&m.code, 1)) != STOP;) {
         step(&m, opcode);
+    }
     return top(&m);
 }

@@ -7,12 +7,13 @@ enum { SCHEMA_MAJOR = 8 };
 
 static void check_schema(const Json *top) {
     int64_t major = json_int(json_get(json_get(top, "schema_version"), "major"));
-    if (major != SCHEMA_MAJOR)
+    if (major != SCHEMA_MAJOR) {
         fail(PF_UNSUPPORTED,
              "the archive has schema version %" PRId64 ", and Portfire reads version %d; %s", major,
              SCHEMA_MAJOR,
              major < SCHEMA_MAJOR ? "export the model again with PyTorch 2.6 or later"
                                   : "update Portfire, or export with PyTorch 2.6 to 2.16");
+    }
 }
 
 static void keep_extras(const Reader *reader, const Json *top, const Json *module) {
@@ -22,19 +23,21 @@ static void keep_extras(const Reader *reader, const Json *top, const Json *modul
     extras->zip = container->zip;
     extras->extra_folder = container->extra_folder;
     extras->samples = container->samples && container->samples->size ? container->samples : NULL;
-    extras->stored.arena = arena;
+    extras->stored.arena = extras->trainable.arena = extras->hints.arena =
+        extras->found_ranges.arena = arena;
 
     const Json *version = json_find(top, "torch_version");
     extras->facts.torch_version = version ? json_string(arena, version) : NULL;
     extras->opset = json_source(arena, json_find(top, "opset_version"));
-    extras->ranges = json_source(arena, reader->ranges);
+    extras->verifiers = json_source(arena, json_find(top, "verifiers"));
     extras->guards = json_source(arena, json_find(top, "guards_code"));
     EACH_JSON(field, json_find(module, "metadata")) {
         const char *value = json_string(arena, field);
-        if (json_has_key(field, "custom"))
+        if (json_has_key(field, "custom")) {
             reader->program->custom = *value ? value : NULL;
-        else
+        } else {
             PUSH(arena, extras->metadata, {json_key(arena, field), value});
+        }
     }
     EACH_JSON(entry, json_get(module, "module_call_graph")) {
         PUSH(arena, extras->modules, json_string(arena, json_get(entry, "fqn")));
@@ -67,8 +70,9 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
     read_nodes(&scope, graph);
     read_outputs(&scope, module);
 
-    if (zip_is_mapped(container.zip, container.program))
+    if (zip_is_mapped(container.zip, container.program)) {
         file_release_pages(text);
+    }
     arena_free(scratch);
     return reader.program;
 }

@@ -20,10 +20,11 @@ static Meta *read_meta(Arena *arena, const Json *node) {
     *meta = (Meta){.op = read_target(arena, node), .fields = fields};
     EACH_JSON(field, json) {
         const char *value = json_string(arena, field);
-        if (json_has_key(field, "custom"))
+        if (json_has_key(field, "custom")) {
             meta->custom = *value ? value : NULL;
-        else
+        } else {
             fields[meta->field_count++] = (MetaField){json_key(arena, field), value};
+        }
     }
     return meta;
 }
@@ -59,23 +60,27 @@ static void survey_target(Survey *survey, const Json *node) {
         entry->first = node;
         *map_slot(&survey->by_target, target->text, target->length) = entry;
         bool in_place;
-        if (!program_find_op(survey->reader->program, read_target(arena, node), &in_place))
+        if (!program_find_op(survey->reader->program, read_target(arena, node), &in_place)) {
             PUSH(arena, survey->missing, entry);
+        }
     }
     entry->count++;
 }
 
 static void survey_graph(Survey *survey, const Json *graph, int depth) {
-    if (depth > MAX_GRAPH_DEPTH)
+    if (depth > MAX_GRAPH_DEPTH) {
         fail(PF_UNSUPPORTED, "subgraphs nest deeper than the limit of %d", MAX_GRAPH_DEPTH);
+    }
     EACH_JSON(node, json_get(graph, "nodes")) {
-        if (++survey->node_count > MAX_NODES)
+        if (++survey->node_count > MAX_NODES) {
             fail(PF_UNSUPPORTED, "the graph has more than the limit of %d nodes", MAX_NODES);
+        }
         survey_target(survey, node);
         EACH_JSON(input, json_get(node, "inputs")) {
             const Json *subgraph = json_find(json_get(input, "arg"), "as_graph");
-            if (subgraph)
+            if (subgraph) {
                 survey_graph(survey, json_get(subgraph, "graph"), depth + 1);
+            }
         }
     }
 }
@@ -83,13 +88,15 @@ static void survey_graph(Survey *survey, const Json *graph, int depth) {
 void check_operators(Reader *reader, const Json *graph) {
     Survey survey = {reader, {.arena = reader->scratch}};
     survey_graph(&survey, graph, 0);
-    if (!survey.missing.count)
+    if (!survey.missing.count) {
         return;
+    }
     Text list = {.arena = reader->scratch};
     EACH(entry, survey.missing) {
         text_printf(&list, "\n  %s", describe_node(reader->scratch, (*entry)->first));
-        if ((*entry)->count > 1)
+        if ((*entry)->count > 1) {
             text_printf(&list, ", and %d more", (*entry)->count - 1);
+        }
     }
     fail(PF_UNSUPPORTED,
          "%d operator%s not supported:%s\nrewrite those lines, or try run_decompositions() before "
@@ -102,16 +109,19 @@ static Value type_from_operand(const Scope *scope, const Record *record, const A
     const Value *outer = operand && arg_is_tensor(operand) ? operand->value : NULL;
     const Json *sizes = json_find(record->type, "sizes");
     int dropped = outer && sizes ? outer->shape.rank - sizes->count : -1;
-    if (record->kind != VALUE_TENSOR || dropped < 0 || dropped > 1)
+    if (record->kind != VALUE_TENSOR || dropped < 0 || dropped > 1) {
         return read_input_type(scope, record, UNKNOWNS_OF_SUBGRAPH);
+    }
     Value type = {.dtype = outer->dtype, .shape = outer->shape};
-    if (dropped) /* scan and map see one slice at a time */
+    if (dropped) { /* scan and map see one slice at a time */
         shape_remove(&type.shape, 0);
+    }
     const Size *dim = type.shape.dims;
     EACH_JSON(extent, sizes) {
         Size recorded;
-        if (!read_size(scope->reader, extent, UNKNOWNS_FAIL, &recorded))
+        if (!read_size(scope->reader, extent, UNKNOWNS_FAIL, &recorded)) {
             adopt_symbol(scope->reader, extent, *dim);
+        }
         dim++;
     }
     type.layout = read_layout(scope->reader, record->type, type.shape.rank);
@@ -127,9 +137,10 @@ static void read_subgraph_input(Scope *scope, const Json *json, const Arg *opera
         return;
     }
     Arg literal = read_argument(scope, json);
-    if (literal.kind != ARG_INT)
+    if (literal.kind != ARG_INT) {
         fail(PF_UNSUPPORTED, "a subgraph takes the constant %.100s; pass a tensor instead",
              json_source(scope->scratch, json));
+    }
     graph_add_input(scope->graph, (Input){INPUT_USER, "constant"},
                     &(Value){.kind = VALUE_INT, .dtype = PF_INT64, .size = literal.size});
 }
@@ -183,17 +194,20 @@ static Args read_by_position(const Scope *scope, const Op *op, const Json *input
     Arg *arg = args.items;
     EACH_JSON(input, inputs) {
         const Json *subgraph = json_find(json_get(input, "arg"), "as_graph");
-        if (subgraph)
+        if (subgraph) {
             arg->graph = read_subgraph(scope, subgraph, operands, autocast);
+        }
         arg++;
     }
     return args;
 }
 
 static int find_param(const Schema *schema, const char *name) {
-    for (int i = 0; i < schema->count; i++)
-        if (string_equal(schema->items[i].name, name))
+    for (int i = 0; i < schema->count; i++) {
+        if (string_equal(schema->items[i].name, name)) {
             return i;
+        }
+    }
     fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
 }
 
@@ -208,10 +222,12 @@ static Args read_by_name(const Scope *scope, const Op *op, const Json *inputs) {
     }
     for (int i = 0; i < schema->count; i++) {
         const Param *param = &schema->items[i];
-        if (!given[i] && !param->fallback)
+        if (!given[i] && !param->fallback) {
             fail_damaged("its argument `%s` is missing", param->name);
-        if (!given[i])
+        }
+        if (!given[i]) {
             args.items[i] = *param->fallback;
+        }
     }
     return args;
 }
@@ -223,8 +239,9 @@ static Records find_results(const Scope *scope, const Json *node) {
     Records records = {0};
     EACH_JSON(output, json_get(node, "outputs")) {
         const Json *list = json_find(output, "as_tensors");
-        if (!list)
+        if (!list) {
             PUSH(scope->scratch, records, scope_find(scope, output));
+        }
         EACH_JSON(tensor, list) {
             PUSH(scope->scratch, records, scope_find_tensor(scope, tensor));
         }
@@ -236,16 +253,19 @@ static Records find_results(const Scope *scope, const Json *node) {
 static void define_results(const Scope *scope, const Node *node, Records records) {
     for (int i = 0; i < records.count; i++) {
         Record *record = records.items[i];
-        if (!record)
+        if (!record) {
             continue;
-        if (i < node->results.count)
+        }
+        if (i < node->results.count) {
             define_result(scope, record, node->results.items[i]);
-        else
+        } else {
             record->objection = string_printf(scope->reader->scratch,
                                               "%s is result %d of an operator that gives %d",
                                               record->name, i + 1, node->results.count);
-        if (!i)
+        }
+        if (!i) {
             check_usable(record);
+        }
     }
 }
 
@@ -260,18 +280,21 @@ static void read_node(const Scope *scope, const Json *json) {
     const Record *first = records.count ? records.items[0] : NULL;
     DType dtype = first ? recorded_dtype(first) : NO_DTYPE;
     const Json *name = json_find(json, "name"), *inputs = json_get(json, "inputs");
-    if (name || first)
+    if (name || first) {
         meta->name =
             name ? json_string(program->arena, name) : string_copy(program->arena, first->name);
+    }
 
     Args args =
         op_has_schema(op) ? read_by_name(scope, op, inputs) : read_by_position(scope, op, inputs);
     Builder b = builder_at_end(scope->graph, meta);
-    if (scope->autocast && !in_place && op_has_schema(op))
+    if (scope->autocast && !in_place && op_has_schema(op)) {
         autocast_operands(&b, op, args.items, args.count, dtype);
+    }
     Node *node = (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
-    if (name && node->results.count != 1)
+    if (name && node->results.count != 1) {
         node_rename(node, meta->name);
+    }
     define_results(scope, node, records);
     meta->name = meta->name ? meta->name : node->name;
     context_leave(&context);

@@ -9,9 +9,10 @@ static const char *describe_use(const Scope *scope, const Json *graph, const Rec
     const char *quoted = record ? string_printf(scope->scratch, "\"%s\"}", record->name) : NULL;
     EACH_JSON(node, record ? json_get(graph, "nodes") : NULL) {
         const Json *inputs = json_get(node, "inputs");
-        if (memmem(inputs->text, inputs->length, quoted, strlen(quoted)))
+        if (memmem(inputs->text, inputs->length, quoted, strlen(quoted))) {
             return string_printf(scope->scratch, " and is first used by %s",
                                  describe_node(scope->scratch, node));
+        }
     }
     return "";
 }
@@ -31,33 +32,25 @@ static _Noreturn void fail_stray_input(const Scope *scope, const Json *graph, in
          position, value, describe_use(scope, graph, record));
 }
 
-static const EagerLayout *layout_of_stored(Arena *arena, const StoredTensor *stored) {
-    const Tensor *tensor = &stored->tensor;
-    EagerLayout *layout = NEW(arena, EagerLayout);
-    for (int d = 0; d < tensor->rank; d++)
-        shape_push(&layout->strides, size_of(tensor->strides[d]));
-    layout->offset = size_of(((const uint8_t *)tensor->data - stored->storage.data) /
-                             dtype_bytes(tensor->dtype));
-    return layout;
-}
-
-static void attach_data(const Scope *scope, const Record *record, const char *target, Value *type) {
+static void attach_data(const Scope *scope, const char *target, Value *type) {
     Reader *reader = scope->reader;
     Arena *arena = reader->program->arena;
     StoredTensor stored = container_tensor(scope->scratch, reader->container, target);
     Shape shape = shape_of_tensor(&stored.tensor);
     if (type->kind != VALUE_TENSOR || stored.tensor.dtype != type->dtype ||
-        !shape_same(&shape, &type->shape))
+        !shape_same(&shape, &type->shape)) {
         fail_damaged("it is stored as %s%s, but the graph takes %s%s",
                      dtype_name(stored.tensor.dtype), shape_string(scope->scratch, &shape),
                      dtype_name(type->dtype), shape_string(scope->scratch, &type->shape));
+    }
     type->data = arena_copy(arena, &stored.tensor, 1, sizeof stored.tensor);
-    type->layout = layout_of_stored(arena, &stored);
-    if (!tensor_count(type->data))
+    EagerLayout layout = layout_in_storage(&stored.tensor, stored.storage);
+    type->layout = arena_copy(arena, &layout, 1, sizeof layout);
+    if (!tensor_count(type->data)) {
         return;
+    }
     StoredInput *kept = NEW(arena, StoredInput);
-    *kept = (StoredInput){stored.storage, type->dtype,
-                          json_bool(json_get(record->type, "requires_grad"))};
+    *kept = (StoredInput){stored.storage, type->dtype};
     *map_slot(&reader->extras->stored, &stored.tensor.data, sizeof stored.tensor.data) = kept;
 }
 
@@ -72,21 +65,26 @@ static const struct {
 
 static Input classify(const Scope *scope, const Json *spec) {
     Arena *arena = scope->graph->arena;
-    if (json_has_key(spec, "user_input"))
+    if (json_has_key(spec, "user_input")) {
         return (Input){INPUT_USER};
-    if (json_has_key(spec, "constant_input"))
+    }
+    if (json_has_key(spec, "constant_input")) {
         return (Input){INPUT_SPECIALISED, json_string(arena, json_get(spec, "name")),
                        .literal = read_argument(scope, json_get(spec, "value"))};
-    for (int i = 0; i < COUNT_OF(stored_kinds); i++)
-        if (json_has_key(spec, stored_kinds[i].spec))
+    }
+    for (int i = 0; i < COUNT_OF(stored_kinds); i++) {
+        if (json_has_key(spec, stored_kinds[i].spec)) {
             return (Input){stored_kinds[i].kind,
                            .target = json_string(arena, json_get(spec, stored_kinds[i].target)),
                            .persistent = stored_kinds[i].kind == INPUT_BUFFER &&
                                          json_bool(json_get(spec, "persistent"))};
-    if (json_has_key(spec, "custom_obj"))
+        }
+    }
+    if (json_has_key(spec, "custom_obj")) {
         fail(PF_UNSUPPORTED, "the custom object %s of class %s is not supported; use tensors",
              json_string(arena, json_get(spec, "custom_obj_name")),
              json_string(arena, json_get(json_get(spec, "arg"), "class_fqn")));
+    }
     fail(PF_UNSUPPORTED, "an input of the kind `%s` is not supported", json_key(arena, spec));
 }
 
@@ -94,8 +92,9 @@ static bool spec_fits(const Scope *scope, const Json *spec, const Input *input, 
     const Record *record = scope_find(scope, json);
     if (input->kind == INPUT_SPECIALISED) {
         if (record || input->literal.kind == ARG_INTS || input->literal.kind == ARG_LIST ||
-            input->literal.kind == ARG_VALUE)
+            input->literal.kind == ARG_VALUE) {
             return false;
+        }
         Arg literal = read_argument(scope, json);
         return arg_same(&literal, &input->literal);
     }
@@ -106,8 +105,9 @@ static bool spec_fits(const Scope *scope, const Json *spec, const Input *input, 
 
 static void add_input(const Scope *scope, Input input, Record *record) {
     Reader *reader = scope->reader;
-    if (!input.target)
+    if (!input.target) {
         PUSH(reader->scratch, reader->user_inputs, scope->graph->inputs.count);
+    }
     if (!record) {
         graph_add_input(scope->graph, input, NULL);
         return;
@@ -116,16 +116,23 @@ static void add_input(const Scope *scope, Input input, Record *record) {
     Context context;
     context_enter(&context, input.target ? "weight" : "input",
                   input.target ? input.target : input.name);
-    if (record->kind != VALUE_TENSOR && record->kind != VALUE_INT)
+    if (record->kind != VALUE_TENSOR && record->kind != VALUE_INT) {
         fail(PF_UNSUPPORTED, "a float or bool that varies is not supported; pass a tensor");
+    }
     Value type = read_input_type(scope, record, UNKNOWNS_OF_PROGRAM);
-    if (input.target)
-        attach_data(scope, record, input.target, &type);
+    if (input.target) {
+        attach_data(scope, input.target, &type);
+    }
     context_leave(&context);
     record->value = graph_add_input(scope->graph, input, &type);
-    if (!reader->extras->device)
+    const Json *trainable = json_find(record->type, "requires_grad");
+    if (trainable && json_bool(trainable)) {
+        map_put_name(&reader->extras->trainable, input.name, (void *)input.name);
+    }
+    if (!reader->extras->device) {
         reader->extras->device =
             json_source(scope->graph->arena, json_find(record->type, "device"));
+    }
 }
 
 static void read_nesting(const Scope *scope, const Json *module) {
@@ -136,11 +143,13 @@ static void read_nesting(const Scope *scope, const Json *module) {
     const Json *tuples = json_find(module, "treespec_namedtuple_fields");
     int leaves;
     extras->inputs = input_tree_parse(arena, root, tuples, &leaves);
-    if (leaves < reader->user_inputs.count)
+    if (leaves < reader->user_inputs.count) {
         fail_stray_input(scope, json_get(module, "graph"), reader->user_inputs.items[leaves]);
-    if (leaves > reader->user_inputs.count)
+    }
+    if (leaves > reader->user_inputs.count) {
         fail_damaged("the caller passes %d inputs, but the graph takes %d", leaves,
                      reader->user_inputs.count);
+    }
     extras->facts.input_tree = json_string(arena, json_get(root, "in_spec"));
     extras->facts.output_tree = json_string(arena, json_get(root, "out_spec"));
     extras->argument_names = json_source(arena, json_find(root, "forward_arg_names"));
@@ -159,63 +168,74 @@ void read_inputs(Scope *scope, const Json *module) {
     EACH_JSON(json, json_get(graph, "inputs")) {
         spec = next_spec(specs, spec);
         Input input = spec ? classify(scope, json_variant(spec)) : (Input){0};
-        if (!spec || !spec_fits(scope, json_variant(spec), &input, json))
+        if (!spec || !spec_fits(scope, json_variant(spec), &input, json)) {
             fail_stray_input(scope, graph, scope->graph->inputs.count);
+        }
         add_input(scope, input, scope_find(scope, json));
     }
-    if (next_spec(specs, spec))
+    if (next_spec(specs, spec)) {
         fail_damaged("the signature has more inputs than the graph");
+    }
     read_nesting(scope, module);
 }
 
 static Value *find_mutated(const Scope *scope, const Json *spec, const Map *by_target) {
     const char *kind = json_key(scope->scratch, spec);
-    if (!string_ends_with(kind, "_mutation"))
+    if (!string_ends_with(kind, "_mutation")) {
         fail(PF_UNSUPPORTED, "an output of the kind `%s` is not supported; export for inference",
              kind);
+    }
     const char *key =
         string_printf(scope->scratch, "%.*s_name", (int)(strlen(kind) - strlen("_mutation")), kind);
     const char *name = json_string(scope->scratch, json_get(spec, key));
     const Record *record = map_get_name(&scope->records, name);
     Value *input = json_has_key(spec, "user_input_mutation") ? (record ? record->value : NULL)
                                                              : map_get_name(by_target, name);
-    if (!input || input->node || input->kind != VALUE_TENSOR)
+    if (!input || input->node || input->kind != VALUE_TENSOR) {
         fail_damaged("an output mutates %s, which is not an input tensor", name);
+    }
     return input;
 }
 
 /* The new contents are copied in, which broadcasts and converts them. */
 static void add_mutation(const Scope *scope, Value *input, Arg contents) {
-    if (!arg_is_tensor(&contents))
+    if (!arg_is_tensor(&contents)) {
         fail_damaged("the new contents of %s are not a tensor", input->name);
+    }
     Value *value = contents.value;
     Builder b = builder_at_end(scope->graph, value->node ? value->node->meta : NULL);
-    if (value->dtype != input->dtype)
+    if (value->dtype != input->dtype) {
         value = CALL(&b, OP_TO_COPY, value, input->dtype);
-    if (!shape_same(&value->shape, &input->shape))
+    }
+    if (!shape_same(&value->shape, &input->shape)) {
         value = CALL(&b, OP_EXPAND, value, &input->shape);
+    }
     graph_add_mutation(scope->graph, input, value);
 }
 
 void read_outputs(const Scope *scope, const Json *module) {
     Map by_target = {.arena = scope->scratch};
     EACH(input, scope->graph->inputs) {
-        if (input->target)
+        if (input->target) {
             map_put_name(&by_target, input->target, input->value);
+        }
     }
     const Json *outputs = json_get(json_get(module, "graph"), "outputs"), *spec = NULL;
     const Json *specs = json_get(json_get(module, "signature"), "output_specs");
-    if (specs->count != outputs->count)
+    if (specs->count != outputs->count) {
         fail_damaged("the graph has %d outputs, and its signature %d", outputs->count,
                      specs->count);
+    }
     EACH_JSON(json, outputs) {
         spec = next_spec(specs, spec);
         Arg arg = read_argument(scope, json);
-        if (arg.kind == ARG_LIST || arg.kind == ARG_INTS)
+        if (arg.kind == ARG_LIST || arg.kind == ARG_INTS) {
             fail_damaged("an output is a list");
-        if (json_has_key(json_variant(spec), "user_output"))
+        }
+        if (json_has_key(json_variant(spec), "user_output")) {
             graph_add_output(scope->graph, arg);
-        else
+        } else {
             add_mutation(scope, find_mutated(scope, json_variant(spec), &by_target), arg);
+        }
     }
 }

@@ -24,23 +24,26 @@ static int64_t read_bound(const Json *bound, int64_t unbounded) {
 static Range read_range(const Json *json) {
     Range range = {read_bound(json_find(json, "min_val"), INT64_MIN),
                    read_bound(json_find(json, "max_val"), INT64_MAX)};
-    if (range.min > range.max)
+    if (range.min > range.max) {
         fail_damaged("a size's range is empty");
+    }
     /* Export traces as if sizes were at least 2, but PyTorch then accepts 1, as for a batch. */
-    if (range.min == 2)
+    if (range.min == 2) {
         range.min = 1;
+    }
     return range;
 }
 
 static Size new_symbol(Reader *reader, const char *name, Unknowns unknowns) {
     Program *program = reader->program;
-    name = string_copy(program->arena, name);
-    if (unknowns == UNKNOWNS_OF_SUBGRAPH)
+    if (unknowns == UNKNOWNS_OF_SUBGRAPH) {
+        name = string_printf(program->arena, "carried_%s", name);
         return size_of_atom(symbol_new(program->sizes, name, (Range){INT64_MIN, INT64_MAX}));
+    }
+    name = string_copy(program->arena, name);
     const Json *json = json_find(reader->ranges, name);
     Range range = json ? read_range(json) : (Range){0, INT64_MAX};
-    if (range.min == range.max)
-        return size_of(range.min);
+
     Symbol *symbol = symbol_new(program->sizes, name, range);
     PUSH(program->arena, program->symbols, symbol);
     return size_of_atom(symbol);
@@ -55,14 +58,31 @@ static bool find_symbol(void *data, const char *name, Size *value) {
         return false;
     }
     *value = known ? *known : new_symbol(reader, name, lookup->unknowns);
-    if (!known)
+    if (!known) {
         remember(reader, &reader->symbols, name, *value);
+    }
     return true;
 }
 
 static bool parse_size(Lookup *lookup, const char *text, Size *size) {
     return expression_parse(lookup->reader->scratch, text,
                             &(Vocabulary){.symbol = find_symbol, .data = lookup}, size);
+}
+
+/* An input's size is a * symbol + b, and its hint is that for the sample. */
+static void keep_hint(Reader *reader, Size size, const Json *hint) {
+    if (!hint || size_is_constant(size) || size.sum->count != 1) {
+        return;
+    }
+    SizeTerm term = size.sum->items[0];
+    const Symbol *symbol = size_as_symbol(size_of_term((SizeTerm){1, term.product}));
+    if (!symbol) {
+        return;
+    }
+    Size value = size_div(size_sub(size_of(json_int(hint)), size_of(size.constant)),
+                          size_of(term.coefficient));
+    map_put_name(&reader->extras->hints, symbol->name,
+                 arena_copy(reader->program->arena, &value.constant, 1, sizeof value.constant));
 }
 
 bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size) {
@@ -77,8 +97,12 @@ bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size
         *size = *known;
         return true;
     }
-    if (!parse_size(&(Lookup){reader, unknowns}, json_string(reader->scratch, text), size))
+    if (!parse_size(&(Lookup){reader, unknowns}, json_string(reader->scratch, text), size)) {
         return false;
+    }
+    if (unknowns == UNKNOWNS_OF_PROGRAM) {
+        keep_hint(reader, *size, json_find(json_find(variant, "hint"), "as_int"));
+    }
     *map_slot(&reader->expressions, text->text, text->length) =
         arena_copy(reader->scratch, size, 1, sizeof *size);
     return true;
@@ -89,9 +113,17 @@ void adopt_symbol(Reader *reader, const Json *extent, Size size) {
     const char *text = json_string(reader->scratch, json);
     Lookup lookup = {reader, UNKNOWNS_FAIL};
     Size ignored;
-    if (string_starts_with(text, "Symbol(") && !parse_size(&lookup, text, &ignored) &&
-        lookup.missing)
-        remember(reader, &reader->symbols, lookup.missing, size);
+    if (!string_starts_with(text, "Symbol(") || parse_size(&lookup, text, &ignored) ||
+        !lookup.missing) {
+        return;
+    }
+    remember(reader, &reader->symbols, lookup.missing, size);
+    const Symbol *ours = size_as_symbol(size);
+    if (ours) {
+        map_put_name(
+            &reader->extras->found_ranges, ours->name,
+            (void *)json_source(reader->program->arena, json_find(reader->ranges, lookup.missing)));
+    }
 }
 
 static void require_bound(Reader *reader, const char *key, Size condition, const char *relation,
@@ -109,24 +141,30 @@ void read_ranges(Reader *reader) {
         Lookup lookup = {reader, UNKNOWNS_FAIL};
         Size size;
         if (!parse_size(&lookup, key, &size)) {
-            if (lookup.missing)
+            if (lookup.missing) {
                 continue;
+            }
             fail(PF_UNSUPPORTED,
                  "the range of `%.200s` cannot be enforced, as that expression is not understood; "
                  "export the model with simpler dynamic shapes",
                  key);
         }
+        Arena *arena = reader->program->arena;
+        PUSH(arena, reader->extras->ranges, {string_copy(arena, key), json_source(arena, json)});
         Range range = read_range(json);
-        if (range.min != INT64_MIN)
+        if (range.min != INT64_MIN) {
             require_bound(reader, key, size_le(size_of(range.min), size), ">=", range.min);
-        if (range.max != INT64_MAX)
+        }
+        if (range.max != INT64_MAX) {
             require_bound(reader, key, size_le(size, size_of(range.max)), "<=", range.max);
+        }
     }
 }
 
 static bool pick_dimension(const Shape *shape, Subscript step, Size *value) {
-    if (step.name || step.index < -shape->rank || step.index >= shape->rank)
+    if (step.name || step.index < -shape->rank || step.index >= shape->rank) {
         return false;
+    }
     *value = shape->dims[step.index < 0 ? step.index + shape->rank : step.index];
     return true;
 }
@@ -137,8 +175,9 @@ static bool tensor_property(const Value *tensor, const Subscript *path, int leng
         *value = tensor->layout ? tensor->layout->offset : size_of(0);
         return true;
     }
-    if (length != 2)
+    if (length != 2) {
         return false;
+    }
     if (string_equal(path[0].name, "stride()")) {
         Shape strides = tensor->layout ? tensor->layout->strides : shape_strides(&tensor->shape);
         return pick_dimension(&strides, path[1], value);
@@ -151,13 +190,16 @@ static bool find_source(void *data, const Subscript *path, int length, Size *val
     const Reader *reader = data;
     int used;
     int leaf = input_tree_find(reader->scratch, reader->extras->inputs, path, length, &used);
-    if (leaf < 0 || leaf >= reader->user_inputs.count)
+    if (leaf < 0 || leaf >= reader->user_inputs.count) {
         return false;
+    }
     const Input *input = &reader->program->graph->inputs.items[reader->user_inputs.items[leaf]];
-    if (input->value && input->value->kind == VALUE_TENSOR)
+    if (input->value && input->value->kind == VALUE_TENSOR) {
         return tensor_property(input->value, path + used, length - used, value);
-    if (!input->value && input->literal.kind != ARG_INT && input->literal.kind != ARG_BOOL)
+    }
+    if (!input->value && input->literal.kind != ARG_INT && input->literal.kind != ARG_BOOL) {
         return false;
+    }
     *value = input->value ? input->value->size : input->literal.size;
     return used == length;
 }
@@ -167,14 +209,16 @@ void read_guards(Reader *reader, const Json *guards) {
     EACH_JSON(json, guards) {
         const char *text = json_string(reader->scratch, json);
         Size holds;
-        if (!expression_parse(reader->scratch, text, &vocabulary, &holds))
+        if (!expression_parse(reader->scratch, text, &vocabulary, &holds)) {
             fail(PF_UNSUPPORTED,
                  "the guard `%.400s` cannot be enforced, as it is not understood; "
                  "export the model with those sizes static",
                  text);
+        }
         Range range = size_range(holds);
-        if (range.min < 0 || range.max > 1)
+        if (range.min < 0 || range.max > 1) {
             holds = size_not(size_eq(holds, size_of(0)));
+        }
         program_require(reader->program, holds,
                         string_printf(reader->program->arena,
                                       "the model was exported under the guard %s", text));

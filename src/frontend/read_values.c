@@ -26,8 +26,9 @@ Scope scope_open(Reader *reader, Graph *graph, const Json *json) {
 static Record *find_record(const Scope *scope, const Json *json) {
     const char *name = json_string(scope->scratch, json);
     Record *record = map_get_name(&scope->records, name);
-    if (!record)
+    if (!record) {
         fail_damaged("no type is recorded for the value %s", name);
+    }
     return record;
 }
 
@@ -42,8 +43,9 @@ static bool is_symbolic(const Json *variant) {
 
 Record *scope_find(const Scope *scope, const Json *argument) {
     const Json *variant = json_variant(argument);
-    if (json_has_key(variant, "as_tensor"))
+    if (json_has_key(variant, "as_tensor")) {
         return scope_find_tensor(scope, variant);
+    }
     const Json *name = is_symbolic(variant) ? json_find(variant, "as_name") : NULL;
     return name ? find_record(scope, name) : NULL;
 }
@@ -51,8 +53,9 @@ Record *scope_find(const Scope *scope, const Json *argument) {
 DType recorded_dtype(const Record *record) {
     static const DType of_numbers[] = {
         [VALUE_FLOAT] = PF_FLOAT64, [VALUE_INT] = PF_INT64, [VALUE_BOOL] = PF_BOOL};
-    if (record->kind != VALUE_TENSOR)
+    if (record->kind != VALUE_TENSOR) {
         return of_numbers[record->kind];
+    }
     check_strided(json_get(record->type, "layout"));
     return dtype_of_archive(json_int(json_get(record->type, "dtype")));
 }
@@ -61,36 +64,43 @@ const EagerLayout *read_layout(Reader *reader, const Json *type, int rank) {
     EagerLayout layout = {0};
     const Json *strides = json_get(type, "strides");
     if (strides->count != rank ||
-        !read_size(reader, json_get(type, "storage_offset"), UNKNOWNS_FAIL, &layout.offset))
+        !read_size(reader, json_get(type, "storage_offset"), UNKNOWNS_FAIL, &layout.offset)) {
         return NULL;
+    }
     EACH_JSON(stride, strides) {
-        if (!read_size(reader, stride, UNKNOWNS_FAIL, &layout.strides.dims[layout.strides.rank++]))
+        if (!read_size(reader, stride, UNKNOWNS_FAIL,
+                       &layout.strides.dims[layout.strides.rank++])) {
             return NULL;
+        }
     }
     return arena_copy(reader->program->arena, &layout, 1, sizeof layout);
 }
 
 static Size read_input_size(const Scope *scope, const Json *extent, Unknowns unknowns) {
     Size size;
-    if (!read_size(scope->reader, extent, unknowns, &size))
+    if (!read_size(scope->reader, extent, unknowns, &size)) {
         fail(PF_UNSUPPORTED,
              "the size %.300s is not understood; export the model with simpler dynamic shapes",
              json_source(scope->scratch, extent));
+    }
     return size;
 }
 
 Value read_input_type(const Scope *scope, const Record *record, Unknowns unknowns) {
     Value type = {.kind = record->kind, .dtype = recorded_dtype(record)};
-    if (record->kind == VALUE_INT || record->kind == VALUE_BOOL)
+    if (record->kind == VALUE_INT || record->kind == VALUE_BOOL) {
         type.size = read_input_size(scope, record->type, unknowns);
-    if (record->kind != VALUE_TENSOR)
+    }
+    if (record->kind != VALUE_TENSOR) {
         return type;
+    }
     const Json *sizes = json_get(record->type, "sizes");
     checked_rank(sizes->count);
     EACH_JSON(extent, sizes) {
         Size size = read_input_size(scope, extent, unknowns);
-        if (size_range(size).max < 0)
+        if (size_range(size).max < 0) {
             fail_damaged("a size is negative");
+        }
         shape_push(&type.shape, size);
     }
     type.layout = read_layout(scope->reader, record->type, type.shape.rank);
@@ -99,34 +109,40 @@ Value read_input_type(const Scope *scope, const Record *record, Unknowns unknown
 
 static bool may_equal(Reader *reader, const Json *extent, Size inferred) {
     Size recorded;
-    if (read_size(reader, extent, UNKNOWNS_FAIL, &recorded))
+    if (read_size(reader, extent, UNKNOWNS_FAIL, &recorded)) {
         return size_same(recorded, inferred) || !size_is(size_eq(recorded, inferred), 0);
+    }
     adopt_symbol(reader, extent, inferred);
     return true;
 }
 
 static bool may_agree(Reader *reader, const Record *record, const Value *value) {
-    if (record->kind != value->kind || recorded_dtype(record) != value->dtype)
+    if (record->kind != value->kind || recorded_dtype(record) != value->dtype) {
         return false;
-    if (record->kind != VALUE_TENSOR)
+    }
+    if (record->kind != VALUE_TENSOR) {
         return record->kind == VALUE_FLOAT || may_equal(reader, record->type, value->size);
+    }
     const Json *sizes = json_get(record->type, "sizes");
-    if (sizes->count != value->shape.rank)
+    if (sizes->count != value->shape.rank) {
         return false;
+    }
     const Size *dim = value->shape.dims;
     EACH_JSON(extent, sizes) {
-        if (!may_equal(reader, extent, *dim++))
+        if (!may_equal(reader, extent, *dim++)) {
             return false;
+        }
     }
     return true;
 }
 
 static void print_recorded_size(Reader *reader, Text *text, const Json *extent) {
     Size size;
-    if (read_size(reader, extent, UNKNOWNS_FAIL, &size))
+    if (read_size(reader, extent, UNKNOWNS_FAIL, &size)) {
         size_print(text, size);
-    else
+    } else {
         text_printf(text, "?");
+    }
 }
 
 static const char *describe_disagreement(Reader *reader, const Record *record, const Value *value) {
@@ -145,31 +161,36 @@ static const char *describe_disagreement(Reader *reader, const Record *record, c
         print_recorded_size(reader, &text, record->type);
     }
     text_printf(&text, ", but its operator gives %s", dtype_name(value->dtype));
-    if (value->kind == VALUE_TENSOR)
+    if (value->kind == VALUE_TENSOR) {
         shape_print(&text, &value->shape);
-    else if (value->kind != VALUE_FLOAT)
+    } else if (value->kind != VALUE_FLOAT) {
         text_printf(&text, " %s", size_string(reader->scratch, value->size));
+    }
     return text_string(&text);
 }
 
 void define_result(const Scope *scope, Record *record, Value *value) {
-    if (record->value)
+    if (record->value) {
         fail_damaged("the value %s is defined twice", record->name);
+    }
     record->value = value;
     value_rename(scope->graph, value, record->name);
-    if (!may_agree(scope->reader, record, value))
+    if (!may_agree(scope->reader, record, value)) {
         record->objection = describe_disagreement(scope->reader, record, value);
-    else if (value->kind == VALUE_TENSOR)
+    } else if (value->kind == VALUE_TENSOR) {
         value->layout = read_layout(scope->reader, record->type, value->shape.rank);
+    }
 }
 
 void check_usable(const Record *record) {
-    if (record->objection)
+    if (record->objection) {
         fail(PF_BAD_INPUT,
              "%s; export the model again if the archive was edited, else please report this",
              record->objection);
-    if (!record->value)
+    }
+    if (!record->value) {
         fail_damaged("the value %s is used before it is defined", record->name);
+    }
 }
 
 static Arg use(const Record *record) {
@@ -200,8 +221,9 @@ static Arg read_name(const Scope *scope, const Json *json) {
 static Arg read_int(const Scope *scope, const Json *json) {
     (void)scope;
     int64_t value;
-    if (*json->text == 't' || *json->text == 'f') /* Python's bools are ints */
+    if (*json->text == 't' || *json->text == 'f') { /* Python's bools are ints */
         return arg_bool(json_bool(json));
+    }
     return json_fits_int(json, &value) ? arg_int(value) : arg_float(json_real(json));
 }
 
@@ -233,16 +255,18 @@ static Arg read_layout_argument(const Scope *scope, const Json *json) {
 static Arg read_memory_format(const Scope *scope, const Json *json) {
     (void)scope;
     int64_t format = json_int(json);
-    if (format < FORMAT_CONTIGUOUS || format > FORMAT_PRESERVE)
+    if (format < FORMAT_CONTIGUOUS || format > FORMAT_PRESERVE) {
         fail_damaged("the memory format %" PRId64 " is unknown", format);
+    }
     return (Arg){.kind = ARG_MEMORY_FORMAT, .size = size_of(format)};
 }
 
 static Arg read_device(const Scope *scope, const Json *json) {
     const char *name = json_string(scope->graph->arena, json_get(json, "type"));
     const Json *index = json_find(json, "index");
-    if (index)
+    if (index) {
         name = string_printf(scope->graph->arena, "%s:%" PRId64, name, json_int(index));
+    }
     return (Arg){.kind = ARG_DEVICE, .string = name};
 }
 
@@ -252,8 +276,9 @@ static Arg read_list(const Scope *scope, const Json *json, ItemReader *read_item
     int count = 0, ints = 0;
     EACH_JSON(item, json) {
         items[count] = read_item(scope, item);
-        if (items[count].kind == ARG_INT)
+        if (items[count].kind == ARG_INT) {
             sizes[ints++] = items[count].size;
+        }
         count++;
     }
     return ints == count && (count || read_item == read_int) ? arg_ints((Ints){sizes, count})
@@ -284,13 +309,16 @@ static const struct {
 Arg read_argument(const Scope *scope, const Json *argument) {
     const Json *variant = json_variant(argument);
     for (int i = 0; i < COUNT_OF(variants); i++) {
-        if (json_has_key(variant, variants[i].one))
+        if (json_has_key(variant, variants[i].one)) {
             return variants[i].read(scope, variant);
-        if (variants[i].many && json_has_key(variant, variants[i].many))
+        }
+        if (variants[i].many && json_has_key(variant, variants[i].many)) {
             return read_list(scope, variant, variants[i].read);
+        }
     }
-    if (json_has_key(variant, "as_complex"))
+    if (json_has_key(variant, "as_complex")) {
         fail(PF_UNSUPPORTED, "complex numbers are not supported; compute with real tensors");
+    }
     fail(PF_UNSUPPORTED, "an argument of the kind %s is not supported: %.200s",
          json_key(scope->scratch, variant), json_source(scope->scratch, variant));
 }

@@ -26,19 +26,23 @@ DType dtype_of_archive(int64_t number) {
         [29] = "float8_e4m3fn",   [30] = "float8_e5m2",    [31] = "float8_e4m3fnuz",
         [32] = "float8_e5m2fnuz", [33] = "float8_e8m0fnu",
     };
-    for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++)
-        if (dtype_names[dtype].archive == number)
+    for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++) {
+        if (dtype_names[dtype].archive == number) {
             return dtype;
+        }
+    }
     const char *remedy = "export the model with real dtypes of 16 bits or more, or integers";
-    if (number >= 0 && number < COUNT_OF(lacking) && lacking[number])
+    if (number >= 0 && number < COUNT_OF(lacking) && lacking[number]) {
         fail(PF_UNSUPPORTED, "the dtype %s is not supported; %s", lacking[number], remedy);
+    }
     fail(PF_UNSUPPORTED, "the dtype numbered %" PRId64 " is unknown; %s", number, remedy);
 }
 
 int checked_rank(int64_t rank) {
-    if (rank > MAX_RANK)
+    if (rank > MAX_RANK) {
         fail(PF_UNSUPPORTED, "a tensor has %" PRId64 " dimensions, and the limit is %d", rank,
              MAX_RANK);
+    }
     return (int)rank;
 }
 
@@ -52,14 +56,25 @@ StoredTensor stored_tensor(Tensor tensor, Bytes storage, int64_t offset) {
                 !__builtin_mul_overflow(tensor.sizes[d] - 1, tensor.strides[d], &reach) &&
                 !__builtin_add_overflow(last, reach, &last);
     }
-    if (!valid)
+    if (!valid) {
         fail_damaged("a tensor's sizes, strides or offset are negative or absurdly large");
+    }
     /* Zero strides let the count outgrow any storage; this holds it to the limit. */
     tensor_dense(tensor.dtype, tensor.rank, tensor.sizes, NULL);
     size_t width = (size_t)dtype_bytes(tensor.dtype);
-    if (!empty && (uint64_t)last >= storage.size / width)
+    if (!empty && (uint64_t)last >= storage.size / width) {
         fail_damaged("a tensor reaches element %" PRId64 " of a storage that holds %zu", last,
                      storage.size / width);
+    }
     tensor.data = (void *)(empty ? storage.data : storage.data + (size_t)offset * width);
     return (StoredTensor){tensor, storage};
+}
+
+EagerLayout layout_in_storage(const Tensor *tensor, Bytes storage) {
+    ptrdiff_t bytes = (const uint8_t *)tensor->data - storage.data;
+    EagerLayout layout = {.offset = size_of(bytes / dtype_bytes(tensor->dtype))};
+    for (int d = 0; d < tensor->rank; d++) {
+        shape_push(&layout.strides, size_of(tensor->strides[d]));
+    }
+    return layout;
 }

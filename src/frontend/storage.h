@@ -3,7 +3,7 @@
 #define FRONTEND_STORAGE_H
 
 #include "base/file.h"
-#include "base/tensor.h"
+#include "ir/graph.h"
 
 typedef struct DTypeNames {
     int archive;         /* the schema's ScalarType */
@@ -14,6 +14,8 @@ typedef struct DTypeNames {
 
 /* Indexed by dtype. */
 extern const DTypeNames dtype_names[LAST_DTYPE + 1];
+
+enum { STRIDED_LAYOUT = 7 }; /* the schema's Layout */
 
 /* Refuses by name a ScalarType that Portfire lacks. */
 DType dtype_of_archive(int64_t number);
@@ -28,5 +30,7 @@ int checked_rank(int64_t rank);
 /* Completes a tensor whose dtype, rank, sizes and strides are set, so that it starts `offset`
  * elements into the storage. Fails unless all its elements lie inside. */
 StoredTensor stored_tensor(Tensor tensor, Bytes storage, int64_t offset);
+
+EagerLayout layout_in_storage(const Tensor *tensor, Bytes storage);
 
 #endif

@@ -33,8 +33,9 @@ bool zip_has_signature(Bytes bytes) {
 }
 
 static void expect_signature(Cursor *cursor, const char *signature) {
-    if (!bytes_start_with(cursor_take(cursor, 4), signature))
+    if (!bytes_start_with(cursor_take(cursor, 4), signature)) {
         fail_damaged("%s is not where it should be", cursor->what);
+    }
 }
 
 static size_t find_end_record(Bytes bytes) {
@@ -42,8 +43,9 @@ static size_t find_end_record(Bytes bytes) {
          back++) {
         const uint8_t *record = bytes.data + bytes.size - back;
         if (!memcmp(record, END_RECORD, 4) &&
-            back == (size_t)END_RECORD_BYTES + record[20] + (record[21] << 8))
+            back == (size_t)END_RECORD_BYTES + record[20] + (record[21] << 8)) {
             return bytes.size - back;
+        }
     }
     fail(PF_BAD_INPUT,
          "the file is cut short: its %zu bytes end before the zip directory; "
@@ -75,9 +77,11 @@ static void read_wide_fields(ZipMember *member, Cursor extra) {
         uint64_t id = cursor_number(&extra, 2);
         Cursor field = {cursor_take(&extra, cursor_number(&extra, 2)), extra.what};
         uint64_t *wide[] = {&member->size, &member->packed_size, &member->offset};
-        for (int i = 0; id == ZIP64_FIELD && i < COUNT_OF(wide); i++)
-            if (*wide[i] == UINT32_MAX)
+        for (int i = 0; id == ZIP64_FIELD && i < COUNT_OF(wide); i++) {
+            if (*wide[i] == UINT32_MAX) {
                 *wide[i] = cursor_number(&field, 8);
+            }
+        }
     }
 }
 
@@ -109,11 +113,13 @@ Zip *zip_open(Arena *arena, Bytes bytes, bool mapped) {
     for (Cursor directory = find_directory(bytes); directory.rest.size;) {
         ZipMember member = read_entry(arena, &directory);
         /* Members that overlap could inflate to any size. */
-        if (member.packed_size > unclaimed)
+        if (member.packed_size > unclaimed) {
             fail_damaged("the zip's members claim more bytes than it has");
+        }
         unclaimed -= member.packed_size;
-        if (!string_ends_with(member.name, "/"))
+        if (!string_ends_with(member.name, "/")) {
             PUSH(arena, zip->members, member);
+        }
     }
     EACH(member, zip->members)
         map_put_name(&zip->by_name, member->name, member);
@@ -126,8 +132,9 @@ ZipMember *zip_find(const Zip *zip, const char *folder, const char *name) {
 
 ZipMember *zip_get(const Zip *zip, const char *folder, const char *name) {
     ZipMember *member = zip_find(zip, folder, name);
-    if (!member)
+    if (!member) {
         fail_damaged("the member %s%s is missing", folder, name);
+    }
     return member;
 }
 
@@ -135,8 +142,9 @@ const char *zip_folder_of(const Zip *zip, const char *name) {
     const char *best = NULL;
     size_t best_length = SIZE_MAX;
     EACH(member, zip->members) {
-        if (!string_ends_with(member->name, name))
+        if (!string_ends_with(member->name, name)) {
             continue;
+        }
         size_t length = strlen(member->name) - strlen(name);
         if (length < best_length && (!length || member->name[length - 1] == '/')) {
             best = member->name;
@@ -153,45 +161,54 @@ static uInt take_chunk(size_t *left) {
 }
 
 static const uint8_t *inflate_member(Arena *arena, const ZipMember *member, Bytes packed) {
-    if (member->size / BEST_DEFLATE_RATIO > packed.size)
+    if (member->size / BEST_DEFLATE_RATIO > packed.size) {
         fail_damaged("the member %s claims an impossible size", member->name);
+    }
     uint8_t *contents = arena_alloc(arena, member->size + 1, 1);
     z_stream stream = {.next_in = packed.data, .next_out = contents};
-    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK)
+    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
         fail_out_of_memory();
+    }
     size_t room = member->size + 1;
     int status = Z_OK;
     while (status == Z_OK) {
-        if (!stream.avail_in)
+        if (!stream.avail_in) {
             stream.avail_in = take_chunk(&packed.size);
-        if (!stream.avail_out)
+        }
+        if (!stream.avail_out) {
             stream.avail_out = take_chunk(&room);
+        }
         status = inflate(&stream, Z_NO_FLUSH);
     }
     inflateEnd(&stream);
-    if (status == Z_MEM_ERROR)
+    if (status == Z_MEM_ERROR) {
         fail_out_of_memory();
-    if (status != Z_STREAM_END || stream.next_out != contents + member->size)
+    }
+    if (status != Z_STREAM_END || stream.next_out != contents + member->size) {
         fail_damaged("the member %s does not decompress", member->name);
+    }
     return contents;
 }
 
 Bytes zip_read_unchecked(const Zip *zip, ZipMember *member) {
-    if (member->contents)
+    if (member->contents) {
         return (Bytes){member->contents, member->size};
-    if ((member->flags & ENCRYPTED) || (member->method != STORED && member->method != DEFLATED))
+    }
+    if ((member->flags & ENCRYPTED) || (member->method != STORED && member->method != DEFLATED)) {
         fail(PF_UNSUPPORTED,
              "the member %s is encrypted, or compressed by another method than deflate; "
              "zip the files again with the default settings",
              member->name);
+    }
     Cursor local = cursor_at(zip->bytes, member->offset, member->name);
     expect_signature(&local, LOCAL_HEADER);
     cursor_take(&local, LOCAL_HEADER_BYTES - 8);
     uint64_t name = cursor_number(&local, 2);
     cursor_take(&local, name + cursor_number(&local, 2));
     Bytes packed = cursor_take(&local, member->packed_size);
-    if (member->method == STORED && member->size != packed.size)
+    if (member->method == STORED && member->size != packed.size) {
         fail_damaged("the member %s has two sizes", member->name);
+    }
     member->contents =
         member->method == STORED ? packed.data : inflate_member(zip->arena, member, packed);
     return (Bytes){member->contents, member->size};
@@ -204,8 +221,9 @@ static uint32_t checksum(uint32_t so_far, Bytes bytes) {
 Bytes zip_read(const Zip *zip, ZipMember *member) {
     Bytes contents = zip_read_unchecked(zip, member);
     /* PyTorch can be told to write zeroes for checksums. */
-    if (member->crc && checksum(0, contents) != member->crc)
+    if (member->crc && checksum(0, contents) != member->crc) {
         fail_damaged("the member %s fails its checksum", member->name);
+    }
     return contents;
 }
 
@@ -232,8 +250,9 @@ ZipWriter *zip_create(Arena *arena, const char *path) {
 }
 
 static void put(Text *text, uint64_t number, int bytes) {
-    for (; bytes--; number >>= 8)
+    for (; bytes--; number >>= 8) {
         text_append(text, &(uint8_t){(uint8_t)number}, 1);
+    }
 }
 
 static bool is_wide(const ZipMember *member) {
@@ -248,8 +267,9 @@ static void put_description(Text *text, const ZipMember *member, size_t extra_by
     put(text, STORED, 2);
     put(text, JANUARY_1980 << 16, 4);
     put(text, member->crc, 4);
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 2; i++) {
         put(text, is_wide(member) ? UINT32_MAX : member->size, 4);
+    }
     put(text, strlen(member->name), 2);
     put(text, extra_bytes, 2);
 }
@@ -257,8 +277,9 @@ static void put_description(Text *text, const ZipMember *member, size_t extra_by
 static void put_wide_fields(Text *text, const uint64_t *fields, int count) {
     put(text, ZIP64_FIELD, 2);
     put(text, 8 * (uint64_t)count, 2);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         put(text, fields[i], 8);
+    }
 }
 
 static void put_local_header(Text *text, const ZipMember *member) {
@@ -268,8 +289,9 @@ static void put_local_header(Text *text, const ZipMember *member) {
     text_printf(text, LOCAL_HEADER);
     put_description(text, member, extra + padding);
     text_printf(text, "%s", member->name);
-    if (is_wide(member))
+    if (is_wide(member)) {
         put_wide_fields(text, (uint64_t[]){member->size, member->size}, 2);
+    }
     text_printf(text, "FB");
     put(text, padding, 2);
     put(text, 0, (int)padding);
@@ -282,19 +304,22 @@ static void put_central_header(Text *text, const ZipMember *member) {
     put(text, 0, 10); /* comment, disk and attributes */
     put(text, is_wide(member) ? UINT32_MAX : member->offset, 4);
     text_printf(text, "%s", member->name);
-    if (is_wide(member))
+    if (is_wide(member)) {
         put_wide_fields(text, (uint64_t[]){member->size, member->size, member->offset}, 3);
+    }
 }
 
 static void emit(ZipWriter *writer, const void *data, size_t bytes) {
-    if (bytes)
+    if (bytes) {
         file_write(writer->file, data, bytes);
+    }
     writer->offset += bytes;
 }
 
 void zip_add(ZipWriter *writer, const char *name, Bytes head, Bytes body) {
-    if (strlen(name) > UINT16_MAX)
+    if (strlen(name) > UINT16_MAX) {
         fail(PF_UNSUPPORTED, "the name %.40s... is too long for a zip file", name);
+    }
     ZipMember member = {.name = name,
                         .crc = checksum(checksum(0, head), body),
                         .offset = writer->offset,

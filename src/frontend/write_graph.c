@@ -1,0 +1,273 @@
+#include "frontend/writer.h"
+
+#include "frontend/row_major.h"
+#include "frontend/storage.h"
+
+const char *new_name(Sheet *sheet, const char *stem) {
+    const char *name;
+    do {
+        name = string_printf(sheet->writer->arena, "%s_x%d", stem, sheet->names_made++);
+    } while (map_get_name(&sheet->graph->names, name));
+    return name;
+}
+
+static void write_extents(Writer *writer, Text *text, const char *key, const Shape *shape) {
+    text_printf(text, ",\"%s\":[", key);
+    for (int d = 0; d < shape->rank; d++) {
+        json_separate(text);
+        write_extent(writer, text, shape->dims[d]);
+    }
+    text_printf(text, "]");
+}
+
+const StoredInput *find_stored(const Writer *writer, const Tensor *data) {
+    const StoredInput *stored = map_get(&writer->extras->stored, &data->data, sizeof data->data);
+    for (int d = 0; d < data->rank; d++) {
+        if (data->strides[d] < 0 || !data->sizes[d]) {
+            return NULL;
+        }
+    }
+    return stored && stored->dtype == data->dtype ? stored : NULL;
+}
+
+/* A tensor from the archive keeps its place in its storage; any other is written row-major. */
+static EagerLayout choose_layout(const Writer *writer, const Value *value) {
+    const StoredInput *stored = value->data ? find_stored(writer, value->data) : NULL;
+    if (stored) {
+        return layout_in_storage(value->data, stored->storage);
+    }
+    if (value->layout && !value->data && (!value->node || !writer->program->functional)) {
+        return *value->layout;
+    }
+    return (EagerLayout){shape_strides(&value->shape)};
+}
+
+void write_tensor_type(Writer *writer, Text *text, const Value *value) {
+    const char *device = writer->extras->device;
+    EagerLayout layout = choose_layout(writer, value);
+    bool trainable = !value->node && dtype_is_float(value->dtype) &&
+                     map_get_name(&writer->extras->trainable, value->name);
+    text_printf(text, "{\"dtype\":%d,\"layout\":%d,\"requires_grad\":%s,\"device\":%s",
+                dtype_names[value->dtype].archive, STRIDED_LAYOUT, trainable ? "true" : "false",
+                device ? device : "{\"type\":\"cpu\",\"index\":null}");
+    write_extents(writer, text, "sizes", &value->shape);
+    write_extents(writer, text, "strides", &layout.strides);
+    json_print_key(text, "storage_offset");
+    write_extent(writer, text, layout.offset);
+    text_printf(text, "}");
+}
+
+static void declare(Sheet *sheet, const Value *value, const char *name) {
+    Writer *writer = sheet->writer;
+    writer->names[value->id] = name;
+    offer_sizes(sheet, value);
+    Text *table = &sheet->types[value->kind];
+    json_print_key(table, name);
+    if (value->kind == VALUE_TENSOR) {
+        write_tensor_type(writer, table, value);
+    } else {
+        write_scalar_type(writer, table, value);
+    }
+}
+
+void write_metadata(Text *text, const MetaField *fields, int count, const char *custom) {
+    json_print_key(text, "metadata");
+    text_printf(text, "{");
+    for (int i = 0; i < count; i++) {
+        json_print_key(text, fields[i].key);
+        json_print_string(text, fields[i].value);
+    }
+    if (custom) {
+        json_print_key(text, "custom");
+        json_print_string(text, custom);
+    }
+    text_printf(text, "}");
+}
+
+void add_node(Sheet *sheet, const char *target, const char *name, const char *inputs,
+              const char *outputs, bool is_tuple_of_one) {
+    Text *text = &sheet->nodes;
+    json_separate(text);
+    text_printf(text, "{\"target\":\"%s\",\"inputs\":[%s],\"outputs\":[%s]", target, inputs,
+                outputs);
+    if (is_tuple_of_one) {
+        text_printf(text, ",\"is_hop_single_tensor_return\":false");
+    }
+    json_print_key(text, "name");
+    json_print_string(text, name);
+    const Meta *meta = sheet->meta;
+    const Meta *origin = !meta->field_count && meta->part_count ? meta->parts[0] : meta;
+    write_metadata(text, origin->fields, origin->field_count, meta->custom);
+    text_printf(text, "}");
+}
+
+static bool is_higher_order(const Node *node) {
+    return string_starts_with(node->op->name, "higher_order.");
+}
+
+static const char *write_row_major_copy(Sheet *sheet, const Value *tensor) {
+    Writer *writer = sheet->writer;
+    Arena *arena = writer->arena;
+    const char *name = new_name(sheet, "clone");
+    json_print_key(&sheet->types[VALUE_TENSOR], name);
+    write_tensor_type(writer, &sheet->types[VALUE_TENSOR],
+                      &(Value){.dtype = tensor->dtype, .shape = tensor->shape, .name = name});
+    Arg format = {.kind = ARG_MEMORY_FORMAT, .size = size_of(FORMAT_CONTIGUOUS)};
+    Text inputs = {.arena = arena};
+    write_input(&inputs, "self", value_argument(writer, tensor), false);
+    write_input(&inputs, "memory_format", literal_argument(arena, &format), true);
+    const char *copy = string_printf(arena, "{\"as_tensor\":{\"name\":\"%s\"}}", name);
+    add_node(sheet, "torch.ops.aten.clone.default", name, text_string(&inputs), copy, false);
+    return copy;
+}
+
+static const char *write_subgraph(Sheet *sheet, const Node *node, int position) {
+    const Graph *graph = node->args[position].graph;
+    /* It becomes an attribute of the outer module. */
+    const char *name = graph->name;
+    if (!name || map_get_name(&sheet->subgraphs, name) ||
+        map_get_name(&sheet->graph->names, name)) {
+        name = new_name(sheet, "subgraph");
+    }
+    map_put_name(&sheet->subgraphs, name, (void *)graph);
+    Text text = {.arena = sheet->writer->arena};
+    text_printf(&text, "{\"as_graph\":{\"name\":");
+    json_print_string(&text, name);
+    json_print_key(&text, "graph");
+    write_graph(sheet->writer, &text, graph,
+                !position && string_equal(node->op->name, "higher_order.while_loop"));
+    text_printf(&text, "}}");
+    return text_string(&text);
+}
+
+static bool is_default(const Param *param, const Arg *arg) {
+    return param->fallback && arg_same(param->fallback, arg);
+}
+
+static void write_param(Sheet *sheet, Text *inputs, const Node *node, int i, const Param *param) {
+    const Arg *arg = &node->args[i];
+    const char *name = is_higher_order(node) ? "" : param->name;
+    if (param->rest) {
+        EACH(item, arg->list)
+            write_input(inputs, name, write_argument(sheet, item, param), false);
+    } else if (arg->kind == ARG_GRAPH) {
+        write_input(inputs, name, write_subgraph(sheet, node, i), false);
+    } else if (!i && needs_row_major_copy(node, sheet->writer->row_major)) {
+        write_input(inputs, name, write_row_major_copy(sheet, arg->value), false);
+    } else {
+        write_input(inputs, name, write_argument(sheet, arg, param), param->keyword_only);
+    }
+}
+
+static const char *write_inputs(Sheet *sheet, const Node *node) {
+    const Schema *schema = program_schema(node->graph->program, node->op);
+    int positional = 0;
+    for (int i = 0; i < schema->count; i++) {
+        if (!schema->items[i].keyword_only && !is_default(&schema->items[i], &node->args[i])) {
+            positional = i + 1;
+        }
+    }
+    Text inputs = {.arena = sheet->writer->arena};
+    for (int i = 0; i < schema->count; i++) {
+        if (i < positional || !is_default(&schema->items[i], &node->args[i])) {
+            write_param(sheet, &inputs, node, i, &schema->items[i]);
+        }
+    }
+    return text_string(&inputs);
+}
+
+static bool returns_list(const Node *node) {
+    return (node->op->flags & RETURNS_LIST) && !is_higher_order(node);
+}
+
+static const char *write_results(Sheet *sheet, const Node *node) {
+    Writer *writer = sheet->writer;
+    Text outputs = {.arena = writer->arena};
+    bool row_major = results_are_row_major(node, writer->row_major);
+    text_printf(&outputs, "%s", returns_list(node) ? "{\"as_tensors\":[" : "");
+    EACH(result, node->results) {
+        /* Releases before 2.14 give a higher-order node its operator's name. */
+        bool may_clash = is_higher_order(node) && !string_starts_with((*result)->name, "getitem");
+        declare(sheet, *result, may_clash ? new_name(sheet, "getitem") : (*result)->name);
+        writer->row_major[(*result)->id] = row_major;
+        json_separate(&outputs);
+        if (returns_list(node)) {
+            write_name(&outputs, "name", writer->names[(*result)->id]);
+        } else {
+            text_printf(&outputs, "%s", value_argument(writer, *result));
+        }
+    }
+    text_printf(&outputs, "%s", returns_list(node) ? "]}" : "");
+    return text_string(&outputs);
+}
+
+/* PyTorch's graph has a node for the call and, unless that gives one value, one for each result. */
+static const char *call_name(Sheet *sheet, const Node *node) {
+    if (node->results.count == 1 && !returns_list(node) && !is_higher_order(node)) {
+        return node->name;
+    }
+    bool is_original = node->results.count != 1 && string_equal(node->name, node->meta->name);
+    return is_original ? node->name : new_name(sheet, "call");
+}
+
+static void write_node(Sheet *sheet, const Node *node) {
+    Arena *arena = sheet->writer->arena;
+    sheet->meta = node->meta;
+    const char *inputs = write_inputs(sheet, node);
+    const char *outputs = write_results(sheet, node);
+    if (returns_list(node) && !node->results.count) {
+        return; /* PyTorch cannot load it */
+    }
+    const char *target = node_target(arena, node);
+    if (op_has_schema(node->op) || is_higher_order(node)) {
+        target = string_printf(arena, "torch.ops.%s", target);
+    }
+    add_node(sheet, target, call_name(sheet, node), inputs, outputs,
+             is_higher_order(node) && node->results.count == 1);
+}
+
+static void write_graph_inputs(Sheet *sheet, Text *text) {
+    Writer *writer = sheet->writer;
+    EACH(input, sheet->graph->inputs) {
+        json_separate(text);
+        if (!input->value) {
+            text_printf(text, "%s", literal_argument(writer->arena, &input->literal));
+            continue;
+        }
+        declare(sheet, input->value, input->name);
+        /* A subgraph's operands may have lost the layout that was recorded. */
+        writer->row_major[input->value->id] =
+            sheet->graph == writer->program->graph && input_is_row_major(input->value);
+        text_printf(text, "%s", value_argument(writer, input->value));
+    }
+}
+
+const char **write_graph(Writer *writer, Text *text, const Graph *graph, bool returns_one_tensor) {
+    static const char *const tables[] = {[VALUE_TENSOR] = "tensor",
+                                         [VALUE_FLOAT] = "sym_float",
+                                         [VALUE_INT] = "sym_int",
+                                         [VALUE_BOOL] = "sym_bool"};
+    const Text empty = {.arena = writer->arena};
+    const Map none = {.arena = writer->arena};
+    Sheet sheet = {writer, graph, empty, {empty, empty, empty, empty}, none, none, none, none};
+    text_printf(text, "{\"inputs\":[");
+    write_graph_inputs(&sheet, text);
+    EACH_NODE(node, graph)
+        write_node(&sheet, node);
+
+    sheet.meta = &no_meta;
+    const char **outputs = NEW_ARRAY(writer->arena, const char *, graph->outputs.count);
+    text_printf(text, "],\"outputs\":[");
+    for (int i = 0; i < graph->outputs.count; i++) {
+        outputs[i] = write_argument(&sheet, graph->outputs.items[i].arg, NULL);
+        text_printf(text, "%s%s", i ? "," : "", outputs[i]);
+    }
+    text_printf(text, "],\"nodes\":[");
+    text_append(text, text_string(&sheet.nodes), sheet.nodes.length);
+    text_printf(text, "],\"is_single_tensor_return\":%s", returns_one_tensor ? "true" : "false");
+    for (int kind = 0; kind < COUNT_OF(tables); kind++) {
+        text_printf(text, ",\"%s_values\":{%s}", tables[kind], text_string(&sheet.types[kind]));
+    }
+    text_printf(text, ",\"custom_obj_values\":{}}");
+    return outputs;
+}
