@@ -13,6 +13,7 @@ typedef struct Meta {
     const char *custom;      /* JSON text exactly as it was given, or NULL */
     const char *name;        /* of the archive's node that this one stems from, or NULL */
     const char *op;          /* that node's operator, such as "aten.linear.default" */
+    int result_count;        /* how many results that node had */
     const MetaField *fields; /* the archive's others: stack_trace, nn_module_stack, ... */
     int field_count;
     const struct Meta *const *parts; /* if it stands for several nodes: theirs, none with parts */

@@ -34,4 +34,12 @@ typedef struct ConvolutionGeometry {
 
 ConvolutionGeometry convolution_geometry(const Node *node);
 
+/* Whether code generation takes this attention node: it has no dropout, and nothing broadcasts but
+ * the mask. */
+bool attention_is_plain(const Node *node);
+
+/* True if this batch or instance norm writes to its `running_mean` and `running_var`, as it does
+ * in training. It then builds their new contents, or NULL for one that is not given. */
+bool updated_statistics(Builder *b, const Node *node, Value **mean, Value **variance);
+
 #endif

@@ -22,6 +22,10 @@ void check_float(const Value *x);
 void check_same_dtype(const Value *x, const Value *y);
 void require_equal(Builder *b, Size x, Size y, const char *what);
 void require_shape(Builder *b, const Value *x, const Shape *shape, const char *what);
+void require_sizes(Builder *b, const Shape *shape); /* none is negative */
+void require_expandable(Builder *b, const Shape *from, const Shape *to);
+/* Refuses a symbolic size, by name. */
+int64_t constant_of(Size size, const char *what);
 
 /* Reading arguments */
 
@@ -29,10 +33,17 @@ void require_shape(Builder *b, const Value *x, const Shape *shape, const char *w
 Values get_tensors(Builder *b, const Node *node, const char *name, int least);
 /* An int[] argument with an entry for each of `count` dimensions; one entry stands for all. */
 Shape get_per_dim(const Node *node, const char *name, int count);
-bool is_tensor(const Arg *arg);
+#define is_tensor arg_is_tensor
+int list_length(const Arg *arg); /* of a Tensor[] or Tensor?[] */
 /* True for an int, bool or float that is known now, which then goes to *value. */
 bool literal_number(const Arg *arg, double *value);
 bool is_literal(const Arg *arg, double value);
+/* As get_dim_set, except that an empty list stands for no dimensions. */
+unsigned get_exact_dim_set(const Node *node, const char *name, int rank);
+/* An entry of a list of dimensions, checked and made non-negative. */
+int dim_of(Size entry, int rank);
+/* The value of a tensor of one integer, as a size that depends on the data. */
+Size integer_item(Builder *b, Value *x);
 
 /* Shapes and dtypes */
 
@@ -48,11 +59,18 @@ Shape shape_of(Ints ints);
 /* SHAPE(n, 1, size) is a Shape. */
 #define SHAPE(...) shape_of(INTS(__VA_ARGS__))
 Shape with_size(Shape shape, int dim, Size size);
+Shape leading_sizes(const Value *x, int count);
+Shape joined_shapes(Shape first, Shape second);
+/* Works out a size of -1, and requires that the shape holds `count` elements. */
+Shape resolved_shape(Builder *b, const Shape *wanted, Size count);
+/* What broadcast_shapes gives, without its checks. */
+Shape common_shape(const Shape *x, const Shape *y);
 Shape broadcast_shapes(Builder *b, const Shape *x, const Shape *y);
 /* Sets of dimensions have a bit for each. */
 #define DIM(dim) (1U << (dim))
 /* From `first` to before `end`. */
 unsigned dim_range(int first, int end);
+Shape dims_in(unsigned dims); /* as an ascending list */
 /* How many elements a reduction over `dims` combines. */
 Size count_over(const Value *x, unsigned dims);
 /* The dtype itself if it is a float, else float32. */
@@ -65,6 +83,9 @@ DType promoted_args(Arg x, Arg y);
 Value *cast(Builder *b, Value *x, DType dtype);
 /* To what a float result is computed in: float64 stays, all else becomes float32. NULL stays. */
 Value *widen(Builder *b, Value *x);
+Value *wide_self(Builder *b, const Node *node);
+/* Casts a result back to the dtype of the first argument, or float32 if that is no float. */
+Value *like_self(Builder *b, const Node *node, Value *result);
 /* A number becomes a tensor of rank 0; a tensor is cast. */
 Value *build_tensor(Builder *b, Arg x, DType dtype);
 Value *build_full(Builder *b, Shape shape, Arg number, DType dtype);
@@ -107,6 +128,7 @@ Value *absolute(Builder *b, Value *x);
 Value *square(Builder *b, Value *x);
 Value *is_nan(Builder *b, Value *x);
 Value *is_infinite(Builder *b, Value *x);
+Value *scaled(Builder *b, Value *x, const Arg *factor); /* no node for a factor of 1 */
 
 /* Rearranging */
 
@@ -120,6 +142,8 @@ Value *unsqueeze(Builder *b, Value *x, int dim);
 Value *squeeze(Builder *b, Value *x, int dim); /* its size must be 1 */
 /* Adds dimensions of size 1 in front. */
 Value *to_rank(Builder *b, Value *x, int rank);
+/* As torch.atleast_1d to atleast_3d. */
+Value *at_least_rank(Builder *b, Value *x, int rank);
 /* Lays a vector along `dim` of a tensor of this rank, whose other sizes are 1. */
 Value *along(Builder *b, Value *vector, int dim, int rank);
 Value *expand(Builder *b, Value *x, Shape shape);
