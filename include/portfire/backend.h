@@ -59,6 +59,7 @@ typedef struct pf_dialect {
     size_t size;
     const char *prelude; /* starts the source; the scalar types such as f32 are defined before it */
     const char *kernel;  /* what precedes the parameters, with $F, and $i as the group size */
+    const char *kernel_start; /* a line that starts its body, with $i likewise; or NULL */
     const char *global_qualifier, *local_qualifier, *restrict_qualifier;
     const char *local_declarator; /* precedes the declaration of a local array */
     /* Declares the vector type $T (of elements $A) with OpenCL C's operators. With NULL, a vector

@@ -1,6 +1,9 @@
 #include "backends/entry.h"
 
+#include "base/text.h"
+
 #include <dlfcn.h>
+#include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,4 +52,25 @@ bool find_function(void *library, const char *name, void *slot) {
     void *address = dlsym(library, name);
     memcpy(slot, (const void *)&address, sizeof address);
     return address != NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *walk) {
+    (void)facts, (void)kind, (void)walk;
+    (void)remove(path);
+    return 0;
+}
+
+static void remove_tree(void *path) {
+    (void)nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *temporary_directory(Arena *arena) {
+    const char *parent = secure_getenv("TMPDIR");
+    parent = parent && *parent ? parent : "/tmp";
+    char *path = (char *)string_printf(arena, "%s/portfire-XXXXXX", parent);
+    if (!mkdtemp(path))
+        fail(PF_SYSTEM, "cannot make a folder in %s: %m; set TMPDIR to a place that is writable",
+             parent);
+    arena_defer(arena, remove_tree, path);
+    return path;
 }

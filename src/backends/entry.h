@@ -19,4 +19,7 @@ void *binary_copy(const void *data, size_t bytes);
 /* Stores the address of a library's function in the function pointer at `slot`, or NULL. */
 bool find_function(void *library, const char *name, void *slot);
 
+/* A private folder that is removed, with all in it, when the arena is freed. */
+const char *temporary_directory(Arena *arena);
+
 #endif

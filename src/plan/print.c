@@ -7,7 +7,11 @@
 
 enum { MAX_LISTED_ORIGINS = 24, MAX_QUOTED_BYTES = 160 };
 
-static const char scalar_types[] = "typedef signed char i8; typedef unsigned char u8;\n"
+static const char scalar_types[] = "#ifdef __OPENCL_VERSION__\n"
+                                   "typedef char i8; typedef unsigned char u8;\n"
+                                   "#else\n"
+                                   "typedef signed char i8; typedef unsigned char u8;\n"
+                                   "#endif\n"
                                    "typedef short i16; typedef unsigned short u16;\n"
                                    "typedef int i32; typedef unsigned int u32;\n"
                                    "typedef long i64; typedef unsigned long u64;\n"

@@ -132,9 +132,13 @@ static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform
 
     const bool rounds =
         device_number(cl, id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-    device->rounding_option = rounds ? "-cl-fp32-correctly-rounded-divide-sqrt" : "";
-    device->is_pocl_cpu = info->kind == PF_DEVICE_CPU && strcasestr(platform_version, "pocl");
-    info->dialect = device->is_pocl_cpu ? &pocl_dialect : &opencl_dialect;
+    const bool is_pocl = info->kind == PF_DEVICE_CPU && strcasestr(platform_version, "pocl");
+    info->dialect = is_pocl ? &pocl_dialect : &opencl_dialect;
+    device->is_known_pocl = is_pocl && pocl_is_known(platform_version);
+    /* Without -w, some drivers count warnings on the host's standard error. */
+    (void)snprintf(device->build_options, sizeof device->build_options, "-cl-std=CL1.2 -w %s %s",
+                   rounds ? "-cl-fp32-correctly-rounded-divide-sqrt" : "",
+                   device->is_known_pocl ? pocl_build_options : "");
 }
 
 /* OpenCL lets a driver work on a copy of CL_MEM_USE_HOST_PTR memory, so see what this one does. */

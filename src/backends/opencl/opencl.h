@@ -11,10 +11,11 @@ extern const pf_backend opencl_backend;
 
 #define OPENCL_FUNCTIONS(X)                                                                        \
     X(GetPlatformIDs)                                                                              \
-    X(GetPlatformInfo) X(GetDeviceIDs) X(GetDeviceInfo) X(CreateContext) X(ReleaseContext)         \
-        X(CreateCommandQueue) X(ReleaseCommandQueue) X(CreateProgramWithSource)                    \
-            X(CreateProgramWithBinary) X(BuildProgram) X(GetProgramBuildInfo) X(GetProgramInfo)    \
-                X(ReleaseProgram) X(CreateKernel) X(SetKernelArg) X(ReleaseKernel) X(CreateBuffer) \
+    X(GetPlatformInfo)                                                                             \
+    X(GetDeviceIDs) X(GetDeviceInfo) X(CreateContext) X(ReleaseContext) X(CreateCommandQueue)      \
+        X(ReleaseCommandQueue) X(CreateProgramWithSource) X(CreateProgramWithBinary)               \
+            X(BuildProgram) X(GetProgramBuildInfo) X(GetProgramInfo) X(ReleaseProgram)             \
+                X(CreateKernel) X(SetKernelArg) X(ReleaseKernel) X(CreateBuffer)                   \
                     X(CreateSubBuffer) X(ReleaseMemObject) X(EnqueueWriteBuffer)                   \
                         X(EnqueueReadBuffer) X(EnqueueNDRangeKernel) X(Finish)                     \
                             X(GetEventProfilingInfo) X(ReleaseEvent)
@@ -31,8 +32,8 @@ typedef struct OpenCLDevice {
     cl_device_id id;
     cl_context context;
     cl_command_queue queue, timed_queue;
-    bool is_pocl_cpu;
-    const char *rounding_option; /* or "" */
+    bool is_known_pocl;
+    char build_options[128];
 } OpenCLDevice;
 
 typedef struct OpenCLModule {
@@ -63,6 +64,13 @@ void opencl_unload(pf_backend_device *device, pf_backend_module *module);
 
 /* dialect.c */
 extern const pf_dialect opencl_dialect; /* standard OpenCL C 1.2 */
-extern const pf_dialect pocl_dialect;   /* for PoCL's CPU devices, whose compiler is Clang */
+
+/* pocl.c: for PoCL's CPU devices */
+extern const pf_dialect pocl_dialect;
+/* Whether this is a release whose insides the next two were checked against. */
+bool pocl_is_known(const char *platform_version);
+extern const char pocl_build_options[];
+/* Changes a program binary so that PoCL runs its machine code instead of compiling once more. */
+void pocl_seal_binary(uint8_t *binary, size_t bytes);
 
 #endif

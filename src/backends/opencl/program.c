@@ -25,9 +25,8 @@ static const char *build_log(Arena *arena, const OpenCLDevice *device, cl_progra
 }
 
 static void build_program(Arena *arena, const OpenCLDevice *device, cl_program program) {
-    /* Without -w, some drivers count warnings on the host's standard error. */
-    const char *options = string_printf(arena, "-cl-std=CL1.2 -w %s", device->rounding_option);
-    const cl_int code = device->cl.BuildProgram(program, 1, &device->id, options, NULL, NULL);
+    const cl_int code =
+        device->cl.BuildProgram(program, 1, &device->id, device->build_options, NULL, NULL);
     if (code == CL_BUILD_PROGRAM_FAILURE)
         fail(PF_SYSTEM, "the OpenCL compiler rejected Portfire's kernels; please report this:\n%s",
              build_log(arena, device, program));
@@ -49,6 +48,8 @@ static void compile(Arena *scratch, void *data) {
     opencl_check(cl->GetProgramInfo(build->program, CL_PROGRAM_BINARIES, sizeof binary,
                                     (void *)&binary, NULL),
                  "clGetProgramInfo");
+    if (build->device->is_known_pocl)
+        pocl_seal_binary(binary, build->bytes);
     build->made = binary_copy(binary, build->bytes);
 }
 

@@ -1,0 +1,126 @@
+/* What makes PoCL on a CPU give good code, and give it sooner. Its library functions stay calls
+ * and take vectors through memory, so the dialect uses operators and Clang's builtins instead. */
+#include "backends/opencl/dialect.h"
+#include "backends/opencl/opencl.h"
+
+#include <string.h>
+
+/* Clang contracts within an expression only, and the printer puts no product but PF_OP_FMA's in
+ * one with a sum. */
+#define CONTRACTION "#pragma OPENCL FP_CONTRACT ON\n"
+
+/* With pocl_build_options there is no header of builtins: these are the ones that kernels call. */
+#define DECLARATIONS                                                                               \
+    "#ifdef DECLARE_BUILTINS\n"                                                                    \
+    "#define PURE __attribute__((overloadable, const))\n"                                          \
+    "#define DECLARE_MATH(T) PURE T fabs(T), floor(T), ceil(T), trunc(T), rint(T), exp(T), \\\n"   \
+    "    expm1(T), log(T), log1p(T), log2(T), log10(T), sin(T), cos(T), tan(T), asin(T), \\\n"     \
+    "    acos(T), atan(T), sinh(T), cosh(T), tanh(T), asinh(T), acosh(T), atanh(T), erf(T), \\\n"  \
+    "    erfc(T), lgamma(T), pow(T, T), atan2(T, T), hypot(T, T), copysign(T, T), \\\n"            \
+    "    nextafter(T, T), fmod(T, T);\n"                                                           \
+    "#define DECLARE_HALF(n) \\\n"                                                                 \
+    "    __attribute__((overloadable)) float##n vload_half##n(size_t, const half *); \\\n"         \
+    "    __attribute__((overloadable)) void vstore_half##n##_rte(float##n, size_t, half *);\n"     \
+    "PURE size_t get_group_id(uint), get_local_id(uint), get_local_size(uint);\n"                  \
+    "__attribute__((overloadable, convergent)) void barrier(cl_mem_fence_flags);\n"                \
+    "DECLARE_MATH(f32) DECLARE_MATH(f64)\n"                                                        \
+    "DECLARE_HALF() DECLARE_HALF(2) DECLARE_HALF(4) DECLARE_HALF(8) DECLARE_HALF(16)\n"            \
+    "#else\n"                                                                                      \
+    "#define DECLARE_MATH(T)\n"                                                                    \
+    "#endif\n"
+
+#define INSTRUCTIONS                                                                               \
+    "#if __has_builtin(__builtin_elementwise_floor) && (__SSE4_1__ || __aarch64__)\n"              \
+    "#define INLINE(function, builtin, x) __builtin_elementwise_##builtin(x)\n"                    \
+    "#else\n"                                                                                      \
+    "#define INLINE(function, builtin, x) function(x)\n"                                           \
+    "#endif\n"                                                                                     \
+    "#define EACH_LANE(r, x, n, f) \\\n"                                                           \
+    "    r = x; _Pragma(\"unroll\") for (int l = 0; l < n; l++) r[l] = f(r[l])\n"                  \
+    "#define CALL_EACH(r, x, y, n, call) { __typeof__(r) a = x, b = y; \\\n"                       \
+    "    _Pragma(\"unroll 1\") for (int l = 0; l < n; l++) r[l] = call; }\n"                       \
+    "#if __clang_major__ >= 15 && (__F16C__ || __aarch64__)\n"                                     \
+    "#define HALVES(n) typedef _Float16 f16x##n __attribute__((ext_vector_type(n)));\n"            \
+    "HALVES(2) HALVES(4) HALVES(8) HALVES(16)\n"                                                   \
+    "#define FROM_HALF(r, x, n) r = __builtin_convertvector(__builtin_astype(x, f16x##n), "        \
+    "float##n)\n"                                                                                  \
+    "#define TO_HALF(r, x, n) r = __builtin_astype(__builtin_convertvector(x, f16x##n), "          \
+    "ushort##n)\n"                                                                                 \
+    "#define FROM_ONE_HALF(r, x) r = __builtin_astype((u16)(x), _Float16)\n"                       \
+    "#define TO_ONE_HALF(r, x) r = __builtin_astype((_Float16)(x), u16)\n"                         \
+    "#else\n"                                                                                      \
+    "#define FROM_HALF(r, x, n) { ushort##n h = x; r = vload_half##n(0, (const half *)&h); }\n"    \
+    "#define TO_HALF(r, x, n) vstore_half##n##_rte(x, 0, (half *)&r)\n"                            \
+    "#define FROM_ONE_HALF(r, x) FROM_HALF(r, x, )\n"                                              \
+    "#define TO_ONE_HALF(r, x) TO_HALF(r, x, )\n"                                                  \
+    "#endif\n"
+
+/* The code in a program binary loops over a group whose size it learns at run time, in spite of
+ * reqd_work_group_size. These facts remove the loops. */
+#define GROUP_SIZE                                                                                 \
+    "#define GROUP_SIZE(n) __builtin_assume(get_local_size(0) == n); \\\n"                         \
+    "    __builtin_assume(get_local_size(1) == 1); __builtin_assume(get_local_size(2) == 1)\n"
+
+static const pf_spelling spellings[] = {
+    OPENCL_GROUP_SPELLINGS,
+    {PF_OP_LOAD, 0, 1, "*($Sconst $T_unaligned *)($a)"},
+    {PF_OP_STORE, 0, 1, "*($S$T_unaligned *)($a) = $b"},
+    {PF_OP_PREFETCH, 0, 0, "__builtin_prefetch((const void *)(size_t)($a))"},
+    {PF_OP_CAST, 0, 1, "__builtin_convertvector($a, $T)"},
+    {PF_OP_BITCAST, 0, 0, "__builtin_astype($a, $T)"},
+    {PF_OP_HALF_TO_FLOAT, 0, 1, "FROM_HALF($r, $a, $N);"},
+    {PF_OP_HALF_TO_FLOAT, 0, 0, "FROM_ONE_HALF($r, $a);"},
+    {PF_OP_FLOAT_TO_HALF, 0, 1, "TO_HALF($r, $a, $N);"},
+    {PF_OP_FLOAT_TO_HALF, 0, 0, "TO_ONE_HALF($r, $a);"},
+    {PF_OP_FABS, 0, 0, "INLINE(fabs, abs, $a)"},
+    {PF_OP_FLOOR, 0, 0, "INLINE(floor, floor, $a)"},
+    {PF_OP_CEIL, 0, 0, "INLINE(ceil, ceil, $a)"},
+    {PF_OP_TRUNC, 0, 0, "INLINE(trunc, trunc, $a)"},
+    {PF_OP_RINT, 0, 0, "INLINE(rint, roundeven, $a)"},
+    {PF_OP_SQRT, PF_FLOAT32, 1, "EACH_LANE($r, $a, $N, __builtin_sqrtf);"},
+    {PF_OP_SQRT, PF_FLOAT64, 1, "EACH_LANE($r, $a, $N, __builtin_sqrt);"},
+    {PF_OP_SQRT, PF_FLOAT32, 0, "__builtin_sqrtf($a)"},
+    {PF_OP_SQRT, PF_FLOAT64, 0, "__builtin_sqrt($a)"},
+    /* PoCL 3.1's vector forms of these go wrong in one lane when another holds a large value. */
+    {PF_OP_SIN, 0, 1, "CALL_EACH($r, $a, 0, $N, sin(a[l]))"},
+    {PF_OP_COS, 0, 1, "CALL_EACH($r, $a, 0, $N, cos(a[l]))"},
+    {PF_OP_TAN, 0, 1, "CALL_EACH($r, $a, 0, $N, tan(a[l]))"},
+    {PF_OP_POW, PF_FLOAT64, 1, "CALL_EACH($r, $a, $b, $N, pow(a[l], b[l]))"},
+    {PF_OP_REM, PF_FLOAT64, 1, "CALL_EACH($r, $a, $b, $N, fmod(a[l], b[l]))"},
+    {0},
+};
+
+const pf_dialect pocl_dialect = {
+    OPENCL_FIELDS,
+    .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE,
+    /* Without min_vector_width, LLVM may split each AVX-512 vector in two. */
+    .kernel = "__kernel __attribute__((reqd_work_group_size($i, 1, 1), min_vector_width(512)))\n"
+              "void $F",
+    .kernel_start = "GROUP_SIZE($i);",
+    .vector_type = "typedef $O $T, $T_unaligned __attribute__((aligned(sizeof($A))));"
+                   " DECLARE_MATH($T)",
+    .spellings = spellings,
+};
+
+bool pocl_is_known(const char *platform_version) {
+    return strstr(platform_version, "PoCL 3.1") != NULL;
+}
+
+/* Defining its include guard skips opencl-c.h, a third of a small program's build. */
+const char pocl_build_options[] = "-D_OPENCL_H_ -DDECLARE_BUILTINS";
+
+/* A binary holds the files of a folder of PoCL's cache: machine code, and program.bc. Loading
+ * unpacks them, and wherever PoCL finds program.bc it compiles each kernel anew at its first
+ * launch. So that file gets another name, and the folder too, since the build has left one there.
+ */
+void pocl_seal_binary(uint8_t *binary, size_t bytes) {
+    enum { VERSION_AT = 16, FOLDER_AT = 36, FIRST_NAME_AT = 89, KNOWN_VERSION = 9 };
+    static const char magic[] = "poclbin", name[] = "/program.bc";
+    const size_t name_length = strlen(name);
+    if (bytes < FIRST_NAME_AT + name_length || memcmp(binary, magic, sizeof magic) != 0 ||
+        binary[VERSION_AT] != KNOWN_VERSION ||
+        memcmp(binary + FIRST_NAME_AT, name, name_length) != 0)
+        return;
+    binary[FOLDER_AT] ^= 'a' ^ 'A'; /* PoCL's own names are in capitals */
+    binary[FIRST_NAME_AT + name_length - 1] = '_';
+}

@@ -1,0 +1,111 @@
+#include "backends/opencl/opencl.h"
+#include "backends/rig.h"
+#include "base/text.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void use_standard_opencl(Rig *rig) {
+    OpenCLDevice *device = (OpenCLDevice *)rig->device;
+    strcpy(device->build_options, "-cl-std=CL1.2 -w");
+    rig->info.dialect = &opencl_dialect;
+}
+
+/* Scalars and the widest vectors in the device's dialect; then those of a GPU in the standard one.
+ */
+START_TEST(computes_every_operation) {
+    static const int lanes[] = {1, 16, 4};
+    Rig *rig = rig_open(&opencl_backend);
+    if (_i == 2)
+        use_standard_opencl(rig);
+    check_operations(rig, lanes[_i]);
+}
+
+START_TEST(follows_control_flow_in_groups) {
+    Rig *rig = rig_open(&opencl_backend);
+    check_control_flow(rig);
+    check_groups(rig);
+    use_standard_opencl(rig);
+    check_control_flow(rig);
+    check_groups(rig);
+}
+
+static size_t count_matches(const char *folder, const char *pattern) {
+    glob_t found;
+    if (glob(string_printf(test_arena, "%s/%s", folder, pattern), 0, NULL, &found) != 0)
+        return 0;
+    const size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+/* PoCL keeps each compilation of a kernel in a folder named for the group size, 0-0-0 for any. */
+START_TEST(compiles_each_kernel_once) {
+    const char *cache = temporary_directory(test_arena);
+    ck_assert_int_eq(setenv("POCL_CACHE_DIR", cache, 1), 0);
+    Rig *rig = rig_open(&opencl_backend);
+    check_groups(rig);
+    ck_assert_uint_gt(count_matches(cache, "*/*/k0/0-0-0/k0.so"), 0);
+    ck_assert_uint_eq(count_matches(cache, "*/*/k0/128-1-1*/k0.so"),
+                      !((OpenCLDevice *)rig->device)->is_known_pocl);
+}
+
+START_TEST(shares_host_memory_through_views) {
+    enum { PAGE = 4096 };
+    Rig *rig = rig_open(&opencl_backend);
+    ck_assert(rig->info.features & PF_HAS_HOST_MEMORY);
+    char *host = arena_pages(test_arena, (size_t)2 * PAGE);
+    pf_backend_buffer *whole = NULL, *part = NULL;
+    RIG_CALL(rig, wrap, rig->device, host, (size_t)2 * PAGE, &whole);
+    RIG_CALL(rig, view, rig->device, whole, PAGE, 16, &part);
+    RIG_CALL(rig, write, rig->device, part, 2, "seen", 5);
+    RIG_CALL(rig, finish, rig->device);
+    ck_assert_str_eq(host + PAGE + 2, "seen");
+    rig->backend->release(rig->device, part);
+    rig->backend->release(rig->device, whole);
+}
+
+START_TEST(names_its_failures) {
+    Rig *rig = rig_open(&opencl_backend);
+    pf_report *report = &rig->report;
+    pf_backend_buffer *buffer = NULL;
+    ck_assert_int_eq(opencl_backend.allocate(rig->device, (size_t)1 << 60, &buffer, report),
+                     PF_SYSTEM);
+    ck_assert_ptr_nonnull(strstr(report->text, "CL_INVALID_BUFFER_SIZE (-61): out of memory"));
+
+    const pf_module_source source = {sizeof source, "kernel void k(void) { oversight; }"};
+    void *binary = NULL;
+    size_t bytes = 0;
+    ck_assert_int_eq(opencl_backend.compile(rig->device, &source, &binary, &bytes, report),
+                     PF_SYSTEM);
+    ck_assert_ptr_nonnull(strstr(report->text, "oversight"));
+
+    const char junk[256] = "no binary";
+    pf_backend_module *module = NULL;
+    ck_assert_int_eq(opencl_backend.load(rig->device, &source, junk, sizeof junk, &module, report),
+                     PF_SYSTEM);
+    ck_assert_ptr_nonnull(strstr(report->text, "CL_INVALID_BINARY"));
+
+    pf_backend_device *device = NULL;
+    ck_assert_int_eq(opencl_backend.open(99, &device, &rig->info, report), PF_USAGE);
+    ck_assert_ptr_nonnull(strstr(report->text, "no OpenCL device 99"));
+}
+
+START_TEST(says_why_there_is_no_device) {
+    ck_assert_int_eq(setenv("OCL_ICD_VENDORS", "/nonexistent", 1), 0);
+    pf_report report;
+    int32_t count = 1;
+    ck_assert_int_eq(opencl_backend.count_devices(&count, &report), PF_OK);
+    ck_assert_int_eq(count, 0);
+    ck_assert_ptr_nonnull(strstr(report.text, "pocl-opencl-icd"));
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, computes_every_operation, 0, 3);
+    tcase_add_test(tests, follows_control_flow_in_groups);
+    tcase_add_test(tests, compiles_each_kernel_once);
+    tcase_add_test(tests, shares_host_memory_through_views);
+    tcase_add_test(tests, names_its_failures);
+    tcase_add_test(tests, says_why_there_is_no_device);
+}
