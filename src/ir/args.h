@@ -25,8 +25,9 @@ Arg arg_at(const Arg *arg);
 #define ARG(x)                                                                                     \
     _Generic((x), Value *: arg_value, const Value *: arg_value, bool: arg_bool, int: arg_int,      \
              int64_t: arg_int, DType: arg_dtype, Size: arg_size, double: arg_float,                \
-             char *: arg_string, const char *: arg_string, Ints: arg_ints, Shape *: arg_shape,     \
-             const Shape *: arg_shape, Arg: arg_itself, Arg *: arg_at, const Arg *: arg_at)(x)
+             float: arg_float, char *: arg_string, const char *: arg_string, Ints: arg_ints,       \
+             Shape *: arg_shape, const Shape *: arg_shape, Arg: arg_itself, Arg *: arg_at,         \
+             const Arg *: arg_at)(x)
 #define NONE arg_none()
 
 bool arg_same(const Arg *a, const Arg *b);

@@ -97,6 +97,7 @@ static Node *build(Builder *b, const Op *op, bool in_place, const Arg *args, int
     Context context;
     context_enter(&context, b->rule ? "its step" : NULL, b->rule ? op->name : NULL);
     node_bind(node, args, count);
+    node->op = op_for_arguments(node);
     node_infer(node, b->rule, make_results, NULL);
     context_leave(&context);
     if (graph_is_scratch(graph)) {

@@ -48,6 +48,8 @@ extern const Op op_table[OP_COUNT];
 /* Whether the row is named for an in-place operator, as when PyTorch has no functional form of it.
  * Its rule gives the new contents of the first argument. */
 bool op_is_only_in_place(const Op *op);
+/* The node's row, or its twin if that is the one for these arguments: see ops/twins.def. */
+const Op *op_for_arguments(const Node *node);
 
 typedef enum ParamType {
     PARAM_TENSOR, /* a number is accepted too, as PyTorch does for add and its kin */
