@@ -127,6 +127,15 @@ int value_use_count(const Value *value) {
     return count;
 }
 
+const Arg *node_next_subgraph(const Node *node, const Arg *after) {
+    for (int i = after ? (int)(after - node->args) + 1 : 0; i < node->arg_count; i++) {
+        if (node->args[i].kind == ARG_GRAPH) {
+            return &node->args[i];
+        }
+    }
+    return NULL;
+}
+
 static void visit_operands(Arg *args, int count, void (*visit)(void *, Arg *), void *data) {
     for (int i = 0; i < count; i++) {
         if (args[i].kind == ARG_VALUE) {

@@ -92,7 +92,8 @@ typedef VEC(Value *) Values;
 struct Node {
     const Op *op;
     bool in_place; /* the operator's `name_` form: writes to its first argument and returns it */
-    int id;        /* unique in the program and below its node_count */
+    bool erased;
+    int id; /* unique in the program and below its node_count */
     const char *name;
     Arg *args; /* one for each of the schema's parameters, defaults filled in */
     int arg_count;
@@ -162,6 +163,10 @@ struct Program {
 };
 
 #define EACH_NODE(node, graph) for (Node *node = (graph)->first; node; (node) = (node)->next)
+/* Runs `arg` over the node's ARG_GRAPH arguments. */
+#define EACH_SUBGRAPH(arg, node)                                                                   \
+    for (const Arg *arg = node_next_subgraph(node, NULL); arg;                                     \
+         (arg) = node_next_subgraph(node, arg))
 #define EACH_USE(use, value) for (Arg *use = (value)->uses; use; (use) = (use)->next_use)
 
 /* An empty program that lives in `arena`. */
@@ -190,6 +195,7 @@ void value_rename(Graph *graph, Value *value, const char *name);
 void node_rename(Node *node, const char *name);
 int value_use_count(const Value *value);
 
+const Arg *node_next_subgraph(const Node *node, const Arg *after);
 /* Calls visit on each ARG_VALUE of the node, those inside lists included. */
 void node_each_operand(const Node *node, void (*visit)(void *data, Arg *operand), void *data);
 

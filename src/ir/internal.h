@@ -10,6 +10,7 @@ typedef struct ProgramTables {
     Map requirements;                /* the conditions recorded so far */
     Arena *spare_scratch;            /* NULL while a rule is using it */
     int fresh_size_count;
+    int64_t edits; /* by the rewriter */
 } ProgramTables;
 
 /* One run of an operator's rule. */

@@ -1,0 +1,28 @@
+/* Which tensors share memory in eager PyTorch, and the steps that come ahead of `functionalize`. */
+#ifndef PASSES_ALIASING_H
+#define PASSES_ALIASING_H
+
+#include "passes/run.h"
+#include "passes/side_table.h"
+
+typedef struct Aliasing {
+    SideTable roots;  /* by value */
+    SideTable copies; /* by node: a MAYBE_VIEW that copies */
+} Aliasing;
+
+Aliasing find_aliasing(Arena *arena, const Graph *graph);
+/* The input or result that brought the value's memory into being. */
+Value *storage_root(Aliasing *aliasing, Value *value);
+/* Whether the node's results share its first argument's memory. */
+bool node_aliases(Aliasing *aliasing, const Node *node);
+/* An in-place node that changes elements, unlike squeeze_ or dropout_ in evaluation. */
+bool node_writes(const Node *node);
+
+/* Replaces no_grad and autocast regions by their nodes. */
+void inline_regions(PassRun *run, Graph *graph);
+/* Makes as_strided and its kin index the row-major elements of their argument. */
+void rebase_strided(PassRun *run, Graph *graph);
+/* Spells out the writes to running statistics that norms make in training. */
+void expose_statistics_updates(PassRun *run, Graph *graph);
+
+#endif
