@@ -153,6 +153,6 @@ Value *expand_triangle_indices(Builder *b, const Node *node) {
     Size below =
         size_add(rising, size_times(size_sub(size_sub(end, start), size_sub(high, low)), columns));
     Size count = lower ? below : size_sub(count_of(all), below);
-    Value *pairs = narrow(b, CALL(b, OP_NONZERO, kept), 0, size_of(0), count);
+    Value *pairs = CALL(b, OP_NONZERO_STATIC, kept, count);
     return cast(b, transpose(b, pairs, 0, 1), get_dtype(node, "dtype", PF_INT64));
 }

@@ -132,3 +132,58 @@ Value *expand_fill_diagonal(Builder *b, const Node *node) {
             both(b, on_diagonal, eq(b, rows, iota_along(b, size_at(x, d), d, rank_of(x))));
     return CALL(b, OP_MASKED_FILL, x, on_diagonal, get_arg(node, "fill_value"));
 }
+
+Value *expand_trace(Builder *b, const Node *node) {
+    check_rank(get_self(node), "the tensor", 2, 2);
+    return reduce_all(b, OP_SUM, CALL(b, OP_DIAGONAL, get_self(node)));
+}
+
+Value *expand_block_diag(Builder *b, const Node *node) {
+    Values blocks = get_tensors(b, node, "tensors", 0);
+    if (!blocks.count)
+        return full(b, SHAPE(1, 0), 0, PF_FLOAT32);
+    Size before = size_of(0);
+    Size after = size_of(0);
+    EACH(block, blocks) {
+        check_rank(*block, "each block", 0, 2);
+        after = size_add(after, size_at(*block, -1));
+    }
+    EACH(block, blocks) {
+        Size width = size_at(*block, -1);
+        after = size_sub(after, width);
+        *block = pad_dim(b, to_rank(b, *block, 2), 1, before, after, 0);
+        before = size_add(before, width);
+    }
+    return cat_all(b, blocks.items, blocks.count, 0);
+}
+
+Value *expand_cartesian_prod(Builder *b, const Node *node) {
+    Values vectors = get_tensors(b, node, "tensors", 1);
+    if (vectors.count == 1)
+        return vectors.items[0];
+    Values grids = BUILD(b, OP_MESHGRID, get_arg(node, "tensors"))->results;
+    return flatten(b, stack_all(b, grids.items, grids.count, -1), 0, -2);
+}
+
+Value *expand_combinations(Builder *b, const Node *node) {
+    Value *x = get_self(node);
+    int64_t length = get_int(node, "r");
+    check_rank(x, "the tensor", 1, 1);
+    CHECK(length >= 0, "`r` must not be negative");
+    if (length > MAX_RANK)
+        fail(PF_UNSUPPORTED, "combinations of more than %d elements are not supported", MAX_RANK);
+    if (!length)
+        return full(b, SHAPE(0), 0, x->dtype);
+    bool repeats = get_bool(node, "with_replacement");
+    int rank = (int)length;
+    Size choices = size_at(x, 0);
+    Size count = choices;
+    Value *ascending = along(b, full(b, x->shape, 1, PF_BOOL), 0, rank);
+    for (int d = 1; d < rank; d++) {
+        Value *earlier = iota_along(b, choices, d - 1, rank);
+        Value *later = iota_along(b, choices, d, rank);
+        ascending = both(b, ascending, binary(b, repeats ? OP_LE : OP_LT, earlier, later));
+        count = size_div(size_mul(count, size_plus(choices, repeats ? d : -d)), size_of(d + 1));
+    }
+    return CALL(b, OP_INDEX, x, LIST(CALL(b, OP_NONZERO_STATIC, ascending, count)));
+}

@@ -136,3 +136,27 @@ Value *expand_addbmm(Builder *b, const Node *node) {
 Value *expand_addmm_activation(Builder *b, const Node *node) {
     return CALL(b, get_bool(node, "use_gelu") ? OP_GELU : OP_RELU, expand_addmm(b, node));
 }
+
+static Value *outer_product(Builder *b, Value *x, Value *y) {
+    check_rank(x, "the first vector", 1, 1);
+    check_rank(y, "the second vector", 1, 1);
+    return mul(b, unsqueeze(b, x, 1), y);
+}
+
+Value *expand_outer(Builder *b, const Node *node) {
+    return outer_product(b, get_self(node), get_tensor(node, "vec2"));
+}
+
+Value *expand_addr(Builder *b, const Node *node) {
+    Value *product = outer_product(b, get_tensor(node, "vec1"), get_tensor(node, "vec2"));
+    return add_product(b, node, product);
+}
+
+Value *expand_inner(Builder *b, const Node *node) {
+    Value *x = get_self(node);
+    Value *y = get_tensor(node, "other");
+    if (!rank_of(x) || !rank_of(y))
+        return mul(b, x, y);
+    Shape shape = joined_shapes(leading_sizes(x, rank_of(x) - 1), leading_sizes(y, rank_of(y) - 1));
+    return reshape(b, CALL(b, OP_LINEAR, x, as_rows(b, y)), shape);
+}

@@ -284,3 +284,26 @@ Value *expand_weight_norm(Builder *b, const Node *node) {
     return node->op->id == OP_WEIGHT_NORM ? result
                                           : give_two(b, result, reshape(b, norm, gain->shape));
 }
+
+/* Those orders that need no singular values. */
+Value *expand_matrix_norm(Builder *b, const Node *node) {
+    Value *x = self_in_dtype(b, node);
+    check_float(x);
+    Shape dims = has_arg(node, "dim") ? get_shape(node, "dim") : dims_in(reduced_dims(node));
+    CHECK(dims.rank == 2, "a matrix norm needs two dimensions");
+    const Arg *order = get_arg(node, "ord");
+    if (order->kind == ARG_STRING && string_equal(order->string, "fro"))
+        return cast(b, wide_norm(b, x, 2, reduced_dims(node), keeps_dims(node)), x->dtype);
+    double number = order->kind == ARG_STRING ? 0 : get_float(node, "ord");
+    if (fabs(number) != 1 && !isinf(number))
+        fail(PF_UNSUPPORTED, "matrix norms that need singular values are not supported");
+    int summed = dim_of(dims.dims[isinf(number) ? 1 : 0], rank_of(x));
+    Value *sums = wide_norm(b, x, 1, DIM(summed), true);
+    return cast(b, reduce_as(b, node, number > 0 ? OP_AMAX : OP_AMIN, sums), x->dtype);
+}
+
+Value *expand_linalg_norm(Builder *b, const Node *node) {
+    int dims = has_arg(node, "dim") ? get_ints(node, "dim").count : rank_of(get_self(node));
+    bool of_matrix = has_arg(node, "ord") && (dims != 1 || get_arg(node, "ord")->kind == ARG_STRING);
+    return of_matrix ? expand_matrix_norm(b, node) : expand_vector_norm(b, node);
+}
