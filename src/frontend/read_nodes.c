@@ -277,6 +277,7 @@ static void read_node(const Scope *scope, const Json *json) {
     bool in_place;
     const Op *op = program_find_op(program, meta->op, &in_place);
     Records records = find_results(scope, json);
+    meta->result_count = records.count;
     const Record *first = records.count ? records.items[0] : NULL;
     DType dtype = first ? recorded_dtype(first) : NO_DTYPE;
     const Json *name = json_find(json, "name"), *inputs = json_get(json, "inputs");

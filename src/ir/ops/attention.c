@@ -64,8 +64,7 @@ static Value *wide_with_all_heads(Builder *b, const Node *node, const char *name
     if (!has_param(node, "enable_gqa") ? rank_of(x) != 4 : !get_bool(node, "enable_gqa"))
         return x;
     Size group = size_div(size_at(get_self(node), -3), size_at(x, -3));
-    x = unsqueeze(b, x, -3);
-    return flatten(b, expand(b, x, with_size(x->shape, -3, group)), -4, -3);
+    return size_is(group, 1) ? x : CALL(b, OP_REPEAT_INTERLEAVE_INT, x, group, -3);
 }
 
 /* Scaled and masked, ready for the softmax. */
@@ -93,9 +92,8 @@ static Value *attention_scores(Builder *b, const Node *node) {
 
 static Value *attention_weights(Builder *b, const Node *node) {
     Value *weights = CALL(b, OP_SAFE_SOFTMAX, attention_scores(b, node), -1);
-    if (!is_literal(get_arg(node, "dropout_p"), 0))
-        fail(PF_UNSUPPORTED, "attention with dropout is not supported");
-    return weights;
+    const Arg *dropout = get_arg(node, "dropout_p");
+    return is_literal(dropout, 0) ? weights : CALL(b, OP_DROPOUT, weights, dropout, true);
 }
 
 static Value *weighted_values(Builder *b, const Node *node, Value *weights) {

@@ -97,9 +97,10 @@ static Arg spacing_for(const Node *node, int position, int count) {
 Value *expand_gradient(Builder *b, const Node *node) {
     int rank = rank_of(get_self(node));
     const Arg *given = get_arg(node, "dim");
-    Shape dims = given->kind == ARG_INTS ? get_shape(node, "dim")
-                                         : dims_in(get_dim_set(node, "dim", rank));
+    Shape dims =
+        given->kind == ARG_INTS ? get_shape(node, "dim") : dims_in(get_dim_set(node, "dim", rank));
     for (int i = 0; i < dims.rank; i++)
-        give(b, gradient_along(b, node, dim_of(dims.dims[i], rank), spacing_for(node, i, dims.rank)));
+        give(b,
+             gradient_along(b, node, dim_of(dims.dims[i], rank), spacing_for(node, i, dims.rank)));
     return NULL;
 }

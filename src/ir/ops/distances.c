@@ -5,7 +5,7 @@ static DType common_dtype(const Node *node) {
 }
 
 static Value *wide_operand(Builder *b, const Node *node, int position) {
-    CHECK(is_tensor(&node->args[position]), "both operands must be tensors");
+    CHECK(arg_is_tensor(&node->args[position]), "both operands must be tensors");
     return cast(b, node->args[position].value, dtype_compute(common_dtype(node)));
 }
 

@@ -41,7 +41,7 @@ static Arg clamped_indices(Builder *b, const Node *node) {
     CHECK(indices->kind == ARG_LIST && indices->list.count <= rank_of(x), "too many indices");
     for (int i = 0; i < indices->list.count; i++) {
         const Arg *index = &indices->list.items[i];
-        if (!is_tensor(index))
+        if (!arg_is_tensor(index))
             continue;
         check_index(index->value);
         Size size = size_at(x, i);
@@ -55,7 +55,7 @@ Value *expand_unsafe_masked_index(Builder *b, const Node *node) {
     Arg indices = clamped_indices(b, node);
     Value *filler = as_tensor(b, get_arg(node, "fill"), x->dtype);
     for (int i = 0; i < indices.list.count; i++)
-        if (is_tensor(&indices.list.items[i]) && size_is(size_at(x, i), 0))
+        if (arg_is_tensor(&indices.list.items[i]) && size_is(size_at(x, i), 0))
             x = pad_dim(b, x, i, size_of(0), size_of(1), get_arg(node, "fill"));
     return where(b, get_tensor(node, "mask"), CALL(b, OP_INDEX, x, indices), filler);
 }

@@ -14,9 +14,11 @@ Value *expand_nonzero_static(Builder *b, const Node *node) {
     if (!rank_of(x) || size_is(count_of(x), 0))
         return full(b, SHAPE(size, rank_of(x)), filler, PF_INT64);
     Value *found = cast(b, flatten(b, x, 0, -1), PF_BOOL);
-    Value *places = minimum(b, where(b, found, sub(b, CALL(b, OP_CUMSUM, found, 0), 1), size), size);
+    Value *places =
+        minimum(b, where(b, found, sub(b, CALL(b, OP_CUMSUM, found, 0), 1), size), size);
     Value *list = full(b, SHAPE(size_plus(size, 1)), -1, PF_INT64);
-    list = narrow(b, CALL(b, OP_SCATTER, list, 0, places, iota(b, count_of(x))), 0, size_of(0), size);
+    list =
+        narrow(b, CALL(b, OP_SCATTER, list, 0, places, iota(b, count_of(x))), 0, size_of(0), size);
     Shape strides = shape_strides(&x->shape);
     Value *coordinates[MAX_RANK];
     for (int d = 0; d < rank_of(x); d++) {

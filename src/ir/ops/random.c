@@ -16,7 +16,7 @@ static Value *draw(Builder *b, Shape shape, DType dtype) {
 static Value *type_to_draw(Builder *b, const Node *node, DType unless_given) {
     Shape shape = has_param(node, "size") ? get_shape(node, "size") : (Shape){0};
     for (int i = node->arg_count - 1; i >= 0; i--) {
-        if (!is_tensor(&node->args[i]))
+        if (!arg_is_tensor(&node->args[i]))
             continue;
         shape = broadcast_shapes(b, &shape, &node->args[i].value->shape);
         unless_given = node->args[i].value->dtype;
@@ -107,7 +107,7 @@ static double get_probability(const Node *node) {
 Value *expand_bernoulli(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Arg p = has_param(node, "p") ? *get_arg(node, "p") : arg_value(x);
-    if (is_tensor(&p))
+    if (arg_is_tensor(&p))
         assert_all(b, both(b, ge(b, p, 0), le(b, p, 1)), "probabilities must lie between 0 and 1");
     else
         p = arg_float(get_probability(node));

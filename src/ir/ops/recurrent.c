@@ -73,7 +73,7 @@ static Value *run_direction(Builder *b, StepRule *step, const Weights *w, Value 
 }
 
 static State initial_state(Builder *b, const Node *node) {
-    if (is_tensor(get_arg(node, "hx")))
+    if (arg_is_tensor(get_arg(node, "hx")))
         return (State){get_tensor(node, "hx"), NULL};
     Values pair = get_tensors(b, node, "hx", 2);
     return (State){pair.items[0], pair.items[1]};

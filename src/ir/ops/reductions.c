@@ -304,6 +304,7 @@ Value *expand_matrix_norm(Builder *b, const Node *node) {
 
 Value *expand_linalg_norm(Builder *b, const Node *node) {
     int dims = has_arg(node, "dim") ? get_ints(node, "dim").count : rank_of(get_self(node));
-    bool of_matrix = has_arg(node, "ord") && (dims != 1 || get_arg(node, "ord")->kind == ARG_STRING);
+    bool of_matrix =
+        has_arg(node, "ord") && (dims != 1 || get_arg(node, "ord")->kind == ARG_STRING);
     return of_matrix ? expand_matrix_norm(b, node) : expand_vector_norm(b, node);
 }

@@ -33,7 +33,6 @@ int64_t constant_of(Size size, const char *what);
 Values get_tensors(Builder *b, const Node *node, const char *name, int least);
 /* An int[] argument with an entry for each of `count` dimensions; one entry stands for all. */
 Shape get_per_dim(const Node *node, const char *name, int count);
-#define is_tensor arg_is_tensor
 int list_length(const Arg *arg); /* of a Tensor[] or Tensor?[] */
 /* True for an int, bool or float that is known now, which then goes to *value. */
 bool literal_number(const Arg *arg, double *value);

@@ -1,9 +1,11 @@
+#include "ir/ops/geometry.h"
 #include "ir/ops/indexing.h"
 
 #include <string.h>
 
 static bool is_mask(const Arg *index) {
-    return is_tensor(index) && (index->value->dtype == PF_BOOL || index->value->dtype == PF_UINT8);
+    return arg_is_tensor(index) &&
+           (index->value->dtype == PF_BOOL || index->value->dtype == PF_UINT8);
 }
 
 static bool has_mask(const Node *node) {
@@ -35,6 +37,9 @@ const Op *op_for_arguments(const Node *node) {
     case OP_SCATTER_REDUCE_IN_STEPS:
         return &op_table[reduces_in_one_step(node) ? OP_SCATTER_REDUCE
                                                    : OP_SCATTER_REDUCE_IN_STEPS];
+    case OP_ATTENTION:
+    case OP_ATTENTION_IN_STEPS:
+        return &op_table[attention_is_plain(node) ? OP_ATTENTION : OP_ATTENTION_IN_STEPS];
     default: return node->op;
     }
 }
@@ -51,7 +56,7 @@ static Arg integer_indices(Builder *b, const Node *node, Value **x) {
     Values integers = {0};
     EACH(index, get_arg(node, "indices")->list) {
         if (!is_mask(index)) {
-            PUSH(b->arena, integers, is_tensor(index) ? index->value : NULL);
+            PUSH(b->arena, integers, arg_is_tensor(index) ? index->value : NULL);
             continue;
         }
         if (rank_of(index->value) == 0)
@@ -77,7 +82,7 @@ static Value *lone_mask(Builder *b, const Node *node) {
     Value *x = get_self(node), *mask = NULL;
     int first = 0;
     for (int i = 0; i < indices->list.count; i++) {
-        if (!is_tensor(&indices->list.items[i]))
+        if (!arg_is_tensor(&indices->list.items[i]))
             continue;
         if (mask)
             return NULL;
