@@ -4,8 +4,7 @@
 #include "api/pipeline.h"
 #include "api/tensors.h"
 #include "frontend/archive.h"
-
-#include <jansson.h>
+#include "frontend/json.h"
 
 typedef struct Loading {
     const char *path;
@@ -148,17 +147,14 @@ const char *pf_model_tag(const pf_model *model, size_t node) {
     return node < pf_model_node_count(model) ? model->nodes.items[node]->meta->custom : NULL;
 }
 
-static void check_json(const char *json) {
-    json_error_t error;
-    json_t *parsed =
-        json_loads(json, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
-    if (!parsed)
-        fail(PF_BAD_INPUT, "a tag must be JSON, but at character %d: %s", error.position,
-             error.text);
-    json_decref(parsed);
+static void check_json(Arena *scratch, const char *json) {
+    Context context;
+    context_enter(&context, "the tag", NULL);
+    json_parse_string(scratch, json);
+    context_leave(&context);
 }
 
-static void set_tag(void *data) {
+static void set_tag(Arena *scratch, void *data) {
     const Tagging *call = data;
     NEED(call->model);
     Program *program = call->model->program;
@@ -166,16 +162,15 @@ static void set_tag(void *data) {
         fail(PF_USAGE, "there is no node %zu; the model has %zu", call->node,
              pf_model_node_count(call->model));
     if (call->json)
-        check_json(call->json);
-    const char *tag = string_copy(program->arena, call->json);
+        check_json(scratch, call->json);
     if (call->node == PF_GRAPH) {
-        program->custom = tag;
+        program->custom = string_copy(program->arena, call->json);
         return;
     }
     Node *node = call->model->nodes.items[call->node];
-    node->meta = meta_with_custom(program->arena, node->meta, tag);
+    node->meta = meta_with_custom(program->arena, node->meta, call->json);
 }
 
 pf_error *pf_model_set_tag(pf_model *model, size_t node, const char *json) {
-    return api_call(set_tag, &(Tagging){model, node, json});
+    return api_call_with_scratch(set_tag, &(Tagging){model, node, json});
 }

@@ -92,10 +92,8 @@ pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_progra
 }
 
 void pf_program_free(pf_program *program) {
-    if (!program)
-        return;
-    executable_stop(program->executable);
-    arena_free(program->arena);
+    if (program)
+        arena_free(program->arena);
 }
 
 size_t pf_port_count(const pf_program *program, pf_role role) {

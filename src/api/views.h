@@ -12,5 +12,7 @@ void view_dot(Text *text, const Program *program, const Plan *plan);
 void view_kernels(Text *text, const Plan *plan);
 void view_profile(Text *text, const Plan *plan, const Timeline *timeline);
 void view_trace(Text *text, const Plan *plan, const Timeline *timeline);
+/* As a JSON string, and NULL as null. */
+void json_quote(Text *text, const char *string);
 
 #endif

@@ -53,29 +53,3 @@ const char *printable(Arena *arena, const char *string) {
 const char *printable_lines(Arena *arena, const char *string) {
     return escape(arena, string, true);
 }
-
-static void append_json_point(Text *text, uint32_t point) {
-    if (point == '"' || point == '\\')
-        text_printf(text, "\\%c", (char)point);
-    else if (point >= ' ' && point <= '~')
-        text_append(text, &(char){(char)point}, 1);
-    else if (point < 0x10000)
-        text_printf(text, "\\u%04x", point);
-    else
-        text_printf(text, "\\u%04x\\u%04x", 0xd7c0 + (point >> 10), 0xdc00 + (point & 0x3ff));
-}
-
-void json_quote(Text *text, const char *string) {
-    if (!string) {
-        text_printf(text, "null");
-        return;
-    }
-    text_append(text, "\"", 1);
-    while (*string) {
-        uint32_t point = 0;
-        int length = decode((const unsigned char *)string, &point);
-        append_json_point(text, length ? point : 0xfffd);
-        string += length ? length : 1;
-    }
-    text_append(text, "\"", 1);
-}

@@ -1,4 +1,4 @@
-/* Untrusted text, made safe for a terminal or for JSON. */
+/* Untrusted text, made safe for a terminal. */
 #ifndef BASE_PRINTABLE_H
 #define BASE_PRINTABLE_H
 
@@ -9,7 +9,5 @@
 const char *printable(Arena *arena, const char *string);
 /* The same, but line feeds stay. */
 const char *printable_lines(Arena *arena, const char *string);
-/* Appends it as a JSON string in ASCII, and NULL as null. A stray byte becomes U+FFFD. */
-void json_quote(Text *text, const char *string);
 
 #endif

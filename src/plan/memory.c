@@ -104,12 +104,19 @@ static void put(Placer *placer, Item *item, int64_t address) {
     item->address = address;
 }
 
+static void note_freed(Placer *placer, Item *item) {
+    int at = placer->freed_count++;
+    for (; at > 0 && placer->freed[at - 1]->life.last > item->life.last; at--)
+        placer->freed[at] = placer->freed[at - 1];
+    placer->freed[at] = item;
+}
+
 static void free_before(Placer *placer, int step) {
     int kept = 0;
     for (int i = 0; i < placer->placed_count; i++) {
         Item *item = placer->placed[i];
         if (item->life.last < step)
-            placer->freed[placer->freed_count++] = item;
+            note_freed(placer, item);
         else
             placer->placed[kept++] = item;
     }

@@ -9,10 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { DEFAULT_MEGABYTES = 1024, MOST_MEGABYTES = 1 << 30, HASH_DIGITS = 32 };
+enum { DEFAULT_MEGABYTES = 1024, MOST_MEGABYTES = 1 << 30, HASH_DIGITS = 32, DRAFT_SECONDS = 3600 };
 
 static const char suffix[] = ".kernels";
 
@@ -100,21 +101,31 @@ Bytes cache_get(Arena *arena, const Cache *cache, Bytes key) {
     return access.contents;
 }
 
-/* True also of what a killed writer left behind, and never of a file of the user's. */
 static bool is_entry_name(const char *name) {
     return strspn(name, "0123456789abcdef") == HASH_DIGITS &&
-           string_starts_with(name + HASH_DIGITS, suffix);
+           string_equal(name + HASH_DIGITS, suffix);
+}
+
+/* What file_create leaves when its process is killed. */
+static bool is_abandoned_draft(const char *name, const struct stat *status) {
+    return string_starts_with(name, ".portfire-") && string_ends_with(name, ".part") &&
+           time(NULL) - status->st_mtime > DRAFT_SECONDS;
 }
 
 static void close_directory(void *directory) {
     closedir(directory);
 }
 
+/* Sweeps away abandoned drafts as it goes. */
 static Entries list_entries(Arena *arena, DIR *directory) {
     Entries entries = {0};
     for (const struct dirent *found = readdir(directory); found; found = readdir(directory)) {
         struct stat status;
-        if (!is_entry_name(found->d_name) || fstatat(dirfd(directory), found->d_name, &status, 0))
+        if (fstatat(dirfd(directory), found->d_name, &status, 0) != 0)
+            continue;
+        if (is_abandoned_draft(found->d_name, &status))
+            (void)unlinkat(dirfd(directory), found->d_name, 0);
+        if (!is_entry_name(found->d_name))
             continue;
         double last_used = (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec;
         PUSH(arena, entries, (Entry){string_copy(arena, found->d_name), status.st_size, last_used});

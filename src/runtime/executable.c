@@ -37,10 +37,6 @@ Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
     return self;
 }
 
-void executable_stop(Executable *executable) {
-    workspace_invalidate(executable->workspace);
-}
-
 static bool is_in_a_result(const Executable *self, const void *data) {
     for (int i = 0; self->has_results && i < result_count(self->plan); i++) {
         const Tensor *result = &self->results[i].tensor;

@@ -45,8 +45,6 @@ typedef struct Executable {
 /* It lives in a child of the device's arena, and keeps no pointer into `plan` or its weights. */
 Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
                            const Listener *listener);
-/* Call it before the device's arena is freed. */
-void executable_stop(Executable *executable);
 
 /* `tensor` is dense. Its data is read by each run, unless it is a result, which is copied now. */
 void executable_bind(Executable *executable, const char *name, const Tensor *tensor);

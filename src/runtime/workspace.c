@@ -13,6 +13,7 @@ typedef struct Launch {
 
 struct Workspace {
     Arena *arena;
+    Arena *memory; /* the slabs; no child of `arena`, since it must outlast the launches */
     Arena *layout; /* the parts of the slabs */
     Device *device;
     const Plan *plan;
@@ -45,6 +46,12 @@ static Launch new_launch(const Workspace *workspace, const Step *step) {
     return launch;
 }
 
+static void close_workspace(void *resource) {
+    Workspace *workspace = resource;
+    workspace_invalidate(workspace);
+    arena_free(workspace->memory);
+}
+
 Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, const Solver *solver,
                          Region *regions) {
     Workspace *workspace = NEW(arena, Workspace);
@@ -62,6 +69,8 @@ Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, c
             workspace->own_storage[i] = NEW(arena, Storage);
     for (int i = 0; i < plan->steps.count; i++)
         workspace->launches[i] = new_launch(workspace, &plan->steps.items[i]);
+    arena_defer(arena, close_workspace, workspace);
+    workspace->memory = arena_new(NULL);
     return workspace;
 }
 
@@ -90,7 +99,7 @@ static void reserve_slabs(Workspace *workspace, Slabs sizes) {
     while (workspace->slabs.count < sizes.count)
         PUSH(workspace->arena, workspace->slabs, (Storage){0});
     for (int i = 0; i < sizes.count; i++)
-        storage_reserve(&workspace->slabs.items[i], workspace->arena, workspace->device,
+        storage_reserve(&workspace->slabs.items[i], workspace->memory, workspace->device,
                         sizes.items[i]);
 }
 
@@ -98,7 +107,7 @@ void workspace_prepare(Workspace *workspace) {
     if (workspace->prepared)
         return;
     workspace_invalidate(workspace);
-    Arena *layout = workspace->layout = arena_new(workspace->arena);
+    Arena *layout = workspace->layout = arena_new(workspace->memory);
     Arena *scratch = arena_new(layout);
     int buffer_count = workspace->plan->buffers.count;
     VEC(Block) blocks = {0};
@@ -136,7 +145,7 @@ const Region *workspace_region(Workspace *workspace, int buffer) {
     if (bytes > storage->region.bytes) {
         device_finish(workspace->device);
         unbind_users(workspace, buffer);
-        storage_reserve(storage, workspace->arena, workspace->device, bytes);
+        storage_reserve(storage, workspace->memory, workspace->device, bytes);
     }
     return &storage->region;
 }

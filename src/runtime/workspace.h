@@ -11,7 +11,7 @@ typedef struct Workspace Workspace;
 /* `regions` has one for each of the plan's buffers; those of weights are set already. */
 Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, const Solver *solver,
                          Region *regions);
-/* Call it when the solver has new sizes, and before the arena is freed. No work may be pending. */
+/* Call it when the solver has new sizes. No work may be pending. */
 void workspace_invalidate(Workspace *workspace);
 /* Gives a region to each buffer that is used and whose size the inputs decide. */
 void workspace_prepare(Workspace *workspace);

@@ -1,5 +1,9 @@
 #include "support.h"
 
+#include "base/text.h"
+
+#include <ftw.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +16,23 @@ void expect_failure(void (*body)(void *data), void *data, pf_status status, cons
     ck_assert_msg(strstr(message, words), "\"%s\" lacks \"%s\"", message, words);
     ck_assert_int_eq(pf_error_status(error), status);
     pf_error_free(error);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
+static void remove_folder(void *path) {
+    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *test_folder(void) {
+    const char *parent = getenv("TMPDIR");
+    char *path = (char *)string_printf(test_arena, "%s/portfire-XXXXXX", parent ? parent : "/tmp");
+    ck_assert_ptr_nonnull(mkdtemp(path));
+    arena_defer(test_arena, remove_folder, path);
+    return path;
 }
 
 int64_t random_between(uint64_t *seed, int64_t min, int64_t max) {

@@ -14,6 +14,9 @@ extern Arena *test_arena;
 /* body(data) must fail with this status, and a message that contains `words`. */
 void expect_failure(void (*body)(void *data), void *data, pf_status status, const char *words);
 
+/* A new, empty folder, which is removed with test_arena. */
+const char *test_folder(void);
+
 /* A seeded generator for property tests: a number from min to max inclusive. */
 int64_t random_between(uint64_t *seed, int64_t min, int64_t max);
 
