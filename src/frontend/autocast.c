@@ -4,7 +4,7 @@
 
 bool autocast_inside(const Op *op, const Arg *args, int count, bool outside) {
     enum { ENABLED = 2 };
-    if (!string_equal(op->name, "higher_order.wrap_with_autocast") || count <= ENABLED) {
+    if (op->id != OP_AUTOCAST_REGION || count <= ENABLED) {
         return outside;
     }
     /* It may stay on for another device; where it is off, the recorded dtypes ask for no casts. */
@@ -17,8 +17,9 @@ static bool is_eligible(DType dtype) {
 
 static void cast_operand(Builder *b, Arg *arg, DType dtype) {
     if (arg->kind == ARG_LIST) {
-        EACH(item, arg->list)
+        EACH(item, arg->list) {
             cast_operand(b, item, dtype);
+        }
     }
     if (!arg_is_tensor(arg) || arg->value->dtype == dtype || !is_eligible(arg->value->dtype)) {
         return;

@@ -112,7 +112,7 @@ static Value type_from_operand(const Scope *scope, const Record *record, const A
     if (record->kind != VALUE_TENSOR || dropped < 0 || dropped > 1) {
         return read_input_type(scope, record, UNKNOWNS_OF_SUBGRAPH);
     }
-    Value type = {.dtype = outer->dtype, .shape = outer->shape};
+    Value type = {.dtype = recorded_dtype(record), .shape = outer->shape};
     if (dropped) { /* scan and map see one slice at a time */
         shape_remove(&type.shape, 0);
     }
@@ -167,14 +167,31 @@ static Graph *read_subgraph(const Scope *outer, const Json *argument, Args opera
 
 static void flatten(Arena *arena, Args *flat, const Arg *arg) {
     if (arg->kind == ARG_LIST) {
-        EACH(item, arg->list)
+        EACH(item, arg->list) {
             PUSH(arena, *flat, *item);
+        }
     } else if (arg->kind == ARG_INTS) {
-        EACH(size, arg->ints)
+        EACH(size, arg->ints) {
             PUSH(arena, *flat, arg_size(*size));
+        }
     } else {
         PUSH(arena, *flat, *arg);
     }
+}
+
+/* Release 2.6 has `dim` and `reverse` ahead of scan's last argument. */
+static void drop_scan_options(Args *args) {
+    enum { DIM = 3, REVERSE, EXTRA };
+    if (args->count <= EXTRA) {
+        return;
+    }
+    const Arg first = arg_int(0), forwards = arg_bool(false);
+    if (!arg_same(&args->items[DIM], &first) || !arg_same(&args->items[REVERSE], &forwards)) {
+        fail(PF_UNSUPPORTED, "a scan that is reversed or not along dimension 0 must be exported "
+                             "with PyTorch 2.7 or later");
+    }
+    args->items[DIM] = args->items[EXTRA];
+    args->count = DIM + 1;
 }
 
 /* Higher-order and scalar operators have no schema in PyTorch. Subgraphs take what follows them. */
@@ -199,24 +216,28 @@ static Args read_by_position(const Scope *scope, const Op *op, const Json *input
         }
         arg++;
     }
+    if (op->id == OP_SCAN) {
+        drop_scan_options(&args);
+    }
     return args;
 }
 
-static int find_param(const Schema *schema, const char *name) {
+static int find_param(const Schema *schema, bool in_place, const char *name) {
     for (int i = 0; i < schema->count; i++) {
-        if (string_equal(schema->items[i].name, name)) {
+        /* An in-place form calls its first parameter `self`, even where dropout says `input`. */
+        if (string_equal(schema->items[i].name, name) || (in_place && string_equal(name, "self"))) {
             return i;
         }
     }
     fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
 }
 
-static Args read_by_name(const Scope *scope, const Op *op, const Json *inputs) {
+static Args read_by_name(const Scope *scope, const Op *op, bool in_place, const Json *inputs) {
     const Schema *schema = program_schema(scope->reader->program, op);
     Args args = {NEW_ARRAY(scope->scratch, Arg, schema->count), schema->count, schema->count};
     bool *given = NEW_ARRAY(scope->scratch, bool, schema->count);
     EACH_JSON(input, inputs) {
-        int i = find_param(schema, json_string(scope->scratch, json_get(input, "name")));
+        int i = find_param(schema, in_place, json_string(scope->scratch, json_get(input, "name")));
         args.items[i] = read_argument(scope, json_get(input, "arg"));
         given[i] = true;
     }
@@ -265,6 +286,8 @@ static void define_results(const Scope *scope, const Node *node, Records records
         }
         if (!i) {
             check_usable(record);
+        } else if (record->value && strstr(node->op->name, "unique")) {
+            record->objection = NULL; /* export records its indices with the input's dtype */
         }
     }
 }
@@ -286,8 +309,8 @@ static void read_node(const Scope *scope, const Json *json) {
             name ? json_string(program->arena, name) : string_copy(program->arena, first->name);
     }
 
-    Args args =
-        op_has_schema(op) ? read_by_name(scope, op, inputs) : read_by_position(scope, op, inputs);
+    Args args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs)
+                                  : read_by_position(scope, op, inputs);
     Builder b = builder_at_end(scope->graph, meta);
     if (scope->autocast && !in_place && op_has_schema(op)) {
         autocast_operands(&b, op, args.items, args.count, dtype);

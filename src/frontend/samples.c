@@ -10,8 +10,9 @@ static void collect_leaves(Arena *arena, const InputTree *tree, const Pickle *pi
     if (tree->leaf >= 0) {
         PUSH(arena, *leaves, pickle);
     }
-    EACH(item, *tree)
+    EACH(item, *tree) {
         collect_leaves(arena, item, pickle_item(pickle, item->key), leaves);
+    }
 }
 
 static Tensor sample_tensor(Arena *arena, const Input *input, const Pickle *pickle) {

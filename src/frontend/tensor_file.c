@@ -172,8 +172,9 @@ static void write_safetensors(Arena *arena, const char *path, const NamedTensor 
     uint64_t length = header.length;
     file_write(file, &length, sizeof length);
     file_write(file, header.data, header.length);
-    EACH(tensor, order)
+    EACH(tensor, order) {
         write_bytes(file, dense_bytes(arena, *tensor));
+    }
     file_commit(file);
 }
 

@@ -70,8 +70,9 @@ static void write_mutation_spec(Writer *writer, Text *text, const Output *output
 static void write_signature(Writer *writer, Text *text, const char **outputs) {
     const Graph *graph = writer->program->graph;
     text_printf(text, ",\"signature\":{\"input_specs\":[");
-    EACH(input, graph->inputs)
+    EACH(input, graph->inputs) {
         write_input_spec(writer, text, input);
+    }
     text_printf(text, "],\"output_specs\":[");
     for (int i = 0; i < graph->outputs.count; i++) {
         if (graph->outputs.items[i].kind == OUTPUT_MUTATION) {
@@ -100,8 +101,9 @@ static const char *flat_tuple(Arena *arena, int count) {
 /* For a program that came from no archive. */
 static const ArchiveExtras *flat_extras(Arena *arena, const Graph *graph) {
     int inputs = 0, outputs = 0;
-    EACH(input, graph->inputs)
+    EACH(input, graph->inputs) {
         inputs += !input->target;
+    }
     EACH(output, graph->outputs)
         outputs += output->kind == OUTPUT_USER;
     ArchiveExtras *extras = NEW(arena, ArchiveExtras);
@@ -133,8 +135,9 @@ static Bytes write_program(Writer *writer) {
     const Program *program = writer->program;
     const ArchiveExtras *extras = writer->extras;
     Text text = {.arena = writer->arena};
-    EACH(range, extras->ranges)
+    EACH(range, extras->ranges) {
         write_json_field(&writer->ranges, range->key, range->value, NULL);
+    }
     name_input_symbols(writer);
 
     text_printf(&text, "{\"graph_module\":{\"graph\":");

@@ -134,8 +134,7 @@ static const char *write_subgraph(Sheet *sheet, const Node *node, int position) 
     text_printf(&text, "{\"as_graph\":{\"name\":");
     json_print_string(&text, name);
     json_print_key(&text, "graph");
-    write_graph(sheet->writer, &text, graph,
-                !position && string_equal(node->op->name, "higher_order.while_loop"));
+    write_graph(sheet->writer, &text, graph, !position && node->op->id == OP_WHILE_LOOP);
     text_printf(&text, "}}");
     return text_string(&text);
 }
@@ -146,10 +145,11 @@ static bool is_default(const Param *param, const Arg *arg) {
 
 static void write_param(Sheet *sheet, Text *inputs, const Node *node, int i, const Param *param) {
     const Arg *arg = &node->args[i];
-    const char *name = is_higher_order(node) ? "" : param->name;
+    const char *name = is_higher_order(node) ? "" : node->in_place && !i ? "self" : param->name;
     if (param->rest) {
-        EACH(item, arg->list)
+        EACH(item, arg->list) {
             write_input(inputs, name, write_argument(sheet, item, param), false);
+        }
     } else if (arg->kind == ARG_GRAPH) {
         write_input(inputs, name, write_subgraph(sheet, node, i), false);
     } else if (!i && needs_row_major_copy(node, sheet->writer->row_major)) {
@@ -252,8 +252,9 @@ const char **write_graph(Writer *writer, Text *text, const Graph *graph, bool re
     Sheet sheet = {writer, graph, empty, {empty, empty, empty, empty}, none, none, none, none};
     text_printf(text, "{\"inputs\":[");
     write_graph_inputs(&sheet, text);
-    EACH_NODE(node, graph)
+    EACH_NODE(node, graph) {
         write_node(&sheet, node);
+    }
 
     sheet.meta = &no_meta;
     const char **outputs = NEW_ARRAY(writer->arena, const char *, graph->outputs.count);

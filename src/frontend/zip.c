@@ -121,8 +121,9 @@ Zip *zip_open(Arena *arena, Bytes bytes, bool mapped) {
             PUSH(arena, zip->members, member);
         }
     }
-    EACH(member, zip->members)
+    EACH(member, zip->members) {
         map_put_name(&zip->by_name, member->name, member);
+    }
     return zip;
 }
 
