@@ -229,6 +229,9 @@ static int find_param(const Schema *schema, bool in_place, const char *name) {
             return i;
         }
     }
+    if (schema->count && string_equal(name, "self")) { /* dropout_'s name for dropout's `input` */
+        return 0;
+    }
     fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
 }
 

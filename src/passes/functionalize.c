@@ -291,11 +291,20 @@ static void remove_writes(PassRun *run, Graph *graph) {
     }
 }
 
+/* Each result of these is a view of another tensor in their list, as their expansions show. */
+static void expose_list_views(Graph *graph) {
+    for (Node *node = graph->first; node;) {
+        const bool views = node->op->flags & RETURNS_LIST && has_param(node, "tensors");
+        node = views ? node_expand(node) : node->next;
+    }
+}
+
 void functionalize(PassRun *run, Graph *graph) {
     if (run->program->functional) {
         return;
     }
     inline_regions(run, graph);
+    expose_list_views(graph);
     drop_harmless_in_place(run, graph);
     expose_statistics_updates(run, graph);
     rebase_strided(run, graph);
