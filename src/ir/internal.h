@@ -46,7 +46,8 @@ static inline bool graph_is_scratch(const Graph *graph) {
 Value *value_new(Graph *graph, const Value *type);
 /* Reserves `wanted` for `owner`, or a name like it if that is taken. */
 const char *name_claim(Graph *graph, const char *wanted, void *owner);
-void name_release(Graph *graph, const char *name);
+/* Does nothing if the name has gone to another owner. */
+void name_release(Graph *graph, const char *name, const void *owner);
 /* Names a node and its results after its operator. */
 void node_name_afresh(Node *node);
 

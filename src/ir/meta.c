@@ -83,7 +83,7 @@ const Meta *meta_with_custom(Arena *arena, const Meta *meta, const char *custom)
 
 typedef struct Merger {
     Arena *scratch;
-    Map seen_parts, seen_tags;
+    Map seen_metas, seen_parts, seen_tags;
     VEC(const Meta *) parts;
     Text tags; /* with commas between them */
 } Merger;
@@ -140,10 +140,11 @@ static const char *merged_tag(Arena *arena, const Merger *m) {
 }
 
 static const Meta *merge(Arena *arena, Arena *scratch, const Meta *const *metas, int count) {
-    Merger m = {scratch, .seen_parts = {scratch}, .seen_tags = {scratch}, .tags = {scratch}};
+    Merger m = {scratch, .seen_metas = {scratch}, .seen_parts = {scratch}, .seen_tags = {scratch},
+                .tags = {scratch}};
     for (int i = 0; i < count; i++) {
         const Meta *meta = metas[i];
-        if (i && meta == metas[i - 1]) {
+        if (!is_new(&m.seen_metas, (const void *)&meta, sizeof(void *))) {
             continue;
         }
         for (int p = 0; p < meta->part_count; p++) {

@@ -39,9 +39,10 @@ const char *name_claim(Graph *graph, const char *wanted, void *owner) {
     return string_copy(graph->arena, name);
 }
 
-void name_release(Graph *graph, const char *name) {
-    if (name) {
-        *map_slot(&graph->names, name, strlen(name)) = NULL;
+void name_release(Graph *graph, const char *name, const void *owner) {
+    void **slot = map_slot(&graph->names, name, strlen(name));
+    if (*slot == owner) {
+        *slot = NULL;
     }
 }
 
@@ -68,7 +69,7 @@ void value_rename(Graph *graph, Value *value, const char *name) {
     if (string_equal(value->name, name)) {
         return;
     }
-    name_release(graph, value->name);
+    name_release(graph, value->name, value);
     value->name = name_claim(graph, name, value);
     if (value->node) {
         if (value->node->results.count == 1) {
@@ -87,7 +88,7 @@ void node_rename(Node *node, const char *name) {
     if (node->results.count == 1) {
         value_rename(node->graph, node->results.items[0], name);
     } else if (!string_equal(node->name, name)) {
-        name_release(node->graph, node->name);
+        name_release(node->graph, node->name, node);
         node->name = name_claim(node->graph, name, node);
     }
 }

@@ -61,39 +61,39 @@ void value_replace(Value *old, Value *replacement) {
     }
 }
 
-static void release_names(const Node *node) {
-    name_release(node->graph, node->name);
-    if (node->results.count != 1) {
-        EACH(result, node->results) {
-            name_release(node->graph, (*result)->name);
-        }
-    }
-}
-
 void node_erase(Node *node) {
     ENSURE(!node->erased);
     EACH(result, node->results) {
         ENSURE(!(*result)->uses);
+        name_release(node->graph, (*result)->name, *result);
     }
     node_unlink(node);
-    release_names(node);
+    name_release(node->graph, node->name, node);
     node->erased = true;
     count_edit(node);
 }
 
+static void replace_result(const Node *node, int index, Value *replacement) {
+    Value *old = node->results.items[index];
+    const Node *maker = replacement->node;
+    const bool inherits = maker && maker->id > node->id && !replacement->uses;
+    value_replace(old, replacement);
+    if (inherits) {
+        name_release(node->graph, old->name, old);
+        value_rename(node->graph, replacement, old->name);
+    }
+}
+
 void node_replace(Node *node, Value *const *results) {
-    bool *inherits = NEW_ARRAY(node->graph->arena, bool, node->results.count);
     for (int i = 0; i < node->results.count; i++) {
-        const Node *maker = results[i]->node;
-        inherits[i] = maker && maker->id > node->id && !results[i]->uses;
-        value_replace(node->results.items[i], results[i]);
+        replace_result(node, i, results[i]);
     }
     node_erase(node);
-    for (int i = 0; i < node->results.count; i++) {
-        if (inherits[i]) {
-            value_rename(node->graph, results[i], node->results.items[i]->name);
-        }
-    }
+}
+
+void node_replace_first(Node *node, Value *result) {
+    replace_result(node, 0, result);
+    node_erase(node);
 }
 
 void node_move(Node *node, Node *before) {

@@ -19,6 +19,8 @@ void value_replace(Value *old, Value *replacement);
 void node_erase(Node *node);
 /* Replaces each result and erases the node. Results that were built for it take over the names. */
 void node_replace(Node *node, Value *const *results);
+/* The same for a node whose other results, if it has any, are unused. */
+void node_replace_first(Node *node, Value *result);
 /* To ahead of `before`, or to the end for NULL. The caller sees to the order of definitions. */
 void node_move(Node *node, Node *before);
 void node_set_meta(Node *node, const Meta *meta);

@@ -59,11 +59,8 @@ static void fold_into(PassRun *run, Node *layer, Node *norm) {
     *copied_arg(args, layer, "weight") =
         arg_value(mul(b, weight, along(b, scale, channel_dim_of_weight(layer), rank_of(weight))));
     *copied_arg(args, layer, "bias") = arg_value(offset ? add(b, shift, offset) : shift);
-    Value *result = build_node(b, layer->op, args, layer->arg_count)->results.items[0];
-    value_replace(norm->results.items[0], result);
-    node_erase(norm);
+    node_replace_first(norm, build_node(b, layer->op, args, layer->arg_count)->results.items[0]);
     node_erase(layer);
-    value_rename(result->node->graph, result, norm->results.items[0]->name);
 }
 
 void fold_batch_norm(PassRun *run, Graph *graph) {

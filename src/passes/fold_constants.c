@@ -110,7 +110,7 @@ static void fold(Folder *f, Node *node) {
     note_weight(f, constant);
     known_of(f, constant)->memory = memory;
     PUSH(f->run->arena, f->made, constant);
-    node_replace(node, &constant);
+    node_replace_first(node, constant);
     count_rewrite(f->run, "fold");
 }
 

@@ -193,7 +193,7 @@ static Node *simplify_view(Walk *w, Node *node) {
         return node_expand(node);
     }
     const Node *previous = node->previous;
-    node_replace(node, (Value *[]){reshape(&w->b, get_self(node), node->results.items[0]->shape)});
+    node_replace_first(node, reshape(&w->b, get_self(node), node->results.items[0]->shape));
     return previous ? previous->next : node->graph->first;
 }
 

@@ -36,7 +36,7 @@ static bool is_identity(const Node *node) {
 void drop_identities(PassRun *run, Graph *graph) {
     EACH_NODE(node, graph) {
         if (is_identity(node)) {
-            node_replace(node, (Value *[]){get_self(node)});
+            node_replace_first(node, get_self(node));
             count_rewrite(run, "identity");
         }
     }

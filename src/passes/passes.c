@@ -8,6 +8,9 @@
 
 const Pass pass_table[] = {
     {"functionalize", "turn writes, also through views, into new values", functionalize},
+    {"split-cat", "merge splits, and cancel them against cat and stack", split_cat},
+    {"batch-fusion", "batch independent pointwise operators, linears and layer norms",
+     batch_fusion},
     {"fold-batch-norm", "move batch norms into the weights before them", fold_batch_norm},
     {"decompose", "expand operators to Core ATen", decompose},
     {"drop-identities", "remove copies, casts and views that change nothing", drop_identities},
@@ -17,8 +20,9 @@ const Pass pass_table[] = {
 };
 const int pass_count = COUNT_OF(pass_table);
 
-static const char optimising_passes[] = "functionalize,fold-batch-norm,"
-                                        "decompose,drop-identities,fold-constants,cse,dce";
+static const char optimising_passes[] =
+    "functionalize,drop-identities,split-cat,batch-fusion,fold-batch-norm,decompose,"
+    "drop-identities,fold-constants,cse,dce";
 static const char necessary_passes[] = "functionalize,decompose,fold-constants,dce";
 
 void count_rewrite(PassRun *run, const char *name) {

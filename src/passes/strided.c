@@ -64,7 +64,7 @@ static void rebase(PassRun *run, Node *node, Value *root) {
                       size_sub(layout.offset, layout_of(root).offset));
     }
     value_set_layout(result, node->results.items[0]->layout);
-    node_replace(node, &result);
+    node_replace_first(node, result);
 }
 
 void rebase_strided(PassRun *run, Graph *graph) {
