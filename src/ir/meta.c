@@ -55,6 +55,17 @@ const char *meta_module(Arena *arena, const Meta *meta) {
     return string_printf(arena, "%.*s", (int)(item_end(path) - path), path);
 }
 
+/* Installed, or in a checkout. A folder of the user's may be called "torch" too. */
+static bool is_in_pytorch(const char *path, size_t length) {
+    static const char *const marks[] = {"-packages/torch/", "/torch/nn/", "/torch/_"};
+    for (int i = 0; i < COUNT_OF(marks); i++) {
+        if (memmem(path, length, marks[i], strlen(marks[i]))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 const char *meta_source_line(Arena *arena, const Meta *meta) {
     static const char opening[] = "File \"", middle[] = "\", line ";
     const char *name = NULL, *name_end = NULL;
@@ -62,7 +73,7 @@ const char *meta_source_line(Arena *arena, const Meta *meta) {
     while (path && (path = strstr(path, opening))) {
         path += strlen(opening);
         const size_t length = strcspn(path, "\"\n");
-        if (string_starts_with(path + length, middle) && !memmem(path, length, "/torch/", 7)) {
+        if (string_starts_with(path + length, middle) && !is_in_pytorch(path, length)) {
             const char *slash = memrchr(path, '/', length);
             name = slash ? slash + 1 : path;
             name_end = path + length;
