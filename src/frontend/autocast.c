@@ -34,7 +34,7 @@ static void cast_operand(Builder *b, Arg *arg, DType dtype) {
  * by promotion, except for those that are left alone here. */
 void autocast_operands(Builder *b, const Op *op, Arg *args, int count, DType result) {
     bool mixes_dtypes = dtype_is_half(result) && strstr(op->name, "_norm");
-    if (!is_eligible(result) || mixes_dtypes || (op->flags & (VIEW | MAYBE_VIEW))) {
+    if (!is_eligible(result) || mixes_dtypes || (op->flags & (VIEW | MAYBE_VIEW | RETURNS_LIST))) {
         return;
     }
     for (int i = 0; i < count; i++) {

@@ -19,15 +19,17 @@ static _Noreturn void fail_syntax(const Parser *p) {
                  p->at - p->start);
 }
 
-static char peek(Parser *p) {
-    while (p->at < p->end &&
-           (*p->at == ' ' || *p->at == '\n' || *p->at == '\r' || *p->at == '\t')) {
-        p->at++;
+static inline char peek(Parser *p) {
+    for (; p->at < p->end; p->at++) {
+        char c = *p->at;
+        if (c > ' ' || (c != ' ' && c != '\n' && c != '\r' && c != '\t')) {
+            return c;
+        }
     }
-    return (char)(p->at < p->end ? *p->at : 0);
+    return 0;
 }
 
-static void expect(Parser *p, char c) {
+static inline void expect(Parser *p, char c) {
     if (peek(p) != c) {
         fail_syntax(p);
     }
@@ -35,7 +37,7 @@ static void expect(Parser *p, char c) {
 }
 
 /* The first quote from `at` on that no backslash escapes. An opening quote precedes `at`. */
-static const char *closing_quote(const char *at, const char *end) {
+static inline const char *closing_quote(const char *at, const char *end) {
     for (; (at = memchr(at, '"', (size_t)(end - at))); at++) {
         const char *plain = at - 1;
         while (*plain == '\\') {
@@ -48,7 +50,7 @@ static const char *closing_quote(const char *at, const char *end) {
     return NULL;
 }
 
-static void skip_string(Parser *p) {
+static inline void skip_string(Parser *p) {
     expect(p, '"');
     const char *quote = closing_quote(p->at, p->end);
     p->at = quote ? quote + 1 : p->end;
@@ -112,14 +114,32 @@ static void parse_value(Parser *p, const char *key, int depth) {
     json->extent = (uint32_t)(p->next - json);
 }
 
+static uint8_t precedes_value(uint8_t c) {
+    return (c == ',') | (c == '[') | (c == '{');
+}
+
+/* At least as many as there are. Blocks of a fixed length let the compiler use vectors. */
+static size_t count_values(Bytes text) {
+    enum { BLOCK = 128 };
+    size_t count = 1, i = 0;
+    for (; i + BLOCK <= text.size; i += BLOCK) {
+        uint8_t in_block = 0;
+        for (size_t k = 0; k < BLOCK; k++) {
+            in_block += precedes_value(text.data[i + k]);
+        }
+        count += in_block;
+    }
+    for (; i < text.size; i++) {
+        count += precedes_value(text.data[i]);
+    }
+    return count;
+}
+
 const Json *json_parse(Arena *arena, Bytes text) {
     if (!text.size) {
         fail_damaged("the JSON is empty");
     }
-    size_t most_values = 1;
-    for (size_t i = 0; i < text.size; i++) {
-        most_values += (text.data[i] == ',') | (text.data[i] == '[') | (text.data[i] == '{');
-    }
+    size_t most_values = count_values(text);
     if (text.size > INT32_MAX || most_values > MAX_VALUES) {
         fail(PF_UNSUPPORTED, "the JSON is beyond the limit of 2 GiB or %d values", MAX_VALUES);
     }
@@ -162,7 +182,7 @@ bool json_is_null(const Json *json) {
     return spells(json, "null");
 }
 
-bool json_has_key(const Json *member, const char *key) {
+inline bool json_has_key(const Json *member, const char *key) {
     if (!member->key_back) {
         return false;
     }

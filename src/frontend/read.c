@@ -57,7 +57,8 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
                      .scratch = scratch,
                      .ranges = json_find(top, "range_constraints"),
                      .symbols = {.arena = scratch},
-                     .expressions = {.arena = scratch}};
+                     .expressions = {.arena = scratch},
+                     .types = {.arena = scratch}};
     reader.program->extras = reader.extras;
     const Json *module = json_get(top, "graph_module"), *graph = json_get(module, "graph");
     check_operators(&reader, graph);

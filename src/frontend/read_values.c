@@ -175,10 +175,16 @@ void define_result(const Scope *scope, Record *record, Value *value) {
     }
     record->value = value;
     value_rename(scope->graph, value, record->name);
-    if (!may_agree(scope->reader, record, value)) {
+    void **seen = map_slot(&scope->reader->types, record->type->text, record->type->length);
+    const Value *like = *seen;
+    if (like && like->kind == value->kind && record->kind == value->kind &&
+        like->dtype == value->dtype && shape_same(&like->shape, &value->shape)) {
+        value->layout = like->layout;
+    } else if (!may_agree(scope->reader, record, value)) {
         record->objection = describe_disagreement(scope->reader, record, value);
     } else if (value->kind == VALUE_TENSOR) {
         value->layout = read_layout(scope->reader, record->type, value->shape.rank);
+        *seen = value;
     }
 }
 

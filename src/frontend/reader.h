@@ -16,6 +16,7 @@ typedef struct Reader {
     const Json *ranges;   /* range_constraints */
     Map symbols;          /* Size, by the archive's name for it */
     Map expressions;      /* Size, by its text */
+    Map types;            /* a tensor that agrees with a recorded type, by the type's text */
     VEC(int) user_inputs; /* positions in the graph's inputs */
 } Reader;
 
