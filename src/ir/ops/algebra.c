@@ -343,16 +343,14 @@ Value *expand_matrix_power(Builder *b, const Node *node) {
     int64_t n = get_int(node, "n");
     check_rank(x, "the input", 2, MAX_RANK);
     require_equal(b, size_at(x, -1), size_at(x, -2), "the numbers of rows and columns");
-    if (n < 0)
-        fail(PF_UNSUPPORTED, "negative powers need the inverse, which is not implemented");
-    for (; n > 0; n /= 2) {
+    x = n < 0 ? CALL(b, OP_LINALG_INV, x) : x;
+    for (; n != 0; n /= 2) {
         if (n % 2)
             result = result ? matmul(b, result, x) : x;
-        x = n > 1 ? matmul(b, x, x) : x;
+        x = n / 2 ? matmul(b, x, x) : x;
     }
     if (!result) {
-        Value *places = iota(b, size_at(x, -1));
-        result = expand(b, cast(b, eq(b, unsqueeze(b, places, 1), places), x->dtype), x->shape);
+        result = expand(b, CALL(b, OP_EYE, size_at(x, -1), x->dtype), x->shape);
     }
     return copy_of(b, result);
 }
