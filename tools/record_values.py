@@ -20,7 +20,7 @@ from torch.utils import _pytree as pytree
 Tensors = dict[str, torch.Tensor]
 
 
-def handle_of(node: Node) -> Any:
+def handle_of(node: Node) -> object:
     tag = node.meta.get("custom")
     return tag.get("numeric_debug_handle") if isinstance(tag, dict) else None
 
@@ -44,7 +44,7 @@ class Recorder(Interpreter):
         self.junk = junk
         self.values: Tensors = {}
 
-    def run_node(self, n: Node) -> Any:
+    def run_node(self, n: Node) -> object:
         value = super().run_node(n)
         if n.op == "call_function" and isinstance(value, torch.Tensor):
             if str(n.target).startswith(("aten.empty", "aten.new_empty")):

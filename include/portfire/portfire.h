@@ -124,6 +124,8 @@ typedef struct pf_options {
     const char *passes;
     const char *keep;        /* operators that pf_model_optimize does not decompose */
     const char *print_after; /* passes, or "all" */
+    /* Inputs like those to come, so that pf_compile can refuse them before it spends any time. */
+    const pf_tensors *inputs;
     /* By default $PORTFIRE_CACHE_DIR, else portfire in the user's cache; "" for no cache. */
     const char *cache_directory;
     /* Called on the thread of the call at work. A program keeps both for its whole life. */
@@ -196,7 +198,8 @@ PF_API const pf_port *pf_port_at(const pf_program *program, pf_role role, size_t
 
 /* Every later run reads tensor->data afresh and never writes to it, so it must stay valid until
  * the input is bound again or the last run ends. An input that export fixed to one value need not
- * be bound. float64 data for a float32 input, and int32 for int64, is converted with a notice. */
+ * be bound. float64 data for a float32 input, and int32 for int64, is converted with a notice. The
+ * name "" stands for the only input that must be bound. */
 PF_API pf_error *pf_bind(pf_program *program, const char *name, const pf_tensor *tensor);
 /* Returns when the outputs are in host memory. */
 PF_API pf_error *pf_run(pf_program *program);

@@ -24,8 +24,9 @@ static void fail_printably(Arena *scratch, void *error) {
 
 pf_error *api_call(void (*body)(void *data), void *data) {
     pf_error *error = guard(body, data);
-    if (!error)
+    if (!error) {
         return NULL;
+    }
     ArenaCall rewording = {fail_printably, error, NULL};
     pf_error *safe = guard(enter_with_arena, &rewording);
     arena_free(rewording.arena);
@@ -43,31 +44,37 @@ pf_error *api_call_with_scratch(void (*body)(Arena *scratch, void *data), void *
 pf_error *api_create(void (*body)(Arena *arena, void *data), void *data) {
     ArenaCall call = {body, data, NULL};
     pf_error *error = api_call(enter_with_arena, &call);
-    if (error)
+    if (error) {
         arena_free(call.arena);
+    }
     return error;
 }
 
 void read_sized(void *ours, size_t our_size, const void *theirs, const char *type) {
     enum { MOST_BYTES = 4096 };
     memset(ours, 0, our_size);
-    if (!theirs)
+    if (!theirs) {
         return;
+    }
     size_t size = *(const size_t *)theirs;
-    if (size < sizeof size || size > MOST_BYTES)
+    if (size < sizeof size || size > MOST_BYTES) {
         fail(PF_USAGE, "%s.size is %zu; set it to sizeof(%s)", type, size, type);
-    for (size_t i = our_size; i < size; i++)
-        if (((const uint8_t *)theirs)[i])
+    }
+    for (size_t i = our_size; i < size; i++) {
+        if (((const uint8_t *)theirs)[i]) {
             fail(PF_UNSUPPORTED, "%s has a field set that needs a later Portfire than %s", type,
                  PORTFIRE_VERSION);
+        }
+    }
     memcpy(ours, theirs, size < our_size ? size : our_size);
 }
 
 pf_options read_options(const pf_options *options) {
     pf_options ours;
     read_sized(&ours, sizeof ours, options, "pf_options");
-    if ((unsigned)ours.schedule > PF_SCHEDULE_GPU)
+    if ((unsigned)ours.schedule > PF_SCHEDULE_GPU) {
         fail(PF_USAGE, "pf_options.schedule is %d, which is no pf_schedule", (int)ours.schedule);
+    }
     return ours;
 }
 
@@ -77,8 +84,9 @@ Listener listener_of(const pf_options *options) {
 
 char *give_text(const Text *text) {
     char *copy = strdup(printable_lines(text->arena, text_string(text)));
-    if (!copy)
+    if (!copy) {
         fail_out_of_memory();
+    }
     return copy;
 }
 

@@ -17,8 +17,9 @@ pf_error *api_create(void (*body)(Arena *arena, void *data), void *data);
 
 /* Fails with PF_USAGE if the pointer is NULL. */
 static inline void need(const void *pointer, const char *name) {
-    if (!pointer)
+    if (!pointer) {
         fail(PF_USAGE, "the argument %s must not be NULL", name);
+    }
 }
 
 /* Copies a caller's struct that starts with its size, from a header of any age. */

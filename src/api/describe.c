@@ -29,8 +29,9 @@ static void view_plan(Text *text, pf_view view, const Plan *plan, const Device *
         view_kernels(text, plan);
         return;
     }
-    if (!device->info.dialect)
+    if (!device->info.dialect) {
         fail(PF_UNSUPPORTED, "%s takes the kernel IR, so there is no source to show", device->name);
+    }
     text_printf(text, "%s", print_kernels_with_origins(text->arena, plan, device->info.dialect));
 }
 
@@ -38,16 +39,18 @@ static void view_generated(Text *text, pf_view view, const Program *program,
                            const pf_options *options) {
     const Device *device = pipeline_device(text->arena, options);
     const Plan *plan = pipeline_plan(program_copy(text->arena, program), device, options);
-    if (view == PF_VIEW_DOT)
+    if (view == PF_VIEW_DOT) {
         view_dot(text, program, plan);
-    else
+    } else {
         view_plan(text, view, plan, device);
+    }
 }
 
 /* The model as it is, or after the passes that the options name. */
 static Program *after_passes(Arena *scratch, Program *program, const pf_options *options) {
-    if (!options->passes)
+    if (!options->passes) {
         return program;
+    }
     Program *copy = program_copy(scratch, program);
     pipeline_optimize(copy, options, NULL);
     return copy;
@@ -79,8 +82,9 @@ pf_error *pf_model_describe(const pf_model *model, pf_view view, const pf_option
 }
 
 static const Timeline *profile_of(const pf_program *program) {
-    if (!program->profile.arena)
+    if (!program->profile.arena) {
         fail(PF_USAGE, "the program has no profile; call pf_profile first");
+    }
     return &program->profile;
 }
 
@@ -112,14 +116,16 @@ static int by_name(const void *left, const void *right) {
 static void list_operators(Text *text) {
     Op *ops = arena_copy(text->arena, op_table, OP_COUNT, sizeof(Op));
     qsort(ops, OP_COUNT, sizeof(Op), by_name);
-    for (const Op *op = ops; op < ops + OP_COUNT; op++)
+    for (const Op *op = ops; op < ops + OP_COUNT; op++) {
         text_printf(text, "%-48s %-4s %-10s (%s)\n", op->name, op->flags & CORE ? "core" : "-",
                     op->infer ? "lowered" : "decomposed", op->parameters);
+    }
 }
 
 static void list_passes(Text *text) {
-    for (int i = 0; i < pass_count; i++)
+    for (int i = 0; i < pass_count; i++) {
         text_printf(text, "%-18s %s\n", pass_table[i].name, pass_table[i].summary);
+    }
 }
 
 static void list(Arena *scratch, void *data) {

@@ -43,8 +43,9 @@ static const Tensor *find(const pf_tensors *tensors, const char *name) {
 }
 
 static void print_fact(Text *text, const char *label, const char *fact) {
-    if (fact && *fact)
+    if (fact && *fact) {
         text_printf(text, "\n  %-8s%s", label, printable(text->arena, fact));
+    }
 }
 
 static Text describe_node(Arena *arena, const Node *node) {
@@ -67,8 +68,9 @@ static Outcome compare(const Diff *diff, Probes probes) {
         const Tensor *want = find(diff->reference, probe->key);
         Discrepancy found = discrepancy_of(got, want, diff->tolerance);
         /* The last node of an expansion may hold another of the original's results. */
-        if (!found.same_type && probe->ends_sequence)
+        if (!found.same_type && probe->ends_sequence) {
             continue;
+        }
         if (!found.same_type || found.wrong) {
             Text text = describe_node(diff->arena, probe->node);
             discrepancy_print(&text, &found, got, want);
@@ -91,8 +93,9 @@ static const char *divergence_at_cut(const Diff *diff, int last) {
     Probes cut = {0};
     EACH(probe, diff->probes)
         if (probe->position == position ||
-            (probe->position < position && probe->last_use > position))
+            (probe->position < position && probe->last_use > position)) {
             PUSH(diff->arena, cut, *probe);
+        }
     return compare(diff, cut).divergence;
 }
 
@@ -114,16 +117,18 @@ static void check_recorded_inputs(const Diff *diff) {
         const char *name = (*input)->name;
         const Tensor *recorded =
             find(diff->reference, string_printf(diff->arena, "input/%s", name));
-        if (!recorded)
+        if (!recorded) {
             continue;
+        }
         const Tensor *given = &(*input)->tensor;
         Tensor converted = tensor_new(diff->arena, recorded->dtype, given->rank, given->sizes);
         tensor_copy(&converted, given);
         Discrepancy found = discrepancy_of(&converted, recorded, DBL_MIN);
-        if (!found.same_type || found.wrong)
+        if (!found.same_type || found.wrong) {
             fail(PF_BAD_INPUT,
                  "the values were recorded with another input '%s'; give both the same inputs",
                  name);
+        }
     }
 }
 
@@ -132,8 +137,9 @@ static Diff prepare(Arena *arena, const Request *request) {
     NEED(request->inputs);
     pf_comparison comparison;
     read_sized(&comparison, sizeof comparison, request->comparison, "pf_comparison");
-    if (!(comparison.tolerance >= 0))
+    if (!(comparison.tolerance >= 0)) {
         fail(PF_USAGE, "the tolerance is %g, but must not be negative", comparison.tolerance);
+    }
     Diff diff = {.arena = arena,
                  .program = request->model->program,
                  .inputs = request->inputs,
@@ -152,12 +158,14 @@ static Diff prepare(Arena *arena, const Request *request) {
         diff.reference = probes_observe(arena, diff.program, all, diff.inputs, device, &options);
     }
     EACH(probe, all)
-        if (find(diff.reference, probe->key))
+        if (find(diff.reference, probe->key)) {
             PUSH(arena, diff.probes, *probe);
-    if (diff.probes.count == 0)
+        }
+    if (diff.probes.count == 0) {
         fail(PF_BAD_INPUT, all.count ? "none of the recorded values is of a node of this model; "
                                        "record them from the same archive"
                                      : "the model has no node whose value could be compared");
+    }
     return diff;
 }
 
@@ -166,19 +174,22 @@ static void run_diff(Arena *scratch, void *data) {
     NEED(request->report);
     Diff diff = prepare(scratch, request);
     Outcome outcome = compare(&diff, diff.probes);
-    if (outcome.divergence)
+    if (outcome.divergence) {
         fail(PF_MISMATCH, "%s", outcome.divergence);
+    }
     const char *divergence = divergence_when_fused(&diff);
-    if (divergence)
+    if (divergence) {
         fail(PF_MISMATCH, "%s\n  It does so only when it is fused or folded with nodes before it.",
              divergence);
+    }
     Text text = {.arena = scratch};
     text_printf(&text, "all %d values agree", outcome.compared);
-    if (outcome.noisiest)
+    if (outcome.noisiest) {
         text_printf(&text, "; the lowest SQNR is %.1f dB, at %s\n", outcome.least_sqnr,
                     printable(scratch, outcome.noisiest->name));
-    else
+    } else {
         text_printf(&text, " exactly\n");
+    }
     *request->report = give_text(&text);
 }
 

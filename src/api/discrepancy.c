@@ -44,15 +44,17 @@ static bool same_type(const Tensor *a, const Tensor *b) {
 
 /* Infinite where only one is NaN. */
 static double error_between(double got, double want) {
-    if (got == want || (isnan(got) && isnan(want)))
+    if (got == want || (isnan(got) && isnan(want))) {
         return 0;
+    }
     return isnan(got - want) ? INFINITY : fabs(got - want);
 }
 
 Discrepancy discrepancy_of(const Tensor *got, const Tensor *want, double tolerance) {
     Discrepancy found = {.same_type = same_type(got, want)};
-    if (!found.same_type)
+    if (!found.same_type) {
         return found;
+    }
     bool exact = !dtype_is_float(want->dtype);
     int64_t count = tensor_count(want);
     double scale = root_mean_square(want, count);
@@ -64,8 +66,9 @@ Discrepancy discrepancy_of(const Tensor *got, const Tensor *want, double toleran
         bool wrong = exact ? memcmp(address_of(got, i), address_of(want, i),
                                     (size_t)dtype_bytes(want->dtype)) != 0
                            : isinf(error) || error > tolerance * (fabs(wanted) + scale);
-        if (wrong && found.wrong++ == 0)
+        if (wrong && found.wrong++ == 0) {
             found.first_wrong = i;
+        }
         found.largest_error = error > found.largest_error ? error : found.largest_error;
         noise += (long double)error * error;
     }
@@ -90,11 +93,12 @@ static void print_type(Text *text, const char *before, const Tensor *tensor) {
 }
 
 static void print_element(Text *text, const char *before, const Tensor *tensor, int64_t position) {
-    if (dtype_is_float(tensor->dtype))
+    if (dtype_is_float(tensor->dtype)) {
         text_printf(text, "%s%.9g", before, value_at(tensor, position));
-    else
+    } else {
         text_printf(text, "%s%" PRId64, before,
                     element_integer(tensor->dtype, address_of(tensor, position)));
+    }
 }
 
 void discrepancy_print(Text *text, const Discrepancy *found, const Tensor *got,

@@ -37,9 +37,11 @@ typedef struct Tagging {
 static void add_nodes(Arena *arena, NodeList *nodes, const Graph *graph) {
     EACH_NODE(node, graph) {
         PUSH(arena, *nodes, node);
-        for (int i = 0; i < node->arg_count; i++)
-            if (node->args[i].kind == ARG_GRAPH)
+        for (int i = 0; i < node->arg_count; i++) {
+            if (node->args[i].kind == ARG_GRAPH) {
                 add_nodes(arena, nodes, node->args[i].graph);
+            }
+        }
     }
 }
 
@@ -67,8 +69,9 @@ pf_error *pf_model_load(const char *path, pf_model **model) {
 
 static bool takes_input(const Program *program) {
     EACH(input, program->graph->inputs)
-        if (input->kind == INPUT_USER)
+        if (input->kind == INPUT_USER) {
             return true;
+        }
     return false;
 }
 
@@ -78,8 +81,9 @@ static void take_samples(Arena *arena, void *data) {
     NEED(call->inputs);
     Arena *scratch = arena_new(arena);
     NamedTensors samples = archive_sample_inputs(scratch, call->model->program);
-    if (samples.count == 0 && takes_input(call->model->program))
+    if (samples.count == 0 && takes_input(call->model->program)) {
         fail(PF_BAD_INPUT, "the archive holds no sample inputs; give the inputs yourself");
+    }
     pf_tensors *inputs = tensors_new(arena);
     EACH(sample, samples)
         tensors_add_copy(inputs, sample->name, &sample->tensor);
@@ -102,8 +106,9 @@ static void optimize(Arena *scratch, void *data) {
     Text statistics = {.arena = scratch};
     pipeline_optimize(program, &options, &statistics);
     NodeList nodes = list_nodes(call->unfinished, program);
-    if (call->statistics)
+    if (call->statistics) {
         *call->statistics = give_text(&statistics);
+    }
     call->model->program = program;
     call->model->nodes = nodes;
     call->unfinished = NULL;
@@ -129,8 +134,9 @@ pf_error *pf_model_save(const pf_model *model, const char *path) {
 }
 
 void pf_model_free(pf_model *model) {
-    if (model)
+    if (model) {
         arena_free(model->arena);
+    }
 }
 
 size_t pf_model_node_count(const pf_model *model) {
@@ -142,8 +148,9 @@ const char *pf_model_node_name(const pf_model *model, size_t node) {
 }
 
 const char *pf_model_tag(const pf_model *model, size_t node) {
-    if (model && node == PF_GRAPH)
+    if (model && node == PF_GRAPH) {
         return model->program->custom;
+    }
     return node < pf_model_node_count(model) ? model->nodes.items[node]->meta->custom : NULL;
 }
 
@@ -158,11 +165,13 @@ static void set_tag(Arena *scratch, void *data) {
     const Tagging *call = data;
     NEED(call->model);
     Program *program = call->model->program;
-    if (call->node != PF_GRAPH && call->node >= pf_model_node_count(call->model))
+    if (call->node != PF_GRAPH && call->node >= pf_model_node_count(call->model)) {
         fail(PF_USAGE, "there is no node %zu; the model has %zu", call->node,
              pf_model_node_count(call->model));
-    if (call->json)
+    }
+    if (call->json) {
         check_json(scratch, call->json);
+    }
     if (call->node == PF_GRAPH) {
         program->custom = string_copy(program->arena, call->json);
         return;

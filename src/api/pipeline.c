@@ -1,6 +1,7 @@
 #include "api/pipeline.h"
 
 #include "api/call.h"
+#include "api/tensors.h"
 #include "backends/builtin.h"
 #include "codegen/codegen.h"
 #include "ir/print.h"
@@ -23,9 +24,11 @@ static bool take_name(const char **list, const char *name) {
 }
 
 static bool is_listed(const char *list, const char *name) {
-    while (list && *list)
-        if (take_name(&list, name))
+    while (list && *list) {
+        if (take_name(&list, name)) {
             return true;
+        }
+    }
     return false;
 }
 
@@ -33,31 +36,38 @@ static void check_print_after(const char *list) {
     while (list && *list) {
         const char *first = list;
         bool known = take_name(&list, "all");
-        for (int i = 0; i < pass_count; i++)
+        for (int i = 0; i < pass_count; i++) {
             known |= take_name(&(const char *){first}, pass_table[i].name);
-        if (!known)
+        }
+        if (!known) {
             fail(PF_USAGE,
                  "there is no pass '%.*s' to print after; see `portfire opt --list-passes`",
                  (int)strcspn(first, ","), first);
+        }
     }
 }
 
 static void print_statistics(Text *text, const PassReport *report) {
-    if (text->length == 0)
+    if (text->length == 0) {
         text_printf(text, "%-34s %9s %8s %8s\n", "pass, and the rewrites that fired", "ms", "nodes",
                     "left");
+    }
     text_printf(text, "%-34s %9.2f %8d %8d\n", report->name, 1e3 * report->seconds,
                 report->nodes_before, report->nodes_after);
-    for (int i = 0; i < report->rewrite_count; i++)
+    for (int i = 0; i < report->rewrite_count; i++) {
         text_printf(text, "  %6d x %s\n", report->rewrites[i].count, report->rewrites[i].name);
+    }
 }
 
 static void after_pass(void *data, const PassReport *report, const Program *program) {
     const Observer *observer = data;
-    if (observer->statistics)
+    if (observer->statistics) {
         print_statistics(observer->statistics, report);
-    if (!is_listed(observer->print_after, report->name) && !is_listed(observer->print_after, "all"))
+    }
+    if (!is_listed(observer->print_after, report->name) &&
+        !is_listed(observer->print_after, "all")) {
         return;
+    }
     Text graph = {.arena = arena_new(program->arena)};
     program_print(&graph, (Program *)program);
     tell(&observer->listener, graph.arena, PF_MESSAGE_DUMP, "# after %s\n%s", report->name,
@@ -89,16 +99,28 @@ Plan *pipeline_plan(Program *program, const Device *device, const pf_options *op
     Observer observer = {options->print_after, listener_of(options), NULL};
     PassOptions passes = {.after_pass = after_pass, .data = &observer};
     tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "optimising the graph");
-    if (options->passes)
+    if (options->passes) {
         run_passes(program, options->passes, &passes);
+    }
     prepare_for_codegen(program, !options->passes, &passes);
     tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "generating kernels");
     return generate_plan(program, &device->info,
                          &(CodegenOptions){.family = families[options->schedule]});
 }
 
+static void check_inputs(Arena *scratch, const Plan *plan, const pf_tensors *given) {
+    Inputs *inputs = inputs_new(scratch, plan);
+    EACH(input, given->list)
+        inputs_bind(inputs, scratch, &(Listener){0}, (*input)->name, &(*input)->tensor, false);
+    solver_solve(solver_new(scratch, plan), scratch, inputs_measure(inputs, scratch));
+}
+
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options) {
     Listener listener = listener_of(options);
     Cache cache = cache_locate(program->arena, options->cache_directory);
-    return executable_new(device, pipeline_plan(program, device, options), &cache, &listener);
+    const Plan *plan = pipeline_plan(program, device, options);
+    if (options->inputs) {
+        check_inputs(program->arena, plan, options->inputs);
+    }
+    return executable_new(device, plan, &cache, &listener);
 }

@@ -12,8 +12,9 @@ typedef struct Handle {
 
 /* As text, or NULL. */
 static const char *handle_of(Arena *arena, const Node *node) {
-    if (!node->meta->custom)
+    if (!node->meta->custom) {
         return NULL;
+    }
     const Json *tag = json_parse_string(arena, node->meta->custom);
     return tag->text[0] == '{' ? json_source(arena, json_find(tag, "numeric_debug_handle")) : NULL;
 }
@@ -45,8 +46,9 @@ Probes probes_list(Arena *arena, const Program *program) {
     EACH_NODE(node, program->graph) {
         positions[node->id] = position++;
         names[node->id] = handle_of(arena, node);
-        if (names[node->id])
+        if (names[node->id]) {
             note_handle(&handles, names[node->id], node);
+        }
     }
     Probes probes = {0};
     EACH_NODE(node, program->graph) {
@@ -54,8 +56,9 @@ Probes probes_list(Arena *arena, const Program *program) {
         for (int k = 0; (!handle || handle->last == node) && k < node->results.count; k++) {
             const Value *value = node->results.items[k];
             /* Unused further results are often by-products that PyTorch leaves undefined. */
-            if (value->kind != VALUE_TENSOR || (k > 0 && !value->uses))
+            if (value->kind != VALUE_TENSOR || (k > 0 && !value->uses)) {
                 continue;
+            }
             const char *key = handle ? string_printf(arena, "handle/%s/%d", names[node->id], k)
                                      : string_printf(arena, "value/%s", value->name);
             PUSH(arena, probes,

@@ -45,8 +45,9 @@ static pf_port public_port(Arena *arena, const Port *port) {
         shape_push(&shape, size_of((int64_t)strlen(port->string)));
     }
     int64_t *sizes = NEW_ARRAY(arena, int64_t, shape.rank);
-    for (int dim = 0; dim < shape.rank; dim++)
+    for (int dim = 0; dim < shape.rank; dim++) {
         sizes[dim] = size_is_constant(shape.dims[dim]) ? shape.dims[dim].constant : -1;
+    }
     return (pf_port){port->name, result.kind, result.dtype, shape.rank, sizes};
 }
 
@@ -60,10 +61,11 @@ static void list_ports(pf_program *program) {
     EACH(port, plan->mutated_inputs)
         PUSH(arena, program->ports[PF_MUTATED_INPUTS], public_port(arena, port));
     EACH(state, program->executable->weights->state)
-        if (state->name)
+        if (state->name) {
             PUSH(arena, program->ports[PF_STATE],
                  (pf_port){state->name, PF_KIND_TENSOR, state->initial.dtype, state->initial.rank,
                            state->initial.sizes});
+        }
     program->results =
         NEW_ARRAY(arena, pf_tensor, plan->outputs.count + plan->mutated_inputs.count);
 }
@@ -92,8 +94,9 @@ pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_progra
 }
 
 void pf_program_free(pf_program *program) {
-    if (program)
+    if (program) {
         arena_free(program->arena);
+    }
 }
 
 size_t pf_port_count(const pf_program *program, pf_role role) {
@@ -118,8 +121,9 @@ pf_error *pf_bind(pf_program *program, const char *name, const pf_tensor *tensor
 
 static void publish_results(pf_program *program) {
     int count = program->ports[PF_OUTPUTS].count + program->ports[PF_MUTATED_INPUTS].count;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         program->results[i] = tensor_to_public(&program->executable->results[i].tensor);
+    }
 }
 
 static void run(void *data) {
@@ -143,8 +147,9 @@ const pf_tensor *pf_output(const pf_program *program, size_t index) {
 }
 
 const pf_tensor *pf_mutated_input(const pf_program *program, size_t index) {
-    if (index >= pf_port_count(program, PF_MUTATED_INPUTS))
+    if (index >= pf_port_count(program, PF_MUTATED_INPUTS)) {
         return NULL;
+    }
     return result_at(program, pf_port_count(program, PF_OUTPUTS) + index);
 }
 
@@ -155,8 +160,9 @@ static void read_state(Arena *arena, void *data) {
     const Weights *weights = call->program->executable->weights;
     pf_tensors *tensors = tensors_new(arena);
     EACH(state, weights->state) {
-        if (!state->name)
+        if (!state->name) {
             continue;
+        }
         Tensor contents = state_read(arena, weights, state);
         tensors_adopt(tensors, state->name, &contents);
     }
@@ -179,8 +185,9 @@ pf_error *pf_state_reset(pf_program *program) {
 }
 
 void pf_program_statistics(const pf_program *program, pf_statistics *statistics) {
-    if (!program || !statistics)
+    if (!program || !statistics) {
         return;
+    }
     const Executable *executable = program->executable;
     pf_statistics ours = {.size = statistics->size,
                           .device = executable->device->name,
@@ -198,8 +205,9 @@ static void profile(Arena *scratch, void *data) {
     const Profiling *call = data;
     pf_program *program = call->program;
     NEED(program);
-    if (call->runs < 1)
+    if (call->runs < 1) {
         fail(PF_USAGE, "a profile needs at least one run, not %d", call->runs);
+    }
     Timeline typical = profile_runs(scratch, program->executable, call->runs);
     publish_results(program);
     Timeline kept = {.arena = arena_new(program->arena)};

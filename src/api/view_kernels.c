@@ -19,8 +19,9 @@ static const char *step_title(Arena *arena, const Plan *plan, const Step *step) 
         return string_printf(arena, "%s, %s groups of %d", kernel->name,
                              size_string(arena, step->groups), kernel->group_size);
     }
-    if (step->kind == STEP_READ_SIZE)
+    if (step->kind == STEP_READ_SIZE) {
         return string_printf(arena, "read the size %s", step->symbol->name);
+    }
     return string_printf(arena, "check: %s", step->message);
 }
 
@@ -37,13 +38,15 @@ void view_kernels(Text *text, const Plan *plan) {
 
 /* One line of a quoted label, in which Graphviz would read \, " and &. */
 static void dot_line(Text *text, const char *line) {
-    if (!line || !*line)
+    if (!line || !*line) {
         return;
+    }
     for (const char *at = printable(text->arena, line); *at; at++) {
-        if (*at == '&')
+        if (*at == '&') {
             text_printf(text, "&amp;");
-        else
+        } else {
             text_printf(text, "%s%c", strchr("\\\"", *at) ? "\\" : "", *at);
+        }
     }
     text_printf(text, "\\n");
 }
@@ -52,8 +55,9 @@ static void dot_node(Text *text, const Node *node) {
     Arena *arena = text->arena;
     text_printf(text, "  n%d [label=\"", node->id);
     dot_line(text, string_printf(arena, "%s = %s", node->name, node_target(arena, node)));
-    if (node->results.count == 1)
+    if (node->results.count == 1) {
         dot_line(text, type_string(arena, node->results.items[0]));
+    }
     dot_line(text, meta_module(arena, node->meta));
     dot_line(text, meta_source_line(arena, node->meta));
     dot_line(text, node->meta->custom);
@@ -69,16 +73,18 @@ typedef struct Drawing {
 static void dot_edge(void *data, Arg *operand) {
     const Drawing *drawing = data;
     const Value *value = operand->value;
-    if (value->node)
+    if (value->node) {
         text_printf(drawing->text, "  n%d -> %s;\n", value->node->id, drawing->target);
-    else if (!value->data)
+    } else if (!value->data) {
         text_printf(drawing->text, "  v%d -> %s;\n", value->id, drawing->target);
+    }
 }
 
 static void dot_signature(Text *text, const Graph *graph) {
     EACH(input, graph->inputs) {
-        if (!input->value || input->value->data)
+        if (!input->value || input->value->data) {
             continue;
+        }
         text_printf(text, "  v%d [shape=ellipse, label=\"", input->value->id);
         dot_line(text, input->name);
         dot_line(text, type_string(text->arena, input->value));
@@ -86,12 +92,14 @@ static void dot_signature(Text *text, const Graph *graph) {
     }
     int position = 0;
     EACH(output, graph->outputs) {
-        if (output->kind != OUTPUT_USER)
+        if (output->kind != OUTPUT_USER) {
             continue;
+        }
         Drawing drawing = {text, string_printf(text->arena, "output_%d", position++)};
         text_printf(text, "  %s [shape=ellipse];\n", drawing.target);
-        if (output->arg->kind == ARG_VALUE)
+        if (output->arg->kind == ARG_VALUE) {
             dot_edge(&drawing, output->arg);
+        }
     }
 }
 
@@ -107,17 +115,20 @@ static void dot_clusters(Text *text, const Graph *graph, const Plan *plan) {
     for (int i = 0; i < plan->steps.count; i++) {
         members[i].arena = text->arena;
         EACH(origin, plan->steps.items[i].origins)
-            if (plan->steps.items[i].kind == STEP_LAUNCH)
+            if (plan->steps.items[i].kind == STEP_LAUNCH) {
                 map_put_name(&homes, plan->origins.items[*origin].name, &members[i]);
+            }
     }
     EACH_NODE(node, graph) {
         Text *home = map_get_name(&homes, archive_name(node));
-        if (home)
+        if (home) {
             text_printf(home, " n%d;", node->id);
+        }
     }
     for (int i = 0; i < plan->steps.count; i++) {
-        if (members[i].length == 0)
+        if (members[i].length == 0) {
             continue;
+        }
         text_printf(text, "  subgraph cluster_%d { label=\"", i);
         dot_line(text, string_printf(text->arena, "%d: %s", i,
                                      plan->kernels.items[plan->steps.items[i].kernel]->name));

@@ -42,13 +42,16 @@ static Tallies tally_operators(Arena *arena, NodeList nodes) {
     Tally *all = NEW_ARRAY(arena, Tally, 2 * OP_COUNT);
     EACH(node, nodes) {
         Tally *tally = &all[2 * (*node)->op->id + (*node)->in_place];
-        if (tally->count++ == 0)
+        if (tally->count++ == 0) {
             tally->op = node_target(arena, *node);
+        }
     }
     Tallies used = {.items = all};
-    for (int i = 0; i < 2 * OP_COUNT; i++)
-        if (all[i].count)
+    for (int i = 0; i < 2 * OP_COUNT; i++) {
+        if (all[i].count) {
             all[used.count++] = all[i];
+        }
+    }
     qsort(all, (size_t)used.count, sizeof(Tally), most_first);
     return used;
 }
@@ -58,8 +61,9 @@ static Row value_row(Arena *arena, const char *name, const Value *value) {
 }
 
 static Row arg_row(Arena *arena, const char *name, const Arg *arg) {
-    if (arg->kind == ARG_VALUE)
+    if (arg->kind == ARG_VALUE) {
         return value_row(arena, name, arg->value);
+    }
     Text text = {.arena = arena};
     arg_print(&text, arg);
     return (Row){name, text_string(&text), NULL};
@@ -68,8 +72,9 @@ static Row arg_row(Arena *arena, const char *name, const Arg *arg) {
 /* Counts tied weights once. */
 static void add_weight(Overview *overview, Map *seen, const Tensor *data) {
     void **slot = map_slot(seen, (const void *)&data->data, sizeof data->data);
-    if (*slot)
+    if (*slot) {
         return;
+    }
     *slot = overview;
     overview->weight_count++;
     overview->weight_elements += tensor_count(data);
@@ -78,10 +83,11 @@ static void add_weight(Overview *overview, Map *seen, const Tensor *data) {
 
 static void add_mutation(Arena *arena, Overview *overview, const Graph *graph, const Value *value) {
     EACH(input, graph->inputs) {
-        if (input->value == value && input->kind == INPUT_USER)
+        if (input->value == value && input->kind == INPUT_USER) {
             PUSH(arena, overview->mutated_inputs, value_row(arena, input->name, value));
-        else if (input->value == value)
+        } else if (input->value == value) {
             PUSH(arena, overview->state, value_row(arena, input->target, value));
+        }
     }
 }
 
@@ -90,45 +96,52 @@ static Overview survey(Arena *arena, const Program *program) {
     overview.operators = tally_operators(arena, overview.nodes);
     Map seen = {.arena = arena};
     EACH(input, program->graph->inputs) {
-        if (input->kind == INPUT_USER)
+        if (input->kind == INPUT_USER) {
             PUSH(arena, overview.inputs, value_row(arena, input->name, input->value));
-        else if (input->kind == INPUT_SPECIALISED)
+        } else if (input->kind == INPUT_SPECIALISED) {
             PUSH(arena, overview.inputs, arg_row(arena, input->name, &input->literal));
-        else if (input->value->data)
+        } else if (input->value->data) {
             add_weight(&overview, &seen, input->value->data);
+        }
     }
     EACH(output, program->graph->outputs) {
         const char *name = string_printf(arena, "output_%d", overview.outputs.count);
-        if (output->kind == OUTPUT_USER)
+        if (output->kind == OUTPUT_USER) {
             PUSH(arena, overview.outputs, arg_row(arena, name, output->arg));
-        else
+        } else {
             add_mutation(arena, &overview, program->graph, output->mutated);
+        }
     }
     return overview;
 }
 
 static void print_rows(Text *text, const char *title, Rows rows) {
-    if (rows.count)
+    if (rows.count) {
         text_printf(text, "%s\n", title);
+    }
     EACH(row, rows)
         text_printf(text, "  %-20s %s%s\n", printable(text->arena, row->name),
                     row->value ? "" : "= ", printable(text->arena, row->type));
 }
 
 static void print_sizes(Text *text, const Program *program) {
-    if (program->symbols.count)
+    if (program->symbols.count) {
         text_printf(text, "sizes\n");
+    }
     EACH(symbol, program->symbols) {
         Range range = (*symbol)->range;
         text_printf(text, "  %-20s", printable(text->arena, (*symbol)->name));
-        if (range.min != INT64_MIN)
+        if (range.min != INT64_MIN) {
             text_printf(text, " from %" PRId64, range.min);
-        if (range.max != INT64_MAX)
+        }
+        if (range.max != INT64_MAX) {
             text_printf(text, " up to %" PRId64, range.max);
+        }
         text_printf(text, "\n");
     }
-    if (program->requirements.count)
+    if (program->requirements.count) {
         text_printf(text, "requirements\n");
+    }
     EACH(requirement, program->requirements)
         text_printf(text, "  %s\n", printable(text->arena, requirement->message));
 }
@@ -136,16 +149,18 @@ static void print_sizes(Text *text, const Program *program) {
 void view_summary(Text *text, const Program *program) {
     Overview overview = survey(text->arena, program);
     const char *version = archive_facts(program).torch_version;
-    if (version)
+    if (version) {
         text_printf(text, "exported by torch %s\n", printable(text->arena, version));
-    if (program->custom)
+    }
+    if (program->custom) {
         text_printf(text, "tag %s\n", printable(text->arena, program->custom));
+    }
     print_rows(text, "inputs", overview.inputs);
     print_rows(text, "outputs", overview.outputs);
     print_rows(text, "mutated inputs", overview.mutated_inputs);
     print_rows(text, "state", overview.state);
     print_sizes(text, program);
-    text_printf(text, "weights\n  %" PRId64 " tensors, %" PRId64 " elements, %.1f MB\n",
+    text_printf(text, "weights\n  %" PRId64 " tensors, %" PRId64 " elements, %.2f MB\n",
                 overview.weight_count, overview.weight_elements,
                 (double)overview.weight_bytes / 1e6);
     text_printf(text, "operators, in %d nodes\n", overview.nodes.count);
@@ -154,10 +169,11 @@ void view_summary(Text *text, const Program *program) {
 }
 
 void json_quote(Text *text, const char *string) {
-    if (string)
+    if (string) {
         json_print_string(text, string);
-    else
+    } else {
         text_printf(text, "null");
+    }
 }
 
 static void json_field(Text *text, const char *before, const char *key, const char *string) {
@@ -170,10 +186,11 @@ static void json_shape(Text *text, const Value *value) {
     for (int dim = 0; dim < value->shape.rank; dim++) {
         Size size = value->shape.dims[dim];
         text_printf(text, "%s", dim ? ", " : "");
-        if (size_is_constant(size))
+        if (size_is_constant(size)) {
             size_print(text, size);
-        else
+        } else {
             json_quote(text, size_string(text->arena, size));
+        }
     }
     text_printf(text, "]");
 }
@@ -183,18 +200,20 @@ static void json_rows(Text *text, const char *key, Rows rows) {
     EACH(row, rows) {
         json_field(text, row == rows.items ? "\n {" : ",\n {", "name", row->name);
         json_field(text, ", ", row->value ? "type" : "value", row->type);
-        if (row->value && row->value->kind == VALUE_TENSOR)
+        if (row->value && row->value->kind == VALUE_TENSOR) {
             json_shape(text, row->value);
+        }
         text_printf(text, "}");
     }
     text_printf(text, "]");
 }
 
 static void json_bound(Text *text, const char *key, int64_t bound) {
-    if (bound == INT64_MIN || bound == INT64_MAX)
+    if (bound == INT64_MIN || bound == INT64_MAX) {
         text_printf(text, ", \"%s\": null", key);
-    else
+    } else {
         text_printf(text, ", \"%s\": %" PRId64, key, bound);
+    }
 }
 
 static void json_sizes(Text *text, const Program *program) {

@@ -39,10 +39,12 @@ static void add_timing(Table *table, const char *name, const Step *step, const T
 static size_t shared_path(const char *path, size_t length, const char *other) {
     size_t shared = 0;
     for (size_t i = 0; i <= length; i++) {
-        if ((i == length || path[i] == '.') && (other[i] == '\0' || other[i] == '.'))
+        if ((i == length || path[i] == '.') && (other[i] == '\0' || other[i] == '.')) {
             shared = i;
-        if (i == length || path[i] != other[i])
+        }
+        if (i == length || path[i] != other[i]) {
             break;
+        }
     }
     return shared;
 }
@@ -53,8 +55,9 @@ static const char *module_of(Arena *arena, const Plan *plan, const Step *step) {
     size_t length = 0;
     EACH(origin, step->origins) {
         const char *module = plan->origins.items[*origin].module;
-        if (!*module)
+        if (!*module) {
             continue;
+        }
         length = path ? shared_path(path, length, module) : strlen(module);
         path = module;
     }
@@ -69,11 +72,13 @@ static int slowest_first(const void *left, const void *right) {
 }
 
 static void print_nodes(Text *text, const Plan *plan, const Step *step) {
-    for (int i = 0; i < step->origins.count && i < NODES_NAMED; i++)
+    for (int i = 0; i < step->origins.count && i < NODES_NAMED; i++) {
         text_printf(text, "%s%s", i ? ", " : "  <- ",
                     printable(text->arena, plan->origins.items[step->origins.items[i]].name));
-    if (step->origins.count > NODES_NAMED)
+    }
+    if (step->origins.count > NODES_NAMED) {
         text_printf(text, ", ...");
+    }
 }
 
 /* With a plan, each row also names the nodes of its first launch. */
@@ -81,8 +86,9 @@ static void print_table(Text *text, const Table *table, const char *title, const
     double total = 0;
     EACH(row, table->rows)
         total += (*row)->seconds;
-    if (table->rows.count)
+    if (table->rows.count) {
         qsort((void *)table->rows.items, (size_t)table->rows.count, sizeof(Row *), slowest_first);
+    }
     text_printf(text, "%9s %6s %8s %8s %8s  %s\n", "ms", "share", "launches", "GFLOP/s", "GB/s",
                 title);
     EACH(item, table->rows) {
@@ -91,8 +97,9 @@ static void print_table(Text *text, const Table *table, const char *title, const
         text_printf(text, "%9.3f %5.1f%% %8d %8.1f %8.1f  %s", 1e3 * row->seconds,
                     total > 0 ? 100 * row->seconds / total : 0, row->launches, giga * row->flops,
                     giga * row->bytes, printable(text->arena, row->name));
-        if (plan)
+        if (plan) {
             print_nodes(text, plan, row->first);
+        }
         text_printf(text, "\n");
     }
     text_printf(text, "%9.3f in all\n", 1e3 * total);

@@ -4,15 +4,18 @@
 static int decode(const unsigned char *bytes, uint32_t *point) {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
     *point = bytes[0];
-    if (bytes[0] < 0x80)
+    if (bytes[0] < 0x80) {
         return 1;
-    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+    }
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8) {
         return 0;
+    }
     int length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
     *point &= 0x7fU >> length;
     for (int i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
+        if ((bytes[i] & 0xc0) != 0x80) {
             return 0;
+        }
         *point = *point << 6 | (bytes[i] & 0x3f);
     }
     bool surrogate = *point >= 0xd800 && *point <= 0xdfff;
@@ -40,8 +43,9 @@ static const char *escape(Arena *arena, const char *string, bool keep_lines) {
         text_printf(&text, "\\x%02x", (unsigned char)*at);
         pending = ++at;
     }
-    if (pending == string)
+    if (pending == string) {
         return string;
+    }
     text_append(&text, pending, (size_t)(at - pending));
     return text_string(&text);
 }

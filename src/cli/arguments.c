@@ -54,8 +54,9 @@ static void print_flag(const FlagRow *row) {
 
 void print_help(const Command *command) {
     printf("usage: portfire %s %s\n\n%s.\n\n", command->name, command->synopsis, command->summary);
-    for (const Flag *flag = command->flags; *flag != FLAG_END; flag++)
+    for (const Flag *flag = command->flags; *flag != FLAG_END; flag++) {
         print_flag(&rows[*flag]);
+    }
     print_flag(&rows[FLAG_HELP]);
 }
 
@@ -75,11 +76,14 @@ static bool is_spelled(const FlagRow *row, const char *word) {
 }
 
 static Flag find_flag(const Arguments *arguments, const char *word) {
-    for (const Flag *flag = arguments->command->flags; *flag != FLAG_END; flag++)
-        if (is_spelled(&rows[*flag], word))
+    for (const Flag *flag = arguments->command->flags; *flag != FLAG_END; flag++) {
+        if (is_spelled(&rows[*flag], word)) {
             return *flag;
-    if (!is_spelled(&rows[FLAG_HELP], word))
+        }
+    }
+    if (!is_spelled(&rows[FLAG_HELP], word)) {
         quit_with_usage(arguments, "%s has no option %s", arguments->command->name, word);
+    }
     return FLAG_HELP;
 }
 
@@ -88,14 +92,17 @@ static int take_flag(Arguments *arguments, int count, char **words) {
     Flag flag = find_flag(arguments, words[0]);
     const FlagRow *row = &rows[flag];
     const char *joined = strchr(words[0], '=');
-    if (joined && !row->value)
+    if (joined && !row->value) {
         quit_with_usage(arguments, "%s takes no value", row->name);
+    }
     bool separate = row->value && !joined;
-    if (separate && count < 2)
+    if (separate && count < 2) {
         quit_with_usage(arguments, "%s needs a value: %s", words[0], row->value);
+    }
     Values *values = &arguments->flags[flag];
-    if (!values->items)
+    if (!values->items) {
         values->items = allocate((size_t)count, sizeof *values->items);
+    }
     const char *value = joined ? joined + 1 : "";
     values->items[values->count++] = separate ? words[1] : value;
     return 1 + separate;
@@ -126,10 +133,12 @@ const char *flag_value(const Arguments *arguments, Flag flag) {
 
 pf_schedule schedule_flag(const Arguments *arguments, Flag flag) {
     const char *family = flag_value(arguments, flag);
-    if (!family)
+    if (!family) {
         return PF_SCHEDULE_FOR_DEVICE;
-    if (strcmp(family, "cpu") != 0 && strcmp(family, "gpu") != 0)
+    }
+    if (strcmp(family, "cpu") != 0 && strcmp(family, "gpu") != 0) {
         quit_with_usage(arguments, "%s is cpu or gpu, not '%s'", rows[flag].name, family);
+    }
     return family[0] == 'c' ? PF_SCHEDULE_CPU : PF_SCHEDULE_GPU;
 }
 
@@ -143,8 +152,9 @@ pf_options options_from(const Arguments *arguments) {
 }
 
 pf_model *load_model(const Arguments *arguments) {
-    if (!arguments->model)
+    if (!arguments->model) {
         quit_with_usage(arguments, "name a model, a .pt2 file from torch.export.save");
+    }
     pf_model *model = NULL;
     progress("reading the model");
     check(pf_model_load(arguments->model, &model));

@@ -16,12 +16,14 @@ typedef struct Times {
 
 static int runs_wanted(const Arguments *arguments) {
     const char *text = flag_value(arguments, FLAG_RUNS);
-    if (!text)
+    if (!text) {
         return DEFAULT_RUNS;
+    }
     char *end = NULL;
     long runs = strtol(text, &end, 10);
-    if (*end || runs < 1 || runs > MOST_RUNS)
+    if (*end || runs < 1 || runs > MOST_RUNS) {
         quit_with_usage(arguments, "--runs is a number from 1 to %d, not '%s'", MOST_RUNS, text);
+    }
     return (int)runs;
 }
 
@@ -48,12 +50,14 @@ static int ascending(const void *left, const void *right) {
 static Times time_runs(pf_program *program, int runs) {
     progress("warming up");
     Times times = {.runs = runs, .first = time_run(program)};
-    for (int i = 0; i < WARM_UP_RUNS; i++)
+    for (int i = 0; i < WARM_UP_RUNS; i++) {
         time_run(program);
+    }
     progress("timing");
     double *each = allocate((size_t)runs, sizeof *each);
-    for (int i = 0; i < runs; i++)
+    for (int i = 0; i < runs; i++) {
         each[i] = time_run(program);
+    }
     progress("");
     qsort(each, (size_t)runs, sizeof *each, ascending);
     times.least = each[0];
@@ -65,8 +69,9 @@ static Times time_runs(pf_program *program, int runs) {
 
 static void print_json_string(const char *text) {
     putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
         printf(*at >= ' ' && *at <= '~' && *at != '"' && *at != '\\' ? "%c" : "\\u%04x", *at);
+    }
     putchar('"');
 }
 
@@ -99,8 +104,9 @@ static void write_trace(const pf_program *program, const char *path) {
     char *trace = NULL;
     check(pf_program_describe(program, PF_VIEW_TRACE, &trace));
     FILE *file = fopen(path, "w");
-    if (!file || fputs(trace, file) < 0 || fclose(file) != 0)
+    if (!file || fputs(trace, file) < 0 || fclose(file) != 0) {
         quit(PF_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    }
     pf_text_free(trace);
 }
 
@@ -109,10 +115,12 @@ static void profile(const Arguments *arguments, pf_program *program, int runs) {
     check(pf_state_reset(program));
     check(pf_profile(program, runs));
     progress("");
-    if (flag_value(arguments, FLAG_TRACE))
+    if (flag_value(arguments, FLAG_TRACE)) {
         write_trace(program, flag_value(arguments, FLAG_TRACE));
-    if (!flag_value(arguments, FLAG_PROFILE))
+    }
+    if (!flag_value(arguments, FLAG_PROFILE)) {
         return;
+    }
     char *table = NULL;
     check(pf_program_describe(program, PF_VIEW_PROFILE, &table));
     putchar('\n');
@@ -121,18 +129,21 @@ static void profile(const Arguments *arguments, pf_program *program, int runs) {
 
 static void bench(const Arguments *arguments) {
     int runs = runs_wanted(arguments);
-    if (flag_value(arguments, FLAG_JSON) && flag_value(arguments, FLAG_PROFILE))
+    if (flag_value(arguments, FLAG_JSON) && flag_value(arguments, FLAG_PROFILE)) {
         quit_with_usage(arguments, "--profile prints a table; with --json, use --trace FILE");
+    }
     Session session = session_open(arguments);
     Times times = time_runs(session.program, runs);
     pf_statistics facts = {.size = sizeof facts};
     pf_program_statistics(session.program, &facts);
-    if (flag_value(arguments, FLAG_JSON))
+    if (flag_value(arguments, FLAG_JSON)) {
         print_json(&times, &facts);
-    else
+    } else {
         print_table(&times, &facts);
-    if (flag_value(arguments, FLAG_PROFILE) || flag_value(arguments, FLAG_TRACE))
+    }
+    if (flag_value(arguments, FLAG_PROFILE) || flag_value(arguments, FLAG_TRACE)) {
         profile(arguments, session.program, runs);
+    }
     session_close(&session);
 }
 

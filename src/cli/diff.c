@@ -6,12 +6,14 @@
 
 static double tolerance_wanted(const Arguments *arguments) {
     const char *text = flag_value(arguments, FLAG_TOLERANCE);
-    if (!text)
+    if (!text) {
         return 0;
+    }
     char *end = NULL;
     double tolerance = strtod(text, &end);
-    if (*end || !isfinite(tolerance) || tolerance <= 0)
+    if (*end || !isfinite(tolerance) || tolerance <= 0) {
         quit_with_usage(arguments, "--tolerance is a positive number such as 1e-3, not '%s'", text);
+    }
     return tolerance;
 }
 
@@ -20,14 +22,18 @@ static pf_options reference_options(const Arguments *arguments, pf_options optio
     const char *device = flag_value(arguments, FLAG_AGAINST_DEVICE);
     const char *schedule = flag_value(arguments, FLAG_AGAINST_SCHEDULE);
     const char *passes = flag_value(arguments, FLAG_AGAINST_PASSES);
-    if ((device || schedule || passes) && flag_value(arguments, FLAG_AGAINST))
+    if ((device || schedule || passes) && flag_value(arguments, FLAG_AGAINST)) {
         quit_with_usage(arguments, "--against leaves no room for a second reference");
-    if (device)
+    }
+    if (device) {
         options.device = device;
-    if (schedule)
+    }
+    if (schedule) {
         options.schedule = schedule_flag(arguments, FLAG_AGAINST_SCHEDULE);
-    if (passes || (!device && !schedule))
+    }
+    if (passes || (!device && !schedule)) {
         options.passes = passes ? passes : "none";
+    }
     return options;
 }
 
@@ -37,9 +43,11 @@ static void diff(const Arguments *arguments) {
     double tolerance = tolerance_wanted(arguments);
     pf_model *model = load_model(arguments);
     pf_tensors *inputs = gather_inputs(arguments, model);
+    subject.inputs = reference.inputs = inputs;
     pf_tensors *recorded = NULL;
-    if (flag_value(arguments, FLAG_AGAINST))
+    if (flag_value(arguments, FLAG_AGAINST)) {
         check(pf_tensors_load(flag_value(arguments, FLAG_AGAINST), &recorded));
+    }
 
     pf_comparison comparison = {sizeof comparison, &subject, &reference, recorded, tolerance};
     char *report = NULL;

@@ -6,20 +6,19 @@
 #include <string.h>
 #include <unistd.h>
 
-static void add_file(pf_tensors *inputs, const char *name, const char *path) {
+static void add_file(pf_tensors *inputs, const char *name, const char *path, bool alone) {
     pf_tensors *file = NULL;
     check(pf_tensors_load(path, &file));
     size_t count = pf_tensors_count(file);
-    if (name && count != 1)
+    if (name && count != 1) {
         quit(PF_BAD_INPUT, "%s holds %zu tensors, so it cannot be input '%s'; write -i %s", path,
              count, name, path);
+    }
     for (size_t i = 0; i < count; i++) {
         const char *chosen = name ? name : pf_tensors_name(file, i);
-        if (!*chosen)
-            quit(PF_USAGE,
-                 "%s does not say which input it is; write -i NAME=%s, with a name that "
-                 "`portfire inspect` shows",
-                 path, path);
+        if (!*chosen && !alone) {
+            quit(PF_USAGE, "%s does not say which input it is; write -i NAME=%s", path, path);
+        }
         check(pf_tensors_add(inputs, chosen, pf_tensors_at(file, i)));
     }
     pf_tensors_free(file);
@@ -35,29 +34,31 @@ static bool add_literal(pf_tensors *inputs, const char *name, const char *text) 
     uint8_t truth = strcmp(text, "True") == 0;
     int64_t quoted = (int64_t)strlen(text) - 2;
     pf_tensor tensor;
-    if (*text && !*integer_end && errno == 0)
+    if (*text && !*integer_end && errno == 0) {
         tensor = (pf_tensor){PF_INT64, 0, NULL, &integer};
-    else if (*text && !*real_end)
+    } else if (*text && !*real_end) {
         tensor = (pf_tensor){PF_FLOAT64, 0, NULL, &real};
-    else if (truth || strcmp(text, "False") == 0)
+    } else if (truth || strcmp(text, "False") == 0) {
         tensor = (pf_tensor){PF_BOOL, 0, NULL, &truth};
-    else if (quoted >= 0 && (*text == '\'' || *text == '"') && text[quoted + 1] == *text)
+    } else if (quoted >= 0 && (*text == '\'' || *text == '"') && text[quoted + 1] == *text) {
         tensor = (pf_tensor){PF_UINT8, 1, &quoted, text + 1};
-    else
+    } else {
         return false;
+    }
     check(pf_tensors_add(inputs, name, &tensor));
     return true;
 }
 
-static void add_input(pf_tensors *inputs, const char *word) {
+static void add_input(pf_tensors *inputs, const char *word, bool alone) {
     size_t length = strcspn(word, "=/");
     if (word[length] != '=' || access(word, F_OK) == 0) {
-        add_file(inputs, NULL, word);
+        add_file(inputs, NULL, word, alone);
         return;
     }
     char *name = memcpy(allocate(length + 1, 1), word, length);
-    if (!add_literal(inputs, name, word + length + 1))
-        add_file(inputs, name, word + length + 1);
+    if (!add_literal(inputs, name, word + length + 1)) {
+        add_file(inputs, name, word + length + 1, alone);
+    }
     free(name);
 }
 
@@ -66,13 +67,15 @@ pf_tensors *gather_inputs(const Arguments *arguments, const pf_model *model) {
     pf_tensors *inputs = NULL;
     if (words->count == 0) {
         check(pf_model_samples(model, &inputs));
-        if (pf_tensors_count(inputs))
+        if (pf_tensors_count(inputs)) {
             notice("no -i was given, so using the archive's sample inputs");
+        }
         return inputs;
     }
     check(pf_tensors_new(&inputs));
-    for (int i = 0; i < words->count; i++)
-        add_input(inputs, words->items[i]);
+    for (int i = 0; i < words->count; i++) {
+        add_input(inputs, words->items[i], words->count == 1);
+    }
     return inputs;
 }
 
@@ -80,11 +83,13 @@ Session session_open(const Arguments *arguments) {
     pf_options options = options_from(arguments);
     pf_model *model = load_model(arguments);
     Session session = {.inputs = gather_inputs(arguments, model)};
+    options.inputs = session.inputs;
     check(pf_compile(model, &options, &session.program));
     pf_model_free(model);
-    for (size_t i = 0; i < pf_tensors_count(session.inputs); i++)
+    for (size_t i = 0; i < pf_tensors_count(session.inputs); i++) {
         check(pf_bind(session.program, pf_tensors_name(session.inputs, i),
                       pf_tensors_at(session.inputs, i)));
+    }
     return session;
 }
 

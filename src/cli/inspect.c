@@ -11,10 +11,12 @@ static pf_view chosen_view(const Arguments *arguments) {
                  {FLAG_DOT, PF_VIEW_DOT}};
     pf_view view = PF_VIEW_SUMMARY;
     for (size_t i = 0; i < sizeof views / sizeof *views; i++) {
-        if (!flag_value(arguments, views[i].flag))
+        if (!flag_value(arguments, views[i].flag)) {
             continue;
-        if (view != PF_VIEW_SUMMARY)
+        }
+        if (view != PF_VIEW_SUMMARY) {
             quit_with_usage(arguments, "choose one of --json, --graph, --kernels, --source, --dot");
+        }
         view = views[i].view;
     }
     return view;

@@ -13,8 +13,9 @@ static void print_overview(FILE *stream) {
     fputs("usage: portfire COMMAND [OPTIONS]\n\n"
           "Compiles and runs PyTorch programs saved by torch.export.save.\n\n",
           stream);
-    for (const Command *const *command = commands; *command; command++)
+    for (const Command *const *command = commands; *command; command++) {
         fprintf(stream, "  %-9s %s\n", (*command)->name, (*command)->summary);
+    }
     fputs("\n`portfire COMMAND --help` lists a command's options, and `portfire --version` gives "
           "the version.\n"
           "Exit status: 0 done, 1 a comparison failed, 2 usage, 3 bad input, 4 unsupported,\n"
@@ -23,20 +24,24 @@ static void print_overview(FILE *stream) {
 }
 
 static const Command *find_command(const char *name) {
-    for (const Command *const *command = commands; *command; command++)
-        if (strcmp((*command)->name, name) == 0)
+    for (const Command *const *command = commands; *command; command++) {
+        if (strcmp((*command)->name, name) == 0) {
             return *command;
+        }
+    }
     quit(PF_USAGE, "there is no command '%s'; see `portfire --help`", name);
 }
 
 static void dispatch(const Command *command, int count, char **words) {
     Arguments arguments = parse_arguments(command, count, words);
-    if (flag_value(&arguments, FLAG_HELP))
+    if (flag_value(&arguments, FLAG_HELP)) {
         print_help(command);
-    else
+    } else {
         command->run(&arguments);
-    for (int flag = 0; flag < FLAG_COUNT; flag++)
+    }
+    for (int flag = 0; flag < FLAG_COUNT; flag++) {
         free((void *)arguments.flags[flag].items);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -45,15 +50,18 @@ int main(int argc, char **argv) {
         return PF_USAGE;
     }
     const char *first = argv[1];
-    if (strcmp(first, "help") == 0 && argc > 2)
+    if (strcmp(first, "help") == 0 && argc > 2) {
         print_help(find_command(argv[2]));
-    else if (strcmp(first, "help") == 0 || strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0)
+    } else if (strcmp(first, "help") == 0 || strcmp(first, "--help") == 0 ||
+               strcmp(first, "-h") == 0) {
         print_overview(stdout);
-    else if (strcmp(first, "--version") == 0)
+    } else if (strcmp(first, "--version") == 0) {
         printf("portfire %s\n", pf_version());
-    else
+    } else {
         dispatch(find_command(first), argc - 2, argv + 2);
-    if (fflush(stdout) != 0 || ferror(stdout))
+    }
+    if (fflush(stdout) != 0 || ferror(stdout)) {
         quit(PF_SYSTEM, "cannot write to standard output: %s", strerror(errno));
+    }
     return PF_OK;
 }

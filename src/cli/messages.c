@@ -8,8 +8,9 @@
 
 void progress(const char *stage) {
     const char *terminal = getenv("TERM");
-    if (isatty(STDERR_FILENO) && terminal && strcmp(terminal, "dumb") != 0)
+    if (isatty(STDERR_FILENO) && terminal && strcmp(terminal, "dumb") != 0) {
         fprintf(stderr, "\r\033[K%s%s", stage, *stage ? "..." : "");
+    }
 }
 
 static void say(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
@@ -39,8 +40,9 @@ _Noreturn void quit(pf_status status, const char *format, ...) {
 }
 
 void check(pf_error *error) {
-    if (error)
+    if (error) {
         quit(pf_error_status(error), "%s", pf_error_message(error));
+    }
 }
 
 void listen_on_stderr(void *unused, pf_message kind, const char *text) {
@@ -57,8 +59,9 @@ void listen_on_stderr(void *unused, pf_message kind, const char *text) {
 
 void *allocate(size_t count, size_t size) {
     void *memory = calloc(count ? count : 1, size);
-    if (!memory)
+    if (!memory) {
         quit(PF_SYSTEM, "out of host memory");
+    }
     return memory;
 }
 
@@ -69,8 +72,9 @@ void print_report(char *text) {
 }
 
 void print_listing(const Arguments *arguments, pf_listing listing) {
-    if (arguments->model)
+    if (arguments->model) {
         quit_with_usage(arguments, "'%s' is one argument too many", arguments->model);
+    }
     pf_options options = options_from(arguments);
     char *text = NULL;
     check(pf_list(listing, &options, &text));
@@ -78,6 +82,7 @@ void print_listing(const Arguments *arguments, pf_listing listing) {
 }
 
 void print_name(const char *name) {
-    for (const unsigned char *at = (const unsigned char *)name; *at; at++)
+    for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
         printf(*at >= ' ' && *at <= '~' ? "%c" : "\\x%02x", *at);
+    }
 }

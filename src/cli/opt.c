@@ -5,13 +5,15 @@
 
 static char *join_with_commas(const Values *values) {
     size_t length = 0;
-    for (int i = 0; i < values->count; i++)
+    for (int i = 0; i < values->count; i++) {
         length += strlen(values->items[i]) + 1;
+    }
     char *joined = allocate(length, 1);
     char *end = joined;
     for (int i = 0; i < values->count; i++) {
-        if (i > 0)
+        if (i > 0) {
             *end++ = ',';
+        }
         end = stpcpy(end, values->items[i]);
     }
     return joined;
@@ -25,17 +27,20 @@ static void opt(const Arguments *arguments) {
     pf_options options = options_from(arguments);
     const char *path = flag_value(arguments, FLAG_OUTPUT);
     bool stats = flag_value(arguments, FLAG_STATS) != NULL;
-    if (arguments->model && !path && !stats && !options.print_after)
+    if (arguments->model && !path && !stats && !options.print_after) {
         quit_with_usage(arguments, "say where the result goes, with -o OUT.pt2");
+    }
     pf_model *model = load_model(arguments);
     char *keep = join_with_commas(&arguments->flags[FLAG_KEEP]);
     options.keep = *keep ? keep : NULL;
     char *statistics = NULL;
     check(pf_model_optimize(model, &options, stats ? &statistics : NULL));
-    if (path)
+    if (path) {
         check(pf_model_save(model, path));
-    if (statistics)
+    }
+    if (statistics) {
         print_report(statistics);
+    }
     free(keep);
     pf_model_free(model);
 }

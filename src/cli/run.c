@@ -2,22 +2,27 @@
 
 /* Prints it, unless there is a list to add it to. */
 static void deliver(pf_tensors *results, const pf_port *port, const pf_tensor *tensor) {
-    if (!results)
+    if (!results) {
         print_summary(port->name, tensor);
-    else if (tensor)
+    } else if (tensor) {
         check(pf_tensors_add(results, port->name, tensor));
+    }
 }
 
 static void deliver_results(const pf_program *program, const char *path) {
     pf_tensors *results = NULL;
-    if (path)
+    if (path) {
         check(pf_tensors_new(&results));
-    for (size_t i = 0; i < pf_port_count(program, PF_OUTPUTS); i++)
+    }
+    for (size_t i = 0; i < pf_port_count(program, PF_OUTPUTS); i++) {
         deliver(results, pf_port_at(program, PF_OUTPUTS, i), pf_output(program, i));
-    for (size_t i = 0; i < pf_port_count(program, PF_MUTATED_INPUTS); i++)
+    }
+    for (size_t i = 0; i < pf_port_count(program, PF_MUTATED_INPUTS); i++) {
         deliver(results, pf_port_at(program, PF_MUTATED_INPUTS, i), pf_mutated_input(program, i));
-    if (path)
+    }
+    if (path) {
         check(pf_tensors_save(results, path));
+    }
     pf_tensors_free(results);
 }
 
@@ -34,8 +39,9 @@ static void run(const Arguments *arguments) {
     check(pf_run(session.program));
     progress("");
     deliver_results(session.program, flag_value(arguments, FLAG_OUTPUT));
-    if (flag_value(arguments, FLAG_STATE))
+    if (flag_value(arguments, FLAG_STATE)) {
         save_state(session.program, flag_value(arguments, FLAG_STATE));
+    }
     session_close(&session);
 }
 

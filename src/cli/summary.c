@@ -17,16 +17,18 @@ static void print_element(const pf_tensor *tensor, int64_t position) {
     double value = pf_tensor_element(tensor, position);
     uint64_t bits = 0;
     /* A double cannot hold every 64-bit integer. */
-    if (tensor->dtype == PF_INT64 || tensor->dtype == PF_UINT64)
+    if (tensor->dtype == PF_INT64 || tensor->dtype == PF_UINT64) {
         memcpy(&bits, (const char *)tensor->data + 8 * position, sizeof bits);
-    if (tensor->dtype == PF_BOOL)
+    }
+    if (tensor->dtype == PF_BOOL) {
         fputs(value != 0 ? "True" : "False", stdout);
-    else if (tensor->dtype == PF_INT64)
+    } else if (tensor->dtype == PF_INT64) {
         printf("%" PRId64, (int64_t)bits);
-    else if (tensor->dtype == PF_UINT64)
+    } else if (tensor->dtype == PF_UINT64) {
         printf("%" PRIu64, bits);
-    else
+    } else {
         printf(is_floating(tensor->dtype) ? "%.6g" : "%.0f", isnan(value) ? NAN : value);
+    }
 }
 
 static void print_values(const pf_tensor *tensor, int64_t count) {
@@ -46,17 +48,20 @@ static bool print_spread(const pf_tensor *tensor, int64_t count) {
     int64_t finite = 0;
     for (int64_t i = 0; i < count; i++) {
         double value = pf_tensor_element(tensor, i);
-        if (!isfinite(value))
+        if (!isfinite(value)) {
             continue;
+        }
         least = value < least ? value : least;
         greatest = value > greatest ? value : greatest;
         sum += value;
         finite++;
     }
-    if (finite)
+    if (finite) {
         printf("  min %.6g, max %.6g, mean %.6g\n", least, greatest, sum / (double)finite);
-    if (finite < count)
+    }
+    if (finite < count) {
         printf("  %" PRId64 " of %" PRId64 " values are NaN or infinite\n", count - finite, count);
+    }
     return finite == count;
 }
 
@@ -96,16 +101,20 @@ void print_summary(const char *name, const pf_tensor *tensor) {
         return;
     }
     printf(": %s[", pf_dtype_name(tensor->dtype));
-    for (int dim = 0; dim < tensor->rank; dim++)
+    for (int dim = 0; dim < tensor->rank; dim++) {
         printf("%s%" PRId64, dim ? ", " : "", tensor->shape[dim]);
+    }
     puts("]");
     int64_t count = pf_tensor_count(tensor);
-    if (count > 0)
+    if (count > 0) {
         print_values(tensor, count);
-    if (count <= VALUES_SHOWN)
+    }
+    if (count <= VALUES_SHOWN) {
         return;
+    }
     bool finite = print_spread(tensor, count);
     if (finite && is_floating(tensor->dtype) && tensor->rank == 2 &&
-        tensor->shape[1] >= FEWEST_CLASSES)
+        tensor->shape[1] >= FEWEST_CLASSES) {
         print_top_classes(tensor, count);
+    }
 }

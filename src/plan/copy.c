@@ -20,8 +20,9 @@ static void move_string(const Copier *copier, const char **string) {
 
 static const Symbol *moved_symbol(Copier *copier, const Symbol *symbol) {
     void **slot = map_slot(&copier->symbols, &symbol->id, sizeof symbol->id);
-    if (!*slot)
+    if (!*slot) {
         *slot = symbol_new(copier->pool, string_copy(copier->arena, symbol->name), symbol->range);
+    }
     return *slot;
 }
 
@@ -38,8 +39,9 @@ static void move_port(Copier *copier, Port *port) {
     move_string(copier, &port->name);
     move_string(copier, &port->string);
     move_size(copier, &port->size);
-    for (int dim = 0; dim < port->shape.rank; dim++)
+    for (int dim = 0; dim < port->shape.rank; dim++) {
         move_size(copier, &port->shape.dims[dim]);
+    }
 }
 
 static void move_buffer(Copier *copier, PlanBuffer *buffer) {
@@ -71,8 +73,9 @@ static void move_step(Copier *copier, Step *step) {
     move_size(copier, &step->flops);
     move_size(copier, &step->bytes);
     move_string(copier, &step->message);
-    if (step->symbol)
+    if (step->symbol) {
         step->symbol = moved_symbol(copier, step->symbol);
+    }
 }
 
 static void move_origin(const Copier *copier, Origin *origin) {

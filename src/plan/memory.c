@@ -32,12 +32,14 @@ typedef struct Placer {
 
 Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
     Lifetime *lives = NEW_ARRAY(arena, Lifetime, plan->buffers.count);
-    for (int i = 0; i < plan->buffers.count; i++)
+    for (int i = 0; i < plan->buffers.count; i++) {
         lives[i] = (Lifetime){INT_MAX, -1};
+    }
     for (int step = 0; step < plan->steps.count; step++) {
         EACH(buffer, plan->steps.items[step].buffers) {
-            if (lives[*buffer].first > step)
+            if (lives[*buffer].first > step) {
                 lives[*buffer].first = step;
+            }
             lives[*buffer].last = step;
         }
     }
@@ -45,19 +47,23 @@ Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
         BufferRole role = plan->buffers.items[i].role;
         bool used = lives[i].first <= lives[i].last;
         if (role == BUFFER_FAULT || (role == BUFFER_INPUT && used) ||
-            (role == BUFFER_OUTPUT && !used))
+            (role == BUFFER_OUTPUT && !used)) {
             lives[i].first = 0;
-        if (role == BUFFER_FAULT || role == BUFFER_OUTPUT)
+        }
+        if (role == BUFFER_FAULT || role == BUFFER_OUTPUT) {
             lives[i].last = plan->steps.count;
+        }
     }
     return lives;
 }
 
 int64_t largest_live_set(Arena *arena, const Block *blocks, int count) {
     int end = 0;
-    for (int i = 0; i < count; i++)
-        if (blocks[i].life.last >= end)
+    for (int i = 0; i < count; i++) {
+        if (blocks[i].life.last >= end) {
             end = blocks[i].life.last + 1;
+        }
+    }
     int64_t *change = NEW_ARRAY(arena, int64_t, end + 1);
     for (int i = 0; i < count; i++) {
         change[blocks[i].life.first] += blocks[i].bytes;
@@ -67,8 +73,9 @@ int64_t largest_live_set(Arena *arena, const Block *blocks, int count) {
     int64_t largest = 0;
     for (int step = 0; step < end; step++) {
         live += change[step];
-        if (live > largest)
+        if (live > largest) {
             largest = live;
+        }
     }
     return largest;
 }
@@ -88,26 +95,30 @@ static int64_t lowest_free(const Placer *placer, const Item *item, int64_t addre
     address = within_slab(placer, item, address);
     for (int i = 0; i < placer->placed_count; i++) {
         const Item *other = placer->placed[i];
-        if (other->address >= address + item->bytes)
+        if (other->address >= address + item->bytes) {
             break;
-        if (other->address + other->bytes > address && live_together(item, other))
+        }
+        if (other->address + other->bytes > address && live_together(item, other)) {
             address = within_slab(placer, item, other->address + other->bytes);
+        }
     }
     return address;
 }
 
 static void put(Placer *placer, Item *item, int64_t address) {
     int at = placer->placed_count++;
-    for (; at > 0 && placer->placed[at - 1]->address > address; at--)
+    for (; at > 0 && placer->placed[at - 1]->address > address; at--) {
         placer->placed[at] = placer->placed[at - 1];
+    }
     placer->placed[at] = item;
     item->address = address;
 }
 
 static void note_freed(Placer *placer, Item *item) {
     int at = placer->freed_count++;
-    for (; at > 0 && placer->freed[at - 1]->life.last > item->life.last; at--)
+    for (; at > 0 && placer->freed[at - 1]->life.last > item->life.last; at--) {
         placer->freed[at] = placer->freed[at - 1];
+    }
     placer->freed[at] = item;
 }
 
@@ -115,10 +126,11 @@ static void free_before(Placer *placer, int step) {
     int kept = 0;
     for (int i = 0; i < placer->placed_count; i++) {
         Item *item = placer->placed[i];
-        if (item->life.last < step)
+        if (item->life.last < step) {
             note_freed(placer, item);
-        else
+        } else {
             placer->placed[kept++] = item;
+        }
     }
     placer->placed_count = kept;
 }
@@ -126,8 +138,10 @@ static void free_before(Placer *placer, int step) {
 static int64_t warmest_free(const Placer *placer, const Item *item) {
     for (int age = 1; age <= RECENT_CANDIDATES && age <= placer->freed_count; age++) {
         int64_t address = placer->freed[placer->freed_count - age]->address;
-        if (address + item->bytes <= placer->least && lowest_free(placer, item, address) == address)
+        if (address + item->bytes <= placer->least &&
+            lowest_free(placer, item, address) == address) {
             return address;
+        }
     }
     return lowest_free(placer, item, 0);
 }
@@ -173,9 +187,11 @@ static void place_awkward_first(Placer *placer) {
 
 static int64_t extent(const Placer *placer) {
     int64_t end = 0;
-    for (const Item *item = placer->items; item < placer->items + placer->count; item++)
-        if (item->address + item->bytes > end)
+    for (const Item *item = placer->items; item < placer->items + placer->count; item++) {
+        if (item->address + item->bytes > end) {
             end = item->address + item->bytes;
+        }
+    }
     return end;
 }
 
@@ -189,17 +205,20 @@ static void keep_placement(const Placer *placer, Block *blocks) {
 static Slabs measure_slabs(Arena *arena, const Block *blocks, int count) {
     Slabs slabs = {0};
     for (const Block *block = blocks; block < blocks + count; block++) {
-        while (slabs.count <= block->slab)
+        while (slabs.count <= block->slab) {
             PUSH(arena, slabs, 0);
-        if (slabs.items[block->slab] < block->offset + block->bytes)
+        }
+        if (slabs.items[block->slab] < block->offset + block->bytes) {
             slabs.items[block->slab] = block->offset + block->bytes;
+        }
     }
     return slabs;
 }
 
 Slabs place_blocks(Arena *arena, Block *blocks, int count, int64_t slab_limit) {
-    if (count == 0)
+    if (count == 0) {
         return (Slabs){0};
+    }
     Arena *scratch = arena_new(arena);
     Placer placer = {.items = NEW_ARRAY(scratch, Item, count),
                      .count = count,
@@ -207,8 +226,9 @@ Slabs place_blocks(Arena *arena, Block *blocks, int count, int64_t slab_limit) {
                      .least = largest_live_set(scratch, blocks, count),
                      .placed = NEW_ARRAY(scratch, Item *, count),
                      .freed = NEW_ARRAY(scratch, Item *, count)};
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         placer.items[i] = (Item){.bytes = blocks[i].bytes, .life = blocks[i].life, .block = i};
+    }
 
     place_in_run_order(&placer);
     keep_placement(&placer, blocks);

@@ -24,8 +24,9 @@ struct Solver {
 
 static Unknown *find(const Solver *solver, const Symbol *symbol) {
     EACH(unknown, solver->unknowns)
-        if (unknown->symbol == symbol)
+        if (unknown->symbol == symbol) {
             return unknown;
+        }
     return NULL;
 }
 
@@ -36,24 +37,29 @@ static bool is_missing(void *solver, const Symbol *symbol) {
 static void list_places(Arena *arena, Solver *solver, const Plan *plan) {
     for (int input = 0; input < plan->inputs.count; input++) {
         const Port *port = &plan->inputs.items[input];
-        if (port->kind == PORT_INT || port->kind == PORT_BOOL)
+        if (port->kind == PORT_INT || port->kind == PORT_BOOL) {
             PUSH(arena, solver->places, (Place){port, input, 0, port->size});
-        for (int dim = 0; port->kind == PORT_TENSOR && dim < port->shape.rank; dim++)
+        }
+        for (int dim = 0; port->kind == PORT_TENSOR && dim < port->shape.rank; dim++) {
             PUSH(arena, solver->places, (Place){port, input, dim, port->shape.dims[dim]});
+        }
     }
 }
 
 static bool add_equation(Arena *arena, Solver *solver, const Symbol *symbol, bool only_plain) {
     EACH(place, solver->places) {
         Size stride = size_of(0);
-        if (only_plain ? size_as_symbol(place->size) != symbol : !size_uses(place->size, symbol))
+        if (only_plain ? size_as_symbol(place->size) != symbol : !size_uses(place->size, symbol)) {
             continue;
-        if (!size_stride(place->size, symbol, &stride))
+        }
+        if (!size_stride(place->size, symbol, &stride)) {
             continue;
+        }
         Size rest = size_replace(place->size, symbol, size_of(0));
         if (size_any_symbol(stride, is_missing, solver) ||
-            size_any_symbol(rest, is_missing, solver))
+            size_any_symbol(rest, is_missing, solver)) {
             continue;
+        }
         PUSH(arena, solver->unknowns, (Unknown){symbol, place, stride, rest, 0});
         return true;
     }
@@ -63,14 +69,16 @@ static bool add_equation(Arena *arena, Solver *solver, const Symbol *symbol, boo
 static bool add_equations(Arena *arena, Solver *solver, const Plan *plan, bool only_plain) {
     bool added = false;
     EACH(symbol, plan->symbols)
-        if (!find(solver, *symbol))
+        if (!find(solver, *symbol)) {
             added |= add_equation(arena, solver, *symbol, only_plain);
+        }
     return added;
 }
 
 static const char *place_name(Arena *arena, const Place *place) {
-    if (place->port->kind == PORT_TENSOR)
+    if (place->port->kind == PORT_TENSOR) {
         return string_printf(arena, "dimension %d of input '%s'", place->dim, place->port->name);
+    }
     return string_printf(arena, "input '%s'", place->port->name);
 }
 
@@ -78,25 +86,29 @@ Solver *solver_new(Arena *arena, const Plan *plan) {
     Solver *solver = NEW(arena, Solver);
     list_places(arena, solver, plan);
     add_equations(arena, solver, plan, true);
-    for (bool added = true; added;)
+    for (bool added = true; added;) {
         added = add_equations(arena, solver, plan, false);
+    }
     EACH(place, solver->places)
-        if (size_any_symbol(place->size, is_missing, solver))
+        if (size_any_symbol(place->size, is_missing, solver)) {
             fail(PF_UNSUPPORTED,
                  "%s is %s, which does not tell the value of its symbols; export with a Dim that "
                  "some input's size is linear in",
                  place_name(arena, place), size_string(arena, place->size));
+        }
     EACH(step, plan->steps)
-        if (step->symbol && !find(solver, step->symbol))
+        if (step->symbol && !find(solver, step->symbol)) {
             PUSH(arena, solver->unknowns, (Unknown){.symbol = step->symbol});
+        }
     return solver;
 }
 
 static bool look_up(void *solver, const Symbol *symbol, Size *value) {
     const Unknown *unknown = find(solver, symbol);
-    if (!unknown)
+    if (!unknown) {
         fail(PF_UNSUPPORTED, "the program uses the size %s, which none of its inputs tells",
              symbol->name);
+    }
     *value = size_of(unknown->value);
     return true;
 }
@@ -124,10 +136,11 @@ void solver_set(Solver *solver, const Symbol *symbol, int64_t value) {
 const char *solver_explain(const Solver *solver, Arena *arena, Size size) {
     Text text = {.arena = arena};
     EACH(unknown, solver->unknowns)
-        if (size_uses(size, unknown->symbol))
+        if (size_uses(size, unknown->symbol)) {
             text_printf(&text, "%s%s is %" PRId64 ", from %s", text.length ? "; " : "",
                         unknown->symbol->name, unknown->value,
                         unknown->place ? place_name(arena, unknown->place) : "the data");
+        }
     return text_string(&text);
 }
 
@@ -136,15 +149,18 @@ static _Noreturn void fail_equation(Arena *arena, const Unknown *unknown, int64_
     Text text = {.arena = arena};
     text_printf(&text, "%s is %" PRId64 ", but the model takes ", place_name(arena, unknown->place),
                 given);
-    if (size_as_symbol(unknown->place->size))
+    if (size_as_symbol(unknown->place->size)) {
         text_printf(&text, "sizes");
-    else
+    } else {
         text_printf(&text, "%s for a whole %s", size_string(arena, unknown->place->size),
                     unknown->symbol->name);
-    if (range.min != INT64_MIN)
+    }
+    if (range.min != INT64_MIN) {
         text_printf(&text, " from %" PRId64, range.min);
-    if (range.max != INT64_MAX)
+    }
+    if (range.max != INT64_MAX) {
         text_printf(&text, " up to %" PRId64, range.max);
+    }
     fail(PF_BAD_INPUT, "%s; give such an input, or export with a wider Dim", text_string(&text));
 }
 
@@ -152,28 +168,33 @@ static int64_t solve_one(const Solver *solver, Arena *scratch, const Unknown *un
                          int64_t given) {
     int64_t stride = solver_value(solver, unknown->stride);
     int64_t multiple = 0;
-    if (stride == 0)
+    if (stride == 0) {
         fail(PF_BAD_INPUT, "%s is %s, which does not tell %s when another size is 0",
              place_name(scratch, unknown->place), size_string(scratch, unknown->place->size),
              unknown->symbol->name);
+    }
     if (__builtin_sub_overflow(given, solver_value(solver, unknown->rest), &multiple) ||
-        multiple == INT64_MIN || multiple % stride != 0)
+        multiple == INT64_MIN || multiple % stride != 0) {
         fail_equation(scratch, unknown, given);
+    }
     int64_t value = multiple / stride;
-    if (value < unknown->symbol->range.min || value > unknown->symbol->range.max)
+    if (value < unknown->symbol->range.min || value > unknown->symbol->range.max) {
         fail_equation(scratch, unknown, given);
+    }
     return value;
 }
 
 static void check_place(const Solver *solver, Arena *scratch, const Place *place, int64_t given) {
     int64_t wanted = solver_value(solver, place->size);
-    if (given == wanted)
+    if (given == wanted) {
         return;
-    if (size_is_constant(place->size))
+    }
+    if (size_is_constant(place->size)) {
         fail(PF_BAD_INPUT,
              "%s is %" PRId64 ", but the model was exported with %" PRId64
              "; give that, or export again with it in dynamic_shapes",
              place_name(scratch, place), given, wanted);
+    }
     fail(PF_BAD_INPUT, "%s is %" PRId64 ", but must be %s = %" PRId64 " (%s)",
          place_name(scratch, place), given, size_string(scratch, place->size), wanted,
          solver_explain(solver, scratch, place->size));
@@ -184,8 +205,9 @@ bool solver_solve(Solver *solver, Arena *scratch, const Measure *measures) {
     solver->solved = false;
     EACH(unknown, solver->unknowns) {
         const Place *place = unknown->place;
-        if (!place)
+        if (!place) {
             continue;
+        }
         int64_t value =
             solve_one(solver, scratch, unknown, measures[place->input].dims[place->dim]);
         changed |= value != unknown->value;

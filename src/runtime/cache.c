@@ -38,27 +38,32 @@ static const char *setting(const char *name) {
 
 static const char *default_directory(Arena *arena) {
     const char *chosen = getenv("PORTFIRE_CACHE_DIR");
-    if (chosen)
+    if (chosen) {
         return string_copy(arena, chosen);
-    if (setting("XDG_CACHE_HOME"))
+    }
+    if (setting("XDG_CACHE_HOME")) {
         return string_printf(arena, "%s/portfire", setting("XDG_CACHE_HOME"));
+    }
     return setting("HOME") ? string_printf(arena, "%s/.cache/portfire", setting("HOME")) : "";
 }
 
 static int64_t megabytes_allowed(void) {
     const char *text = setting("PORTFIRE_CACHE_MB");
-    if (!text)
+    if (!text) {
         return DEFAULT_MEGABYTES;
+    }
     char *end = NULL;
     long long megabytes = strtoll(text, &end, 10);
-    if (*end || megabytes < 0 || megabytes > MOST_MEGABYTES)
+    if (*end || megabytes < 0 || megabytes > MOST_MEGABYTES) {
         fail(PF_USAGE, "PORTFIRE_CACHE_MB is '%s'; set it to a whole number of megabytes", text);
+    }
     return megabytes;
 }
 
 Cache cache_locate(Arena *arena, const char *directory) {
-    if (!directory)
+    if (!directory) {
         directory = default_directory(arena);
+    }
     return (Cache){*directory ? directory : NULL, megabytes_allowed() * 1000000};
 }
 
@@ -79,25 +84,29 @@ static void read_entry(void *data) {
     const char *path = entry_path(access);
     struct stat status;
     uint64_t recorded = 0;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) {
         return;
+    }
     Bytes file = file_read(access->arena, path);
-    if (file.size <= sizeof recorded)
+    if (file.size <= sizeof recorded) {
         return;
+    }
     memcpy(&recorded, file.data, sizeof recorded);
     /* A copy, since loaders expect the alignment of malloc. */
     Bytes contents = {.size = file.size - sizeof recorded};
     contents.data = arena_copy(access->arena, file.data + sizeof recorded, contents.size, 1);
-    if (recorded != checksum(access->key, contents))
+    if (recorded != checksum(access->key, contents)) {
         return;
+    }
     (void)utimensat(AT_FDCWD, path, NULL, 0);
     access->contents = contents;
 }
 
 Bytes cache_get(Arena *arena, const Cache *cache, Bytes key) {
     Access access = {arena, cache, key, {0}};
-    if (cache->directory)
+    if (cache->directory) {
         pf_error_free(guard(read_entry, &access));
+    }
     return access.contents;
 }
 
@@ -121,12 +130,15 @@ static Entries list_entries(Arena *arena, DIR *directory) {
     Entries entries = {0};
     for (const struct dirent *found = readdir(directory); found; found = readdir(directory)) {
         struct stat status;
-        if (fstatat(dirfd(directory), found->d_name, &status, 0) != 0)
+        if (fstatat(dirfd(directory), found->d_name, &status, 0) != 0) {
             continue;
-        if (is_abandoned_draft(found->d_name, &status))
+        }
+        if (is_abandoned_draft(found->d_name, &status)) {
             (void)unlinkat(dirfd(directory), found->d_name, 0);
-        if (!is_entry_name(found->d_name))
+        }
+        if (!is_entry_name(found->d_name)) {
             continue;
+        }
         double last_used = (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec;
         PUSH(arena, entries, (Entry){string_copy(arena, found->d_name), status.st_size, last_used});
     }
@@ -141,16 +153,19 @@ static int newest_first(const void *left, const void *right) {
 
 static void shrink_to(Arena *arena, const char *path, int64_t room) {
     DIR *directory = opendir(path);
-    if (!directory)
+    if (!directory) {
         return;
+    }
     arena_defer(arena, close_directory, directory);
     Entries entries = list_entries(arena, directory);
-    if (entries.count)
+    if (entries.count) {
         qsort(entries.items, (size_t)entries.count, sizeof(Entry), newest_first);
+    }
     EACH(entry, entries) {
         room -= entry->bytes;
-        if (room < 0)
+        if (room < 0) {
             (void)unlinkat(dirfd(directory), entry->name, 0);
+        }
     }
 }
 
@@ -159,8 +174,9 @@ static void write_entry(void *data) {
     const Cache *cache = access->cache;
     uint64_t sum = checksum(access->key, access->contents);
     int64_t bytes = (int64_t)(sizeof sum + access->contents.size);
-    if (bytes > cache->most_bytes)
+    if (bytes > cache->most_bytes) {
         return;
+    }
     directory_create(access->arena, cache->directory);
     shrink_to(access->arena, cache->directory, cache->most_bytes - bytes);
     NewFile *file = file_create(access->arena, entry_path(access));
@@ -170,8 +186,9 @@ static void write_entry(void *data) {
 }
 
 void cache_put(Arena *arena, const Cache *cache, Bytes key, Bytes contents) {
-    if (!cache->directory)
+    if (!cache->directory) {
         return;
+    }
     Access access = {arena_new(arena), cache, key, contents};
     pf_error_free(guard(write_entry, &access));
     arena_free(access.arena);

@@ -14,8 +14,9 @@ static const char *report_text(pf_report *report) {
 }
 
 void device_check(Device *device, pf_status status) {
-    if (status == PF_OK)
+    if (status == PF_OK) {
         return;
+    }
     const char *cause = string_copy(device->arena, report_text(&device->report));
     device->report.text[0] = '\0';
     bool known = status > PF_MISMATCH && status <= PF_SYSTEM;
@@ -71,16 +72,18 @@ static Device *open_first(Arena *arena, const pf_backend *const *backends, pf_de
     for (; *backends; backends++) {
         const char *name = (*backends)->name;
         int count = count_devices(*backends, &report);
-        if (count == 0)
+        if (count == 0) {
             text_printf(absences, "\n  %s: %s", name, report_text(&report));
+        }
         for (int index = 0; index < count; index++) {
             Device *device = try_open(arena, *backends, index, &report);
-            if (!device)
+            if (!device) {
                 text_printf(absences, "\n  %s:%d: %s", name, index, report_text(&report));
-            else if (device->info.kind == (int32_t)kind)
+            } else if (device->info.kind == (int32_t)kind) {
                 return device;
-            else
+            } else {
                 arena_free(device->arena);
+            }
         }
     }
     return NULL;
@@ -89,9 +92,10 @@ static Device *open_first(Arena *arena, const pf_backend *const *backends, pf_de
 static Device *open_cpu(Arena *arena, const pf_backend *const *backends, const char *wanted) {
     Text absences = {.arena = arena};
     Device *device = open_first(arena, backends, PF_DEVICE_CPU, &absences);
-    if (!device)
+    if (!device) {
         fail(PF_SYSTEM, "there is no %s to run on. %s.%s", wanted, install_advice,
              text_string(&absences));
+    }
     return device;
 }
 
@@ -99,8 +103,9 @@ static Device *open_default(Arena *arena, const pf_backend *const *backends,
                             const Listener *listener) {
     Text absences = {.arena = arena};
     Device *device = open_first(arena, backends, PF_DEVICE_GPU, &absences);
-    if (device)
+    if (device) {
         return device;
+    }
     device = open_cpu(arena, backends, "device");
     tell(listener, arena, PF_MESSAGE_NOTICE, "found no GPU, so using the CPU (%s, %s)",
          device->name, device->info.name);
@@ -110,21 +115,25 @@ static Device *open_default(Arena *arena, const pf_backend *const *backends,
 static _Noreturn void fail_unknown_device(Arena *arena, const pf_backend *const *backends,
                                           const char *name) {
     Text forms = {.arena = arena};
-    for (; *backends; backends++)
+    for (; *backends; backends++) {
         text_printf(&forms, "%s:N, ", (*backends)->name);
+    }
     fail(PF_USAGE, "'%s' does not name a device; write %sor cpu, as `portfire devices` lists them",
          name, text_string(&forms));
 }
 
 /* The N of "BACKEND:N", or -1 if the name is not of that form. */
 static long index_in_name(const char *name, const pf_backend *backend) {
-    if (!string_starts_with(name, backend->name))
+    if (!string_starts_with(name, backend->name)) {
         return -1;
+    }
     const char *rest = name + strlen(backend->name);
-    if (!*rest)
+    if (!*rest) {
         return 0;
-    if (rest[0] != ':' || !isdigit((unsigned char)rest[1]))
+    }
+    if (rest[0] != ':' || !isdigit((unsigned char)rest[1])) {
         return -1;
+    }
     char *end = NULL;
     long index = strtol(rest + 1, &end, 10);
     return *end ? -1 : index;
@@ -133,27 +142,33 @@ static long index_in_name(const char *name, const pf_backend *backend) {
 static Device *open_index(Arena *arena, const pf_backend *backend, long index) {
     pf_report report;
     int count = count_devices(backend, &report);
-    if (count == 0)
+    if (count == 0) {
         fail(PF_SYSTEM, "there is no %s device: %s", backend->name, report_text(&report));
-    if (index >= count)
+    }
+    if (index >= count) {
         fail(PF_SYSTEM, "there is no device %s:%ld; the last is %s:%d, as `portfire devices` shows",
              backend->name, index, backend->name, count - 1);
+    }
     Device *device = try_open(arena, backend, (int)index, &report);
-    if (!device)
+    if (!device) {
         fail(PF_SYSTEM, "cannot open %s:%ld: %s", backend->name, index, report_text(&report));
+    }
     return device;
 }
 
 Device *device_open(Arena *arena, const pf_backend *const *backends, const char *name,
                     const Listener *listener) {
-    if (!name)
+    if (!name) {
         return open_default(arena, backends, listener);
-    if (string_equal(name, "cpu"))
+    }
+    if (string_equal(name, "cpu")) {
         return open_cpu(arena, backends, "CPU device");
+    }
     for (const pf_backend *const *backend = backends; *backend; backend++) {
         long index = index_in_name(name, *backend);
-        if (index >= 0)
+        if (index >= 0) {
             return open_index(arena, *backend, index);
+        }
     }
     fail_unknown_device(arena, backends, name);
 }
@@ -164,14 +179,16 @@ static void print_device(Text *text, const Device *device) {
     bool known = info->kind >= 0 && info->kind < COUNT_OF(kinds);
     text_printf(text, "%-10s %s: %s", device->name, known ? kinds[info->kind] : "other",
                 info->name);
-    if (info->target[0])
+    if (info->target[0]) {
         text_printf(text, " (%s)", info->target);
+    }
     text_printf(text, "; %d compute units, %.1f GiB", info->compute_units,
                 (double)info->memory_bytes / (1 << 30));
-    if (info->kind == PF_DEVICE_CPU)
+    if (info->kind == PF_DEVICE_CPU) {
         text_printf(text, ", %d-bit vectors", 8 * info->vector_bytes);
-    else
+    } else {
         text_printf(text, ", waves of %d", info->wave_size);
+    }
     text_printf(text, "%s; %s\n", info->matrix_unit ? ", matrix cores" : "", info->driver);
 }
 
@@ -182,8 +199,9 @@ void devices_print(Text *text, const pf_backend *const *backends) {
     for (; *backends; backends++) {
         const char *name = (*backends)->name;
         int count = count_devices(*backends, &report);
-        if (count == 0)
+        if (count == 0) {
             text_printf(&absences, "%-10s none: %s\n", name, report_text(&report));
+        }
         for (int index = 0; index < count; index++) {
             Device *device = try_open(text->arena, *backends, index, &report);
             if (!device) {
@@ -196,8 +214,9 @@ void devices_print(Text *text, const pf_backend *const *backends) {
             any = true;
         }
     }
-    if (!any)
+    if (!any) {
         fail(PF_SYSTEM, "there is no device to run on. %s.\n%.*s", install_advice,
              absences.length ? (int)absences.length - 1 : 0, text_string(&absences));
+    }
     text_printf(text, "%s", text_string(&absences));
 }

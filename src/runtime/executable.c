@@ -31,9 +31,11 @@ Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
     tell(listener, self->scratch, PF_MESSAGE_PROGRESS, "packing weights");
     self->weights = weights_upload(arena, device, plan, self->regions);
     self->workspace = workspace_new(arena, self->plan, self->module, self->solver, self->regions);
-    for (int i = 0; i < plan->buffers.count; i++)
-        if (plan->buffers.items[i].role == BUFFER_FAULT)
+    for (int i = 0; i < plan->buffers.count; i++) {
+        if (plan->buffers.items[i].role == BUFFER_FAULT) {
             self->fault = &self->regions[i];
+        }
+    }
     return self;
 }
 
@@ -41,8 +43,9 @@ static bool is_in_a_result(const Executable *self, const void *data) {
     for (int i = 0; self->has_results && i < result_count(self->plan); i++) {
         const Tensor *result = &self->results[i].tensor;
         if (result->dtype != NO_DTYPE &&
-            (uintptr_t)data - (uintptr_t)result->data < tensor_bytes(result))
+            (uintptr_t)data - (uintptr_t)result->data < tensor_bytes(result)) {
             return true;
+        }
     }
     return false;
 }
@@ -55,8 +58,9 @@ void executable_bind(Executable *executable, const char *name, const Tensor *ten
 
 /* Waits for all the work so far. */
 static int64_t read_integer(Executable *self, const Region *region, DType dtype) {
-    if (!region->host)
+    if (!region->host) {
         region_read(self->device, region, &self->read_back, (size_t)dtype_bytes(dtype));
+    }
     device_finish(self->device);
     return element_integer(dtype, region->host ? (void *)region->host : &self->read_back);
 }
@@ -68,20 +72,23 @@ static void finish_without_fault(Executable *self) {
     }
     int64_t fault = read_integer(self, self->fault, PF_INT32);
     ENSURE(fault >= 0 && fault <= self->plan->faults.count);
-    if (fault)
+    if (fault) {
         fail(PF_BAD_INPUT, "%s", self->plan->faults.items[fault - 1]);
+    }
 }
 
 static void launch(const Run *run, int position) {
     Executable *self = run->executable;
     pf_backend_launch *bound = workspace_launch(self->workspace, position);
-    if (!bound)
+    if (!bound) {
         return;
+    }
     double seconds = 0;
     DEVICE_CALL(self->device, launch, bound, run->timeline ? &seconds : NULL);
     self->launches++;
-    if (!run->timeline)
+    if (!run->timeline) {
         return;
+    }
     const Step *step = &self->plan->steps.items[position];
     PUSH(run->timeline->arena, run->timeline->launches,
          (Timing){position, seconds, solver_value(self->solver, step->flops),
@@ -89,8 +96,9 @@ static void launch(const Run *run, int position) {
 }
 
 static const char *node_prefix(const Executable *self, const Step *step) {
-    if (step->origins.count == 0)
+    if (step->origins.count == 0) {
         return "";
+    }
     const Origin *origin = &self->plan->origins.items[step->origins.items[0]];
     return string_printf(self->scratch, "node %s (%s)%s%s: ", origin->name, origin->op,
                          *origin->source_line ? " at " : "", origin->source_line);
@@ -101,17 +109,19 @@ static void read_size(Executable *self, const Step *step) {
     int64_t value =
         read_integer(self, workspace_region(self->workspace, step->buffers.items[0]), PF_INT64);
     Range range = step->symbol->range;
-    if (value < range.min || value > range.max)
+    if (value < range.min || value > range.max) {
         fail(PF_BAD_INPUT,
              "%sthe data makes %s %" PRId64 ", but the model needs it to be at %s %" PRId64,
              node_prefix(self, step), step->symbol->name, value,
              value < range.min ? "least" : "most", value < range.min ? range.min : range.max);
+    }
     solver_set(self->solver, step->symbol, value);
 }
 
 static void check(const Executable *self, const Step *step) {
-    if (solver_value(self->solver, step->condition))
+    if (solver_value(self->solver, step->condition)) {
         return;
+    }
     const char *values = solver_explain(self->solver, self->scratch, step->condition);
     fail(PF_BAD_INPUT, "%s%s%s%s", step->message, *values ? " (" : "", values, *values ? ")" : "");
 }
@@ -130,12 +140,14 @@ static int take_step(const Run *run, int position) {
 
 static void fetch_tensor(Executable *self, const Port *port, Result *result) {
     int64_t sizes[MAX_RANK];
-    for (int dim = 0; dim < port->shape.rank; dim++)
+    for (int dim = 0; dim < port->shape.rank; dim++) {
         sizes[dim] = solver_value(self->solver, port->shape.dims[dim]);
+    }
     const Region *region = workspace_region(self->workspace, port->buffer);
     result->tensor = tensor_dense(port->dtype, port->shape.rank, sizes, region->host);
-    if (region->host)
+    if (region->host) {
         return;
+    }
     size_t bytes = tensor_bytes(&result->tensor);
     result->tensor.data = storage_reserve_host(&result->copy, self->arena, bytes);
     region_read(self->device, region, result->tensor.data, bytes);
@@ -172,19 +184,23 @@ static void run_plan(void *data) {
     const Run *run = data;
     Executable *self = run->executable;
     const Plan *plan = self->plan;
-    if (solver_solve(self->solver, self->scratch, inputs_measure(self->inputs, self->scratch)))
+    if (solver_solve(self->solver, self->scratch, inputs_measure(self->inputs, self->scratch))) {
         workspace_invalidate(self->workspace);
+    }
 
     /* The sizes of buffers mean nothing until the leading checks have passed. */
     int position = 0;
-    while (position < plan->steps.count && plan->steps.items[position].kind == STEP_CHECK)
+    while (position < plan->steps.count && plan->steps.items[position].kind == STEP_CHECK) {
         position = take_step(run, position);
+    }
     workspace_prepare(self->workspace);
     inputs_upload(self->inputs, self->device, self->regions);
-    if (self->fault)
+    if (self->fault) {
         region_write(self->device, self->fault, &no_fault, sizeof no_fault);
-    while (position < plan->steps.count)
+    }
+    while (position < plan->steps.count) {
         position = take_step(run, position);
+    }
 
     Result *result = self->results;
     EACH(port, plan->outputs)

@@ -22,8 +22,9 @@ static const char *port_type(Arena *arena, const Port *port) {
                                         [PORT_FLOAT] = "float",
                                         [PORT_STRING] = "string",
                                         [PORT_NONE] = "None"};
-    if (port->kind != PORT_TENSOR)
+    if (port->kind != PORT_TENSOR) {
         return kinds[port->kind];
+    }
     return string_printf(arena, "%s%s", dtype_name(port->dtype), shape_string(arena, &port->shape));
 }
 
@@ -38,12 +39,27 @@ static void list_port(Text *text, const Port *port) {
 }
 
 static int find_input(const Plan *plan, Arena *scratch, const char *name) {
-    for (int i = 0; i < plan->inputs.count; i++)
-        if (string_equal(plan->inputs.items[i].name, name))
+    int needed = 0;
+    int last_needed = 0;
+    for (int i = 0; i < plan->inputs.count; i++) {
+        if (string_equal(plan->inputs.items[i].name, name)) {
             return i;
+        }
+        if (must_be_bound(&plan->inputs.items[i])) {
+            needed++;
+            last_needed = i;
+        }
+    }
+    if (!*name && needed == 1) {
+        return last_needed;
+    }
     Text names = {.arena = scratch};
     EACH(port, plan->inputs)
         list_port(&names, port);
+    if (!*name && needed > 1) {
+        fail(PF_BAD_INPUT, "an input has no name; say which of %s it is, as in -i NAME=FILE.npy",
+             text_string(&names));
+    }
     fail(PF_BAD_INPUT, "the model has no input named '%s'; it takes %s", name,
          names.length ? text_string(&names) : "none");
 }
@@ -54,20 +70,23 @@ static bool converts(DType from, DType to) {
 }
 
 static void check_tensor(Arena *scratch, const Port *port, const Tensor *tensor) {
-    if (tensor->dtype != port->dtype && !converts(tensor->dtype, port->dtype))
+    if (tensor->dtype != port->dtype && !converts(tensor->dtype, port->dtype)) {
         fail(PF_BAD_INPUT,
              "input '%s' is %s, but the model takes %s; convert it with .to(torch.%s)", port->name,
              dtype_name(tensor->dtype), dtype_name(port->dtype), dtype_name(port->dtype));
-    if (tensor->rank != port->shape.rank)
+    }
+    if (tensor->rank != port->shape.rank) {
         fail(PF_BAD_INPUT, "input '%s' is %s, but the model takes %s; reshape it to %d dimensions",
              port->name, tensor_type(scratch, tensor), port_type(scratch, port), port->shape.rank);
+    }
     for (int dim = 0; dim < tensor->rank; dim++) {
         Size wanted = port->shape.dims[dim];
-        if (size_is_constant(wanted) && wanted.constant != tensor->sizes[dim])
+        if (size_is_constant(wanted) && wanted.constant != tensor->sizes[dim]) {
             fail(PF_BAD_INPUT,
                  "input '%s' is %s, but the model takes %s; give that shape, or export again with "
                  "dimension %d in dynamic_shapes",
                  port->name, tensor_type(scratch, tensor), port_type(scratch, port), dim);
+        }
     }
 }
 
@@ -79,16 +98,18 @@ static _Noreturn void fail_specialised(const Port *port, const char *given, cons
 }
 
 static const char *integer_string(Arena *arena, const Port *port, int64_t value) {
-    if (port->kind == PORT_BOOL && (value == 0 || value == 1))
+    if (port->kind == PORT_BOOL && (value == 0 || value == 1)) {
         return value ? "True" : "False";
+    }
     return string_printf(arena, "%" PRId64, value);
 }
 
 static void check_integer(Arena *scratch, const Port *port, const Tensor *tensor) {
     int64_t given = element_integer(tensor->dtype, tensor->data);
-    if (size_is_constant(port->size) && given != port->size.constant)
+    if (size_is_constant(port->size) && given != port->size.constant) {
         fail_specialised(port, integer_string(scratch, port, given),
                          integer_string(scratch, port, port->size.constant));
+    }
 }
 
 static void check_real(Arena *scratch, const Port *port, const Tensor *tensor) {
@@ -99,35 +120,38 @@ static void check_real(Arena *scratch, const Port *port, const Tensor *tensor) {
         element_set_real(tensor->dtype, &rounded, fixed);
         fixed = element_real(tensor->dtype, &rounded);
     }
-    if (given != fixed && !(isnan(given) && isnan(fixed)))
+    if (given != fixed && !(isnan(given) && isnan(fixed))) {
         fail_specialised(port, string_printf(scratch, "%.15g", given),
                          string_printf(scratch, "%.15g", port->real));
+    }
 }
 
 static void check_string(Arena *scratch, const Port *port, const Tensor *tensor) {
     size_t length = tensor_bytes(tensor);
     const char *given = length ? tensor->data : "";
-    if (length != strlen(port->string) || memcmp(given, port->string, length) != 0)
+    if (length != strlen(port->string) || memcmp(given, port->string, length) != 0) {
         fail_specialised(port, string_printf(scratch, "'%.*s'", (int)length, given),
                          string_printf(scratch, "'%s'", port->string));
+    }
 }
 
 static void check_input(Arena *scratch, const Port *port, const Tensor *tensor) {
     bool number = tensor_count(tensor) == 1;
     bool integer = number && !dtype_is_float(tensor->dtype);
-    if (port->kind == PORT_TENSOR)
+    if (port->kind == PORT_TENSOR) {
         check_tensor(scratch, port, tensor);
-    else if ((port->kind == PORT_INT || port->kind == PORT_BOOL) && integer)
+    } else if ((port->kind == PORT_INT || port->kind == PORT_BOOL) && integer) {
         check_integer(scratch, port, tensor);
-    else if (port->kind == PORT_FLOAT && number)
+    } else if (port->kind == PORT_FLOAT && number) {
         check_real(scratch, port, tensor);
-    else if (port->kind == PORT_STRING && tensor->dtype == PF_UINT8 && tensor->rank == 1)
+    } else if (port->kind == PORT_STRING && tensor->dtype == PF_UINT8 && tensor->rank == 1) {
         check_string(scratch, port, tensor);
-    else if (port->kind == PORT_NONE)
+    } else if (port->kind == PORT_NONE) {
         fail_specialised(port, tensor_type(scratch, tensor), "None");
-    else
+    } else {
         fail(PF_BAD_INPUT, "input '%s' is %s, but the model takes one %s", port->name,
              tensor_type(scratch, tensor), port_type(scratch, port));
+    }
 }
 
 void inputs_bind(Inputs *inputs, Arena *scratch, const Listener *listener, const char *name,
@@ -137,8 +161,8 @@ void inputs_bind(Inputs *inputs, Arena *scratch, const Listener *listener, const
     Binding *binding = &inputs->bindings[index];
     check_input(scratch, port, tensor);
     if (port->kind == PORT_TENSOR && tensor->dtype != port->dtype && !binding->told_of_conversion) {
-        tell(listener, scratch, PF_MESSAGE_NOTICE, "converting input '%s' from %s to %s", name,
-             dtype_name(tensor->dtype), dtype_name(port->dtype));
+        tell(listener, scratch, PF_MESSAGE_NOTICE, "converting input '%s' from %s to %s",
+             port->name, dtype_name(tensor->dtype), dtype_name(port->dtype));
         binding->told_of_conversion = true;
     }
     binding->bound = false;
@@ -158,19 +182,22 @@ const Measure *inputs_measure(Inputs *inputs, Arena *scratch) {
         const Tensor *tensor = &inputs->bindings[i].tensor;
         int64_t *dims = inputs->measures[i].dims;
         if (!inputs->bindings[i].bound) {
-            if (must_be_bound(port))
+            if (must_be_bound(port)) {
                 list_port(&missing, port);
+            }
             dims[0] = port->size.constant;
         } else if (port->kind == PORT_TENSOR) {
             memcpy(dims, tensor->sizes, sizeof tensor->sizes);
         } else {
             check_input(scratch, port, tensor);
-            if (port->kind == PORT_INT || port->kind == PORT_BOOL)
+            if (port->kind == PORT_INT || port->kind == PORT_BOOL) {
                 dims[0] = element_integer(tensor->dtype, tensor->data);
+            }
         }
     }
-    if (missing.length)
+    if (missing.length) {
         fail(PF_BAD_INPUT, "the model needs more inputs; give it %s", text_string(&missing));
+    }
     return inputs->measures;
 }
 
@@ -184,14 +211,16 @@ static void upload(Inputs *inputs, Device *device, Binding *binding, DType dtype
                                   : storage_reserve_host(&binding->converted, inputs->arena, bytes);
         tensor_copy(&place, given);
     }
-    if (place.data != region->host)
+    if (place.data != region->host) {
         region_write(device, region, place.data, bytes);
+    }
 }
 
 void inputs_upload(Inputs *inputs, Device *device, const Region *regions) {
     for (int i = 0; i < inputs->plan->inputs.count; i++) {
         const Port *port = &inputs->plan->inputs.items[i];
-        if (port->kind == PORT_TENSOR && regions[port->buffer].buffer)
+        if (port->kind == PORT_TENSOR && regions[port->buffer].buffer) {
             upload(inputs, device, &inputs->bindings[i], port->dtype, &regions[port->buffer]);
+        }
     }
 }

@@ -3,8 +3,9 @@
 #include "base/printable.h"
 
 void tell(const Listener *listener, Arena *scratch, pf_message kind, const char *format, ...) {
-    if (!listener->listen)
+    if (!listener->listen) {
         return;
+    }
     Text text = {.arena = scratch};
     va_list arguments;
     va_start(arguments, format);

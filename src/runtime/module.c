@@ -21,10 +21,12 @@ static Bytes cache_key(Arena *arena, const Device *device, const pf_module_sourc
     Text key = {.arena = arena};
     text_printf(&key, "%s\n%s\n%s\n%s\n%s\n", PORTFIRE_VERSION, device->backend.name,
                 device->info.name, device->info.driver, device->info.target);
-    if (source->text)
+    if (source->text) {
         text_printf(&key, "%s", source->text);
-    for (int i = 0; !source->text && i < source->kernel_count; i++)
+    }
+    for (int i = 0; !source->text && i < source->kernel_count; i++) {
         append_kernel(&key, source->kernels[i]);
+    }
     return (Bytes){(const uint8_t *)key.data, key.length};
 }
 
@@ -41,23 +43,26 @@ static pf_status load(Module *module, const pf_module_source *source, Bytes bina
     pf_backend_module *handle = NULL;
     pf_status status = device->backend.load(device->handle, source, binary.data, binary.size,
                                             &handle, &device->report);
-    if (status == PF_OK)
+    if (status == PF_OK) {
         module->handle = handle;
+    }
     return status;
 }
 
 static void unload(void *resource) {
     const Module *module = resource;
-    if (module->handle)
+    if (module->handle) {
         module->device->backend.unload(module->device->handle, module->handle);
+    }
 }
 
 Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache *cache,
                     const Listener *listener) {
     Module *module = NEW(arena, Module);
     module->device = device;
-    if (plan->kernels.count == 0)
+    if (plan->kernels.count == 0) {
         return module;
+    }
     arena_defer(arena, unload, module);
 
     Arena *scratch = arena_new(arena);

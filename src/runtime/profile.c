@@ -18,9 +18,11 @@ Timeline profile_runs(Arena *arena, Executable *executable, int runs) {
     for (int i = 0; i < timelines[0].launches.count; i++) {
         Timing *timing = &timelines[0].launches.items[i];
         size_t count = 0;
-        for (const Timeline *run = timelines; run < timelines + runs; run++)
-            if (i < run->launches.count && run->launches.items[i].step == timing->step)
+        for (const Timeline *run = timelines; run < timelines + runs; run++) {
+            if (i < run->launches.count && run->launches.items[i].step == timing->step) {
                 times[count++] = run->launches.items[i].seconds;
+            }
+        }
         qsort(times, count, sizeof *times, ascending);
         timing->seconds = (times[(count - 1) / 2] + times[count / 2]) / 2;
     }

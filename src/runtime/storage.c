@@ -22,26 +22,29 @@ static int64_t alignment(const Device *device) {
 
 int64_t device_slab_limit(const Device *device) {
     int64_t limit = device->info.max_buffer_bytes;
-    if (limit < alignment(device) || limit > MOST_SLAB_BYTES)
+    if (limit < alignment(device) || limit > MOST_SLAB_BYTES) {
         limit = MOST_SLAB_BYTES;
+    }
     return limit - limit % alignment(device);
 }
 
 int64_t device_room_for(const Device *device, const PlanBuffer *buffer, int64_t count) {
     int64_t limit = device_slab_limit(device);
-    if (count > limit / dtype_bytes(buffer->dtype))
+    if (count > limit / dtype_bytes(buffer->dtype)) {
         fail(PF_SYSTEM,
              "%s: a tensor of %" PRId64 " %s elements is larger than the device's largest buffer "
              "(%" PRId64 " bytes); use smaller inputs or a larger device",
              device->name, count, dtype_name(buffer->dtype), limit);
+    }
     int64_t bytes = count > 0 ? count * dtype_bytes(buffer->dtype) : 1;
     return (bytes + alignment(device) - 1) / alignment(device) * alignment(device);
 }
 
 static void release(void *resource) {
     const Held *held = resource;
-    if (held->buffer)
+    if (held->buffer) {
         held->device->backend.release(held->device->handle, held->buffer);
+    }
     held->device->allocated_bytes -= held->counted_bytes;
 }
 
@@ -55,8 +58,9 @@ static Held *hold(Arena *arena, Device *device) {
 
 /* Kernels stream through large buffers, and with small pages they would wait on the TLB. */
 static uint8_t *host_pages(Arena *arena, size_t bytes) {
-    if (bytes < HUGE_PAGE_BYTES)
+    if (bytes < HUGE_PAGE_BYTES) {
         return arena_pages(arena, bytes);
+    }
     uint8_t *pages = arena_pages(arena, bytes + HUGE_PAGE_BYTES);
     pages += -(uintptr_t)pages % HUGE_PAGE_BYTES;
     (void)madvise(pages, bytes - bytes % PAGE_BYTES, MADV_HUGEPAGE);
@@ -67,21 +71,24 @@ Region region_allocate(Arena *arena, Device *device, int64_t bytes) {
     int64_t memory = device->info.memory_bytes;
     bool shared = device->backend.wrap && (device->info.features & PF_HAS_HOST_MEMORY);
     /* Host pages are granted lazily, so without this the system would kill the process instead. */
-    if (shared && memory > 0 && bytes > memory - device->allocated_bytes)
+    if (shared && memory > 0 && bytes > memory - device->allocated_bytes) {
         fail(PF_SYSTEM,
              "%s: out of memory: the program needs %.0f MB or more, and the device has %.0f MB",
              device->name, (double)(device->allocated_bytes + bytes) / 1e6, (double)memory / 1e6);
+    }
     Region region = {.host = shared ? host_pages(arena, (size_t)bytes) : NULL, .bytes = bytes};
     Held *held = hold(arena, device);
-    if (shared)
+    if (shared) {
         DEVICE_CALL(device, wrap, region.host, (size_t)bytes, &region.buffer);
-    else
+    } else {
         DEVICE_CALL(device, allocate, (size_t)bytes, &region.buffer);
+    }
     held->buffer = region.buffer;
     held->counted_bytes = bytes;
     device->allocated_bytes += bytes;
-    if (device->allocated_bytes > device->peak_bytes)
+    if (device->allocated_bytes > device->peak_bytes) {
         device->peak_bytes = device->allocated_bytes;
+    }
     return region;
 }
 
@@ -95,17 +102,19 @@ Region region_part(Arena *arena, Device *device, const Region *whole, int64_t of
 }
 
 void region_write(Device *device, const Region *to, const void *from, size_t bytes) {
-    if (bytes && to->host)
+    if (bytes && to->host) {
         memcpy(to->host, from, bytes);
-    else if (bytes)
+    } else if (bytes) {
         DEVICE_CALL(device, write, to->buffer, 0, from, bytes);
+    }
 }
 
 void region_read(Device *device, const Region *from, void *to, size_t bytes) {
-    if (bytes && from->host)
+    if (bytes && from->host) {
         memcpy(to, from->host, bytes);
-    else if (bytes)
+    } else if (bytes) {
         DEVICE_CALL(device, read, from->buffer, 0, to, bytes);
+    }
 }
 
 static void start_afresh(Storage *storage, Arena *parent) {
@@ -115,15 +124,17 @@ static void start_afresh(Storage *storage, Arena *parent) {
 }
 
 void storage_reserve(Storage *storage, Arena *parent, Device *device, int64_t bytes) {
-    if (bytes <= storage->region.bytes)
+    if (bytes <= storage->region.bytes) {
         return;
+    }
     start_afresh(storage, parent);
     storage->region = region_allocate(storage->arena, device, bytes);
 }
 
 void *storage_reserve_host(Storage *storage, Arena *parent, size_t bytes) {
-    if (storage->region.host && bytes <= (size_t)storage->region.bytes)
+    if (storage->region.host && bytes <= (size_t)storage->region.bytes) {
         return storage->region.host;
+    }
     start_afresh(storage, parent);
     storage->region.host = arena_alloc(storage->arena, bytes + 1, 1);
     storage->region.bytes = (int64_t)bytes;

@@ -7,8 +7,9 @@ static bool is_weight(const PlanBuffer *buffer) {
 }
 
 static int64_t room_for(const Device *device, const PlanBuffer *buffer) {
-    if (!is_weight(buffer))
+    if (!is_weight(buffer)) {
         return 0;
+    }
     ENSURE(size_is_constant(buffer->count));
     return device_room_for(device, buffer, buffer->count.constant);
 }
@@ -21,19 +22,22 @@ static int allocate_slab(Arena *arena, Weights *weights, const Plan *plan, int f
     int end = first;
     for (; end < plan->buffers.count; end++) {
         int64_t room = room_for(device, &plan->buffers.items[end]);
-        if (room > device_slab_limit(device) - bytes)
+        if (room > device_slab_limit(device) - bytes) {
             break;
+        }
         bytes += room;
     }
-    if (bytes == 0)
+    if (bytes == 0) {
         return end;
+    }
     Region slab = region_allocate(arena, device, bytes);
     weights->bytes += bytes;
     int64_t offset = 0;
     for (int i = first; i < end; i++) {
         int64_t room = room_for(device, &plan->buffers.items[i]);
-        if (room)
+        if (room) {
             regions[i] = region_part(arena, device, &slab, offset, room);
+        }
         offset += room;
     }
     return end;
@@ -52,8 +56,9 @@ static bool lies_within(const Piece *piece, int64_t count) {
 /* `memory` is zero. */
 static void pack(const PlanBuffer *buffer, uint8_t *memory) {
     EACH(piece, buffer->pieces) {
-        if (tensor_count(&piece->source) == 0)
+        if (tensor_count(&piece->source) == 0) {
             continue;
+        }
         ENSURE(lies_within(piece, buffer->count.constant));
         Tensor place = piece->source;
         place.dtype = buffer->dtype;
@@ -77,8 +82,9 @@ static StateBuffer remember_state(Arena *arena, const PlanBuffer *buffer, Region
     Tensor initial = source && tensor_count(source) == count
                          ? tensor_dense(buffer->dtype, source->rank, source->sizes, NULL)
                          : tensor_dense(buffer->dtype, 1, &count, NULL);
-    if (!is_zero(contents, tensor_bytes(&initial)))
+    if (!is_zero(contents, tensor_bytes(&initial))) {
         initial.data = arena_copy(arena, contents, tensor_bytes(&initial), 1);
+    }
     return (StateBuffer){string_copy(arena, buffer->name), initial, region};
 }
 
@@ -86,8 +92,9 @@ static void fill(Arena *arena, Weights *weights, const PlanBuffer *buffer, const
     Arena *staging = arena_new(arena);
     uint8_t *memory = region->host ? region->host : arena_pages(staging, (size_t)region->bytes);
     pack(buffer, memory);
-    if (buffer->role == BUFFER_STATE)
+    if (buffer->role == BUFFER_STATE) {
         PUSH(arena, weights->state, remember_state(arena, buffer, *region, memory));
+    }
     if (!region->host) {
         region_write(weights->device, region, memory, (size_t)region->bytes);
         device_finish(weights->device);
@@ -98,11 +105,14 @@ static void fill(Arena *arena, Weights *weights, const PlanBuffer *buffer, const
 Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *regions) {
     Weights *weights = NEW(arena, Weights);
     weights->device = device;
-    for (int next = 0; next < plan->buffers.count;)
+    for (int next = 0; next < plan->buffers.count;) {
         next = allocate_slab(arena, weights, plan, next, regions);
-    for (int i = 0; i < plan->buffers.count; i++)
-        if (is_weight(&plan->buffers.items[i]))
+    }
+    for (int i = 0; i < plan->buffers.count; i++) {
+        if (is_weight(&plan->buffers.items[i])) {
             fill(arena, weights, &plan->buffers.items[i], &regions[i]);
+        }
+    }
     return weights;
 }
 

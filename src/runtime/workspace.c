@@ -28,8 +28,9 @@ struct Workspace {
 };
 
 static void unbind(const Workspace *workspace, Launch *launch) {
-    if (launch->handle)
+    if (launch->handle) {
         workspace->device->backend.unbind(workspace->device->handle, launch->handle);
+    }
     launch->handle = NULL;
     launch->current = false;
 }
@@ -64,11 +65,14 @@ Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, c
                              .regions = regions,
                              .own_storage = NEW_ARRAY(arena, Storage *, plan->buffers.count),
                              .launches = NEW_ARRAY(arena, Launch, plan->steps.count)};
-    for (int i = 0; i < plan->buffers.count; i++)
-        if (solver_depends_on_data(solver, plan->buffers.items[i].count))
+    for (int i = 0; i < plan->buffers.count; i++) {
+        if (solver_depends_on_data(solver, plan->buffers.items[i].count)) {
             workspace->own_storage[i] = NEW(arena, Storage);
-    for (int i = 0; i < plan->steps.count; i++)
+        }
+    }
+    for (int i = 0; i < plan->steps.count; i++) {
         workspace->launches[i] = new_launch(workspace, &plan->steps.items[i]);
+    }
     arena_defer(arena, close_workspace, workspace);
     workspace->memory = arena_new(NULL);
     return workspace;
@@ -76,8 +80,9 @@ Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, c
 
 void workspace_invalidate(Workspace *workspace) {
     workspace->prepared = false;
-    for (int step = 0; step < workspace->plan->steps.count; step++)
+    for (int step = 0; step < workspace->plan->steps.count; step++) {
         unbind(workspace, &workspace->launches[step]);
+    }
     arena_free(workspace->layout);
     workspace->layout = NULL;
 }
@@ -96,30 +101,36 @@ static bool shares_slabs(const Workspace *workspace, int buffer) {
 }
 
 static void reserve_slabs(Workspace *workspace, Slabs sizes) {
-    while (workspace->slabs.count < sizes.count)
+    while (workspace->slabs.count < sizes.count) {
         PUSH(workspace->arena, workspace->slabs, (Storage){0});
-    for (int i = 0; i < sizes.count; i++)
+    }
+    for (int i = 0; i < sizes.count; i++) {
         storage_reserve(&workspace->slabs.items[i], workspace->memory, workspace->device,
                         sizes.items[i]);
+    }
 }
 
 void workspace_prepare(Workspace *workspace) {
-    if (workspace->prepared)
+    if (workspace->prepared) {
         return;
+    }
     workspace_invalidate(workspace);
     Arena *layout = workspace->layout = arena_new(workspace->memory);
     Arena *scratch = arena_new(layout);
     int buffer_count = workspace->plan->buffers.count;
     VEC(Block) blocks = {0};
-    for (int i = 0; i < buffer_count; i++)
-        if (shares_slabs(workspace, i))
+    for (int i = 0; i < buffer_count; i++) {
+        if (shares_slabs(workspace, i)) {
             PUSH(scratch, blocks, (Block){room_for(workspace, i), workspace->lives[i]});
+        }
+    }
     reserve_slabs(workspace, place_blocks(scratch, blocks.items, blocks.count,
                                           device_slab_limit(workspace->device)));
     const Block *block = blocks.items;
     for (int i = 0; i < buffer_count; i++) {
-        if (!shares_slabs(workspace, i))
+        if (!shares_slabs(workspace, i)) {
             continue;
+        }
         workspace->regions[i] =
             region_part(layout, workspace->device, &workspace->slabs.items[block->slab].region,
                         block->offset, block->bytes);
@@ -131,16 +142,19 @@ void workspace_prepare(Workspace *workspace) {
 
 static void unbind_users(Workspace *workspace, int buffer) {
     Lifetime life = workspace->lives[buffer];
-    for (int step = life.first; step <= life.last && step < workspace->plan->steps.count; step++)
+    for (int step = life.first; step <= life.last && step < workspace->plan->steps.count; step++) {
         EACH(used, workspace->plan->steps.items[step].buffers)
-            if (*used == buffer)
+            if (*used == buffer) {
                 unbind(workspace, &workspace->launches[step]);
+            }
+    }
 }
 
 const Region *workspace_region(Workspace *workspace, int buffer) {
     Storage *storage = workspace->own_storage[buffer];
-    if (!storage)
+    if (!storage) {
         return &workspace->regions[buffer];
+    }
     int64_t bytes = room_for(workspace, buffer);
     if (bytes > storage->region.bytes) {
         device_finish(workspace->device);
@@ -156,8 +170,9 @@ static void update(Launch *launch, int64_t *argument, int64_t value) {
 }
 
 static void bind(Workspace *workspace, Launch *launch, const Step *step) {
-    if (launch->handle)
+    if (launch->handle) {
         device_finish(workspace->device);
+    }
     unbind(workspace, launch);
     if (launch->groups > 0) {
         pf_launch_arguments arguments = {
@@ -178,16 +193,20 @@ static void bind(Workspace *workspace, Launch *launch, const Step *step) {
 
 pf_backend_launch *workspace_launch(Workspace *workspace, int step) {
     Launch *launch = &workspace->launches[step];
-    if (launch->current && !launch->follows_data)
+    if (launch->current && !launch->follows_data) {
         return launch->handle;
+    }
     const Step *work = &workspace->plan->steps.items[step];
     update(launch, &launch->groups, solver_value(workspace->solver, work->groups));
-    for (int i = 0; launch->groups > 0 && i < work->scalars.count; i++)
+    for (int i = 0; launch->groups > 0 && i < work->scalars.count; i++) {
         update(launch, &launch->scalars[i],
                solver_value(workspace->solver, work->scalars.items[i]));
-    for (int i = 0; i < work->buffers.count; i++)
+    }
+    for (int i = 0; i < work->buffers.count; i++) {
         launch->buffers[i] = workspace_region(workspace, work->buffers.items[i])->buffer;
-    if (!launch->current)
+    }
+    if (!launch->current) {
         bind(workspace, launch, work);
+    }
     return launch->handle;
 }

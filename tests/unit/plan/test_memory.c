@@ -20,11 +20,14 @@ static bool collide(const Block *a, const Block *b) {
 static bool is_sound(const Block *blocks, int count, Slabs slabs, int64_t limit) {
     for (const Block *a = blocks; a < blocks + count; a++) {
         if (a->slab < 0 || a->slab >= slabs.count || a->offset < 0 || a->offset % ALIGNMENT ||
-            a->offset + a->bytes > slabs.items[a->slab] || slabs.items[a->slab] > limit)
+            a->offset + a->bytes > slabs.items[a->slab] || slabs.items[a->slab] > limit) {
             return false;
-        for (const Block *b = blocks; b < a; b++)
-            if (collide(a, b))
+        }
+        for (const Block *b = blocks; b < a; b++) {
+            if (collide(a, b)) {
                 return false;
+            }
+        }
     }
     return true;
 }

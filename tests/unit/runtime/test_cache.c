@@ -107,8 +107,9 @@ START_TEST(eight_processes_can_share_a_cache) {
     Cache cache = new_cache(1 << 20);
     const char *contents = string_printf(test_arena, "%50000s", "x");
     for (int i = 0; i < PROCESSES; i++) {
-        if (fork() != 0)
+        if (fork() != 0) {
             continue;
+        }
         int right = 0;
         for (int round = 0; round < ROUNDS; round++) {
             put(&cache, "key", contents);

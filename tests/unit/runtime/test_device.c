@@ -62,8 +62,9 @@ START_TEST(devices_go_by_name) {
     ck_assert_str_eq(chosen(&(Choice){both, "toy"}), "toy:0");
     ck_assert_str_eq(chosen(&(Choice){both, "toy:2"}), "toy:2");
     const char *const malformed[] = {"", "toy:", "toy:-1", "toy:1x", "toys", "cuda:0"};
-    for (int i = 0; i < COUNT_OF(malformed); i++)
+    for (int i = 0; i < COUNT_OF(malformed); i++) {
         expect_failure(choose, &(Choice){both, malformed[i]}, PF_USAGE, "absent:N, toy:N, or cpu");
+    }
     expect_failure(choose, &(Choice){both, "toy:3"}, PF_SYSTEM, "the last is toy:2");
     expect_failure(choose, &(Choice){both, "toy:4294967296"}, PF_SYSTEM, "the last is toy:2");
     expect_failure(choose, &(Choice){both, "absent:0"}, PF_SYSTEM, "no driver here");

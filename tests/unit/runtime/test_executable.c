@@ -24,8 +24,9 @@ static void add_buffer(Plan *plan, BufferRole role, Size count, const char *name
 
 static void add_launch(Plan *plan, ToyKernel kernel, Size groups, Size count, const int *buffers) {
     Step step = {.kind = STEP_LAUNCH, .kernel = (int)kernel, .groups = groups, .flops = count};
-    for (; *buffers >= 0; buffers++)
+    for (; *buffers >= 0; buffers++) {
         PUSH(test_arena, step.buffers, *buffers);
+    }
     PUSH(test_arena, step.scalars, count);
     PUSH(test_arena, plan->steps, step);
 }
@@ -44,8 +45,9 @@ static Plan *make_plan(void) {
     Size n = size_of_atom(plan->symbols.items[0]);
     Size u = size_of_atom(found);
     Size one = size_of(1);
-    for (int i = 0; i < TOY_KERNEL_COUNT; i++)
+    for (int i = 0; i < TOY_KERNEL_COUNT; i++) {
         PUSH(test_arena, plan->kernels, &kernel);
+    }
     add_buffer(plan, BUFFER_INPUT, n, NULL, 0);
     add_buffer(plan, BUFFER_CONSTANT, one, NULL, 100);
     add_buffer(plan, BUFFER_STATE, one, "calls", 10);
@@ -89,8 +91,9 @@ static Executable *open_toy(bool host_memory) {
 /* 0, 1, 2, 0, 1, 2, ... */
 static int64_t *bind_pattern(Executable *executable, int64_t count) {
     Tensor x = tensor_new(test_arena, PF_INT64, 1, &count);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
         ((int64_t *)x.data)[i] = i % 3;
+    }
     executable_bind(executable, "x", &x);
     return x.data;
 }
@@ -109,10 +112,12 @@ static void check_pattern_results(const Executable *executable, int64_t count, i
     ck_assert_int_eq(executable->results[1].tensor.sizes[0], kept);
     ck_assert_int_eq(executable->results[2].tensor.dtype, NO_DTYPE);
     ck_assert_int_eq(result(executable, 3, 0), kept);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
         ck_assert_int_eq(result(executable, 0, i), i % 3 + 100 + calls);
-    for (int64_t i = 0; i < kept; i++)
+    }
+    for (int64_t i = 0; i < kept; i++) {
         ck_assert_int_eq(result(executable, 1, i), 1 + i % 2);
+    }
 }
 
 START_TEST(sizes_may_grow_shrink_and_vanish) {
@@ -145,8 +150,9 @@ START_TEST(the_data_can_change_a_size_while_the_inputs_keep_theirs) {
     int64_t *x = bind_pattern(executable, 300);
     memset(x, 0, 300 * sizeof *x);
     for (int64_t count = 0; count <= 300; count += 60) {
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++) {
             x[i] = i + 1;
+        }
         run(executable);
         ck_assert_int_eq(executable->results[1].tensor.sizes[0], count);
         ck_assert(count == 0 || result(executable, 1, count - 1) == count);
@@ -237,10 +243,11 @@ START_TEST(bindings_are_checked) {
         {"mode", tensor_dense(PF_UINT8, 1, sizes, "sum"), NULL},
     };
     for (Attempt *attempt = attempts; attempt < attempts + COUNT_OF(attempts); attempt++) {
-        if (attempt->words)
+        if (attempt->words) {
             expect_failure(try_binding, attempt, PF_BAD_INPUT, attempt->words);
-        else
+        } else {
             ck_assert_ptr_null(guard(try_binding, attempt));
+        }
     }
 }
 END_TEST

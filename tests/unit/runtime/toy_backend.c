@@ -59,8 +59,9 @@ static pf_status count_devices(int32_t *count, pf_report *report) {
 static pf_status open_device(int32_t index, pf_backend_device **device, pf_device_info *info,
                              pf_report *report) {
     static const int kinds[] = {PF_DEVICE_SIMULATED, PF_DEVICE_CPU, PF_DEVICE_GPU};
-    if (fails_now(report))
+    if (fails_now(report)) {
         return PF_SYSTEM;
+    }
     *device = hold(sizeof **device);
     snprintf(info->driver, sizeof info->driver, "%s", toy.driver ? toy.driver : "");
     info->kind = kinds[index];
@@ -77,8 +78,9 @@ static void close_device(pf_backend_device *device) {
 static pf_status compile(pf_backend_device *device, const pf_module_source *source, void **binary,
                          size_t *bytes, pf_report *report) {
     (void)device;
-    if (fails_now(report))
+    if (fails_now(report)) {
         return PF_SYSTEM;
+    }
     toy.compiles++;
     *binary = strdup(source->kernels[0]->name);
     *bytes = strlen(*binary);
@@ -89,8 +91,9 @@ static pf_status load(pf_backend_device *device, const pf_module_source *source,
                       size_t bytes, pf_backend_module **module, pf_report *report) {
     (void)device;
     ck_assert_mem_eq(binary, source->kernels[0]->name, bytes);
-    if (fails_now(report) || toy.rejected_binaries-- > 0)
+    if (fails_now(report) || toy.rejected_binaries-- > 0) {
         return PF_SYSTEM;
+    }
     *module = hold(1);
     return PF_OK;
 }
@@ -105,8 +108,9 @@ static pf_status wrap(pf_backend_device *device, void *host, size_t bytes,
     (void)device;
     ck_assert(bytes > 0 && (!toy.max_buffer_bytes || (int64_t)bytes <= toy.max_buffer_bytes));
     ck_assert_uint_eq((uintptr_t)host % 4096, 0);
-    if (fails_now(report))
+    if (fails_now(report)) {
         return PF_SYSTEM;
+    }
     toy.allocations++;
     *buffer = hold(sizeof **buffer);
     **buffer = (pf_backend_buffer){host ? host : memset(malloc(bytes), JUNK, bytes), bytes, !host};
@@ -122,8 +126,9 @@ static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_
                       size_t bytes, pf_backend_buffer **part, pf_report *report) {
     (void)device;
     ck_assert(bytes > 0 && offset % 128 == 0 && offset + bytes <= whole->bytes && !whole->whole);
-    if (fails_now(report))
+    if (fails_now(report)) {
         return PF_SYSTEM;
+    }
     toy.allocations++;
     whole->users++;
     *part = hold(sizeof **part);
@@ -134,16 +139,19 @@ static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_
 static void release(pf_backend_device *device, pf_backend_buffer *buffer) {
     ck_assert_int_eq(device->pending_count, 0);
     ck_assert_int_eq(buffer->users, 0);
-    if (buffer->whole)
+    if (buffer->whole) {
         buffer->whole->users--;
-    if (buffer->owns_data)
+    }
+    if (buffer->owns_data) {
         free(buffer->data);
+    }
     let_go(buffer);
 }
 
 static pf_status submit(pf_backend_device *device, Work work, pf_report *report) {
-    if (fails_now(report))
+    if (fails_now(report)) {
         return PF_SYSTEM;
+    }
     ck_assert_int_lt(device->pending_count, MOST_PENDING);
     device->pending[device->pending_count++] = work;
     return PF_OK;
@@ -166,8 +174,9 @@ static pf_status bind_launch(pf_backend_device *device, pf_backend_module *modul
                              pf_report *report) {
     (void)device;
     ck_assert(module && arguments->groups > 0);
-    if (fails_now(report))
+    if (fails_now(report)) {
         return PF_SYSTEM;
+    }
     toy.binds++;
     *launch = hold(sizeof **launch);
     **launch = (pf_backend_launch){(ToyKernel)arguments->kernel, arguments->scalars[0]};
@@ -180,15 +189,17 @@ static pf_status bind_launch(pf_backend_device *device, pf_backend_module *modul
 
 static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
     ck_assert_int_eq(device->pending_count, 0);
-    for (int i = 0; i < MOST_BUFFERS && launch->buffers[i]; i++)
+    for (int i = 0; i < MOST_BUFFERS && launch->buffers[i]; i++) {
         launch->buffers[i]->users--;
+    }
     let_go(launch);
 }
 
 static pf_status start(pf_backend_device *device, pf_backend_launch *launch, double *seconds,
                        pf_report *report) {
-    if (seconds)
+    if (seconds) {
         *seconds = (double)launch->count;
+    }
     return submit(device, (Work){.launch = launch}, report);
 }
 
@@ -201,27 +212,30 @@ static void execute(const pf_backend_launch *launch) {
     int64_t nonzero = 0;
     for (int64_t i = 0; i < launch->count; i++) {
         int64_t value = *at(launch, 0, i);
-        if (launch->kernel == TOY_ADD)
+        if (launch->kernel == TOY_ADD) {
             *at(launch, 2, i) = value + *at(launch, 1, 0);
-        else if (launch->kernel == TOY_INCREMENT)
+        } else if (launch->kernel == TOY_INCREMENT) {
             *at(launch, 0, i) = value + 1;
-        else if (launch->kernel == TOY_KEEP_NONZERO && value)
+        } else if (launch->kernel == TOY_KEEP_NONZERO && value) {
             *at(launch, 1, nonzero) = value;
-        else if (launch->kernel == TOY_COUNT_NONZERO && value < 0)
+        } else if (launch->kernel == TOY_COUNT_NONZERO && value < 0) {
             memcpy(at(launch, 2, 0), &(int32_t){1}, sizeof(int32_t));
+        }
         nonzero += value != 0;
     }
-    if (launch->kernel == TOY_COUNT_NONZERO)
+    if (launch->kernel == TOY_COUNT_NONZERO) {
         *at(launch, 1, 0) = nonzero;
+    }
 }
 
 static pf_status finish(pf_backend_device *device, pf_report *report) {
     for (const Work *work = device->pending; work < device->pending + device->pending_count;
          work++) {
-        if (work->launch)
+        if (work->launch) {
             execute(work->launch);
-        else
+        } else {
             memcpy(work->to, work->from, work->bytes);
+        }
     }
     device->pending_count = 0;
     return fails_now(report) ? PF_SYSTEM : PF_OK;
