@@ -16,8 +16,7 @@ static const Node *build_pure_norm(Builder *b, const Node *node) {
                           node->arg_count);
     }
     if (node->op->id == OP_BATCH_NORM_LEGIT) {
-        return BUILD(b, OP_BATCH_NORM_NO_STATS, get_self(node), get_arg(node, "weight"),
-                     get_arg(node, "bias"), true, get_arg(node, "momentum"), get_arg(node, "eps"));
+        return build_node(b, &op_table[OP_BATCH_NORM_FUNCTIONAL], node->args, node->arg_count);
     }
     Arg *args = node_args_copy(b->arena, node);
     *copied_arg(args, node, "running_mean") = *copied_arg(args, node, "running_var") = NONE;

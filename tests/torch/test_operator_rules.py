@@ -78,6 +78,7 @@ def test_integer_arithmetic():
             "lcm": small[:, None].lcm(small),
             "powers": torch.stack([x**2, x**5, 3 ** x.clamp(0, 30)]),
             "numbers first": torch.stack([7 % (x | 1), 7 - x, 6 & x, 100 // (x | 1)]),
+            "bounds out of range": small.clamp(-1, 300),
             "sign": small.sign(),
             "any": small.any(0),
             "linspace": torch.linspace(-3, 20, 7, dtype=torch.int64),
@@ -103,7 +104,7 @@ def test_sizes_that_vary():
             "softmax": x.softmax(0),
             "ranges": torch.arange(n, 0, -2).sum(),
             "floats": x * (n / 3) + x / torch.sym_sqrt(n) + torch.sym_max(n, 9),
-            "sizes from floats": torch.ones(torch.sym_int(n * 1.5), math.ceil(n / 4)),
+            "sizes from floats": torch.ones(torch.sym_int(n * 1.5), math.trunc(n / 4)),
         }
 
     feeds = [(torch.randn(n, 4),) for n in (9, 6, 14, 33)]

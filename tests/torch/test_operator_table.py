@@ -14,8 +14,8 @@ ROWS = [
 
 # Decomposition stops at these too, as PyTorch's does.
 ASSERTIONS = {"_assert_scalar.default", "_assert_async.msg"}
-# Complex numbers, and the overload that writes to `out`, which export never records.
-CORE_LEFT_OUT = {"_fft_c2r.default", "_fft_r2c.default", "atan2.out"}
+# Complex numbers, and two that write to an argument; decomposed graphs hold their pure forms.
+CORE_LEFT_OUT = {"_fft_c2r.default", "_fft_r2c.default", "atan2.out", "resize_.default"}
 
 
 def overload(name):
@@ -46,7 +46,6 @@ def test_core_rows_are_core_aten():
     names = [name.removeprefix("aten::") + ("" if "." in name else ".default") for name in names]
     core = {name for name in names if torch.Tag.core in overload(name).tags}
     flagged = {name for name, _, flags in ROWS if "CORE" in flags}
-    flagged |= {"resize_.default"}  # found as the in-place form of its row
     assert flagged - ASSERTIONS == core - CORE_LEFT_OUT
 
 

@@ -13,8 +13,7 @@ Value *expand_relu6(Builder *b, const Node *node) {
 
 Value *expand_hardtanh(Builder *b, const Node *node) {
     Value *x = get_self(node);
-    x = maximum(b, x, as_tensor(b, get_arg(node, "min_val"), x->dtype));
-    return minimum(b, x, as_tensor(b, get_arg(node, "max_val"), x->dtype));
+    return cast(b, CALL(b, OP_CLAMP, x, get_arg(node, "min_val"), get_arg(node, "max_val")), x->dtype);
 }
 
 Value *expand_threshold(Builder *b, const Node *node) {

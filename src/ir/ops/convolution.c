@@ -37,8 +37,11 @@ static Size output_extent(Builder *b, const ConvolutionGeometry *geometry, int d
     int64_t padding = 2 * geometry->padding[d];
     Size extent;
     if (geometry->transposed) {
+        int64_t extra = geometry->output_padding[d];
+        CHECK(extra < geometry->stride[d] || extra < geometry->dilation[d],
+              "`output_padding` must be smaller than the stride or the dilation");
         Size spread = size_times(size_plus(input, -1), geometry->stride[d]);
-        extent = size_plus(size_add(spread, span), geometry->output_padding[d] - padding);
+        extent = size_plus(size_add(spread, span), extra - padding);
     } else {
         Size room = size_sub(size_plus(input, padding), span);
         extent = size_plus(size_div(room, size_of(geometry->stride[d])), 1);

@@ -169,27 +169,14 @@ static BatchNorm with_own_statistics(Builder *b, const Node *node, unsigned dims
     return norm;
 }
 
-static BatchNorm give_batch_norm(Builder *b, const Node *node, bool training) {
-    BatchNorm norm =
-        training ? with_own_statistics(b, node, ~DIM(1)) : with_running_statistics(b, node);
-    give(b, norm.output);
-    give(b, norm.mean);
-    give(b, norm.scale);
-    return norm;
-}
-
 static bool is_training(const Node *node) {
     return has_param(node, "training") && get_bool(node, "training");
 }
 
 Value *expand_core_batch_norm(Builder *b, const Node *node) {
-    give_batch_norm(b, node, is_training(node));
-    return NULL;
-}
-
-Value *expand_functional_batch_norm(Builder *b, const Node *node) {
-    BatchNorm norm = give_batch_norm(b, node, is_training(node));
-    return give_two(b, norm.running_mean, norm.running_variance);
+    BatchNorm norm = is_training(node) ? with_own_statistics(b, node, ~DIM(1)) : with_running_statistics(b, node);
+    give(b, norm.output);
+    return give_two(b, norm.mean, norm.scale);
 }
 
 static const Node *core_batch_norm(Builder *b, const Node *node, bool training) {
@@ -212,13 +199,21 @@ Value *expand_native_batch_norm(Builder *b, const Node *node) {
     return give_all(b, core_batch_norm(b, node, is_training(node)));
 }
 
+static Value *give_statistics(Builder *b, const Node *node, bool training) {
+    BatchNorm norm = training ? with_own_statistics(b, node, ~DIM(1)) : with_running_statistics(b, node);
+    return give_two(b, norm.running_mean, norm.running_variance);
+}
+
+Value *expand_functional_batch_norm(Builder *b, const Node *node) {
+    give_all(b, core_batch_norm(b, node, is_training(node)));
+    return give_statistics(b, node, is_training(node));
+}
+
 /* These have a further result, a scratch area for cuDNN. */
 Value *expand_batch_norm_with_reserve(Builder *b, const Node *node) {
-    BatchNorm norm = give_batch_norm(b, node, node->op->id != OP_BATCH_NORM_NO_UPDATE);
+    give_all(b, core_batch_norm(b, node, node->op->id != OP_BATCH_NORM_NO_UPDATE));
     give(b, full(b, SHAPE(0), 0, PF_UINT8));
-    if (node->op->id == OP_BATCH_NORM_WITH_UPDATE_FUNCTIONAL)
-        give_two(b, norm.running_mean, norm.running_variance);
-    return NULL;
+    return node->op->id == OP_BATCH_NORM_WITH_UPDATE_FUNCTIONAL ? give_statistics(b, node, true) : NULL;
 }
 
 Value *expand_instance_norm(Builder *b, const Node *node) {
@@ -232,9 +227,14 @@ bool updated_statistics(Builder *b, const Node *node, Value **mean, Value **vari
     switch (node->op->id) {
     case OP_BATCH_NORM:
     case OP_NATIVE_BATCH_NORM:
-    case OP_BATCH_NORM_LEGIT:
         if (!is_training(node))
             return false;
+        break;
+    case OP_BATCH_NORM_LEGIT: /* its schema says that it writes, even where it does not */
+        if (!is_training(node)) {
+            *mean = *variance = NULL;
+            return true;
+        }
         break;
     case OP_BATCH_NORM_WITH_UPDATE: break;
     case OP_INSTANCE_NORM:

@@ -161,6 +161,14 @@ Value *expand_masked_fill(Builder *b, const Node *node) {
     return where(b, get_tensor(node, "mask"), value, x);
 }
 
+/* A number beyond the range of an integer dtype bounds nothing; it must not wrap around. */
+static Value *clamp_bound(Builder *b, const Arg *bound, DType dtype) {
+    if (bound->kind != ARG_INT || !dtype_is_integer(dtype) || dtype_bytes(dtype) == 8)
+        return as_tensor(b, bound, dtype);
+    Size least = size_max(bound->size, size_of(dtype_least(dtype)));
+    return as_tensor(b, size_min(least, size_of(dtype_greatest(dtype))), dtype);
+}
+
 Value *expand_clamp(Builder *b, const Node *node) {
     const Arg *low = has_arg(node, "min") ? get_arg(node, "min") : NULL;
     const Arg *high = has_arg(node, "max") ? get_arg(node, "max") : NULL;
@@ -168,8 +176,8 @@ Value *expand_clamp(Builder *b, const Node *node) {
     DType dtype = result_dtype((const Arg *[]){first(node), low, high}, 3);
     Value *x = cast(b, get_self(node), dtype);
     if (low)
-        x = maximum(b, x, as_tensor(b, low, dtype));
-    return high ? minimum(b, x, as_tensor(b, high, dtype)) : x;
+        x = maximum(b, x, clamp_bound(b, low, dtype));
+    return high ? minimum(b, x, clamp_bound(b, high, dtype)) : x;
 }
 
 /* fmax and fmin prefer a number to NaN. */
