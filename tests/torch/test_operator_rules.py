@@ -4,9 +4,10 @@ import math
 
 import pytest
 import torch
-from harness import BAD_INPUT, UNSUPPORTED, export
 from torch.export import Dim
 from torch.nn import functional as F
+
+from harness import BAD_INPUT, UNSUPPORTED, export
 
 aten = torch.ops.aten
 NAN, INF = math.nan, math.inf
@@ -179,7 +180,9 @@ def test_gradients_in_core_aten():
             "convolution": convolution(x, weight[:4], False),
             "transposed": convolution(x, weight, True),
             "layer": aten.native_layer_norm_backward(gradient, x, [6], *layer, gain, gain, wanted),
-            "group": aten.native_group_norm_backward(gradient, x, *group, gain, 2, 6, 48, 3, wanted),
+            "group": aten.native_group_norm_backward(
+                gradient, x, *group, gain, 2, 6, 48, 3, wanted
+            ),
         }
 
     check_both_ways(program, *torch.randn(2, 2, 6, 8, 6), torch.randn(6, 3, 3, 2), torch.randn(6))

@@ -3,6 +3,7 @@
 import re
 
 import torch
+
 from harness import ROOT
 
 ROW = re.compile(r'^[A-Z]+\(\w+, "aten\.([\w.]+)", "(.*)", ([\w |]+), \w+', re.MULTILINE)

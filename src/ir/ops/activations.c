@@ -13,7 +13,8 @@ Value *expand_relu6(Builder *b, const Node *node) {
 
 Value *expand_hardtanh(Builder *b, const Node *node) {
     Value *x = get_self(node);
-    return cast(b, CALL(b, OP_CLAMP, x, get_arg(node, "min_val"), get_arg(node, "max_val")), x->dtype);
+    return cast(b, CALL(b, OP_CLAMP, x, get_arg(node, "min_val"), get_arg(node, "max_val")),
+                x->dtype);
 }
 
 Value *expand_threshold(Builder *b, const Node *node) {
@@ -33,8 +34,9 @@ Value *expand_prelu(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Value *slope = get_tensor(node, "weight");
     check_same_dtype(x, slope);
-    if (node->op->id == OP_PRELU)
+    if (node->op->id == OP_PRELU) {
         slope = rank_of(x) > 1 ? along(b, slope, 1, rank_of(x)) : reshape(b, slope, (Shape){0});
+    }
     require_expandable(b, &slope->shape, &x->shape);
     return where(b, gt(b, x, 0), x, mul(b, slope, x));
 }
@@ -124,8 +126,9 @@ Value *expand_shrink(Builder *b, const Node *node) {
     Value *x = get_self(node);
     check_float(x);
     Value *kept = x;
-    if (node->op->id == OP_SOFTSHRINK)
+    if (node->op->id == OP_SOFTSHRINK) {
         kept = where(b, gt(b, x, 0), sub(b, x, lambda), add(b, x, lambda));
+    }
     return where(b, le(b, absolute(b, x), lambda), 0, kept);
 }
 

@@ -22,12 +22,14 @@ Indexing indexing_of(const Node *node) {
         CHECK(arg_is_tensor(&indices->list.items[d]), "an index must be a tensor or None");
         indexing.indices[d] = indices->list.items[d].value;
         indexing.broadcast = common_shape(&indexing.broadcast, &indexing.indices[d]->shape);
-        if (d == 0 || !indexing.indices[d - 1])
+        if (d == 0 || !indexing.indices[d - 1]) {
             indexing.first = runs++ ? 0 : d;
+        }
     }
     CHECK(runs > 0, "at least one index must be a tensor");
-    for (int d = 0; d < indexing.broadcast.rank; d++)
+    for (int d = 0; d < indexing.broadcast.rank; d++) {
         shape_insert(&indexing.shape, indexing.first + d, indexing.broadcast.dims[d]);
+    }
     return indexing;
 }
 
@@ -73,15 +75,18 @@ Value *infer_index_select(Builder *b, const Node *node) {
 
 /* Requires that `index` lies within `x` in every dimension but `free_dim`. */
 static void require_within(Builder *b, const Value *index, const Value *x, int free_dim) {
-    if (size_is(count_of(index), 0))
+    if (size_is(count_of(index), 0)) {
         return;
+    }
     int rank = rank_of(x) ? rank_of(x) : 1;
     check_index_dtype(index);
     check_rank(index, "`index`", rank > 1 ? rank : 0, rank);
-    for (int d = 0; d < rank; d++)
-        if (d != free_dim)
+    for (int d = 0; d < rank; d++) {
+        if (d != free_dim) {
             require(b, size_le(size_at(index, d), size_at(x, d)),
                     "`index` is larger than the tensor in dimension %d", d);
+        }
+    }
 }
 
 Value *infer_gather(Builder *b, const Node *node) {

@@ -8,8 +8,9 @@ static Shape batch_shape(Builder *b, const Node *node, const char *name) {
     check_rank(x, name, 2, MAX_RANK);
     check_same_dtype(query, x);
     Shape shape = leading_sizes(x, rank_of(x) - 2);
-    if (!get_bool(node, "enable_gqa"))
+    if (!get_bool(node, "enable_gqa")) {
         return shape;
+    }
     Size heads = size_at(query, -3);
     require(b, size_eq(size_mod(heads, size_at(x, -3)), size_of(0)),
             "the heads of `%s` must divide those of `query`", name);
@@ -43,12 +44,15 @@ Value *infer_attention(Builder *b, const Node *node) {
 /* Whether `x` has a batch entry for each of the query's, or for each group of its heads. */
 static bool follows_query(const Node *node, const Value *x) {
     const Value *query = get_self(node);
-    if (rank_of(x) != rank_of(query))
+    if (rank_of(x) != rank_of(query)) {
         return false;
+    }
     int end = rank_of(x) - (get_bool(node, "enable_gqa") ? 3 : 2);
-    for (int d = 0; d < end; d++)
-        if (size_is(x->shape.dims[d], 1) != size_is(query->shape.dims[d], 1))
+    for (int d = 0; d < end; d++) {
+        if (size_is(x->shape.dims[d], 1) != size_is(query->shape.dims[d], 1)) {
             return false;
+        }
+    }
     return true;
 }
 
@@ -61,8 +65,9 @@ bool attention_is_plain(const Node *node) {
 
 static Value *wide_with_all_heads(Builder *b, const Node *node, const char *name) {
     Value *x = widen(b, get_tensor(node, name));
-    if (!has_param(node, "enable_gqa") ? rank_of(x) != 4 : !get_bool(node, "enable_gqa"))
+    if (!has_param(node, "enable_gqa") ? rank_of(x) != 4 : !get_bool(node, "enable_gqa")) {
         return x;
+    }
     Size group = size_div(size_at(get_self(node), -3), size_at(x, -3));
     return size_is(group, 1) ? x : CALL(b, OP_REPEAT_INTERLEAVE_INT, x, group, -3);
 }
@@ -73,19 +78,21 @@ static Value *attention_scores(Builder *b, const Node *node) {
     Value *key = wide_with_all_heads(b, node, "key");
     Value *scores = matmul(b, query, transpose(b, key, -1, -2));
     Size width = size_at(query, -1);
-    if (has_arg(node, "scale"))
+    if (has_arg(node, "scale")) {
         scores = mul(b, scores, get_arg(node, "scale"));
-    else if (size_is_constant(width))
+    } else if (size_is_constant(width)) {
         scores = mul(b, scores, width.constant ? 1 / sqrt((double)width.constant) : 1.0);
-    else
+    } else {
         scores = divide(b, scores, CALL(b, OP_SQRT, as_tensor(b, width, scores->dtype)));
+    }
     if (get_bool(node, "is_causal")) {
         Value *rows = iota_along(b, size_at(scores, -2), 0, 2);
         scores = where(b, le(b, iota(b, size_at(scores, -1)), rows), scores, -HUGE_VAL);
     }
     Value *mask = get_optional_tensor(node, "attn_mask");
-    if (!mask)
+    if (!mask) {
         return scores;
+    }
     return mask->dtype == PF_BOOL ? where(b, mask, scores, -HUGE_VAL)
                                   : add(b, scores, cast(b, mask, scores->dtype));
 }
@@ -105,8 +112,9 @@ Value *expand_attention(Builder *b, const Node *node) {
 }
 
 Value *expand_attention_math(Builder *b, const Node *node) {
-    if (has_arg(node, "dropout_mask"))
+    if (has_arg(node, "dropout_mask")) {
         fail(PF_UNSUPPORTED, "`dropout_mask` is not supported");
+    }
     Value *weights = attention_weights(b, node);
     Value *result = weighted_values(b, node, weights);
     return give_two(b, result, like_self(b, node, weights));
@@ -139,10 +147,12 @@ static Value *project_heads(Builder *b, const Node *node, Value *x, int third) {
 /* These operators' masks are true where attention is barred; ours are the opposite. */
 static Value *allowed_pairs(Builder *b, const Node *node) {
     Value *mask = get_optional_tensor(node, "mask");
-    if (!mask)
+    if (!mask) {
         return NULL;
-    if (has_arg(node, "mask_type") && get_int(node, "mask_type") == 1 && rank_of(mask) == 2)
+    }
+    if (has_arg(node, "mask_type") && get_int(node, "mask_type") == 1 && rank_of(mask) == 2) {
         mask = reshape(b, mask, SHAPE(size_at(mask, 0), 1, 1, size_at(mask, 1)));
+    }
     return CALL(b, OP_LOGICAL_NOT, mask);
 }
 
@@ -162,8 +172,9 @@ Value *expand_multi_head_attention(Builder *b, const Node *node) {
     }
     const Node *attention = BUILD(b, OP_ATTENTION_MATH, query, key, value, mask);
     Value *weights = attention->results.items[1];
-    if (get_bool(node, "average_attn_weights"))
+    if (get_bool(node, "average_attn_weights")) {
         weights = reduce_dim(b, OP_MEAN, weights, 1, false);
+    }
     return give_two(b, join_heads(b, node, attention->results.items[0]), weights);
 }
 

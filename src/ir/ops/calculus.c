@@ -12,14 +12,18 @@ Value *expand_diff(Builder *b, const Node *node) {
     int64_t order = get_int(node, "n");
     check_rank(x, "the tensor", 1, MAX_RANK);
     CHECK(order >= 0, "`n` must not be negative");
-    if (order > 1024)
+    if (order > 1024) {
         fail(PF_UNSUPPORTED, "differences beyond the order 1024 are not supported");
-    if (order && has_arg(node, "prepend"))
+    }
+    if (order && has_arg(node, "prepend")) {
         x = cat(b, dim, get_tensor(node, "prepend"), x);
-    if (order && has_arg(node, "append"))
+    }
+    if (order && has_arg(node, "append")) {
         x = cat(b, dim, x, get_tensor(node, "append"));
-    for (int i = 0; i < order; i++)
+    }
+    for (int i = 0; i < order; i++) {
         x = neighbours(b, x->dtype == PF_BOOL ? OP_BITWISE_XOR : OP_SUB, x, dim);
+    }
     return copy_of(b, x);
 }
 
@@ -28,8 +32,9 @@ static Value *doubled_areas(Builder *b, const Node *node, int dim) {
     Value *y = get_self(node);
     Value *heights = neighbours(b, OP_ADD, y, dim);
     Value *x = get_optional_tensor(node, "x");
-    if (!x)
+    if (!x) {
         return mul(b, heights, get_arg(node, "dx"));
+    }
     x = rank_of(x) == 1 ? along(b, x, dim, rank_of(y)) : to_rank(b, x, rank_of(y));
     return mul(b, heights, neighbours(b, OP_SUB, x, dim));
 }
@@ -85,11 +90,13 @@ static Value *gradient_along(Builder *b, const Node *node, int dim, Arg spacing)
 }
 
 static Arg spacing_for(const Node *node, int position, int count) {
-    if (!has_arg(node, "spacing"))
+    if (!has_arg(node, "spacing")) {
         return ARG(1);
+    }
     const Arg *spacing = get_arg(node, "spacing");
-    if (spacing->kind != ARG_LIST)
+    if (spacing->kind != ARG_LIST) {
         return *spacing;
+    }
     CHECK(spacing->list.count == count, "`spacing` needs an entry for each dimension");
     return spacing->list.items[position];
 }
@@ -99,8 +106,9 @@ Value *expand_gradient(Builder *b, const Node *node) {
     const Arg *given = get_arg(node, "dim");
     Shape dims =
         given->kind == ARG_INTS ? get_shape(node, "dim") : dims_in(get_dim_set(node, "dim", rank));
-    for (int i = 0; i < dims.rank; i++)
+    for (int i = 0; i < dims.rank; i++) {
         give(b,
              gradient_along(b, node, dim_of(dims.dims[i], rank), spacing_for(node, i, dims.rank)));
+    }
     return NULL;
 }

@@ -17,8 +17,9 @@ static Args items_of(Builder *b, const Node *node, const char *name) {
 
 static Args joined(Builder *b, Args first, Args second) {
     Args all = {0};
-    for (int i = 0; i < first.count + second.count; i++)
+    for (int i = 0; i < first.count + second.count; i++) {
         PUSH(b->arena, all, i < first.count ? first.items[i] : second.items[i - first.count]);
+    }
     return all;
 }
 
@@ -39,8 +40,9 @@ static Args call(Builder *b, const Node *node, const char *name, Args operands) 
     const Graph *graph = get_arg(node, name)->graph;
     CHECK(graph->inputs.count == operands.count, "a subgraph takes %d operands, but is given %d",
           graph->inputs.count, operands.count);
-    for (int i = 0; i < operands.count; i++)
+    for (int i = 0; i < operands.count; i++) {
         require_type(b, &operands.items[i], graph->inputs.items[i].value, "a subgraph's operand");
+    }
     Args outputs = {0};
     EACH(output, graph->outputs) {
         PUSH(b->arena, outputs, *output->arg);
@@ -49,31 +51,34 @@ static Args call(Builder *b, const Node *node, const char *name, Args operands) 
 }
 
 static const Value *tensor_in(const Arg *arg) {
-    if (!arg_is_tensor(arg))
+    if (!arg_is_tensor(arg)) {
         fail(PF_UNSUPPORTED, "branches and loops can only return and carry tensors; wrap numbers "
                              "in torch.tensor()");
+    }
     return arg->value;
 }
 
 static void check_predicate(Builder *b, const Arg *predicate) {
-    if (arg_is_tensor(predicate))
+    if (arg_is_tensor(predicate)) {
         require(b, size_eq(count_of(predicate->value), size_of(1)),
                 "a condition must have one element");
-    else
+    } else {
         CHECK(predicate->kind == ARG_BOOL || predicate->kind == ARG_INT,
               "a condition must be a bool or a tensor");
+    }
 }
 
 Value *infer_region(Builder *b, const Node *node) {
     Args outputs = call(b, node, "body", items_of(b, node, "operands"));
     EACH(output, outputs) {
-        if (output->kind == ARG_INT || output->kind == ARG_BOOL)
+        if (output->kind == ARG_INT || output->kind == ARG_BOOL) {
             give(b,
                  typed_number(b, output->kind == ARG_INT ? VALUE_INT : VALUE_BOOL, output->size));
-        else if (output->kind == ARG_VALUE)
+        } else if (output->kind == ARG_VALUE) {
             give(b, output->value);
-        else
+        } else {
             fail(PF_UNSUPPORTED, "a region can only return tensors and sizes");
+        }
     }
     return NULL;
 }
@@ -91,10 +96,12 @@ Value *infer_cond(Builder *b, const Node *node) {
         check_same_dtype(x, y);
         check_rank(y, "the second branch's result", rank_of(x), rank_of(x));
         Shape shape = x->shape;
-        for (int d = 0; d < shape.rank; d++)
-            if (!size_same(shape.dims[d], y->shape.dims[d]))
+        for (int d = 0; d < shape.rank; d++) {
+            if (!size_same(shape.dims[d], y->shape.dims[d])) {
                 shape.dims[d] = fresh_size(
                     b, (Range){0, size_range(size_max(shape.dims[d], y->shape.dims[d])).max});
+            }
+        }
         give(b, typed(b, x->dtype, &shape));
     }
     return NULL;
@@ -129,8 +136,9 @@ Value *infer_while_loop(Builder *b, const Node *node) {
 static bool is_found_in(void *data, const Symbol *symbol) {
     EACH_NODE(node, (const Graph *)data) {
         EACH(found, node->fresh_sizes) {
-            if (*found == symbol)
+            if (*found == symbol) {
                 return true;
+            }
         }
     }
     return false;
@@ -154,9 +162,11 @@ Value *infer_scan(Builder *b, const Node *node) {
     give_carried(b, carried, outputs);
     for (int i = carried.count; i < outputs.count; i++) {
         const Value *x = tensor_in(&outputs.items[i]);
-        for (int d = 0; d < rank_of(x); d++)
-            if (size_any_symbol(x->shape.dims[d], is_found_in, get_arg(node, "body")->graph))
+        for (int d = 0; d < rank_of(x); d++) {
+            if (size_any_symbol(x->shape.dims[d], is_found_in, get_arg(node, "body")->graph)) {
                 fail(PF_UNSUPPORTED, "results whose sizes depend on data cannot be stacked");
+            }
+        }
         Shape shape = joined_shapes(SHAPE(length), x->shape);
         require_sizes(b, &shape);
         give(b, typed(b, x->dtype, &shape));

@@ -20,8 +20,9 @@ ConvolutionGeometry convolution_geometry(const Node *node) {
     read_window(node, "stride", geometry.spatial_rank, 1, geometry.stride);
     read_window(node, "padding", geometry.spatial_rank, 0, geometry.padding);
     read_window(node, "dilation", geometry.spatial_rank, 1, geometry.dilation);
-    if (geometry.transposed)
+    if (geometry.transposed) {
         read_window(node, "output_padding", geometry.spatial_rank, 0, geometry.output_padding);
+    }
     return geometry;
 }
 
@@ -70,9 +71,10 @@ Value *infer_convolution(Builder *b, const Node *node) {
         check_same_dtype(x, bias);
         require_shape(b, bias, &channels, "`bias`");
     }
-    for (int d = 0; d < geometry.spatial_rank; d++)
+    for (int d = 0; d < geometry.spatial_rank; d++) {
         shape_push(&shape,
                    output_extent(b, &geometry, d, size_at(x, d + 2), size_at(weight, d + 2)));
+    }
     require_sizes(b, &shape);
     return typed(b, x->dtype, &shape);
 }
@@ -80,8 +82,9 @@ Value *infer_convolution(Builder *b, const Node *node) {
 /* Pads the end of `*x` where the two sides differ, and returns the padding that is left. */
 static Shape named_padding(Builder *b, const Node *node, Value **x) {
     const char *name = get_string(node, "padding");
-    if (string_equal(name, "valid"))
+    if (string_equal(name, "valid")) {
         return SHAPE(0);
+    }
     CHECK(string_equal(name, "same"), "`padding` must be \"valid\" or \"same\", not \"%s\"", name);
     const Value *weight = get_tensor(node, "weight");
     int count = rank_of(weight) - 2;
@@ -150,8 +153,9 @@ static Value *weight_gradient(Builder *b, const Node *node, const ConvolutionGeo
     Value *gradient =
         CALL(b, OP_CONVOLUTION, images, transpose(b, small, 0, 1), NONE, get_arg(node, "dilation"),
              get_arg(node, "padding"), get_arg(node, "stride"), false, INTS(0), geometry->groups);
-    for (int d = 2; d < rank_of(weight); d++)
+    for (int d = 2; d < rank_of(weight); d++) {
         gradient = narrow(b, gradient, d, size_of(0), size_at(weight, d));
+    }
     return transpose(b, gradient, 0, 1);
 }
 

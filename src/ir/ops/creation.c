@@ -28,8 +28,9 @@ Value *expand_scalar_tensor(Builder *b, const Node *node) {
 Value *expand_fill(Builder *b, const Node *node) {
     Value *x = get_self(node);
     const Arg *value = get_arg(node, "value");
-    if (!arg_is_tensor(value))
+    if (!arg_is_tensor(value)) {
         return full_like(b, x, value);
+    }
     check_rank(value->value, "`value`", 0, 0);
     return CALL(b, OP_COPY, x, value);
 }

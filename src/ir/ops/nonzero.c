@@ -11,8 +11,9 @@ Value *expand_nonzero_static(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Size size = get_size(node, "size");
     const Arg *filler = get_arg(node, "fill_value");
-    if (!rank_of(x) || size_is(count_of(x), 0))
+    if (!rank_of(x) || size_is(count_of(x), 0)) {
         return full(b, SHAPE(size, rank_of(x)), filler, PF_INT64);
+    }
     Value *found = cast(b, flatten(b, x, 0, -1), PF_BOOL);
     Value *places =
         minimum(b, where(b, found, sub(b, CALL(b, OP_CUMSUM, found, 0), 1), size), size);

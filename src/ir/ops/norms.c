@@ -45,8 +45,9 @@ static unsigned normalized_dims(Builder *b, const Node *node) {
 static Value *per_feature(Builder *b, const Node *node, const char *name) {
     Value *x = get_optional_tensor(node, name);
     Shape shape = get_shape(node, "normalized_shape");
-    if (x)
+    if (x) {
         require_shape(b, x, &shape, name);
+    }
     return widen(b, x);
 }
 
@@ -81,8 +82,9 @@ Value *expand_rms_norm(Builder *b, const Node *node) {
 /* Laid along dimension 1 of a tensor of this rank; NULL if it is not given. */
 static Value *per_channel(Builder *b, const Node *node, const char *name, int rank) {
     Value *x = get_optional_tensor(node, name);
-    if (!x)
+    if (!x) {
         return NULL;
+    }
     require_equal(b, count_of(x), size_at(get_tensor(node, "input"), 1),
                   "the channels of the input and of a parameter");
     return along(b, widen(b, x), 1, rank);
@@ -147,8 +149,9 @@ static BatchNorm with_running_statistics(Builder *b, const Node *node) {
 /* Moves a running statistic towards its mean over the batch; NULL if there is none. */
 static Value *updated(Builder *b, const Node *node, const char *name, Value *observed) {
     Value *running = get_optional_tensor(node, name);
-    if (!running)
+    if (!running) {
         return NULL;
+    }
     observed = reshape(b, reduce_dim(b, OP_MEAN, observed, 0, true), running->shape);
     Value *step = mul(b, sub(b, observed, running), get_arg(node, "momentum"));
     return cast(b, add(b, running, step), running->dtype);
@@ -174,7 +177,8 @@ static bool is_training(const Node *node) {
 }
 
 Value *expand_core_batch_norm(Builder *b, const Node *node) {
-    BatchNorm norm = is_training(node) ? with_own_statistics(b, node, ~DIM(1)) : with_running_statistics(b, node);
+    BatchNorm norm = is_training(node) ? with_own_statistics(b, node, ~DIM(1))
+                                       : with_running_statistics(b, node);
     give(b, norm.output);
     return give_two(b, norm.mean, norm.scale);
 }
@@ -185,8 +189,9 @@ static const Node *core_batch_norm(Builder *b, const Node *node, bool training) 
     const Arg *bias = get_arg(node, "bias");
     const Arg *momentum = get_arg(node, "momentum");
     const Arg *epsilon = get_arg(node, "eps");
-    if (training)
+    if (training) {
         return BUILD(b, OP_BATCH_NORM_NO_STATS, x, weight, bias, true, momentum, epsilon);
+    }
     return BUILD(b, OP_BATCH_NORM_NO_TRAINING, x, weight, bias, get_arg(node, "running_mean"),
                  get_arg(node, "running_var"), momentum, epsilon);
 }
@@ -200,7 +205,8 @@ Value *expand_native_batch_norm(Builder *b, const Node *node) {
 }
 
 static Value *give_statistics(Builder *b, const Node *node, bool training) {
-    BatchNorm norm = training ? with_own_statistics(b, node, ~DIM(1)) : with_running_statistics(b, node);
+    BatchNorm norm =
+        training ? with_own_statistics(b, node, ~DIM(1)) : with_running_statistics(b, node);
     return give_two(b, norm.running_mean, norm.running_variance);
 }
 
@@ -213,12 +219,14 @@ Value *expand_functional_batch_norm(Builder *b, const Node *node) {
 Value *expand_batch_norm_with_reserve(Builder *b, const Node *node) {
     give_all(b, core_batch_norm(b, node, node->op->id != OP_BATCH_NORM_NO_UPDATE));
     give(b, full(b, SHAPE(0), 0, PF_UINT8));
-    return node->op->id == OP_BATCH_NORM_WITH_UPDATE_FUNCTIONAL ? give_statistics(b, node, true) : NULL;
+    return node->op->id == OP_BATCH_NORM_WITH_UPDATE_FUNCTIONAL ? give_statistics(b, node, true)
+                                                                : NULL;
 }
 
 Value *expand_instance_norm(Builder *b, const Node *node) {
-    if (get_bool(node, "use_input_stats"))
+    if (get_bool(node, "use_input_stats")) {
         return with_own_statistics(b, node, ~dim_range(0, 2)).output;
+    }
     return core_batch_norm(b, node, false)->results.items[0];
 }
 
@@ -227,8 +235,9 @@ bool updated_statistics(Builder *b, const Node *node, Value **mean, Value **vari
     switch (node->op->id) {
     case OP_BATCH_NORM:
     case OP_NATIVE_BATCH_NORM:
-        if (!is_training(node))
+        if (!is_training(node)) {
             return false;
+        }
         break;
     case OP_BATCH_NORM_LEGIT: /* its schema says that it writes, even where it does not */
         if (!is_training(node)) {
@@ -238,8 +247,9 @@ bool updated_statistics(Builder *b, const Node *node, Value **mean, Value **vari
         break;
     case OP_BATCH_NORM_WITH_UPDATE: break;
     case OP_INSTANCE_NORM:
-        if (!get_bool(node, "use_input_stats"))
+        if (!get_bool(node, "use_input_stats")) {
             return false;
+        }
         dims = ~dim_range(0, 2);
         break;
     default: return false;
@@ -276,8 +286,9 @@ Value *expand_layer_norm_backward(Builder *b, const Node *node) {
     Value *x = wide_input(b, node);
     unsigned dims = normalized_dims(b, node);
     Shape shape = x->shape;
-    for (int d = 0; d < shape.rank; d++)
+    for (int d = 0; d < shape.rank; d++) {
         shape.dims[d] = dims & DIM(d) ? size_of(1) : shape.dims[d];
+    }
     Value *scale = saved(b, node, "rstd", shape);
     Value *normalised = mul(b, sub(b, x, saved(b, node, "mean", shape)), scale);
     Value *gradient = affine(b, wide_self(b, node), per_feature(b, node, "weight"), NULL);

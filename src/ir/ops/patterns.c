@@ -7,8 +7,9 @@ Value *expand_repeat(Builder *b, const Node *node) {
     Value *x = to_rank(b, get_self(node), times.rank);
     require_sizes(b, &times);
     for (int d = 0; d < times.rank; d++) {
-        if (size_is(times.dims[d], 1))
+        if (size_is(times.dims[d], 1)) {
             continue;
+        }
         x = unsqueeze(b, x, d);
         x = flatten(b, expand(b, x, with_size(x->shape, d, times.dims[d])), d, d + 1);
     }
@@ -18,16 +19,18 @@ Value *expand_repeat(Builder *b, const Node *node) {
 Value *expand_tile(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Shape times = get_shape(node, "dims");
-    while (times.rank < rank_of(x))
+    while (times.rank < rank_of(x)) {
         shape_insert(&times, 0, size_of(1));
+    }
     return CALL(b, OP_REPEAT, x, &times);
 }
 
 static Value *roll_dim(Builder *b, Value *x, int dim, Size shift) {
     Size size = size_at(x, dim);
     Size moved = size_mod(shift, size_max(size, size_of(1)));
-    if (size_is(moved, 0))
+    if (size_is(moved, 0)) {
         return x;
+    }
     Size kept = size_sub(size, moved);
     Value *tail = narrow(b, x, dim, kept, moved);
     return cat(b, dim, tail, narrow(b, x, dim, size_of(0), kept));
@@ -38,10 +41,12 @@ Value *expand_roll(Builder *b, const Node *node) {
     Ints shifts = get_ints(node, "shifts");
     Ints dims = get_ints(node, "dims");
     CHECK(shifts.count == (dims.count ? dims.count : 1), "each dimension needs one shift");
-    if (!dims.count)
+    if (!dims.count) {
         x = reshape(b, roll_dim(b, flatten(b, x, 0, -1), 0, shifts.items[0]), x->shape);
-    for (int i = 0; i < dims.count; i++)
+    }
+    for (int i = 0; i < dims.count; i++) {
         x = roll_dim(b, x, dim_of(dims.items[i], rank_of(x)), shifts.items[i]);
+    }
     return copy_of(b, x);
 }
 
@@ -124,12 +129,14 @@ Value *expand_fill_diagonal(Builder *b, const Node *node) {
     Value *x = get_self(node);
     check_rank(x, "the tensor", 2, MAX_RANK);
     Value *rows = iota_along(b, size_at(x, 0), 0, rank_of(x));
-    if (get_bool(node, "wrap") && rank_of(x) == 2)
+    if (get_bool(node, "wrap") && rank_of(x) == 2) {
         rows = modulo(b, rows, size_plus(size_at(x, 1), 1));
+    }
     Value *on_diagonal = as_tensor(b, 1, PF_BOOL);
-    for (int d = 1; d < rank_of(x); d++)
+    for (int d = 1; d < rank_of(x); d++) {
         on_diagonal =
             both(b, on_diagonal, eq(b, rows, iota_along(b, size_at(x, d), d, rank_of(x))));
+    }
     return CALL(b, OP_MASKED_FILL, x, on_diagonal, get_arg(node, "fill_value"));
 }
 
@@ -140,8 +147,9 @@ Value *expand_trace(Builder *b, const Node *node) {
 
 Value *expand_block_diag(Builder *b, const Node *node) {
     Values blocks = get_tensors(b, node, "tensors", 0);
-    if (!blocks.count)
+    if (!blocks.count) {
         return full(b, SHAPE(1, 0), 0, PF_FLOAT32);
+    }
     Size before = size_of(0);
     Size after = size_of(0);
     EACH(block, blocks) {
@@ -159,8 +167,9 @@ Value *expand_block_diag(Builder *b, const Node *node) {
 
 Value *expand_cartesian_prod(Builder *b, const Node *node) {
     Values vectors = get_tensors(b, node, "tensors", 1);
-    if (vectors.count == 1)
+    if (vectors.count == 1) {
         return vectors.items[0];
+    }
     Values grids = BUILD(b, OP_MESHGRID, get_arg(node, "tensors"))->results;
     return flatten(b, stack_all(b, grids.items, grids.count, -1), 0, -2);
 }
@@ -170,10 +179,12 @@ Value *expand_combinations(Builder *b, const Node *node) {
     int64_t length = get_int(node, "r");
     check_rank(x, "the tensor", 1, 1);
     CHECK(length >= 0, "`r` must not be negative");
-    if (length > MAX_RANK)
+    if (length > MAX_RANK) {
         fail(PF_UNSUPPORTED, "combinations of more than %d elements are not supported", MAX_RANK);
-    if (!length)
+    }
+    if (!length) {
         return full(b, SHAPE(0), 0, x->dtype);
+    }
     bool repeats = get_bool(node, "with_replacement");
     int rank = (int)length;
     Size choices = size_at(x, 0);

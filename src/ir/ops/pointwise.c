@@ -29,8 +29,9 @@ static Value *truth(Builder *b, const Arg *x) {
 
 Value *expand_sign(Builder *b, const Node *node) {
     Value *x = get_self(node);
-    if (x->dtype == PF_BOOL)
+    if (x->dtype == PF_BOOL) {
         return copy_of(b, x);
+    }
     return where(b, lt(b, x, 0), dtype_is_signed(x->dtype) ? -1 : 0,
                  cast(b, gt(b, x, 0), x->dtype));
 }
@@ -58,8 +59,9 @@ Value *expand_is_nan(Builder *b, const Node *node) {
 
 Value *expand_is_infinite(Builder *b, const Node *node) {
     Value *x = get_self(node);
-    if (!dtype_is_float(x->dtype))
+    if (!dtype_is_float(x->dtype)) {
         return full(b, x->shape, 0, PF_BOOL);
+    }
     OpId op = node->op->id;
     return eq(b, op == OP_ISINF ? absolute(b, x) : x, op == OP_ISNEGINF ? -HUGE_VAL : HUGE_VAL);
 }
@@ -79,8 +81,9 @@ Value *expand_is_close(Builder *b, const Node *node) {
     Value *y = get_tensor(node, "other");
     check_same_dtype(x, y);
     Value *close = eq(b, x, y);
-    if (get_bool(node, "equal_nan"))
+    if (get_bool(node, "equal_nan")) {
         close = either(b, close, both(b, is_nan(b, x), is_nan(b, y)));
+    }
     Value *error = absolute(b, sub(b, like_self(b, node, x), like_self(b, node, y)));
     Value *allowed = add(b, absolute(b, mul(b, y, get_arg(node, "rtol"))), get_arg(node, "atol"));
     return either(b, close, both(b, lt(b, error, HUGE_VAL), le(b, error, allowed)));
@@ -102,8 +105,9 @@ static Value *replace_where(Builder *b, const Node *node, Value *x, Value *found
 
 Value *expand_nan_to_num(Builder *b, const Node *node) {
     Value *x = get_self(node);
-    if (!dtype_is_float(x->dtype))
+    if (!dtype_is_float(x->dtype)) {
         return copy_of(b, x);
+    }
     double greatest = greatest_finite(x->dtype);
     Value *result = replace_where(b, node, x, is_nan(b, x), "nan", 0);
     result = replace_where(b, node, result, eq(b, x, HUGE_VAL), "posinf", greatest);
@@ -163,8 +167,9 @@ Value *expand_masked_fill(Builder *b, const Node *node) {
 
 /* A number beyond the range of an integer dtype bounds nothing; it must not wrap around. */
 static Value *clamp_bound(Builder *b, const Arg *bound, DType dtype) {
-    if (bound->kind != ARG_INT || !dtype_is_integer(dtype) || dtype_bytes(dtype) == 8)
+    if (bound->kind != ARG_INT || !dtype_is_integer(dtype) || dtype_bytes(dtype) == 8) {
         return as_tensor(b, bound, dtype);
+    }
     Size least = size_max(bound->size, size_of(dtype_least(dtype)));
     return as_tensor(b, size_min(least, size_of(dtype_greatest(dtype))), dtype);
 }
@@ -175,8 +180,9 @@ Value *expand_clamp(Builder *b, const Node *node) {
     CHECK(low || high, "at least one of `min` and `max` must be given");
     DType dtype = result_dtype((const Arg *[]){first(node), low, high}, 3);
     Value *x = cast(b, get_self(node), dtype);
-    if (low)
+    if (low) {
         x = maximum(b, x, clamp_bound(b, low, dtype));
+    }
     return high ? minimum(b, x, clamp_bound(b, high, dtype)) : x;
 }
 
@@ -219,12 +225,15 @@ Value *expand_square(Builder *b, const Node *node) {
 
 /* The exponents that eager treats apart; NULL for others. */
 static Value *simple_power(Builder *b, Value *x, double exponent) {
-    if (exponent == 2 || exponent == 3)
+    if (exponent == 2 || exponent == 3) {
         return exponent == 2 ? square(b, x) : mul(b, square(b, x), x);
-    if (exponent == -1 || exponent == -2)
+    }
+    if (exponent == -1 || exponent == -2) {
         return divide(b, 1, exponent == -1 ? x : square(b, x));
-    if (exponent == 0.5 || exponent == -0.5)
+    }
+    if (exponent == 0.5 || exponent == -0.5) {
         return CALL(b, exponent > 0 ? OP_SQRT : OP_RSQRT, x);
+    }
     return NULL;
 }
 
@@ -234,8 +243,9 @@ Value *expand_pow_by_number(Builder *b, const Node *node) {
     double exponent = NAN;
     literal_number(second(node), &exponent);
     CHECK(dtype_is_float(dtype) || !(exponent < 0), "integers cannot be raised to negative powers");
-    if (exponent == 0 || exponent == 1)
+    if (exponent == 0 || exponent == 1) {
         return exponent == 0 ? full_like(b, x, 1) : copy_of(b, x);
+    }
     Value *simple = simple_power(b, x, exponent);
     return simple ? simple : CALL(b, OP_POW, x, second(node));
 }
@@ -252,8 +262,9 @@ Value *expand_exp2(Builder *b, const Node *node) {
 /* In two steps, as the whole factor may overflow where the product does not. */
 Value *expand_ldexp(Builder *b, const Node *node) {
     Value *exponent = get_tensor(node, "other");
-    if (dtype_is_float(exponent->dtype))
+    if (dtype_is_float(exponent->dtype)) {
         return mul(b, first(node), power(b, 2.0, exponent));
+    }
     Value *x = wide_self(b, node);
     Value *half = floor_divide(b, exponent, 2);
     x = mul(b, x, power(b, 2.0, cast(b, half, x->dtype)));
@@ -282,8 +293,9 @@ Value *expand_frac(Builder *b, const Node *node) {
 
 Value *expand_round_decimals(Builder *b, const Node *node) {
     double decimals = get_float(node, "decimals");
-    if (decimals == 0)
+    if (decimals == 0) {
         return CALL(b, OP_ROUND, get_self(node));
+    }
     check_float(get_self(node));
     double factor = pow(10, fabs(decimals));
     OpId there = decimals < 0 ? OP_DIV : OP_MUL;
@@ -299,8 +311,9 @@ Value *expand_angle_units(Builder *b, const Node *node) {
 /* The three operands in their common dtype, or float32 for a half type. */
 static DType three_operands(Builder *b, const Node *node, Value *operands[3]) {
     DType dtype = result_dtype((const Arg *[]){first(node), second(node), &node->args[2]}, 3);
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 3; i++) {
         operands[i] = as_tensor(b, node->args[i], dtype_compute(dtype));
+    }
     return dtype;
 }
 

@@ -4,9 +4,11 @@
 /* The broadcast shape of the first `count` arguments. */
 static Shape operand_shape(Builder *b, const Node *node, int count) {
     Shape shape = {0};
-    for (int i = 0; i < count; i++)
-        if (arg_is_tensor(&node->args[i]))
+    for (int i = 0; i < count; i++) {
+        if (arg_is_tensor(&node->args[i])) {
             shape = broadcast_shapes(b, &shape, &node->args[i].value->shape);
+        }
+    }
     return shape;
 }
 
@@ -45,8 +47,9 @@ Value *infer_bitwise(Builder *b, const Node *node) {
 }
 
 Value *infer_div_mode(Builder *b, const Node *node) {
-    if (!has_arg(node, "rounding_mode"))
+    if (!has_arg(node, "rounding_mode")) {
         return infer_floating(b, node);
+    }
     const char *mode = get_string(node, "rounding_mode");
     CHECK(string_equal(mode, "floor") || string_equal(mode, "trunc"),
           "`rounding_mode` must be \"floor\" or \"trunc\", not \"%s\"", mode);
@@ -88,8 +91,9 @@ static bool whole_number(const Arg *arg, Size *size) {
         *size = arg->size;
         return true;
     }
-    if (arg->kind != ARG_FLOAT || arg->real != trunc(arg->real) || fabs(arg->real) > 0x1p53)
+    if (arg->kind != ARG_FLOAT || arg->real != trunc(arg->real) || fabs(arg->real) > 0x1p53) {
         return false;
+    }
     *size = size_of((int64_t)arg->real);
     return true;
 }
@@ -110,10 +114,12 @@ static Size real_range_length(const Node *node, DType dtype) {
     double end = 0;
     double step = 0;
     if (!literal_number(&node->args[0], &start) || !literal_number(&node->args[1], &end) ||
-        !literal_number(&node->args[2], &step))
+        !literal_number(&node->args[2], &step)) {
         fail(PF_UNSUPPORTED, "a range with fractions must be fixed when the model is exported");
-    if (!dtype_is_float(dtype) && (start != trunc(start) || step != trunc(step)))
+    }
+    if (!dtype_is_float(dtype) && (start != trunc(start) || step != trunc(step))) {
         fail(PF_UNSUPPORTED, "a range of integers cannot start or step by a fraction");
+    }
     double length = ceil((end - start) / step);
     CHECK(length >= 0 && length < 0x1p62, "no range runs from %g to %g in steps of %g", start, end,
           step);
@@ -140,9 +146,11 @@ static Value *reduced(Builder *b, const Node *node, DType dtype) {
     unsigned dims = get_dim_set(node, "dim", rank_of(x));
     bool keepdim = get_bool(node, "keepdim");
     Shape shape = {0};
-    for (int d = 0; d < rank_of(x); d++)
-        if (keepdim || !(dims & DIM(d)))
+    for (int d = 0; d < rank_of(x); d++) {
+        if (keepdim || !(dims & DIM(d))) {
             shape_push(&shape, dims & DIM(d) ? size_of(1) : x->shape.dims[d]);
+        }
+    }
     return typed(b, dtype, &shape);
 }
 
@@ -217,11 +225,13 @@ static void require_one_element(Builder *b, const Value *x) {
 Value *infer_item(Builder *b, const Node *node) {
     const Value *x = get_self(node);
     require_one_element(b, x);
-    if (dtype_is_float(x->dtype))
+    if (dtype_is_float(x->dtype)) {
         return typed_number(b, VALUE_FLOAT, size_of(0));
+    }
     Range range = {INT64_MIN, INT64_MAX};
-    if (x->dtype != PF_UINT64)
+    if (x->dtype != PF_UINT64) {
         range = (Range){dtype_least(x->dtype), dtype_greatest(x->dtype)};
+    }
     return typed_number(b, x->dtype == PF_BOOL ? VALUE_BOOL : VALUE_INT, fresh_size(b, range));
 }
 

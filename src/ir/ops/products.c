@@ -42,12 +42,15 @@ Value *expand_matmul(Builder *b, const Node *node) {
     Value *y = get_tensor(node, "other");
     check_rank(x, "the first operand", 1, MAX_RANK);
     check_rank(y, "the second operand", 1, MAX_RANK);
-    if (rank_of(y) == 1)
+    if (rank_of(y) == 1) {
         return squeeze(b, matmul(b, x, unsqueeze(b, y, 1)), -1);
-    if (rank_of(y) == 2)
+    }
+    if (rank_of(y) == 2) {
         return from_rows(b, CALL(b, OP_MM, as_rows(b, x), y), x);
-    if (rank_of(x) == 1)
+    }
+    if (rank_of(x) == 1) {
         return squeeze(b, batched_product(b, unsqueeze(b, x, 0), y), -2);
+    }
     return batched_product(b, x, y);
 }
 
@@ -57,8 +60,9 @@ Value *expand_linear(Builder *b, const Node *node) {
     Value *bias = get_optional_tensor(node, "bias");
     check_rank(x, "`input`", 1, MAX_RANK);
     weight = CALL(b, OP_T, weight);
-    if (bias && rank_of(bias) <= 1 && rank_of(weight) == 2)
+    if (bias && rank_of(bias) <= 1 && rank_of(weight) == 2) {
         return from_rows(b, CALL(b, OP_ADDMM, bias, as_rows(b, x), weight), x);
+    }
     Value *product = matmul(b, x, weight);
     return bias ? add(b, product, expand(b, bias, product->shape)) : product;
 }
@@ -94,8 +98,9 @@ Value *expand_int8_weight_mm(Builder *b, const Node *node) {
 
 /* A factor is converted to the tensor's dtype, unless that is a half type. */
 static Value *times(Builder *b, Value *x, const Arg *factor) {
-    if (dtype_is_float(x->dtype) || is_literal(factor, 1))
+    if (dtype_is_float(x->dtype) || is_literal(factor, 1)) {
         return scaled(b, x, factor);
+    }
     return mul(b, x, as_tensor(b, factor, x->dtype));
 }
 
@@ -105,8 +110,9 @@ static Value *add_product(Builder *b, const Node *node, Value *product) {
     const Arg *beta = get_arg(node, "beta");
     check_same_dtype(x, product);
     product = times(b, product, get_arg(node, "alpha"));
-    if (is_literal(beta, 0))
+    if (is_literal(beta, 0)) {
         return product;
+    }
     require_expandable(b, &x->shape, &product->shape);
     return add(b, product, times(b, x, beta));
 }
@@ -155,8 +161,9 @@ Value *expand_addr(Builder *b, const Node *node) {
 Value *expand_inner(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Value *y = get_tensor(node, "other");
-    if (!rank_of(x) || !rank_of(y))
+    if (!rank_of(x) || !rank_of(y)) {
         return mul(b, x, y);
+    }
     Shape shape = joined_shapes(leading_sizes(x, rank_of(x) - 1), leading_sizes(y, rank_of(y) - 1));
     return reshape(b, CALL(b, OP_LINEAR, x, as_rows(b, y)), shape);
 }

@@ -17,8 +17,9 @@ Value *infer_view(Builder *b, const Node *node) {
 Value *infer_view_dtype(Builder *b, const Node *node) {
     const Value *x = get_self(node);
     DType dtype = get_dtype(node, "dtype", x->dtype);
-    if (dtype_bytes(dtype) == dtype_bytes(x->dtype))
+    if (dtype_bytes(dtype) == dtype_bytes(x->dtype)) {
         return typed(b, dtype, &x->shape);
+    }
     check_rank(x, "a tensor viewed as a dtype of another size", 1, MAX_RANK);
     Size bytes = size_times(size_at(x, -1), dtype_bytes(x->dtype));
     Size each = size_of(dtype_bytes(dtype));
@@ -46,26 +47,32 @@ Value *infer_permute(Builder *b, const Node *node) {
 Value *infer_expand(Builder *b, const Node *node) {
     const Value *x = get_self(node);
     Shape shape = get_shape(node, "size");
-    for (int back = 1; back <= shape.rank && back <= rank_of(x); back++)
-        if (size_is(shape.dims[shape.rank - back], -1))
+    for (int back = 1; back <= shape.rank && back <= rank_of(x); back++) {
+        if (size_is(shape.dims[shape.rank - back], -1)) {
             shape.dims[shape.rank - back] = size_at(x, -back);
+        }
+    }
     require_expandable(b, &x->shape, &shape);
     return reshaped_self(b, node, &shape);
 }
 
 /* One end of a slice, between 0 and `size`. */
 static Size slice_end(const Node *node, const char *name, Size size, Size unless_given) {
-    if (!has_arg(node, name))
+    if (!has_arg(node, name)) {
         return unless_given;
+    }
     const int64_t beyond_any_size = INT64_MAX / 2;
     Size end = get_size(node, name);
     Range range = size_range(end);
-    if (range.min >= beyond_any_size)
+    if (range.min >= beyond_any_size) {
         return size;
-    if (range.max <= -beyond_any_size)
+    }
+    if (range.max <= -beyond_any_size) {
         return size_of(0);
-    if (range.min >= 0)
+    }
+    if (range.min >= 0) {
         return size_min(end, size);
+    }
     Size from_back = size_max(size_add(end, size), size_of(0));
     return range.max < 0 ? from_back
                          : size_select(size_lt(end, size_of(0)), from_back, size_min(end, size));
@@ -113,9 +120,10 @@ Value *infer_as_strided(Builder *b, const Node *node) {
         last = size_add(last, size_mul(size_plus(shape.dims[d], -1), strides.dims[d]));
     }
     /* Until then it addresses the storage behind its argument, which may be larger. */
-    if (b->graph->program->functional)
+    if (b->graph->program->functional) {
         require(b, size_or(size_eq(shape_count(&shape), size_of(0)), size_lt(last, count_of(x))),
                 "the strided view reaches beyond its tensor");
+    }
     return reshaped_self(b, node, &shape);
 }
 
@@ -156,8 +164,9 @@ Value *expand_unfold(Builder *b, const Node *node) {
     Value *x = get_self(node);
     int dim = get_dim(node, "dimension", rank_of(x));
     Size size = get_size(node, "size");
-    if (!rank_of(x))
+    if (!rank_of(x)) {
         return expand(b, x, SHAPE(size));
+    }
     Value *starts = mul(b, iota_along(b, window_count(b, node, dim), 0, 2), get_arg(node, "step"));
     Value *positions = add(b, starts, iota(b, size));
     Value *picked = CALL(b, OP_INDEX_SELECT, x, dim, flatten(b, positions, 0, 1));
@@ -181,16 +190,19 @@ Value *infer_cat(Builder *b, const Node *node) {
     EACH(x, tensors) {
         check_rank(*x, "a concatenated tensor", 1, MAX_RANK);
         dtype = dtype_promote(dtype, (*x)->dtype);
-        if (is_flat_and_empty(first))
+        if (is_flat_and_empty(first)) {
             first = *x;
+        }
     }
-    if (is_flat_and_empty(first))
+    if (is_flat_and_empty(first)) {
         return typed(b, dtype, &first->shape);
+    }
     int dim = get_dim(node, "dim", rank_of(first));
     Shape shape = with_size(first->shape, dim, size_of(0));
     EACH(x, tensors) {
-        if (is_flat_and_empty(*x))
+        if (is_flat_and_empty(*x)) {
             continue;
+        }
         check_rank(*x, "a concatenated tensor", shape.rank, shape.rank);
         Shape expected = with_size(first->shape, dim, size_at(*x, dim));
         require_shape(b, *x, &expected, "a concatenated tensor");

@@ -32,9 +32,11 @@ Value *expand_sum_to_size(Builder *b, const Node *node) {
     require_expandable(b, &shape, &x->shape);
     int dropped = rank_of(x) - shape.rank;
     unsigned dims = dim_range(0, dropped);
-    for (int d = dropped; d < rank_of(x); d++)
-        if (size_is(shape.dims[d - dropped], 1) && !size_is(x->shape.dims[d], 1))
+    for (int d = dropped; d < rank_of(x); d++) {
+        if (size_is(shape.dims[d - dropped], 1) && !size_is(x->shape.dims[d], 1)) {
             dims |= DIM(d);
+        }
+    }
     return dims ? reshape(b, reduce(b, OP_SUM, x, dims, true), shape) : x;
 }
 
@@ -69,10 +71,12 @@ Value *expand_count_nonzero(Builder *b, const Node *node) {
 /* These keep uint8, and take an empty list to mean no dimensions. */
 static Value *any_of(Builder *b, const Node *node, Value *truths) {
     unsigned dims = get_exact_dim_set(node, "dim", rank_of(truths));
-    if (node->op->id == OP_ALL || node->op->id == OP_ALL_DIM || node->op->id == OP_ALL_WHOLE)
+    if (node->op->id == OP_ALL || node->op->id == OP_ALL_DIM || node->op->id == OP_ALL_WHOLE) {
         return reduce(b, OP_ANY, truths, dims, keeps_dims(node));
-    if (size_range(count_over(truths, dims)).min > 0)
+    }
+    if (size_range(count_over(truths, dims)).min > 0) {
         return reduce(b, OP_AMAX, truths, dims, keeps_dims(node));
+    }
     return gt(b, reduce(b, OP_SUM, truths, dims, keeps_dims(node)), 0);
 }
 
@@ -92,8 +96,9 @@ Value *expand_all(Builder *b, const Node *node) {
 static Value *extreme(Builder *b, const Node *node, OpId of_values, OpId of_positions) {
     Value *x = get_self(node);
     Value *values = reduce_as(b, node, of_values, x);
-    if (!has_param(node, "dim"))
+    if (!has_param(node, "dim")) {
         return values;
+    }
     return give_two(b, values, CALL(b, of_positions, x, get_arg(node, "dim"), keeps_dims(node)));
 }
 
@@ -114,12 +119,14 @@ Value *expand_aminmax(Builder *b, const Node *node) {
 static Arg degrees_of_freedom(Builder *b, const Node *node, DType dtype) {
     Size count = count_over(get_self(node), reduced_dims(node));
     double correction = 1;
-    if (has_param(node, "unbiased"))
+    if (has_param(node, "unbiased")) {
         correction = get_bool(node, "unbiased");
-    else if (has_arg(node, "correction"))
+    } else if (has_arg(node, "correction")) {
         correction = get_float(node, "correction");
-    if (size_is_constant(count))
+    }
+    if (size_is_constant(count)) {
         return ARG(fmax((double)count.constant - correction, 0));
+    }
     return ARG(maximum(b, sub(b, as_tensor(b, count, dtype), correction), 0));
 }
 
@@ -164,8 +171,9 @@ Value *expand_std_mean(Builder *b, const Node *node) {
 
 static bool is_found_at_run_time(void *program, const Symbol *symbol) {
     EACH(given, ((Program *)program)->symbols) {
-        if (*given == symbol)
+        if (*given == symbol) {
             return false;
+        }
     }
     return true;
 }
@@ -176,8 +184,9 @@ static Value *greatest_or(Builder *b, Value *x, unsigned dims, double if_empty) 
     for (int d = 0; d < rank_of(x); d++) {
         Size size = x->shape.dims[d];
         if (dims & DIM(d) && size_range(size).min <= 0 &&
-            (size_is(size, 0) || size_any_symbol(size, is_found_at_run_time, b->graph->program)))
+            (size_is(size, 0) || size_any_symbol(size, is_found_at_run_time, b->graph->program))) {
             x = pad_dim(b, x, d, size_of(0), size_of(1), if_empty);
+        }
     }
     return reduce(b, OP_AMAX, x, dims, true);
 }
@@ -229,24 +238,29 @@ Value *expand_safe_softmax(Builder *b, const Node *node) {
 Value *expand_softmax_backward(Builder *b, const Node *node) {
     Value *gradient = wide_self(b, node);
     Value *output = widen(b, get_tensor(node, "output"));
-    if (node->op->id == OP_SOFTMAX_BACKWARD)
+    if (node->op->id == OP_SOFTMAX_BACKWARD) {
         gradient = mul(b, gradient, output);
-    else
+    } else {
         output = CALL(b, OP_EXP, output);
+    }
     Value *share = mul(b, output, reduce(b, OP_SUM, gradient, reduced_dims(node), true));
     return cast(b, sub(b, gradient, share), get_dtype(node, "input_dtype", NO_DTYPE));
 }
 
 static Value *wide_norm(Builder *b, Value *x, double order, unsigned dims, bool keepdim) {
     x = widen(b, x);
-    if (order == 0)
+    if (order == 0) {
         return reduce(b, OP_SUM, cast(b, ne(b, x, 0), x->dtype), dims, keepdim);
-    if (order != 2)
+    }
+    if (order != 2) {
         x = absolute(b, x);
-    if (isinf(order))
+    }
+    if (isinf(order)) {
         return reduce(b, order > 0 ? OP_AMAX : OP_AMIN, x, dims, keepdim);
-    if (order == 1)
+    }
+    if (order == 1) {
         return reduce(b, OP_SUM, x, dims, keepdim);
+    }
     return power(b, reduce(b, OP_SUM, power(b, x, order), dims, keepdim), 1 / order);
 }
 
@@ -292,11 +306,13 @@ Value *expand_matrix_norm(Builder *b, const Node *node) {
     Shape dims = has_arg(node, "dim") ? get_shape(node, "dim") : dims_in(reduced_dims(node));
     CHECK(dims.rank == 2, "a matrix norm needs two dimensions");
     const Arg *order = get_arg(node, "ord");
-    if (order->kind == ARG_STRING && string_equal(order->string, "fro"))
+    if (order->kind == ARG_STRING && string_equal(order->string, "fro")) {
         return cast(b, wide_norm(b, x, 2, reduced_dims(node), keeps_dims(node)), x->dtype);
+    }
     double number = order->kind == ARG_STRING ? 0 : get_float(node, "ord");
-    if (fabs(number) != 1 && !isinf(number))
+    if (fabs(number) != 1 && !isinf(number)) {
         fail(PF_UNSUPPORTED, "matrix norms that need singular values are not supported");
+    }
     int summed = dim_of(dims.dims[isinf(number) ? 1 : 0], rank_of(x));
     Value *sums = wide_norm(b, x, 1, DIM(summed), true);
     return cast(b, reduce_as(b, node, number > 0 ? OP_AMAX : OP_AMIN, sums), x->dtype);

@@ -31,14 +31,16 @@ Value *expand_sym_storage_offset(Builder *b, const Node *node) {
 
 Value *expand_sym_is_contiguous(Builder *b, const Node *node) {
     const Value *x = get_self(node);
-    if (get_arg(node, "memory_format")->size.constant != FORMAT_CONTIGUOUS)
+    if (get_arg(node, "memory_format")->size.constant != FORMAT_CONTIGUOUS) {
         fail(PF_UNSUPPORTED, "only the contiguous memory format can be tested for");
+    }
     Shape actual = eager_strides(x);
     Shape dense = shape_strides(&x->shape);
     Size same = size_of(1);
-    for (int d = 0; d < rank_of(x); d++)
+    for (int d = 0; d < rank_of(x); d++) {
         same = size_and(same, size_or(size_eq(x->shape.dims[d], size_of(1)),
                                       size_eq(actual.dims[d], dense.dims[d])));
+    }
     return boolean(b, size_or(same, size_eq(count_of(x), size_of(0))));
 }
 
@@ -56,8 +58,9 @@ Value *expand_equal(Builder *b, const Node *node) {
 /* Assertions */
 
 static void assert_size(Builder *b, Size condition, const char *message) {
-    if (!size_is(condition, 1))
+    if (!size_is(condition, 1)) {
         BUILD(b, OP_ASSERT_SCALAR, arg_condition(condition), message);
+    }
 }
 
 Value *expand_constrain_range(Builder *b, const Node *node) {
@@ -66,8 +69,9 @@ Value *expand_constrain_range(Builder *b, const Node *node) {
         Size least = has_arg(node, "min") ? get_size(node, "min") : size_of(0);
         assert_size(b, size_le(least, size), "a size is below its declared range");
     }
-    if (has_arg(node, "max"))
+    if (has_arg(node, "max")) {
         assert_size(b, size_le(size, get_size(node, "max")), "a size is above its declared range");
+    }
     return NULL;
 }
 
@@ -100,11 +104,13 @@ static Value *real_tensor(Builder *b, const Arg *number) {
 
 static Size whole_power(Size base, Size exponent) {
     int64_t count = constant_of(exponent, "the exponent of a size");
-    if (count < 0 || count > 63)
+    if (count < 0 || count > 63) {
         fail(PF_UNSUPPORTED, "a size cannot be raised to the power %lld", (long long)count);
+    }
     Size result = size_of(1);
-    while (count--)
+    while (count--) {
         result = size_mul(result, base);
+    }
     return result;
 }
 
@@ -171,8 +177,9 @@ static const OpId tensor_forms[OP_COUNT] = {
 
 static Value *by_tensors(Builder *b, const Node *node, DType dtype) {
     Arg operands[2];
-    for (int i = 0; i < node->arg_count; i++)
+    for (int i = 0; i < node->arg_count; i++) {
         operands[i] = ARG(as_tensor(b, node->args[i], dtype));
+    }
     const Op *op = &op_table[tensor_forms[node->op->id]];
     return build_node(b, op, operands, node->arg_count)->results.items[0];
 }
@@ -184,14 +191,17 @@ Value *expand_python_real(Builder *b, const Node *node) {
 Value *expand_python_binary(Builder *b, const Node *node) {
     const Arg *x = &node->args[0];
     const Arg *y = &node->args[1];
-    if (!is_whole(x) || !is_whole(y) || (node->op->id == OP_PY_POW && size_range(y->size).max < 0))
+    if (!is_whole(x) || !is_whole(y) ||
+        (node->op->id == OP_PY_POW && size_range(y->size).max < 0)) {
         return expand_python_real(b, node);
+    }
     return whole_result(b, node->op->id, x->size, y->size);
 }
 
 Value *expand_python_bitwise(Builder *b, const Node *node) {
-    if (node->args[0].kind != ARG_BOOL || node->args[1].kind != ARG_BOOL)
+    if (node->args[0].kind != ARG_BOOL || node->args[1].kind != ARG_BOOL) {
         return CALL(b, OP_ITEM, by_tensors(b, node, PF_INT64));
+    }
     Size x = node->args[0].size;
     Size y = node->args[1].size;
     OpId op = node->op->id;
@@ -201,8 +211,9 @@ Value *expand_python_bitwise(Builder *b, const Node *node) {
 }
 
 Value *expand_python_sign(Builder *b, const Node *node) {
-    if (!is_whole(&node->args[0]))
+    if (!is_whole(&node->args[0])) {
         return expand_python_real(b, node);
+    }
     Size x = node->args[0].size;
     Size negated = size_times(x, -1);
     OpId op = node->op->id;
@@ -217,9 +228,10 @@ Value *expand_python_choice(Builder *b, const Node *node) {
     Size condition = size_ne(get_size(node, "b"), size_of(0));
     const Arg *then = get_arg(node, "t");
     const Arg *otherwise = get_arg(node, "f");
-    if (is_whole(then) && is_whole(otherwise))
+    if (is_whole(then) && is_whole(otherwise)) {
         return typed_number(b, then->kind == ARG_BOOL ? VALUE_BOOL : VALUE_INT,
                             size_select(condition, then->size, otherwise->size));
+    }
     Value *first = real_tensor(b, then);
     Value *second = real_tensor(b, otherwise);
     return CALL(b, OP_ITEM, where(b, as_tensor(b, condition, PF_BOOL), first, second));
@@ -263,21 +275,25 @@ static bool as_fraction(const Arg *arg, int depth, Fraction *out) {
         *out = (Fraction){arg->size, 1};
         return true;
     }
-    if (arg->kind == ARG_FLOAT)
+    if (arg->kind == ARG_FLOAT) {
         return literal_fraction(arg->real, out);
+    }
     const Node *node = arg->value->node;
     OpId op = node && depth ? node->op->id : OP_COUNT;
-    if (op == OP_PY_FLOAT)
+    if (op == OP_PY_FLOAT) {
         return as_fraction(&node->args[0], depth - 1, out);
+    }
     Fraction x;
     Fraction y;
     if ((op != OP_PY_MUL && op != OP_PY_TRUEDIV) || !as_fraction(&node->args[0], depth - 1, &x) ||
-        !as_fraction(&node->args[1], depth - 1, &y) || !is_exact(x) || !is_exact(y))
+        !as_fraction(&node->args[1], depth - 1, &y) || !is_exact(x) || !is_exact(y)) {
         return false;
+    }
     if (op == OP_PY_TRUEDIV) {
         int64_t by = y.numerator.constant;
-        if (!size_is_constant(y.numerator) || by <= 0 || by > FRACTION_LIMIT)
+        if (!size_is_constant(y.numerator) || by <= 0 || by > FRACTION_LIMIT) {
             return false;
+        }
         y = (Fraction){size_of(y.denominator), by};
     }
     *out = (Fraction){size_mul(x.numerator, y.numerator), x.denominator * y.denominator};
@@ -288,11 +304,13 @@ Value *expand_python_rounding(Builder *b, const Node *node) {
     OpId rounding = tensor_forms[node->op->id];
     Fraction x;
     if (!as_fraction(&node->args[0], FRACTION_DEPTH, &x) ||
-        (rounding == OP_ROUND && x.denominator > 1))
+        (rounding == OP_ROUND && x.denominator > 1)) {
         return CALL(b, OP_ITEM, cast(b, by_tensors(b, node, PF_FLOAT64), PF_INT64));
+    }
     Size up = size_ceil_div(x.numerator, size_of(x.denominator));
     Size down = size_div(x.numerator, size_of(x.denominator));
-    if (rounding == OP_TRUNC)
+    if (rounding == OP_TRUNC) {
         return integer(b, size_select(size_lt(x.numerator, size_of(0)), up, down));
+    }
     return integer(b, rounding == OP_CEIL ? up : down);
 }

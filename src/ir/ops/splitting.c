@@ -5,16 +5,18 @@
 enum { MAX_PIECES = 1 << 20 };
 
 static int checked_pieces(int64_t count) {
-    if (count > MAX_PIECES)
+    if (count > MAX_PIECES) {
         fail(PF_UNSUPPORTED, "a tensor cannot be cut into more than %d pieces", MAX_PIECES);
+    }
     return (int)count;
 }
 
 /* For when the arguments do not tell how many pieces there are. */
 static int exported_result_count(const Node *node) {
     int count = node->results.count ? node->results.count : node->meta->result_count;
-    if (!count)
+    if (!count) {
         fail(PF_UNSUPPORTED, "the number of pieces must be fixed when the model is exported");
+    }
     return count;
 }
 
@@ -39,8 +41,9 @@ Value *expand_split_with_sizes(Builder *b, const Node *node) {
 /* `count` pieces of `length`, of which the last may be shorter. */
 static Value *split_evenly(Builder *b, Value *x, int dim, Size length, int64_t count) {
     Size *sizes = NEW_ARRAY(b->arena, Size, checked_pieces(count));
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
         sizes[i] = length;
+    }
     Size last = sizes[count - 1] = size_sub(size_at(x, dim), size_times(length, count - 1));
     require(b, size_and(size_le(last, length), size_le(size_min(length, size_of(count > 1)), last)),
             "at this size there would not be %lld pieces, as when exported", (long long)count);
@@ -51,8 +54,9 @@ Value *expand_split(Builder *b, const Node *node) {
     Value *x = get_self(node);
     int dim = split_dim(node);
     Size length = get_size(node, "split_size");
-    if (size_is(size_at(x, dim), 0))
+    if (size_is(size_at(x, dim), 0)) {
         return x;
+    }
     require(b, size_lt(size_of(0), length), "`split_size` must be positive");
     Size count = size_ceil_div(size_at(x, dim), length);
     int64_t pieces = size_is_constant(count) ? count.constant : exported_result_count(node);
@@ -66,8 +70,9 @@ Value *expand_chunk(Builder *b, const Node *node) {
     CHECK(chunks > 0, "`chunks` must be positive");
     Size size = size_at(x, dim);
     Size length = size_ceil_div(size, size_of(chunks));
-    if (size_is_constant(size) && size.constant)
+    if (size_is_constant(size) && size.constant) {
         chunks = size_ceil_div(size, length).constant;
+    }
     return split_evenly(b, x, dim, length, chunks);
 }
 
@@ -75,8 +80,9 @@ Value *expand_unbind(Builder *b, const Node *node) {
     Value *x = get_self(node);
     int dim = split_dim(node);
     int count = checked_pieces(constant_of(size_at(x, dim), "the size of an unbound dimension"));
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         give(b, pick(b, x, dim, i));
+    }
     return NULL;
 }
 
@@ -107,10 +113,12 @@ static Value *split_at(Builder *b, Value *x, int dim, Ints cuts) {
 static Value *split_by(Builder *b, const Node *node, int dim) {
     Value *x = get_self(node);
     const Arg *how = &node->args[1];
-    if (how->kind == ARG_INTS)
+    if (how->kind == ARG_INTS) {
         return split_at(b, x, dim, how->ints);
-    if (!arg_is_tensor(how))
+    }
+    if (!arg_is_tensor(how)) {
         return split_in_sections(b, x, dim, get_int(node, "sections"));
+    }
     check_rank(how->value, "the tensor of indices", 0, 1);
     if (!rank_of(how->value)) {
         int sections = exported_result_count(node);
@@ -120,8 +128,9 @@ static Value *split_by(Builder *b, const Node *node, int dim) {
     }
     int count = checked_pieces(constant_of(count_of(how->value), "the number of indices"));
     Size *cuts = NEW_ARRAY(b->arena, Size, count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         cuts[i] = integer_item(b, pick(b, how->value, 0, i));
+    }
     return split_at(b, x, dim, (Ints){cuts, count});
 }
 
@@ -132,11 +141,12 @@ Value *expand_tensor_split(Builder *b, const Node *node) {
 static Value *split_equally_by(Builder *b, const Node *node, int least_rank, int dim) {
     check_rank(get_self(node), "the tensor", least_rank, MAX_RANK);
     split_by(b, node, dim);
-    if (has_param(node, "sections"))
+    if (has_param(node, "sections")) {
         require(
             b,
             size_eq(size_mod(size_at(get_self(node), dim), get_size(node, "sections")), size_of(0)),
             "the number of sections must divide the dimension's size");
+    }
     return NULL;
 }
 

@@ -2,8 +2,9 @@
 
 void check_rank(const Value *x, const char *what, int least, int most) {
     int rank = rank_of(x);
-    if (least == most)
+    if (least == most) {
         CHECK(rank == least, "%s must have %d dimensions, not %d", what, least, rank);
+    }
     CHECK(rank >= least, "%s must have at least %d dimensions, not %d", what, least, rank);
     CHECK(rank <= most, "%s must have at most %d dimensions, not %d", what, most, rank);
 }
@@ -19,43 +20,52 @@ void check_same_dtype(const Value *x, const Value *y) {
 }
 
 void require_equal(Builder *b, Size x, Size y, const char *what) {
-    if (!size_same(x, y))
+    if (!size_same(x, y)) {
         require(b, size_eq(x, y), "%s must be equal, but are %s and %s", what,
                 size_string(b->arena, x), size_string(b->arena, y));
+    }
 }
 
 void require_shape(Builder *b, const Value *x, const Shape *shape, const char *what) {
-    if (shape_same(&x->shape, shape))
+    if (shape_same(&x->shape, shape)) {
         return;
+    }
     Size equal = size_of(rank_of(x) == shape->rank);
-    for (int d = 0; d < rank_of(x) && d < shape->rank; d++)
+    for (int d = 0; d < rank_of(x) && d < shape->rank; d++) {
         equal = size_and(equal, size_eq(x->shape.dims[d], shape->dims[d]));
+    }
     require(b, equal, "%s must have shape %s, not %s", what, shape_string(b->arena, shape),
             shape_string(b->arena, &x->shape));
 }
 
 void require_sizes(Builder *b, const Shape *shape) {
-    for (int d = 0; d < shape->rank; d++)
-        if (size_range(shape->dims[d]).min < 0)
+    for (int d = 0; d < shape->rank; d++) {
+        if (size_range(shape->dims[d]).min < 0) {
             require(b, size_le(size_of(0), shape->dims[d]), "shape %s has a negative size",
                     shape_string(b->arena, shape));
+        }
+    }
     (void)shape_count(shape); /* fails on overflow */
 }
 
 void require_expandable(Builder *b, const Shape *from, const Shape *to) {
     int added = to->rank - from->rank;
     Size fits = size_of(added >= 0);
-    for (int d = 0; d < from->rank && added >= 0; d++)
-        if (!size_is(from->dims[d], 1))
+    for (int d = 0; d < from->rank && added >= 0; d++) {
+        if (!size_is(from->dims[d], 1)) {
             fits = size_and(fits, size_eq(from->dims[d], to->dims[added + d]));
-    if (!size_is(fits, 1))
+        }
+    }
+    if (!size_is(fits, 1)) {
         require(b, fits, "shape %s does not broadcast to %s", shape_string(b->arena, from),
                 shape_string(b->arena, to));
+    }
 }
 
 int list_length(const Arg *arg) {
-    if (arg->kind == ARG_LIST)
+    if (arg->kind == ARG_LIST) {
         return arg->list.count;
+    }
     CHECK(arg->kind == ARG_NONE || (arg->kind == ARG_INTS && !arg->ints.count),
           "expected a list of tensors");
     return 0;
@@ -77,15 +87,17 @@ Shape get_per_dim(const Node *node, const char *name, int count) {
     Shape given = get_shape(node, name);
     CHECK(given.rank == count || given.rank == 1, "`%s` needs 1 or %d entries, not %d", name, count,
           given.rank);
-    while (given.rank < count)
+    while (given.rank < count) {
         shape_push(&given, given.dims[0]);
+    }
     given.rank = count;
     return given;
 }
 
 int64_t constant_of(Size size, const char *what) {
-    if (!size_is_constant(size))
+    if (!size_is_constant(size)) {
         fail(PF_UNSUPPORTED, "%s must be fixed when the model is exported", what);
+    }
     return size.constant;
 }
 
@@ -94,8 +106,9 @@ bool literal_number(const Arg *arg, double *value) {
         *value = arg->real;
         return true;
     }
-    if ((arg->kind != ARG_INT && arg->kind != ARG_BOOL) || !size_is_constant(arg->size))
+    if ((arg->kind != ARG_INT && arg->kind != ARG_BOOL) || !size_is_constant(arg->size)) {
         return false;
+    }
     *value = (double)arg->size.constant;
     return true;
 }
@@ -158,15 +171,17 @@ Shape leading_sizes(const Value *x, int count) {
 }
 
 Shape joined_shapes(Shape first, Shape second) {
-    for (int d = 0; d < second.rank; d++)
+    for (int d = 0; d < second.rank; d++) {
         shape_push(&first, second.dims[d]);
+    }
     return first;
 }
 
 /* Of two sizes that must be equal. */
 static Size simpler_size(Size x, Size y) {
-    if (size_is_constant(x))
+    if (size_is_constant(x)) {
         return x;
+    }
     return size_is_constant(y) || (size_as_symbol(y) && !size_as_symbol(x)) ? y : x;
 }
 
@@ -193,17 +208,21 @@ unsigned dim_range(int first, int end) {
 
 Shape dims_in(unsigned dims) {
     Shape list = {0};
-    for (int d = 0; d < MAX_RANK; d++)
-        if (dims & DIM(d))
+    for (int d = 0; d < MAX_RANK; d++) {
+        if (dims & DIM(d)) {
             shape_push(&list, size_of(d));
+        }
+    }
     return list;
 }
 
 Size count_over(const Value *x, unsigned dims) {
     Size count = size_of(1);
-    for (int d = 0; d < rank_of(x); d++)
-        if (dims & DIM(d))
+    for (int d = 0; d < rank_of(x); d++) {
+        if (dims & DIM(d)) {
             count = size_mul(count, x->shape.dims[d]);
+        }
+    }
     return count;
 }
 
@@ -272,10 +291,12 @@ static Arg tensor_operand(Builder *b, Arg operand, DType common) {
 }
 
 Value *build_binary(Builder *b, OpId op, Arg x, Arg y) {
-    if (op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_DIV)
+    if (op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_DIV) {
         return CALL(b, op, x, y);
-    if (arg_is_tensor(&x) && !arg_is_tensor(&y) && overload_for_number(op) != OP_COUNT)
+    }
+    if (arg_is_tensor(&x) && !arg_is_tensor(&y) && overload_for_number(op) != OP_COUNT) {
         return CALL(b, overload_for_number(op), x, y);
+    }
     DType common = promoted(x, y);
     x = tensor_operand(b, x, common);
     y = tensor_operand(b, y, common);
@@ -329,11 +350,13 @@ Value *flatten(Builder *b, Value *x, int first, int last) {
     first = wrap_dim(first, rank_of(x));
     last = wrap_dim(last, rank_of(x));
     CHECK(first <= last, "cannot flatten from dimension %d back to %d", first, last);
-    if (!rank_of(x))
+    if (!rank_of(x)) {
         return reshape(b, x, SHAPE(1));
+    }
     Shape shape = with_size(x->shape, first, shape_product(&x->shape, first, last + 1));
-    for (int d = first; d < last; d++)
+    for (int d = first; d < last; d++) {
         shape_remove(&shape, first + 1);
+    }
     return reshape(b, x, shape);
 }
 
@@ -343,16 +366,18 @@ Value *unflatten(Builder *b, Value *x, int dim, Shape sizes) {
     sizes = resolved_shape(b, &sizes, x->shape.dims[dim]);
     Shape shape = x->shape;
     shape_remove(&shape, dim);
-    for (int d = 0; d < sizes.rank; d++)
+    for (int d = 0; d < sizes.rank; d++) {
         shape_insert(&shape, dim + d, sizes.dims[d]);
+    }
     return reshape(b, x, shape);
 }
 
 Shape resolved_shape(Builder *b, const Shape *wanted, Size count) {
     Shape shape = *wanted;
     for (int d = 0; d < shape.rank; d++) {
-        if (!size_is(shape.dims[d], -1))
+        if (!size_is(shape.dims[d], -1)) {
             continue;
+        }
         shape.dims[d] = size_of(1);
         require_sizes(b, &shape);
         Size others = shape_count(&shape);
@@ -360,9 +385,10 @@ Shape resolved_shape(Builder *b, const Shape *wanted, Size count) {
         shape.dims[d] = size_div(count, others);
     }
     require_sizes(b, &shape);
-    if (!size_same(shape_count(&shape), count))
+    if (!size_same(shape_count(&shape), count)) {
         require(b, size_eq(shape_count(&shape), count), "shape %s does not fit %s elements",
                 shape_string(b->arena, wanted), size_string(b->arena, count));
+    }
     return shape;
 }
 
@@ -374,8 +400,9 @@ Value *unsqueeze(Builder *b, Value *x, int dim) {
 
 Value *squeeze(Builder *b, Value *x, int dim) {
     dim = wrap_dim(dim, rank_of(x));
-    if (!rank_of(x))
+    if (!rank_of(x)) {
         return x;
+    }
     Shape shape = x->shape;
     shape_remove(&shape, dim);
     return reshape(b, x, shape);
@@ -383,15 +410,17 @@ Value *squeeze(Builder *b, Value *x, int dim) {
 
 Value *to_rank(Builder *b, Value *x, int rank) {
     Shape shape = x->shape;
-    while (shape.rank < rank)
+    while (shape.rank < rank) {
         shape_insert(&shape, 0, size_of(1));
+    }
     return reshape(b, x, shape);
 }
 
 Value *along(Builder *b, Value *vector, int dim, int rank) {
     Shape shape = {0};
-    while (shape.rank < rank)
+    while (shape.rank < rank) {
         shape_push(&shape, size_of(1));
+    }
     return reshape(b, vector, rank ? with_size(shape, dim, count_of(vector)) : shape);
 }
 
@@ -416,8 +445,9 @@ Value *transpose(Builder *b, Value *x, int dim0, int dim1) {
 Value *move_dim(Builder *b, Value *x, int from, int to) {
     from = wrap_dim(from, rank_of(x));
     to = wrap_dim(to, rank_of(x));
-    if (from == to)
+    if (from == to) {
         return x;
+    }
     Shape order = dims_in(dim_range(0, rank_of(x)) & ~DIM(from));
     shape_insert(&order, to, size_of(from));
     return permute(b, x, order);
@@ -430,15 +460,17 @@ Value *flip(Builder *b, Value *x, int dim) {
 Value *narrow(Builder *b, Value *x, int dim, Size start, Size length) {
     check_rank(x, "the tensor", 1, MAX_RANK);
     Size size = size_at(x, dim);
-    if (size_is(start, 0) && size_same(length, size))
+    if (size_is(start, 0) && size_same(length, size)) {
         return x;
+    }
     Size end = size_add(start, length);
     Size inside =
         size_and(size_le(size_of(0), start), size_and(size_le(start, end), size_le(end, size)));
-    if (!size_is(inside, 1))
+    if (!size_is(inside, 1)) {
         require(b, inside, "%s elements from position %s do not fit in a dimension of size %s",
                 size_string(b->arena, length), size_string(b->arena, start),
                 size_string(b->arena, size));
+    }
     /* The slice's length is clamped, which hides that it is `length` unless that can be proved. */
     return reshape(b, slice(b, x, dim, start, end), with_size(x->shape, dim, length));
 }
@@ -457,8 +489,9 @@ Value *stack_all(Builder *b, Value *const *values, int count, int dim) {
 }
 
 Value *build_pad(Builder *b, Value *x, int dim, Size before, Size after, Arg number) {
-    if (size_is(before, 0) && size_is(after, 0))
+    if (size_is(before, 0) && size_is(after, 0)) {
         return x;
+    }
     Size widths[2 * MAX_RANK] = {{0}};
     int count = 2 * (rank_of(x) - wrap_dim(dim, rank_of(x)));
     CHECK(count > 0, "a tensor of rank 0 cannot be padded");
@@ -469,8 +502,9 @@ Value *build_pad(Builder *b, Value *x, int dim, Size before, Size after, Arg num
 
 Value *reduce(Builder *b, OpId op, Value *x, unsigned dims, bool keepdim) {
     dims &= dim_range(0, rank_of(x));
-    if (!dims && rank_of(x)) /* to PyTorch an empty list means all dimensions */
+    if (!dims && rank_of(x)) { /* to PyTorch an empty list means all dimensions */
         return reduce(b, op, unsqueeze(b, x, 0), DIM(0), false);
+    }
     Shape list = dims_in(dims);
     return CALL(b, op, x, &list, keepdim);
 }

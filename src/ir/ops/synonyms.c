@@ -15,7 +15,8 @@ Value *expand_synonym(Builder *b, const Node *node) {
     /* Code generation takes numbers for tensors, but PyTorch, which sees what lies outside Core
      * ATen expanded, does not. */
     if (meaning->infer && meaning->flags & POINTWISE && !(node->op->flags & CORE) &&
-        has_number_operand(node))
+        has_number_operand(node)) {
         return binary(b, meaning->id, node->args[0], node->args[1]);
+    }
     return give_all(b, build_node(b, meaning, node->args, node->arg_count));
 }

@@ -33,8 +33,9 @@ Value *expand_reshape_alias(Builder *b, const Node *node) {
 
 Value *expand_flatten(Builder *b, const Node *node) {
     Value *x = get_self(node);
-    if (!has_param(node, "start_dim"))
+    if (!has_param(node, "start_dim")) {
         return flatten(b, x, 0, -1);
+    }
     return flatten(b, x, get_dim(node, "start_dim", rank_of(x)),
                    get_dim(node, "end_dim", rank_of(x)));
 }
@@ -55,25 +56,29 @@ Value *expand_squeeze(Builder *b, const Node *node) {
     Shape shape = {0};
     for (int d = 0; d < rank_of(x); d++) {
         Size size = x->shape.dims[d];
-        if (dims & DIM(d) && size_is(size, 1))
+        if (dims & DIM(d) && size_is(size, 1)) {
             continue;
-        if (dims & DIM(d))
+        }
+        if (dims & DIM(d)) {
             require(b, size_ne(size, size_of(1)),
                     "a size of 1 in dimension %d would be squeezed, changing the rank", d);
+        }
         shape_push(&shape, size);
     }
     return reshape(b, x, shape);
 }
 
 Value *at_least_rank(Builder *b, Value *x, int rank) {
-    if (rank == 3 && rank_of(x) < 3)
+    if (rank == 3 && rank_of(x) < 3) {
         return unsqueeze(b, to_rank(b, x, 2), 2);
+    }
     return to_rank(b, x, rank);
 }
 
 static Value *give_at_least(Builder *b, const Node *node, int rank) {
-    if (has_param(node, "self"))
+    if (has_param(node, "self")) {
         return at_least_rank(b, get_self(node), rank);
+    }
     Values tensors = get_tensors(b, node, "tensors", 0);
     EACH(x, tensors) {
         give(b, at_least_rank(b, *x, rank));
@@ -146,25 +151,30 @@ Value *expand_matrix_transpose(Builder *b, const Node *node) {
 Value *expand_reverse_dims(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Shape order = {0};
-    for (int d = rank_of(x) - 1; d >= 0; d--)
+    for (int d = rank_of(x) - 1; d >= 0; d--) {
         shape_push(&order, size_of(d));
+    }
     return permute(b, x, order);
 }
 
 Value *expand_movedim(Builder *b, const Node *node) {
     Value *x = get_self(node);
     int rank = rank_of(x);
-    if (get_arg(node, "source")->kind == ARG_INT)
+    if (get_arg(node, "source")->kind == ARG_INT) {
         return move_dim(b, x, get_dim(node, "source", rank), get_dim(node, "destination", rank));
+    }
     Ints from = get_ints(node, "source");
     Ints to = get_ints(node, "destination");
     CHECK(from.count == to.count, "`source` and `destination` must be equally long");
     Shape order = dims_in(dim_range(0, rank) & ~get_exact_dim_set(node, "source", rank));
     get_exact_dim_set(node, "destination", rank);
-    for (int d = 0; d < rank; d++)
-        for (int i = 0; i < to.count; i++)
-            if (wrap_dim(to.items[i].constant, rank) == d)
+    for (int d = 0; d < rank; d++) {
+        for (int i = 0; i < to.count; i++) {
+            if (wrap_dim(to.items[i].constant, rank) == d) {
                 shape_insert(&order, d, from.items[i]);
+            }
+        }
+    }
     return permute(b, x, order);
 }
 
@@ -178,9 +188,10 @@ static Size selected_position(Builder *b, const Node *node, int dim) {
     Size index = get_size(node, "index");
     Size size = size_at(get_self(node), dim);
     Size inside = size_and(size_le(size_times(size, -1), index), size_lt(index, size));
-    if (!size_is(inside, 1))
+    if (!size_is(inside, 1)) {
         require(b, inside, "index %s is out of range for a dimension of size %s",
                 size_string(b->arena, index), size_string(b->arena, size));
+    }
     return from_front(index, size);
 }
 

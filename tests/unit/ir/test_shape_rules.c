@@ -113,7 +113,8 @@ START_TEST(slices_of_any_size_follow_python) {
             count++;
         }
         ck_assert(size_is(size_replace(range.length, symbol, size_of(size)), count));
-        ck_assert(size_is(size_replace(range.start, symbol, size_of(size)), python_end(start, size)));
+        ck_assert(
+            size_is(size_replace(range.start, symbol, size_of(size)), python_end(start, size)));
     }
 }
 END_TEST
