@@ -46,7 +46,7 @@ bool results_are_row_major(const Node *node, const bool *row_major) {
                                                   "aten.sum.",        "aten.mean."};
     if (is_row_major_clone(node) || is_among(node, always, COUNT_OF(always)) ||
         needs_row_major_copy(node, row_major)) {
-        return node->op->id != OP_AS_STRIDED;
+        return !has_param(node, "storage_offset");
     }
     if (has_arg(node, "memory_format") &&
         !size_is(get_arg(node, "memory_format")->size, FORMAT_PRESERVE)) {
@@ -77,7 +77,7 @@ bool needs_row_major_copy(const Node *node, const bool *row_major) {
     if (!node->graph->program->functional) {
         return false;
     }
-    if (node->op->id == OP_AS_STRIDED) {
+    if (has_param(node, "storage_offset")) {
         return !is_row_major_clone(get_self(node)->node);
     }
     bool is_view = node->op->id == OP_VIEW || node->op->id == OP_VIEW_DTYPE ||

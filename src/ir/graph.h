@@ -36,7 +36,7 @@ struct Value {
     Node *node;         /* NULL for a graph input */
     Arg *uses;          /* linked through next_use */
     const Tensor *data; /* contents of a parameter, buffer or constant */
-    const EagerLayout *layout; /* NULL for values that a pass made */
+    const EagerLayout *layout; /* may be NULL; means nothing once the graph is functional */
 };
 
 typedef enum ArgKind {

@@ -81,6 +81,7 @@ static void replace_result(const Node *node, int index, Value *replacement) {
     if (inherits) {
         name_release(node->graph, old->name, old);
         value_rename(node->graph, replacement, old->name);
+        replacement->layout = old->layout;
     }
 }
 
@@ -107,10 +108,6 @@ void node_move(Node *node, Node *before) {
 
 void node_set_meta(Node *node, const Meta *meta) {
     node->meta = meta;
-}
-
-void value_set_layout(Value *value, const EagerLayout *layout) {
-    value->layout = layout;
 }
 
 Node *node_expand(Node *node) {

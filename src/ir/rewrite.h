@@ -17,14 +17,14 @@ void value_replace(Value *old, Value *replacement);
 
 /* Its results must have no uses. An erased node keeps its `next`, so that a walk may go on. */
 void node_erase(Node *node);
-/* Replaces each result and erases the node. Results that were built for it take over the names. */
+/* Replaces each result and erases the node. Results that were built for it take over the names
+ * and the eager layouts. */
 void node_replace(Node *node, Value *const *results);
 /* The same for a node whose other results, if it has any, are unused. */
 void node_replace_first(Node *node, Value *result);
 /* To ahead of `before`, or to the end for NULL. The caller sees to the order of definitions. */
 void node_move(Node *node, Node *before);
 void node_set_meta(Node *node, const Meta *meta);
-void value_set_layout(Value *value, const EagerLayout *layout);
 
 /* Replaces a node by the nodes of its `expand` rule, which all carry its metadata. Returns the
  * first of them, or else the node that followed. */

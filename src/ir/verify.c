@@ -175,3 +175,17 @@ void program_verify(Program *program, pf_status status) {
     verify_graph(&v, program->graph);
     arena_free(scratch);
 }
+
+const char *user_inputs_string(Arena *arena, const Program *program) {
+    Text text = {.arena = arena};
+    EACH(input, program->graph->inputs) {
+        if (input->kind == INPUT_USER) {
+            text_printf(&text, "%s%s: ", text.length ? ", " : "", input->name);
+            type_print(&text, input->value);
+        } else if (input->kind == INPUT_SPECIALISED) {
+            text_printf(&text, "%s%s = ", text.length ? ", " : "", input->name);
+            arg_print(&text, &input->literal);
+        }
+    }
+    return text_string(&text);
+}

@@ -9,4 +9,7 @@
  * a program just read, PF_SYSTEM after a pass. It changes nothing. */
 void program_verify(Program *program, pf_status status);
 
+/* The user inputs' names, types and constants. No pass may change this text. */
+const char *user_inputs_string(Arena *arena, const Program *program);
+
 #endif

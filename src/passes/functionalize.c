@@ -265,7 +265,6 @@ static void drop_harmless_in_place(PassRun *run, Graph *graph) {
         if (node->in_place && !node_writes(node)) {
             Builder b = builder_before(node);
             const Node *view = build_node(&b, node->op, node->args, node->arg_count);
-            value_set_layout(view->results.items[0], node->results.items[0]->layout);
             node_replace(node, view->results.items);
             count_rewrite(run, "in-place-view");
         }
@@ -276,26 +275,36 @@ static void remove_writes(PassRun *run, Graph *graph) {
     Walk w = {run, .states = SIDE_TABLE(run->arena, State),
               .aliasing = find_aliasing(run->arena, graph),
               .first_new_node = run->program->node_count};
-    bool writes = false;
     EACH_NODE(node, graph) {
         if (node->in_place) {
             state_of(&w, storage_root(&w.aliasing, get_self(node)))->writes_left++;
-            writes = true;
         }
     }
-    if (writes) {
-        for (Node *node = graph->first; node;) {
-            node = rewrite_node(&w, node);
-        }
-        finish(&w, graph);
+    for (Node *node = graph->first; node;) {
+        node = rewrite_node(&w, node);
     }
+    finish(&w, graph);
 }
 
-/* Each result of these is a view of another tensor in their list, as their expansions show. */
+static bool has_in_place_node(const Graph *graph) {
+    EACH_NODE(node, graph) {
+        if (node->in_place) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The results of these may be views of the tensors in their list, as their expansions show. */
+static bool may_view_list(const Node *node) {
+    return has_param(node, "tensors") &&
+           (node->op->flags & RETURNS_LIST ||
+            (node->op->id == OP_EINSUM && get_arg(node, "tensors")->list.count == 1));
+}
+
 static void expose_list_views(Graph *graph) {
     for (Node *node = graph->first; node;) {
-        const bool views = node->op->flags & RETURNS_LIST && has_param(node, "tensors");
-        node = views ? node_expand(node) : node->next;
+        node = may_view_list(node) ? node_expand(node) : node->next;
     }
 }
 
@@ -304,9 +313,14 @@ void functionalize(PassRun *run, Graph *graph) {
         return;
     }
     inline_regions(run, graph);
-    expose_list_views(graph);
     drop_harmless_in_place(run, graph);
     expose_statistics_updates(run, graph);
+    const bool writes = has_in_place_node(graph);
+    if (writes) {
+        expose_list_views(graph);
+    }
     rebase_strided(run, graph);
-    remove_writes(run, graph);
+    if (writes) {
+        remove_writes(run, graph);
+    }
 }

@@ -68,11 +68,20 @@ static double seconds_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+static void verify_pass(const PassRun *run, const char *inputs_before) {
+    const char *inputs = user_inputs_string(run->arena, run->program);
+    if (!string_equal(inputs, inputs_before)) {
+        fail(PF_SYSTEM, "the user inputs changed from (%s) to (%s)", inputs_before, inputs);
+    }
+    program_verify(run->program, PF_SYSTEM);
+}
+
 static void run_pass(PassRun *run, const Pass *pass) {
     Program *program = run->program;
     const bool reporting = run->options.after_pass != NULL;
     PassReport report = {pass->name, .nodes_before = reporting ? count_nodes(program->graph) : 0};
     const int64_t revision = program_revision(program);
+    const char *inputs = user_inputs_string(run->arena, program);
     const double start = seconds_now();
     Context context;
     context_enter(&context, "pass", pass->name);
@@ -82,7 +91,7 @@ static void run_pass(PassRun *run, const Pass *pass) {
     }
     report.seconds = seconds_now() - start;
     if (program_revision(program) != revision) {
-        program_verify(program, PF_SYSTEM);
+        verify_pass(run, inputs);
     }
     context_leave(&context);
     if (reporting) {

@@ -21,7 +21,8 @@ typedef struct Family {
 
 static bool typical_value(void *data, const Symbol *symbol, Size *value) {
     (void)data;
-    const int64_t wanted = symbol->range.min > 97 ? symbol->range.min : 97;
+    const int64_t usual = 97 + 14 * (int64_t)symbol->id;
+    const int64_t wanted = symbol->range.min > usual ? symbol->range.min : usual;
     *value = size_of(wanted < symbol->range.max ? wanted : symbol->range.max);
     return true;
 }

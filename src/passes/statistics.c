@@ -32,11 +32,7 @@ void expose_statistics_updates(PassRun *run, Graph *graph) {
         }
         write_statistic(&b, node, "running_mean", mean);
         write_statistic(&b, node, "running_var", variance);
-        const Node *pure = build_pure_norm(&b, node);
-        for (int i = 0; i < node->results.count; i++) {
-            value_set_layout(pure->results.items[i], node->results.items[i]->layout);
-        }
-        node_replace(node, pure->results.items);
+        node_replace(node, build_pure_norm(&b, node)->results.items);
         count_rewrite(run, "update-statistics");
     }
 }

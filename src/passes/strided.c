@@ -63,7 +63,6 @@ static void rebase(PassRun *run, Node *node, Value *root) {
         result = CALL(&b, OP_AS_STRIDED, result, &self->shape, &layout.strides,
                       size_sub(layout.offset, layout_of(root).offset));
     }
-    value_set_layout(result, node->results.items[0]->layout);
     node_replace_first(node, result);
 }
 
