@@ -10,7 +10,8 @@ static Builder new_builder(void) {
 }
 
 static Value *input(Builder *b, DType dtype, Shape shape) {
-    return graph_add_input(b->graph, (Input){INPUT_USER, "x"},
+    const char *name = string_printf(test_arena, "x%d", b->graph->inputs.count);
+    return graph_add_input(b->graph, (Input){INPUT_USER, name},
                            &(Value){.dtype = dtype, .shape = shape});
 }
 
