@@ -21,24 +21,29 @@ static int label_at(const Shape *labels, int dim) {
 
 static LabelSet set_of(const Shape *labels) {
     LabelSet set = 0;
-    for (int d = 0; d < labels->rank; d++)
+    for (int d = 0; d < labels->rank; d++) {
         set |= LABEL(label_at(labels, d));
+    }
     return set;
 }
 
 /* -1 if it is not there. */
 static int find_label(const Shape *labels, int label) {
-    for (int d = 0; d < labels->rank; d++)
-        if (label_at(labels, d) == label)
+    for (int d = 0; d < labels->rank; d++) {
+        if (label_at(labels, d) == label) {
             return d;
+        }
+    }
     return -1;
 }
 
 static Shape labels_in(const Shape *labels, LabelSet set) {
     Shape chosen = {0};
-    for (int d = 0; d < labels->rank; d++)
-        if (set & LABEL(label_at(labels, d)))
+    for (int d = 0; d < labels->rank; d++) {
+        if (set & LABEL(label_at(labels, d))) {
             shape_push(&chosen, labels->dims[d]);
+        }
+    }
     return chosen;
 }
 
@@ -55,17 +60,20 @@ static Shape sizes_of(const Labelled *x, const Shape *labels) {
 /* Orders the dimensions as `labels` does, which has all of x's and may have more. */
 static Value *arranged(Builder *b, const Labelled *x, Shape labels) {
     Shape order = labels_in(&labels, set_of(&x->labels));
-    for (int i = 0; i < order.rank; i++)
+    for (int i = 0; i < order.rank; i++) {
         order.dims[i] = size_of(find_label(&x->labels, label_at(&order, i)));
+    }
     return reshape(b, permute(b, x->value, order), sizes_of(x, &labels));
 }
 
 static Labelled sum_all_but(Builder *b, Labelled x, LabelSet kept) {
     unsigned dims = 0;
-    for (int d = 0; d < x.labels.rank; d++)
+    for (int d = 0; d < x.labels.rank; d++) {
         dims |= kept & LABEL(label_at(&x.labels, d)) ? 0 : DIM(d);
-    if (!dims)
+    }
+    if (!dims) {
         return x;
+    }
     return (Labelled){reduce(b, OP_SUM, x.value, dims, false), labels_in(&x.labels, kept)};
 }
 
@@ -87,8 +95,9 @@ static Labelled contract(Builder *b, Labelled x, Labelled y, LabelSet kept) {
     Shape rows = labels_in(&x.labels, ~shared), columns = labels_in(&y.labels, ~shared);
     Shape common = joined_shapes(batch, inner), left = joined_shapes(batch, rows);
     Shape of_x = sizes_of(&x, &common), of_y = sizes_of(&y, &common);
-    for (int i = 0; i < common.rank; i++)
+    for (int i = 0; i < common.rank; i++) {
         require_equal(b, of_x.dims[i], of_y.dims[i], "the sizes of matching dimensions");
+    }
     Shape labels = joined_shapes(left, columns);
     if (!inner.rank) {
         Value *first = arranged(b, &x, labels);
@@ -103,8 +112,9 @@ static Labelled contract(Builder *b, Labelled x, Labelled y, LabelSet kept) {
 /* Einsum */
 
 static int letter_label(char letter) {
-    if (letter >= 'A' && letter <= 'Z')
+    if (letter >= 'A' && letter <= 'Z') {
         return letter - 'A';
+    }
     CHECK(letter >= 'a' && letter <= 'z', "the equation's subscripts must be letters");
     return letter - 'a' + ALPHABET;
 }
@@ -125,10 +135,12 @@ static Shape read_subscripts(const char **text, int *ellipsis) {
 }
 
 static void insert_ellipsis(Shape *labels, int position, int count) {
-    if (count > LABEL_COUNT - LETTERS)
+    if (count > LABEL_COUNT - LETTERS) {
         fail(PF_UNSUPPORTED, "an ellipsis can cover at most %d dimensions", LABEL_COUNT - LETTERS);
-    for (int i = 0; i < count; i++)
+    }
+    for (int i = 0; i < count; i++) {
         shape_insert(labels, position, size_of(LETTERS + i));
+    }
 }
 
 typedef struct Equation {
@@ -145,15 +157,19 @@ static Shape result_labels(const char *text, LabelSet used, LabelSet repeated) {
         labels = read_subscripts(&text, &ellipsis);
         CHECK(!*text, "the equation has more than one result");
     } else {
-        for (int label = 0; label < LETTERS; label++)
-            if (used & ~repeated & LABEL(label))
+        for (int label = 0; label < LETTERS; label++) {
+            if (used & ~repeated & LABEL(label)) {
                 shape_push(&labels, size_of(label));
+            }
+        }
     }
-    for (int d = 0; d < labels.rank; d++)
+    for (int d = 0; d < labels.rank; d++) {
         CHECK(used & LABEL(label_at(&labels, d)) && find_label(&labels, label_at(&labels, d)) == d,
               "each subscript of the result must occur once, and in an operand too");
-    for (LabelSet rest = used >> LETTERS; rest && ellipsis >= 0; rest >>= 1)
+    }
+    for (LabelSet rest = used >> LETTERS; rest && ellipsis >= 0; rest >>= 1) {
         covered++;
+    }
     insert_ellipsis(&labels, ellipsis, covered);
     return labels;
 }
@@ -165,8 +181,9 @@ static Equation read_equation(Builder *b, const char *text, Values tensors) {
         CHECK(i == 0 || *text++ == ',', "the equation has fewer operands than were given");
         int ellipsis;
         Shape labels = read_subscripts(&text, &ellipsis);
-        if (ellipsis >= 0)
+        if (ellipsis >= 0) {
             insert_ellipsis(&labels, ellipsis, rank_of(tensors.items[i]) - labels.rank);
+        }
         CHECK(labels.rank == rank_of(tensors.items[i]),
               "operand %d does not have a subscript for each dimension", i);
         for (int d = 0; d < labels.rank; d++) {
@@ -183,16 +200,18 @@ static Equation read_equation(Builder *b, const char *text, Values tensors) {
 static Labelled simplified(Builder *b, Labelled x) {
     for (int d = 0; d < x.labels.rank; d++) {
         int first = find_label(&x.labels, label_at(&x.labels, d));
-        if (first == d)
+        if (first == d) {
             continue;
+        }
         require_equal(b, size_at(x.value, first), size_at(x.value, d),
                       "the sizes under a repeated subscript");
         x.value = move_dim(b, CALL(b, OP_DIAGONAL, x.value, 0, first, d), -1, first);
         shape_remove(&x.labels, d--);
     }
     LabelSet units = 0;
-    for (int d = 0; d < x.labels.rank; d++)
+    for (int d = 0; d < x.labels.rank; d++) {
         units |= size_is(size_at(x.value, d), 1) ? LABEL(label_at(&x.labels, d)) : 0;
+    }
     Shape labels = labels_in(&x.labels, ~units);
     return (Labelled){reshape(b, x.value, sizes_of(&x, &labels)), labels};
 }
@@ -231,8 +250,9 @@ Value *expand_einsum(Builder *b, const Node *node) {
     EACH(operand, equation.operands) {
         *operand = simplified(b, *operand);
     }
-    for (int step = 0; step < tensors.count - 1; step++)
+    for (int step = 0; step < tensors.count - 1; step++) {
         contract_next_pair(b, &equation, path, step);
+    }
     Labelled result = sum_all_but(b, equation.operands.items[0], set_of(&equation.result));
     return arranged(b, &result, equation.result);
 }
@@ -243,8 +263,9 @@ Value *expand_tensordot(Builder *b, const Node *node) {
     Shape of_x = get_shape(node, "dims_self"), of_y = get_shape(node, "dims_other");
     CHECK(of_x.rank == of_y.rank, "both lists of dimensions must be equally long");
     Labelled left = {x, dims_in(dim_range(0, rank_of(x)))}, right = {y, {0}};
-    for (int d = 0; d < rank_of(y); d++)
+    for (int d = 0; d < rank_of(y); d++) {
         shape_push(&right.labels, size_of(MAX_RANK + d));
+    }
     LabelSet summed = 0;
     for (int i = 0; i < of_x.rank; i++) {
         int label = dim_of(of_x.dims[i], rank_of(x));
@@ -306,8 +327,9 @@ Value *expand_linalg_cross(Builder *b, const Node *node) {
 Value *expand_cross(Builder *b, const Node *node) {
     Value *x = get_self(node);
     int dim = 0;
-    while (dim < rank_of(x) - 1 && !size_is(size_at(x, dim), 3))
+    while (dim < rank_of(x) - 1 && !size_is(size_at(x, dim), 3)) {
         dim++;
+    }
     dim = has_arg(node, "dim") ? get_dim(node, "dim", rank_of(x)) : dim;
     return CALL(b, OP_LINALG_CROSS, x, get_tensor(node, "other"), dim);
 }
@@ -324,14 +346,17 @@ Value *expand_vecdot(Builder *b, const Node *node) {
  */
 Value *expand_multi_dot(Builder *b, const Node *node) {
     Values chain = get_tensors(b, node, has_param(node, "tensors") ? "tensors" : "matrices", 1);
-    for (int i = 0; i < chain.count; i++)
+    for (int i = 0; i < chain.count; i++) {
         check_rank(chain.items[i], "a factor", i == 0 || i == chain.count - 1 ? 1 : 2, 2);
+    }
     for (Value **items = chain.items; chain.count > 1; chain.count--) {
         int best = 1;
-        for (int i = 2; i < chain.count; i++)
+        for (int i = 2; i < chain.count; i++) {
             best = size_known_le(size_at(items[i], 0), size_at(items[best], 0)) ? best : i;
-        if (rank_of(items[0]) == 1 || rank_of(items[chain.count - 1]) == 1)
+        }
+        if (rank_of(items[0]) == 1 || rank_of(items[chain.count - 1]) == 1) {
             best = rank_of(items[0]) == 1 ? 1 : chain.count - 1;
+        }
         items[best - 1] = matmul(b, items[best - 1], items[best]);
         memmove(items + best, items + best + 1, (size_t)(chain.count - best - 1) * sizeof(Value *));
     }
@@ -345,8 +370,9 @@ Value *expand_matrix_power(Builder *b, const Node *node) {
     require_equal(b, size_at(x, -1), size_at(x, -2), "the numbers of rows and columns");
     x = n < 0 ? CALL(b, OP_LINALG_INV, x) : x;
     for (; n != 0; n /= 2) {
-        if (n % 2)
+        if (n % 2) {
             result = result ? matmul(b, result, x) : x;
+        }
         x = n / 2 ? matmul(b, x, x) : x;
     }
     if (!result) {

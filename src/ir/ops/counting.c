@@ -13,8 +13,9 @@ static Value *unsort(Builder *b, Value *x, Value *origins) {
  * entries within their columns and joins neighbouring columns. */
 static Value *row_keys(Builder *b, Value *rows) {
     Size count = size_at(rows, 0);
-    if (!size_is_constant(size_at(rows, 1)))
+    if (!size_is_constant(size_at(rows, 1))) {
         fail(PF_UNSUPPORTED, "the compared slices vary in size; export with that size fixed");
+    }
     CHECK(!size_is(size_at(rows, 1), 0), "the compared slices must not be empty");
     for (int64_t width = size_at(rows, 1).constant; width > 1; width = (width + 1) / 2) {
         Sorted sorted = sort_along(b, rows, 0, false);
@@ -45,14 +46,17 @@ Value *expand_unique(Builder *b, const Node *node) {
 
     Value *inverse = run_numbers(b, starts);
     inverse = sorts ? unsort(b, inverse, origins) : inverse;
-    if (by_slices || get_bool(node, "return_inverse"))
+    if (by_slices || get_bool(node, "return_inverse")) {
         give(b, by_slices ? inverse : reshape(b, inverse, get_self(node)->shape));
-    else
+    } else {
         give(b, full(b, SHAPE(0), 0, PF_INT64));
-    if (!has_param(node, "return_counts"))
+    }
+    if (!has_param(node, "return_counts")) {
         return NULL;
-    if (!by_slices && !get_bool(node, "return_counts"))
+    }
+    if (!by_slices && !get_bool(node, "return_counts")) {
         return full(b, SHAPE(0), 0, PF_INT64);
+    }
     Value *ends = pad_dim(b, firsts, 0, size_of(0), size_of(1), count);
     return sub(b, narrow(b, ends, 0, size_of(1), count_of(firsts)), firsts);
 }
@@ -62,8 +66,9 @@ enum { FEW_CANDIDATES = 64 };
 
 static Value *is_among(Builder *b, Value *x, Value *candidates) {
     Size count = count_of(candidates);
-    if (size_known_le(count, size_of(FEW_CANDIDATES)))
+    if (size_known_le(count, size_of(FEW_CANDIDATES))) {
         return reduce_dim(b, OP_ANY, eq(b, unsqueeze(b, x, -1), candidates), -1, false);
+    }
     Value *sorted = sort_along(b, candidates, 0, false).values;
     Value *keys = dtype_is_float(x->dtype) ? where(b, is_nan(b, sorted), INFINITY, sorted) : sorted;
     Value *places = search_sorted(b, keys, x, false);
@@ -85,8 +90,9 @@ Value *expand_bincount(Builder *b, const Node *node) {
     x = cast(b, x, PF_INT64);
     Value *needed = pad_dim(b, add(b, x, 1), 0, size_of(0), size_of(1), get_arg(node, "minlength"));
     Size bins = size_from_data(b, reduce_all(b, OP_AMAX, needed));
-    if (!weights || size_is(count_of(x), 0))
+    if (!weights || size_is(count_of(x), 0)) {
         return count_each(b, x, bins);
+    }
     require_shape(b, weights, &x->shape, "the weights");
     weights = cast(b, weights, weights->dtype == PF_FLOAT32 ? PF_FLOAT32 : PF_FLOAT64);
     return CALL(b, OP_SCATTER_ADD, full(b, SHAPE(bins), 0, weights->dtype), 0, x, weights);
@@ -103,8 +109,9 @@ static Interval interval_of(Builder *b, double low, double high, DType dtype) {
 }
 
 static Interval span_of(Builder *b, Value *x) {
-    if (size_is(count_of(x), 0))
+    if (size_is(count_of(x), 0)) {
         return interval_of(b, 0, 1, x->dtype);
+    }
     assert_all(b, lt(b, absolute(b, x), INFINITY), "the range of the input is not finite");
     Value *low = reduce_all(b, OP_AMIN, x);
     return (Interval){low, reduce_all(b, OP_AMAX, x)};

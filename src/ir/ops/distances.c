@@ -10,6 +10,9 @@ static Value *wide_operand(Builder *b, const Node *node, int position) {
 }
 
 static Value *difference(Builder *b, const Node *node) {
+    if (!dtype_is_float(promoted(node->args[0], node->args[1]))) { /* integers wrap around */
+        return widen(b, sub(b, node->args[0], node->args[1]));
+    }
     Value *x = wide_operand(b, node, 0);
     return sub(b, x, wide_operand(b, node, 1));
 }
@@ -43,8 +46,9 @@ Value *expand_cosine_similarity(Builder *b, const Node *node) {
 
 static Value *lengths(Builder *b, Value *offsets, double p) {
     CHECK(p >= 0, "p must not be negative");
-    if (size_is(size_at(offsets, -1), 0))
+    if (size_is(size_at(offsets, -1), 0)) {
         return reduce_dim(b, OP_SUM, offsets, -1, false);
+    }
     return CALL(b, OP_LINALG_VECTOR_NORM, offsets, p, -1);
 }
 
@@ -74,8 +78,9 @@ Value *expand_core_cdist(Builder *b, const Node *node) {
     CHECK(mode >= MATMUL_IF_LARGE && mode <= MATMUL_NEVER, "compute_mode must be 0, 1 or 2");
     bool small = size_known_le(size_max(size_at(x, -2), size_at(y, -2)), size_of(MOST_DIRECT_ROWS));
     double p = get_float(node, "p");
-    if (p == 2 && (mode == MATMUL_ALWAYS || (mode == MATMUL_IF_LARGE && !small)))
+    if (p == 2 && (mode == MATMUL_ALWAYS || (mode == MATMUL_IF_LARGE && !small))) {
         return cast(b, CALL(b, OP_EUCLIDEAN_DIST, x, y), common_dtype(node));
+    }
     x = unsqueeze(b, x, -2);
     return cast(b, lengths(b, sub(b, x, unsqueeze(b, y, -3)), p), common_dtype(node));
 }
@@ -106,8 +111,9 @@ Value *expand_pdist(Builder *b, const Node *node) {
 
 static Value *observation_weights(Builder *b, const Node *node, const char *name, const Value *x) {
     Shape shape = SHAPE(size_at(x, 1));
-    if (!has_arg(node, name))
+    if (!has_arg(node, name)) {
         return full(b, shape, 1, x->dtype);
+    }
     require_shape(b, get_tensor(node, name), &shape, name);
     assert_all(b, ge(b, get_tensor(node, name), 0), "weights must not be negative");
     return cast(b, get_tensor(node, name), x->dtype);
@@ -121,8 +127,9 @@ Value *expand_cov(Builder *b, const Node *node) {
     Value *total = reduce_all(b, OP_SUM, weights);
     x = sub(b, x, divide(b, reduce_dim(b, OP_SUM, mul(b, x, weights), 1, true), total));
     Value *bias = as_tensor(b, get_arg(node, "correction"), x->dtype);
-    if (has_arg(node, "aweights"))
+    if (has_arg(node, "aweights")) {
         bias = mul(b, bias, divide(b, reduce_all(b, OP_SUM, mul(b, weights, reliability)), total));
+    }
     Value *products = matmul(b, x, transpose(b, mul(b, x, weights), 0, 1));
     Value *result = divide(b, products, maximum(b, sub(b, total, bias), 0));
     return like_self(b, node, size_is(size_at(x, 0), 1) ? reshape(b, result, (Shape){0}) : result);
@@ -130,8 +137,9 @@ Value *expand_cov(Builder *b, const Node *node) {
 
 Value *expand_corrcoef(Builder *b, const Node *node) {
     Value *c = CALL(b, OP_COV, wide_self(b, node));
-    if (rank_of(c) == 0)
+    if (rank_of(c) == 0) {
         return like_self(b, node, divide(b, c, c));
+    }
     Value *spread = CALL(b, OP_SQRT, CALL(b, OP_DIAGONAL, c));
     c = divide(b, divide(b, c, unsqueeze(b, spread, 1)), spread);
     return like_self(b, node, clamp(b, c, -1, 1));

@@ -36,9 +36,10 @@ Value *expand_embedding_bag(Builder *b, const Node *node) {
     Size padding = size_of(-1);
     if (has_arg(node, "padding_idx")) {
         padding = get_size(node, "padding_idx");
-        if (node->op->id == OP_EMBEDDING_BAG_PADDING_IDX)
+        if (node->op->id == OP_EMBEDDING_BAG_PADDING_IDX) {
             padding = size_select(size_lt(padding, size_of(0)),
                                   size_add(padding, size_at(weight, 0)), padding);
+        }
     }
     const Arg *a = node->args;
     return give_all(b, BUILD(b, OP_CORE_EMBEDDING_BAG, weight, a[1], a[2], a[3], a[4], a[5], a[6],
@@ -58,8 +59,9 @@ typedef struct Bags {
 static bool evenly_spaced(const Value *offsets, Size *step) {
     const Node *source = offsets->node;
     if (!source || source->op->id != OP_ARANGE || !is_literal(get_arg(source, "start"), 0) ||
-        get_arg(source, "step")->kind != ARG_INT)
+        get_arg(source, "step")->kind != ARG_INT) {
         return false;
+    }
     *step = get_size(source, "step");
     return true;
 }
@@ -82,8 +84,9 @@ static Bags find_bags(Builder *b, Value *offsets, Size ids, bool has_last_offset
 
 /* `op` is OP_SUM, OP_AMAX or OP_AMIN, and `neutral` is what an empty bag gives. */
 static Value *reduce_bags(Builder *b, const Bags *bags, OpId op, Value *rows, Arg neutral) {
-    if (bags->even)
+    if (bags->even) {
         return reduce_dim(b, op, unflatten(b, rows, 0, SHAPE(bags->count, bags->length)), 1, false);
+    }
     Shape shape = with_size(rows->shape, 0, size_plus(bags->count, 1));
     Value *owners = expand(b, along(b, bags->owners, 0, rank_of(rows)), rows->shape);
     const char *extreme = op == OP_AMAX ? "amax" : "amin";
@@ -107,8 +110,9 @@ static Value *weighted_rows(Builder *b, const Node *node, Value *ids) {
     Value *scales = get_optional_tensor(node, "per_sample_weights");
     check_float(weight);
     Value *rows = widen(b, CALL(b, OP_EMBEDDING, weight, ids));
-    if (!scales)
+    if (!scales) {
         return rows;
+    }
     CHECK(get_int(node, "mode") == BAG_SUM, "per_sample_weights need the mode 'sum'");
     require_shape(b, scales, &ids->shape, "per_sample_weights");
     return mul(b, rows, unsqueeze(b, widen(b, scales), 1));
@@ -129,11 +133,13 @@ Value *expand_core_embedding_bag(Builder *b, const Node *node) {
     Value *sizes = reduce_bags(b, &bags, OP_SUM, cast(b, counted, PF_INT64), arg_int(0));
     Value *rows = weighted_rows(b, node, ids), *chosen = sizes;
     Arg neutral = arg_float(mode == BAG_MAX ? -INFINITY : 0.0);
-    if (padding >= 0)
+    if (padding >= 0) {
         rows = where(b, unsqueeze(b, counted, 1), rows, neutral);
+    }
     Value *result = reduce_bags(b, &bags, mode == BAG_MAX ? OP_AMAX : OP_SUM, rows, neutral);
-    if (mode == BAG_MEAN)
+    if (mode == BAG_MEAN) {
         result = divide(b, result, unsqueeze(b, maximum(b, sizes, 1), 1));
+    }
     if (mode == BAG_MAX) {
         chosen = ids_of_maxima(b, &bags, ids, rows, result);
         result = where(b, unsqueeze(b, eq(b, sizes, 0), 1), 0, result);

@@ -21,8 +21,9 @@ Value *select_along(Builder *b, Value *x, int dim, Value *index) {
     dim = wrap_dim(dim, rank_of(x));
     Shape shape = x->shape;
     shape_remove(&shape, dim);
-    for (int i = 0; i < rank_of(index); i++)
+    for (int i = 0; i < rank_of(index); i++) {
         shape_insert(&shape, dim + i, index->shape.dims[i]);
+    }
     return reshape(b, CALL(b, OP_INDEX_SELECT, x, dim, as_vector(b, index)), shape);
 }
 
@@ -41,8 +42,9 @@ static Arg clamped_indices(Builder *b, const Node *node) {
     CHECK(indices->kind == ARG_LIST && indices->list.count <= rank_of(x), "too many indices");
     for (int i = 0; i < indices->list.count; i++) {
         const Arg *index = &indices->list.items[i];
-        if (!arg_is_tensor(index))
+        if (!arg_is_tensor(index)) {
             continue;
+        }
         check_index(index->value);
         Size size = size_at(x, i);
         clamped[i] = clamp(b, index->value, size_times(size, -1), size_plus(size, -1));
@@ -54,16 +56,19 @@ Value *expand_unsafe_masked_index(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Arg indices = clamped_indices(b, node);
     Value *filler = as_tensor(b, get_arg(node, "fill"), x->dtype);
-    for (int i = 0; i < indices.list.count; i++)
-        if (arg_is_tensor(&indices.list.items[i]) && size_is(size_at(x, i), 0))
+    for (int i = 0; i < indices.list.count; i++) {
+        if (arg_is_tensor(&indices.list.items[i]) && size_is(size_at(x, i), 0)) {
             x = pad_dim(b, x, i, size_of(0), size_of(1), get_arg(node, "fill"));
+        }
+    }
     return where(b, get_tensor(node, "mask"), CALL(b, OP_INDEX, x, indices), filler);
 }
 
 Value *expand_unsafe_masked_index_put(Builder *b, const Node *node) {
     Value *x = get_self(node);
-    if (size_is(count_of(x), 0))
+    if (size_is(count_of(x), 0)) {
         return copy_of(b, x);
+    }
     Value *values = where(b, get_tensor(node, "mask"), get_tensor(node, "values"), arg_bool(false));
     return CALL(b, OP_INDEX_PUT, x, clamped_indices(b, node), values, true);
 }
@@ -103,12 +108,14 @@ Value *expand_take(Builder *b, const Node *node) {
 Value *expand_take_along_dim(Builder *b, const Node *node) {
     Value *x = get_self(node), *index = get_tensor(node, "indices");
     check_index(index);
-    if (!has_arg(node, "dim"))
+    if (!has_arg(node, "dim")) {
         return select_along(b, as_vector(b, x), 0, as_vector(b, index));
+    }
     CHECK(rank_of(x) == rank_of(index), "the input and the indices differ in rank");
     int dim = get_dim(node, "dim", rank_of(x));
-    if (rank_of(x) == 0)
+    if (rank_of(x) == 0) {
         return CALL(b, OP_GATHER, x, 0, index);
+    }
     Size size = size_at(x, dim);
     Shape others = with_size(x->shape, dim, size_of(1));
     Shape shape = broadcast_shapes(b, &others, &index->shape);
@@ -121,8 +128,9 @@ Value *expand_one_hot(Builder *b, const Node *node) {
     Value *x = get_self(node);
     CHECK(x->dtype == PF_INT64, "class numbers must be int64, not %s", dtype_name(x->dtype));
     Size classes = get_size(node, "num_classes");
-    if (size_is(classes, -1))
+    if (size_is(classes, -1)) {
         classes = size_from_data(b, add(b, reduce_all(b, OP_AMAX, x), 1));
+    }
     /* Looking the class up checks its range. */
     Value *all = iota(b, classes);
     return cast(b, eq(b, unsqueeze(b, select_along(b, all, 0, x), -1), all), PF_INT64);
@@ -136,8 +144,9 @@ Value *expand_repeated_positions(Builder *b, const Node *node) {
     Value *sum = reduce_all(b, OP_SUM, repeats);
     bool given = has_arg(node, "output_size");
     Size total = given ? get_size(node, "output_size") : size_from_data(b, sum);
-    if (given)
+    if (given) {
         assert_all(b, eq(b, sum, total), "output_size must be the sum of the repeats");
+    }
     Value *ending = count_each(b, CALL(b, OP_CUMSUM, repeats, 0), size_plus(total, 1));
     Value *ended = CALL(b, OP_CUMSUM, narrow(b, ending, 0, size_of(0), total), 0);
     return cast(b, ended, repeats->dtype);
@@ -146,8 +155,9 @@ Value *expand_repeated_positions(Builder *b, const Node *node) {
 /* Self, flattened unless the node names a dimension. */
 static Value *repeated_operand(Builder *b, const Node *node, int *dim) {
     Value *x = get_self(node);
-    if (!has_arg(node, "dim") || rank_of(x) == 0)
+    if (!has_arg(node, "dim") || rank_of(x) == 0) {
         x = as_vector(b, x);
+    }
     *dim = has_arg(node, "dim") ? get_dim(node, "dim", rank_of(x)) : 0;
     return x;
 }
@@ -166,9 +176,10 @@ Value *expand_repeat_interleave_int(Builder *b, const Node *node) {
     Value *x = repeated_operand(b, node, &dim);
     Size repeats = get_size(node, "repeats");
     require(b, size_le(size_of(0), repeats), "repeats must not be negative");
-    if (has_arg(node, "output_size"))
+    if (has_arg(node, "output_size")) {
         require_equal(b, get_size(node, "output_size"), size_mul(size_at(x, dim), repeats),
                       "output_size");
+    }
     x = unsqueeze(b, x, dim + 1);
     x = copy_of(b, expand(b, x, with_size(x->shape, dim + 1, repeats)));
     return flatten(b, x, dim, dim + 1);

@@ -9,8 +9,9 @@ static int64_t reduction_of(const Node *node) {
 }
 
 static Value *reduced(Builder *b, const Node *node, Value *losses, DType dtype) {
-    if (reduction_of(node) != REDUCE_NONE)
+    if (reduction_of(node) != REDUCE_NONE) {
         losses = reduce_all(b, reduction_of(node) == REDUCE_MEAN ? OP_MEAN : OP_SUM, losses);
+    }
     return cast(b, losses, dtype);
 }
 
@@ -19,12 +20,14 @@ static Value *finished(Builder *b, const Node *node, Value *losses) {
     return reduced(b, node, losses, floating_dtype(promoted(node->args[0], node->args[1])));
 }
 
+/* Integers stay, and wrap around as they do in eager. */
 static Value *wide(Builder *b, const Node *node, const char *name) {
-    return widen(b, get_tensor(node, name));
+    Value *x = get_tensor(node, name);
+    return cast(b, x, dtype_compute(x->dtype));
 }
 
 static Value *error_of(Builder *b, const Node *node) {
-    Value *x = wide_self(b, node);
+    Value *x = wide(b, node, "self");
     return sub(b, x, wide(b, node, "target"));
 }
 
@@ -37,9 +40,7 @@ Value *expand_mse_loss(Builder *b, const Node *node) {
 }
 
 Value *expand_l1_loss(Builder *b, const Node *node) {
-    DType dtype = promoted(node->args[0], node->args[1]);
-    Value *error = dtype_is_float(dtype) ? error_of(b, node) : sub(b, node->args[0], node->args[1]);
-    return reduced(b, node, absolute(b, error), dtype);
+    return reduced(b, node, absolute(b, error_of(b, node)), promoted(node->args[0], node->args[1]));
 }
 
 Value *expand_smooth_l1_loss(Builder *b, const Node *node) {
@@ -71,9 +72,10 @@ Value *expand_binary_cross_entropy(Builder *b, const Node *node) {
 Value *expand_binary_cross_entropy_with_logits(Builder *b, const Node *node) {
     Value *x = wide_self(b, node), *target = wide(b, node, "target");
     Value *log_yes = CALL(b, OP_LOG_SIGMOID, x);
-    if (has_arg(node, "pos_weight"))
+    if (has_arg(node, "pos_weight")) {
         log_yes =
             mul(b, log_yes, add(b, mul(b, sub(b, wide(b, node, "pos_weight"), 1), target), 1));
+    }
     Value *losses = sub(b, mul(b, sub(b, 1, target), x), log_yes);
     return reduced(b, node, times_weight(b, node, losses),
                    floating_dtype(get_tensor(node, "target")->dtype));
@@ -81,14 +83,15 @@ Value *expand_binary_cross_entropy_with_logits(Builder *b, const Node *node) {
 
 Value *expand_kl_div(Builder *b, const Node *node) {
     Value *x = wide_self(b, node), *target = wide(b, node, "target");
-    if (get_bool(node, "log_target"))
+    if (get_bool(node, "log_target")) {
         return finished(b, node, mul(b, CALL(b, OP_EXP, target), sub(b, target, x)));
+    }
     Value *own = where(b, eq(b, target, 0), 0, mul(b, target, CALL(b, OP_LOG, target)));
     return finished(b, node, sub(b, own, mul(b, target, x)));
 }
 
 Value *expand_poisson_nll_loss(Builder *b, const Node *node) {
-    Value *x = wide_self(b, node), *target = wide(b, node, "target");
+    Value *x = wide(b, node, "input"), *target = wide(b, node, "target");
     bool logarithmic = get_bool(node, "log_input");
     Value *rate = logarithmic ? CALL(b, OP_EXP, x) : x;
     Value *log_rate = logarithmic ? x : CALL(b, OP_LOG, add(b, x, get_arg(node, "eps")));
@@ -120,13 +123,13 @@ static DType dtype_of_three(const Node *node) {
 }
 
 Value *expand_margin_ranking_loss(Builder *b, const Node *node) {
-    Value *x = wide_self(b, node), *lead = sub(b, x, wide(b, node, "input2"));
-    Value *losses = sub(b, get_arg(node, "margin"), mul(b, lead, wide(b, node, "target")));
+    Value *x = wide(b, node, "input2"), *lag = sub(b, x, wide(b, node, "input1"));
+    Value *losses = add(b, mul(b, lag, wide(b, node, "target")), get_arg(node, "margin"));
     return reduced(b, node, maximum(b, losses, 0), dtype_of_three(node));
 }
 
 Value *expand_cosine_embedding_loss(Builder *b, const Node *node) {
-    Value *x = wide_self(b, node), *y = wide(b, node, "input2"),
+    Value *x = wide(b, node, "input1"), *y = wide(b, node, "input2"),
           *target = get_tensor(node, "target");
     check_rank(target, "the target", 0, 1);
     check_rank(x, "input1", rank_of(target) + 1, rank_of(target) + 1);
@@ -148,8 +151,9 @@ static Value *distance(Builder *b, const Node *node, const char *from, const cha
 
 Value *expand_triplet_margin_loss(Builder *b, const Node *node) {
     Value *far = distance(b, node, "anchor", "negative");
-    if (get_bool(node, "swap"))
+    if (get_bool(node, "swap")) {
         far = minimum(b, far, distance(b, node, "positive", "negative"));
+    }
     Value *near = add(b, distance(b, node, "anchor", "positive"), get_arg(node, "margin"));
     return reduced(b, node, maximum(b, sub(b, near, far), 0), dtype_of_three(node));
 }
@@ -165,8 +169,9 @@ static int class_dim(const Value *scores) {
 static Value *class_weights(Builder *b, const Node *node, const Value *scores) {
     Value *weights = widen(b, get_optional_tensor(node, "weight"));
     Shape shape = SHAPE(size_at(scores, class_dim(scores)));
-    if (weights)
+    if (weights) {
         require_shape(b, weights, &shape, "the weight");
+    }
     return weights;
 }
 
@@ -174,8 +179,9 @@ static Value *class_weights(Builder *b, const Node *node, const Value *scores) {
 static Value *sum_classes(Builder *b, const Node *node, Value *scores) {
     Value *weights = class_weights(b, node, scores);
     int dim = class_dim(scores);
-    if (weights)
+    if (weights) {
         scores = mul(b, scores, along(b, weights, dim, rank_of(scores)));
+    }
     return reduce_dim(b, OP_SUM, scores, dim, false);
 }
 
@@ -204,10 +210,12 @@ static Samples negative_log_likelihoods(Builder *b, const Node *node, Value *sco
 /* The mean is by weight. */
 static Value *reduce_samples(Builder *b, const Node *node, Samples samples) {
     Value *result = samples.losses;
-    if (reduction_of(node) != REDUCE_NONE)
+    if (reduction_of(node) != REDUCE_NONE) {
         result = reduce_all(b, OP_SUM, result);
-    if (reduction_of(node) == REDUCE_MEAN)
+    }
+    if (reduction_of(node) == REDUCE_MEAN) {
         result = divide(b, result, reduce_all(b, OP_SUM, samples.weights));
+    }
     return like_self(b, node, result);
 }
 
@@ -218,8 +226,9 @@ Value *expand_nll_loss(Builder *b, const Node *node) {
 Value *expand_nll_loss_forward(Builder *b, const Node *node) {
     Samples samples = negative_log_likelihoods(b, node, wide_self(b, node));
     give(b, reduce_samples(b, node, samples));
-    if (reduction_of(node) == REDUCE_NONE && rank_of(samples.losses) > 0)
+    if (reduction_of(node) == REDUCE_NONE && rank_of(samples.losses) > 0) {
         return as_tensor(b, 0, get_self(node)->dtype);
+    }
     return like_self(b, node, reduce_all(b, OP_SUM, samples.weights));
 }
 

@@ -37,8 +37,9 @@ static Value *wrap_around(Builder *b, Value *x, int dim, Size before, Size after
 static Value *pad_last_dims(Builder *b, Value *x, Shape margins, PadRule *rule) {
     int count = margins.rank / 2;
     check_rank(x, "the input", count + 1, count + 2);
-    for (int i = 0; i < margins.rank; i += 2)
+    for (int i = 0; i < margins.rank; i += 2) {
         x = rule(b, x, -1 - i / 2, margins.dims[i], margins.dims[i + 1]);
+    }
     return x;
 }
 
@@ -61,15 +62,18 @@ Value *expand_pad(Builder *b, const Node *node) {
     Ints margins = get_ints(node, "pad");
     const char *mode = get_string(node, "mode");
     Arg filler = has_arg(node, "value") ? *get_arg(node, "value") : arg_int(0);
-    if (!strcmp(mode, "constant"))
+    if (!strcmp(mode, "constant")) {
         return CALL(b, OP_CONSTANT_PAD, x, margins, filler);
+    }
     CHECK(is_literal(&filler, 0), "padding mode '%s' takes no value", mode);
     CHECK(margins.count == 2 || margins.count == 4 || margins.count == 6,
           "padding mode '%s' takes 2, 4 or 6 margins, not %d", mode, margins.count);
-    if (!strcmp(mode, "reflect"))
+    if (!strcmp(mode, "reflect")) {
         return CALL(b, reflections[margins.count / 2 - 1], x, margins);
-    if (!strcmp(mode, "replicate"))
+    }
+    if (!strcmp(mode, "replicate")) {
         return CALL(b, replications[margins.count / 2 - 1], x, margins);
+    }
     CHECK(!strcmp(mode, "circular"), "unknown padding mode '%s'", mode);
     return pad_last_dims(b, x, shape_of(margins), wrap_around);
 }

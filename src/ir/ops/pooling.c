@@ -10,14 +10,17 @@ static Shape pooled_extent(const Node *node) {
 
 static Windows pooling_windows(Builder *b, const Node *node) {
     Shape extent = pooled_extent(node);
-    if (has_param(node, "output_size"))
+    if (has_param(node, "output_size")) {
         return adaptive_windows(b, extent, get_per_dim(node, "output_size", extent.rank));
-    if (!has_param(node, "kernel_size"))
+    }
+    if (!has_param(node, "kernel_size")) {
         return adaptive_windows(b, extent, last_dims(get_tensor(node, "grad_output"), extent.rank));
+    }
     Windows w = sliding_windows(b, node, extent);
-    for (int i = 0; i < extent.rank; i++)
+    for (int i = 0; i < extent.rank; i++) {
         require(b, size_le(size_times(w.padding.dims[i], 2), w.taps.dims[i]),
                 "padding must be at most half the kernel size");
+    }
     return w;
 }
 
@@ -46,8 +49,9 @@ Value *expand_max_pool_with_indices(Builder *b, const Node *node) {
 
 /* A 1-D argument for the 2-D operator, over a height of 1. */
 static Arg with_unit_height(Builder *b, const Node *node, const char *name, int entry) {
-    if (!get_ints(node, name).count)
+    if (!get_ints(node, name).count) {
         return *get_arg(node, name);
+    }
     Shape *both_dims = NEW(b->arena, Shape);
     *both_dims = SHAPE(entry, get_per_dim(node, name, 1).dims[0]);
     return arg_shape(both_dims);
@@ -97,8 +101,9 @@ Value *expand_max_unpool(Builder *b, const Node *node) {
 /* Averages */
 
 static Arg average_divisor(Builder *b, const Node *node, const Windows *w) {
-    if (!has_arg(node, "divisor_override"))
+    if (!has_arg(node, "divisor_override")) {
         return window_areas(b, w, !w->adaptive && get_bool(node, "count_include_pad"));
+    }
     CHECK(get_int(node, "divisor_override") != 0, "the divisor must not be zero");
     return *get_arg(node, "divisor_override");
 }
@@ -109,16 +114,18 @@ Value *expand_avg_pool(Builder *b, const Node *node) {
     Value *taps = take_windows(b, &w, cast(b, x, dtype_compute(x->dtype)), arg_int(0));
     Value *sums = reduce_last(b, OP_SUM, taps, w.extent.rank, false);
     Arg divisor = average_divisor(b, node, &w);
-    if (!dtype_is_float(x->dtype))
+    if (!dtype_is_float(x->dtype)) {
         return cast(b, CALL(b, OP_DIV_MODE, sums, divisor, "trunc"), x->dtype);
+    }
     return cast(b, divide(b, sums, divisor), x->dtype);
 }
 
 Value *expand_adaptive_avg_pool(Builder *b, const Node *node) {
     int rank = pooled_extent(node).rank;
     Shape size = get_per_dim(node, "output_size", rank);
-    if (size_is(shape_count(&size), 1))
+    if (size_is(shape_count(&size), 1)) {
         return reduce_last(b, OP_MEAN, get_self(node), rank, true);
+    }
     OpId op = rank == 2 ? OP_CORE_ADAPTIVE_AVG_POOL2D : OP_CORE_ADAPTIVE_AVG_POOL3D;
     return CALL(b, op, get_self(node), &size);
 }

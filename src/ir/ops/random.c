@@ -16,8 +16,9 @@ static Value *draw(Builder *b, Shape shape, DType dtype) {
 static Value *type_to_draw(Builder *b, const Node *node, DType unless_given) {
     Shape shape = has_param(node, "size") ? get_shape(node, "size") : (Shape){0};
     for (int i = node->arg_count - 1; i >= 0; i--) {
-        if (!arg_is_tensor(&node->args[i]))
+        if (!arg_is_tensor(&node->args[i])) {
             continue;
+        }
         shape = broadcast_shapes(b, &shape, &node->args[i].value->shape);
         unless_given = node->args[i].value->dtype;
     }
@@ -42,8 +43,9 @@ static Value *waiting_times(Builder *b, const Value *type) {
 
 Value *expand_uniform(Builder *b, const Node *node) {
     Value *type = float_type(b, node);
-    if (!has_param(node, "from"))
+    if (!has_param(node, "from")) {
         return draw(b, type->shape, type->dtype);
+    }
     double from = get_float(node, "from"), to = get_float(node, "to");
     CHECK(from <= to, "`from` must not exceed `to`");
     Value *result = cast(b, add(b, mul(b, draw_wide(b, type), to - from), from), type->dtype);
@@ -61,8 +63,9 @@ Value *expand_randn(Builder *b, const Node *node) {
 
 static Value *wide_normal(Builder *b, const Node *node, const Value *type) {
     Value *noise = CALL(b, OP_RANDN, &type->shape, dtype_compute(type->dtype));
-    if (!has_param(node, "std"))
+    if (!has_param(node, "std")) {
         return noise;
+    }
     double deviation = 0;
     literal_number(get_arg(node, "std"), &deviation);
     CHECK(deviation >= 0, "the standard deviation must not be negative");
@@ -107,10 +110,11 @@ static double get_probability(const Node *node) {
 Value *expand_bernoulli(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Arg p = has_param(node, "p") ? *get_arg(node, "p") : arg_value(x);
-    if (arg_is_tensor(&p))
+    if (arg_is_tensor(&p)) {
         assert_all(b, both(b, ge(b, p, 0), le(b, p, 1)), "probabilities must lie between 0 and 1");
-    else
+    } else {
         p = arg_float(get_probability(node));
+    }
     return cast(b, lt(b, draw_wide(b, x), p), x->dtype);
 }
 
@@ -192,14 +196,16 @@ Value *expand_dropout(Builder *b, const Node *node) {
 /* One draw for each channel of each sample. */
 static Shape feature_shape(const Value *x) {
     Shape shape = leading_sizes(x, 2);
-    while (shape.rank < rank_of(x))
+    while (shape.rank < rank_of(x)) {
         shape_push(&shape, size_of(1));
+    }
     return shape;
 }
 
 Value *expand_feature_dropout(Builder *b, const Node *node) {
-    if (drops_nothing(node))
+    if (drops_nothing(node)) {
         return copy_of(b, get_self(node));
+    }
     return scale_survivors(b, node, survivors(b, node, feature_shape(get_self(node))));
 }
 
@@ -213,22 +219,25 @@ static Value *saturate_others(Builder *b, const Node *node, Value *kept) {
 }
 
 Value *expand_alpha_dropout(Builder *b, const Node *node) {
-    if (drops_nothing(node))
+    if (drops_nothing(node)) {
         return copy_of(b, get_self(node));
+    }
     return saturate_others(b, node, survivors(b, node, get_self(node)->shape));
 }
 
 Value *expand_feature_alpha_dropout(Builder *b, const Node *node) {
-    if (drops_nothing(node))
+    if (drops_nothing(node)) {
         return copy_of(b, get_self(node));
+    }
     return saturate_others(b, node, survivors(b, node, feature_shape(get_self(node))));
 }
 
 Value *expand_rrelu(Builder *b, const Node *node) {
     double lower = get_float(node, "lower"), upper = get_float(node, "upper");
     CHECK(lower <= upper, "the lower bound must not exceed the upper one");
-    if (!get_bool(node, "training"))
+    if (!get_bool(node, "training")) {
         return CALL(b, OP_LEAKY_RELU, get_self(node), (lower + upper) / 2);
+    }
     Value *x = wide_self(b, node), *slopes = add(b, mul(b, draw_wide(b, x), upper - lower), lower);
     return like_self(b, node, where(b, gt(b, x, 0), x, mul(b, x, slopes)));
 }

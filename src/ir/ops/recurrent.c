@@ -50,8 +50,9 @@ static State relu_step(Builder *b, Value *fed, Value *recurring, State state) {
 
 static State advance(Builder *b, StepRule *step, const Weights *w, Value *fed, State state) {
     state = step(b, fed, CALL(b, OP_LINEAR, state.hidden, w->hidden, w->hidden_bias), state);
-    if (w->projection)
+    if (w->projection) {
         state.hidden = CALL(b, OP_LINEAR, state.hidden, w->projection);
+    }
     return state;
 }
 
@@ -60,8 +61,9 @@ static Value *run_direction(Builder *b, StepRule *step, const Weights *w, Value 
                             State *state) {
     int64_t length = constant_of(size_at(x, 0), "the length of a recurrent layer's sequence");
     CHECK(length > 0, "the sequence must not be empty");
-    if (length > MOST_UNROLLED_STEPS)
+    if (length > MOST_UNROLLED_STEPS) {
         fail(PF_UNSUPPORTED, "a sequence can have at most %d steps", MOST_UNROLLED_STEPS);
+    }
     Value *fed = CALL(b, OP_LINEAR, x, w->input, w->input_bias);
     Value **outputs = NEW_ARRAY(b->arena, Value *, length);
     for (int64_t i = 0; i < length; i++) {
@@ -73,8 +75,9 @@ static Value *run_direction(Builder *b, StepRule *step, const Weights *w, Value 
 }
 
 static State initial_state(Builder *b, const Node *node) {
-    if (arg_is_tensor(get_arg(node, "hx")))
+    if (arg_is_tensor(get_arg(node, "hx"))) {
         return (State){get_tensor(node, "hx"), NULL};
+    }
     Values pair = get_tensors(b, node, "hx", 2);
     return (State){pair.items[0], pair.items[1]};
 }
@@ -101,8 +104,9 @@ static Weights weights_of_run(Builder *b, const Node *node, int run, int runs) {
 }
 
 static Value *run_layers(Builder *b, const Node *node, StepRule *step) {
-    if (!has_param(node, "params"))
+    if (!has_param(node, "params")) {
         return run_cell(b, node, step);
+    }
     int time_dim = get_bool(node, "batch_first"), directions = 1 + get_bool(node, "bidirectional");
     int64_t layers = get_int(node, "num_layers");
     CHECK(layers > 0 && layers <= list_length(get_arg(node, "params")),
@@ -118,16 +122,18 @@ static Value *run_layers(Builder *b, const Node *node, StepRule *step) {
           **cells = NEW_ARRAY(b->arena, Value *, runs);
     for (int run = 0; run < runs; run++) {
         int direction = run % directions;
-        if (run > 0 && direction == 0 && get_bool(node, "train"))
+        if (run > 0 && direction == 0 && get_bool(node, "train")) {
             x = CALL(b, OP_DROPOUT, x, get_arg(node, "dropout"), true);
+        }
         Weights w = weights_of_run(b, node, run, runs);
         State state = {.hidden = pick(b, initial.hidden, 0, run)};
         state.cell = initial.cell ? pick(b, initial.cell, 0, run) : NULL;
         outputs[direction] = run_direction(b, step, &w, x, direction, &state);
         hidden[run] = state.hidden;
         cells[run] = state.cell;
-        if (direction == directions - 1)
+        if (direction == directions - 1) {
             x = directions == 1 ? outputs[0] : cat_all(b, outputs, 2, -1);
+        }
     }
     give(b, transpose(b, x, 0, time_dim));
     give(b, stack_all(b, hidden, runs, 0));

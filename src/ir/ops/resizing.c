@@ -18,16 +18,19 @@ static const double largest_scaled_size = 1e15;
 static Size scaled_size(Builder *b, Size size, double factor) {
     CHECK(factor > 0 && factor * fmax(1, (double)size_range(size).min) < largest_scaled_size,
           "a scale factor of %g is out of range", factor);
-    if (size_is_constant(size))
+    if (size_is_constant(size)) {
         return size_of((int64_t)((double)size.constant * factor));
+    }
     for (int64_t q = 1; q <= LARGEST_DENOMINATOR; q++) {
         int64_t p = llround(factor * (double)q), limit = q;
-        if ((double)p / (double)q != factor)
+        if ((double)p / (double)q != factor) {
             continue;
+        }
         if (q & (q - 1)) {
             while (limit < LARGEST_CHECKED_SIZE &&
-                   (int64_t)((double)limit * factor) == limit / q * p)
+                   (int64_t)((double)limit * factor) == limit / q * p) {
                 limit += q;
+            }
             require(b, size_lt(size, size_of(limit)),
                     "a varying size that is scaled by %g must stay below %lld; pass the output "
                     "size instead",
@@ -48,8 +51,9 @@ static double scale_factor(const Node *node, int i, int rank) {
         factor = &factor->list.items[i];
     }
     double value = 0;
-    if (factor->kind != ARG_NONE && !literal_number(factor, &value))
+    if (factor->kind != ARG_NONE && !literal_number(factor, &value)) {
         fail(PF_UNSUPPORTED, "a scale factor varies from run to run; pass the output size instead");
+    }
     return fmax(value, 0);
 }
 
@@ -75,13 +79,15 @@ static Value *resize(Builder *b, const Node *node, Value *x, ResizeRule *rule) {
 
 /* The distance, in the input, between neighbours of the output. */
 static Value *source_step(Builder *b, const Axis *axis, DType dtype) {
-    if (axis->align_corners)
+    if (axis->align_corners) {
         return divide(
             b,
             as_tensor(b, size_mul(size_plus(axis->in, -1), size_lt(size_of(1), axis->out)), dtype),
             size_max(size_plus(axis->out, -1), size_of(1)));
-    if (axis->factor > 0)
+    }
+    if (axis->factor > 0) {
         return as_tensor(b, 1 / axis->factor, dtype);
+    }
     return divide(b, as_tensor(b, axis->in, dtype), axis->out);
 }
 
@@ -92,8 +98,9 @@ static Value *source_positions(Builder *b, const Axis *axis, DType dtype, double
 }
 
 static Value *source_points(Builder *b, const Axis *axis, DType dtype) {
-    if (axis->align_corners)
+    if (axis->align_corners) {
         return source_positions(b, axis, dtype, 0);
+    }
     return sub(b, source_positions(b, axis, dtype, 0.5), 0.5);
 }
 
@@ -108,10 +115,12 @@ enum { LARGEST_REPETITION = 64 };
 
 static Value *nearest_by(Builder *b, Value *x, const Axis *axis, double shift) {
     /* For powers of two the float arithmetic is exact, and amounts to repeating each element. */
-    for (int times = 1; times <= LARGEST_REPETITION; times *= 2)
+    for (int times = 1; times <= LARGEST_REPETITION; times *= 2) {
         if (size_same(size_times(axis->in, times), axis->out) &&
-            (axis->factor == 0 || axis->factor == times))
+            (axis->factor == 0 || axis->factor == times)) {
             return CALL(b, OP_REPEAT_INTERLEAVE_INT, x, times, axis->dim);
+        }
+    }
     return elements_at(b, x, axis, source_positions(b, axis, PF_FLOAT32, shift));
 }
 
@@ -135,9 +144,10 @@ Value *expand_resize_nearest_exact(Builder *b, const Node *node) {
 
 static Value *interpolate(Builder *b, const Node *node, ResizeRule *rule) {
     Value *x = get_self(node);
-    if (!dtype_is_float(x->dtype))
+    if (!dtype_is_float(x->dtype)) {
         fail(PF_UNSUPPORTED, "interpolating %s is not implemented; convert to float32 first",
              dtype_name(x->dtype));
+    }
     return cast(b, resize(b, node, widen(b, x), rule), x->dtype);
 }
 
@@ -147,8 +157,9 @@ static Value *weighted(Builder *b, Value *x, const Axis *axis, Value *positions,
 }
 
 static Value *linear(Builder *b, Value *x, const Axis *axis) {
-    if (size_same(axis->in, axis->out))
+    if (size_same(axis->in, axis->out)) {
         return copy_of(b, x);
+    }
     Value *points = maximum(b, source_points(b, axis, x->dtype), 0);
     Value *below = CALL(b, OP_FLOOR, points), *fraction = sub(b, points, below);
     Value *sum = weighted(b, x, axis, below, sub(b, 1, fraction));
@@ -193,21 +204,24 @@ Value *expand_resize_cubic(Builder *b, const Node *node) {
 static Size filter_taps(const Axis *axis, int reach) {
     Size steps = axis->align_corners ? size_max(size_plus(axis->out, -1), size_of(1)) : axis->out;
     Size half = size_ceil_div(size_times(axis->in, reach), steps);
-    if (axis->factor > 0 && !axis->align_corners)
+    if (axis->factor > 0 && !axis->align_corners) {
         half = size_of((int64_t)fmin(ceil(reach / axis->factor), largest_scaled_size));
+    }
     return size_min(size_plus(size_times(size_max(half, size_of(reach)), 2), 1), axis->in);
 }
 
 static Value *filter_weights(Builder *b, Value *distance, int reach) {
-    if (reach == 1)
+    if (reach == 1) {
         return sub(b, 1, distance);
+    }
     Value *near = cubic_near(b, distance, -0.5);
     return where(b, lt(b, distance, 1), near, cubic_far(b, distance, -0.5));
 }
 
 static Value *smooth(Builder *b, Value *x, const Axis *axis, int reach) {
-    if (size_same(axis->in, axis->out))
+    if (size_same(axis->in, axis->out)) {
         return copy_of(b, x);
+    }
     Value *stretch = maximum(b, source_step(b, axis, x->dtype), 1);
     Value *centres = unsqueeze(b, source_positions(b, axis, x->dtype, 0.5), 1);
     Value *first = add(b, sub(b, centres, mul(b, stretch, reach)), 0.5);

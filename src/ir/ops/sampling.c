@@ -24,10 +24,12 @@ static Value *reflected(Builder *b, const Sampler *sampler, Value *point, Size s
 }
 
 static Value *brought_inside(Builder *b, const Sampler *sampler, Value *point, Size size) {
-    if (sampler->padding == PAD_ZEROS)
+    if (sampler->padding == PAD_ZEROS) {
         return point;
-    if (sampler->padding == PAD_REFLECTION)
+    }
+    if (sampler->padding == PAD_REFLECTION) {
         point = reflected(b, sampler, point, size);
+    }
     return minimum(b, where(b, gt(b, point, 0), point, 0), size_plus(size, -1)); /* NaN gives 0 */
 }
 
@@ -41,8 +43,9 @@ static int axis_taps(Builder *b, const Sampler *sampler, Value *coordinate, Size
     Value *point = mul(b, add(b, coordinate, 1), 0.5);
     point = sampler->align_corners ? mul(b, point, size_plus(size, -1))
                                    : sub(b, mul(b, point, size), 0.5);
-    if (sampler->mode != BICUBIC)
+    if (sampler->mode != BICUBIC) {
         point = brought_inside(b, sampler, point, size);
+    }
     if (sampler->mode == NEAREST) {
         taps[0] = tap_at(b, CALL(b, OP_ROUND, point), size, NULL);
         return 1;
@@ -64,8 +67,9 @@ static int axis_taps(Builder *b, const Sampler *sampler, Value *coordinate, Size
 static Taps combine_taps(Builder *b, Taps outer, const Tap *inner, int count, Size size) {
     Taps all = {0};
     for (int i = 0; i < count; i++) {
-        if (!outer.count)
+        if (!outer.count) {
             PUSH(b->arena, all, inner[i]);
+        }
         EACH(tap, outer) {
             Tap joint = {.position = add(b, mul(b, tap->position, size), inner[i].position)};
             joint.weight = tap->weight ? mul(b, tap->weight, inner[i].weight) : NULL;
@@ -124,8 +128,9 @@ Value *expand_affine_grid(Builder *b, const Node *node) {
     Shape wanted = SHAPE(size.dims[0], rank, rank + 1);
     require_shape(b, theta, &wanted, "theta");
     Value *matrix = widen(b, theta);
-    for (int i = 0; i < rank; i++)
+    for (int i = 0; i < rank; i++) {
         matrix = unsqueeze(b, matrix, 1);
+    }
     Value *grid = pick(b, matrix, -1, rank);
     for (int i = 0; i < rank; i++) {
         Size count = size.dims[2 + i], last = size_plus(count, -1);
@@ -143,8 +148,9 @@ Value *expand_affine_grid(Builder *b, const Node *node) {
 static Value *permute_last(Builder *b, Value *x, Shape order) {
     int first = rank_of(x) - order.rank;
     Shape all = dims_in(dim_range(0, first));
-    for (int i = 0; i < order.rank; i++)
+    for (int i = 0; i < order.rank; i++) {
         shape_push(&all, size_plus(order.dims[i], first));
+    }
     return permute(b, x, all);
 }
 

@@ -31,8 +31,9 @@ static Value *index_for_scatter(Builder *b, const Node *node) {
 Value *expand_index_add(Builder *b, const Node *node) {
     Value *x = get_self(node), *source = get_tensor(node, "source");
     const Arg *alpha = get_arg(node, "alpha");
-    if (!is_literal(alpha, 1))
+    if (!is_literal(alpha, 1)) {
         source = mul(b, source, as_tensor(b, alpha, source->dtype));
+    }
     return CALL(b, OP_SCATTER_ADD, x, get_arg(node, "dim"), index_for_scatter(b, node), source);
 }
 
@@ -61,8 +62,9 @@ Value *expand_index_fill(Builder *b, const Node *node) {
 }
 
 static Value *scatter_source(Builder *b, const Node *node) {
-    if (has_param(node, "src"))
+    if (has_param(node, "src")) {
         return get_tensor(node, "src");
+    }
     return full(b, get_tensor(node, "index")->shape, get_arg(node, "value"), get_self(node)->dtype);
 }
 

@@ -18,8 +18,9 @@ static Value *square_matrices(Builder *b, Value *x) {
 
 static int step_count(Size size) {
     int64_t count = constant_of(size, "the size of a matrix that is factorised");
-    if (count > MOST_ROWS)
+    if (count > MOST_ROWS) {
         fail(PF_UNSUPPORTED, "a matrix that is factorised can have at most %d rows", MOST_ROWS);
+    }
     return (int)count;
 }
 
@@ -46,10 +47,12 @@ static Value *diagonal_of(Builder *b, Value *x) {
 /* Gives `info`, or stops the run unless it is 0: the first step that failed, counted from 1. */
 static Value *give_outcome(Builder *b, const Node *node, Value *failed, const char *message) {
     bool has_info = has_param(node, "check_errors");
-    if (!has_info || get_bool(node, "check_errors"))
+    if (!has_info || get_bool(node, "check_errors")) {
         assert_all(b, invert(b, failed), message);
-    if (!has_info)
+    }
+    if (!has_info) {
         return NULL;
+    }
     failed = pad_dim(b, cast(b, failed, PF_INT32), -1, size_of(1), size_of(0), 0);
     return cast(b, CALL(b, OP_ARGMAX, failed, -1), PF_INT32);
 }
@@ -111,8 +114,9 @@ static Value *substitute(Builder *b, Value *triangle, Value *x, bool upper, bool
 Value *expand_lu_factor(Builder *b, const Node *node) {
     Value *x = get_self(node);
     check_matrices(x);
-    if (!get_bool(node, "pivot"))
+    if (!get_bool(node, "pivot")) {
         fail(PF_UNSUPPORTED, "factorising without pivoting is not implemented");
+    }
     Factors factors = factorise(b, x, size_at(x, -1));
     give_factors(b, factors);
     return give_outcome(b, node, eq(b, diagonal_of(b, factors.lu), 0), singular);
@@ -130,8 +134,9 @@ static Value *signed_pivots(Builder *b, const Node *node, Factors *factors) {
 Value *expand_det(Builder *b, const Node *node) {
     Factors factors;
     give(b, CALL(b, OP_PROD, signed_pivots(b, node, &factors), -1));
-    if (node->op->id == OP_DET_AND_FACTORS)
+    if (node->op->id == OP_DET_AND_FACTORS) {
         give_factors(b, factors);
+    }
     return NULL;
 }
 
@@ -140,8 +145,9 @@ Value *expand_slogdet(Builder *b, const Node *node) {
     Value *pivots = signed_pivots(b, node, &factors);
     give(b, CALL(b, OP_PROD, CALL(b, OP_SIGN, pivots), -1));
     give(b, reduce_dim(b, OP_SUM, CALL(b, OP_LOG, absolute(b, pivots)), -1, false));
-    if (node->op->id == OP_SLOGDET_AND_FACTORS)
+    if (node->op->id == OP_SLOGDET_AND_FACTORS) {
         give_factors(b, factors);
+    }
     return NULL;
 }
 
@@ -182,10 +188,12 @@ Value *expand_solve(Builder *b, const Node *node) {
     Factors factors;
     Value *x = solve(b, matrix, sides, &factors);
     give(b, is_vector ? squeeze(b, x, -1) : mirrored_if(b, right, x));
-    if (!shape_same(&factors.lu->shape, &matrix->shape))
+    if (!shape_same(&factors.lu->shape, &matrix->shape)) {
         factors = factorise(b, matrix, size_at(matrix, -1));
-    if (node->op->id == OP_SOLVE_AND_FACTORS)
+    }
+    if (node->op->id == OP_SOLVE_AND_FACTORS) {
         give_factors(b, factors);
+    }
     return give_outcome(b, node, eq(b, diagonal_of(b, factors.lu), 0), singular);
 }
 

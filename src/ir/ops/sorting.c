@@ -34,8 +34,9 @@ Value *expand_topk(Builder *b, const Node *node) {
     Size k = get_size(node, "k");
     bool largest = get_bool(node, "largest");
     require(b, size_and(size_le(size_of(0), k), size_le(k, size_at(x, dim))), "k is out of range");
-    if (rank_of(x) == 0)
+    if (rank_of(x) == 0) {
         return give_all(b, BUILD(b, OP_SORT, x));
+    }
     if (largest && size_is(k, 1)) {
         Value *position = CALL(b, OP_ARGMAX, x, dim, true);
         return give_two(b, CALL(b, OP_GATHER, x, dim, position), position);
@@ -58,8 +59,9 @@ static Sorted sort_for_statistic(Builder *b, const Node *node, int *dim) {
 static Value *give_statistic(Builder *b, const Node *node, Sorted sorted, int dim, Value *place) {
     place = expand(b, place, with_size(sorted.values->shape, dim, size_of(1)));
     Shape shape = place->shape;
-    if (!get_bool(node, "keepdim") || rank_of(get_self(node)) == 0)
+    if (!get_bool(node, "keepdim") || rank_of(get_self(node)) == 0) {
         shape_remove(&shape, dim);
+    }
     Value *values = reshape(b, CALL(b, OP_GATHER, sorted.values, dim, place), shape);
     return give_two(b, values, reshape(b, CALL(b, OP_GATHER, sorted.origins, dim, place), shape));
 }
@@ -98,10 +100,11 @@ Value *expand_median_dim(Builder *b, const Node *node) {
 Value *expand_median(Builder *b, const Node *node) {
     Value *x = as_vector(b, get_self(node));
     Size empty = size_eq(count_of(x), size_of(0));
-    if (dtype_is_float(x->dtype))
+    if (dtype_is_float(x->dtype)) {
         x = pad_dim(b, x, 0, size_of(0), empty, NAN);
-    else
+    } else {
         require(b, size_not(empty), "no integer is the median of an empty tensor");
+    }
     x = sort_along(b, x, 0, false).values;
     return squeeze(b, select_along(b, x, 0, median_place(b, node, x, 0)), 0);
 }
@@ -121,11 +124,13 @@ static Value *gather_rounded(Builder *b, Value *sorted, OpId rounding, Value *pl
 }
 
 static Value *between_elements(Builder *b, Value *sorted, Value *places, const char *how) {
-    if (!strcmp(how, "higher") || !strcmp(how, "nearest"))
+    if (!strcmp(how, "higher") || !strcmp(how, "nearest")) {
         return gather_rounded(b, sorted, !strcmp(how, "higher") ? OP_CEIL : OP_ROUND, places);
+    }
     Value *below = gather_rounded(b, sorted, OP_FLOOR, places);
-    if (!strcmp(how, "lower"))
+    if (!strcmp(how, "lower")) {
         return below;
+    }
     bool linear = !strcmp(how, "linear");
     CHECK(linear || !strcmp(how, "midpoint"), "unknown interpolation '%s'", how);
     Value *weight = linear ? sub(b, places, CALL(b, OP_FLOOR, places)) : full_like(b, places, 0.5);
@@ -140,17 +145,20 @@ Value *expand_quantile(Builder *b, const Node *node) {
     assert_all(b, both(b, ge(b, q, 0), le(b, q, 1)), "q must lie between 0 and 1");
     unsigned dims = get_dim_set(node, "dim", rank_of(x));
     Shape shape = q->shape;
-    for (int d = 0; d < rank_of(x); d++)
-        if (!(dims & DIM(d)) || get_bool(node, "keepdim"))
+    for (int d = 0; d < rank_of(x); d++) {
+        if (!(dims & DIM(d)) || get_bool(node, "keepdim")) {
             shape_push(&shape, dims & DIM(d) ? size_of(1) : size_at(x, d));
+        }
+    }
 
     bool whole = !has_arg(node, "dim") || rank_of(x) == 0;
     x = whole ? as_vector(b, x) : move_dim(b, x, get_dim(node, "dim", rank_of(x)), -1);
     x = sort_along(b, x, -1, false).values;
     Value *numbers = count_numbers(b, x, -1);
     Value *places = mul(b, as_vector(b, q), maximum(b, sub(b, numbers, 1), 0));
-    if (!skips_nan(node))
+    if (!skips_nan(node)) {
         places = where(b, lt(b, numbers, size_at(x, -1)), size_plus(size_at(x, -1), -1), places);
+    }
     Value *result = between_elements(b, x, places, get_string(node, "interpolation"));
     return reshape(b, move_dim(b, result, -1, 0), shape);
 }

@@ -10,8 +10,9 @@ static bool is_mask(const Arg *index) {
 
 static bool has_mask(const Node *node) {
     EACH(index, get_arg(node, "indices")->list) {
-        if (is_mask(index))
+        if (is_mask(index)) {
             return true;
+        }
     }
     return false;
 }
@@ -59,13 +60,15 @@ static Arg integer_indices(Builder *b, const Node *node, Value **x) {
             PUSH(b->arena, integers, arg_is_tensor(index) ? index->value : NULL);
             continue;
         }
-        if (rank_of(index->value) == 0)
+        if (rank_of(index->value) == 0) {
             *x = unsqueeze(b, *x, integers.count);
+        }
         Value *mask = to_rank(b, index->value, 1);
         require_mask_fits(b, *x, integers.count, mask);
         Value *coordinates = CALL(b, OP_NONZERO, mask);
-        for (int i = 0; i < rank_of(mask); i++)
+        for (int i = 0; i < rank_of(mask); i++) {
             PUSH(b->arena, integers, pick(b, coordinates, 1, i));
+        }
     }
     return tensor_list(b, integers.items, integers.count);
 }
@@ -82,17 +85,20 @@ static Value *lone_mask(Builder *b, const Node *node) {
     Value *x = get_self(node), *mask = NULL;
     int first = 0;
     for (int i = 0; i < indices->list.count; i++) {
-        if (!arg_is_tensor(&indices->list.items[i]))
+        if (!arg_is_tensor(&indices->list.items[i])) {
             continue;
-        if (mask)
+        }
+        if (mask) {
             return NULL;
+        }
         mask = indices->list.items[i].value;
         first = i;
     }
     ENSURE(mask);
     require_mask_fits(b, x, first, mask);
-    while (first + rank_of(mask) < rank_of(x))
+    while (first + rank_of(mask) < rank_of(x)) {
         mask = unsqueeze(b, mask, -1);
+    }
     return cast(b, mask, PF_BOOL);
 }
 
@@ -111,12 +117,15 @@ Value *expand_index_put_by_mask(Builder *b, const Node *node) {
 
 static Arg neutral_element(const char *how, DType dtype) {
     bool real = dtype_is_float(dtype);
-    if (!strcmp(how, "amax"))
+    if (!strcmp(how, "amax")) {
         return real ? arg_float(-INFINITY) : arg_int(dtype_least(dtype));
-    if (!strcmp(how, "amin"))
+    }
+    if (!strcmp(how, "amin")) {
         return real ? arg_float(INFINITY) : arg_int(dtype_greatest(dtype));
-    if (!strcmp(how, "prod"))
+    }
+    if (!strcmp(how, "prod")) {
         return arg_int(1);
+    }
     CHECK(is_sum_or_mean(how), "unknown reduction '%s'", how);
     return arg_int(0);
 }
@@ -128,13 +137,16 @@ Value *expand_scatter_reduce(Builder *b, const Node *node) {
     const char *how = get_string(node, "reduce");
     bool with_self = get_bool(node, "include_self"), averages = !strcmp(how, "mean");
     Arg neutral = neutral_element(how, x->dtype);
-    if (!with_self)
+    if (!with_self) {
         x = CALL(b, OP_SCATTER_VALUE, x, dim, index, neutral);
-    if (!is_sum_or_mean(how))
+    }
+    if (!is_sum_or_mean(how)) {
         return CALL(b, OP_SCATTER_REDUCE, x, dim, index, source, how);
+    }
     Value *sums = CALL(b, OP_SCATTER_ADD, x, dim, index, source);
-    if (!averages)
+    if (!averages) {
         return sums;
+    }
     Value *counts = CALL(b, OP_SCATTER_ADD, full(b, x->shape, (int)with_self, PF_INT32), dim, index,
                          full(b, index->shape, 1, PF_INT32));
     counts = maximum(b, counts, 1);

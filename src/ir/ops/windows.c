@@ -25,8 +25,9 @@ static Size count_windows(const Windows *w, int i, bool ceil_mode) {
     Size stride = w->stride.dims[i];
     Size inner_end = size_add(w->extent.dims[i], w->padding.dims[i]);
     Size room = size_sub(size_add(inner_end, w->padding.dims[i]), window_span(w, i));
-    if (!ceil_mode)
+    if (!ceil_mode) {
         return size_plus(size_div(room, stride), 1);
+    }
     Size last = size_ceil_div(room, stride);
     /* A window may overhang, but not start in the far padding. */
     return size_add(last, size_lt(size_mul(last, stride), inner_end));
@@ -93,32 +94,37 @@ static Bounds window_bounds(Builder *b, const Windows *w, int i) {
 
 static Value *take_adaptive(Builder *b, const Windows *w, int i, Value *x, int dim, Arg filler) {
     Shape split = SHAPE(w->count.dims[i], w->taps.dims[i]);
-    if (divides_evenly(w, i))
+    if (divides_evenly(w, i)) {
         return move_dim(b, unflatten(b, x, dim, split), dim + 1, -1);
+    }
     Bounds bounds = window_bounds(b, w, i);
     Value *at = add(b, unsqueeze(b, bounds.start, 1), iota(b, w->taps.dims[i]));
     Value *inside = lt(b, at, unsqueeze(b, bounds.end, 1));
     at = minimum(b, at, size_plus(w->extent.dims[i], -1));
     x = unflatten(b, CALL(b, OP_INDEX_SELECT, x, dim, flatten(b, at, 0, 1)), dim, split);
-    while (rank_of(inside) < rank_of(x) - dim)
+    while (rank_of(inside) < rank_of(x) - dim) {
         inside = unsqueeze(b, inside, -1);
+    }
     return move_dim(b, where(b, inside, x, filler), dim + 1, -1);
 }
 
 static Value *take_sliding(Builder *b, const Windows *w, int i, Value *x, int dim, Arg filler) {
     x = pad_dim(b, x, dim, w->padding.dims[i], size_max(overhang(w, i), size_of(0)), filler);
     x = CALL(b, OP_UNFOLD, x, dim, window_span(w, i), w->stride.dims[i]);
-    if (!size_same(size_at(x, dim), w->count.dims[i]))
+    if (!size_same(size_at(x, dim), w->count.dims[i])) {
         x = narrow(b, x, dim, size_of(0), w->count.dims[i]);
-    if (size_is(w->dilation.dims[i], 1))
+    }
+    if (size_is(w->dilation.dims[i], 1)) {
         return x;
+    }
     return CALL(b, OP_SLICE, x, -1, NONE, NONE, w->dilation.dims[i]);
 }
 
 Value *take_windows(Builder *b, const Windows *w, Value *x, Arg filler) {
     int first = rank_of(x) - w->extent.rank;
-    for (int i = 0; i < w->extent.rank; i++)
+    for (int i = 0; i < w->extent.rank; i++) {
         x = (w->adaptive ? take_adaptive : take_sliding)(b, w, i, x, first + i, filler);
+    }
     return x;
 }
 
@@ -137,8 +143,9 @@ Value *add_up_windows(Builder *b, const Windows *w, Value *taps) {
 }
 
 static bool windows_are_whole(const Windows *w, int i, Size margin) {
-    if (w->adaptive)
+    if (w->adaptive) {
         return divides_evenly(w, i);
+    }
     return size_same(w->padding.dims[i], margin) && size_known_le(overhang(w, i), margin);
 }
 
