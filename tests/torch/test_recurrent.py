@@ -1,0 +1,28 @@
+import torch
+from harness import check
+from torch import nn
+
+
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleDict(
+            {
+                "lstm": nn.LSTM(4, 6, num_layers=2, bidirectional=True, batch_first=True),
+                "projected": nn.LSTM(4, 6, proj_size=3, bias=False),
+                "gru": nn.GRU(4, 5, bidirectional=True),
+                "tanh": nn.RNN(4, 5, num_layers=2, dropout=0.5),
+                "relu": nn.RNN(4, 5, nonlinearity="relu"),
+            }
+        )
+        self.cells = nn.ModuleList([nn.LSTMCell(4, 3), nn.GRUCell(4, 3), nn.RNNCell(4, 3)])
+
+    def forward(self, x, state):
+        results = {name: layer(x) for name, layer in self.layers.items()}
+        results["resumed"] = self.layers["gru"](x, state)
+        results["cells"] = [cell(x[0], cell(x[1])) for cell in self.cells]
+        return results
+
+
+def test_recurrent_layers():
+    check(Layers(), torch.randn(3, 2, 4), torch.randn(2, 2, 5))
