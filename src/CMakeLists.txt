@@ -1,4 +1,3 @@
-require_library(JANSSON jansson libjansson-dev)
 require_library(XXHASH libxxhash libxxhash-dev)
 require_library(ZLIB zlib zlib1g-dev)
 require_header(OPENCL_HEADERS CL/cl.h opencl-c-headers)
@@ -12,7 +11,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 add_library(portfire_internal STATIC ${sources})
 target_include_directories(portfire_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_definitions(portfire_internal PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(portfire_internal PUBLIC PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB
+target_link_libraries(portfire_internal PUBLIC PkgConfig::XXHASH PkgConfig::ZLIB
                       OPENCL_HEADERS ${CMAKE_DL_LIBS} m)
 
 # The library for embedders, which exports the pf_ functions alone.

@@ -55,7 +55,7 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
                      .extras = NEW(arena, ArchiveExtras),
                      .container = &container,
                      .scratch = scratch,
-                     .ranges = json_find(top, "range_constraints"),
+                     .ranges = {.arena = scratch},
                      .symbols = {.arena = scratch},
                      .expressions = {.arena = scratch},
                      .types = {.arena = scratch}};
@@ -64,9 +64,13 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
     check_operators(&reader, graph);
     keep_extras(&reader, top, module);
 
+    const Json *ranges = json_find(top, "range_constraints");
+    EACH_JSON(range, ranges) {
+        map_put_name(&reader.ranges, json_key(scratch, range), (void *)range);
+    }
     Scope scope = scope_open(&reader, reader.program->graph, graph);
     read_inputs(&scope, module);
-    read_ranges(&reader);
+    read_ranges(&reader, ranges);
     read_guards(&reader, json_find(top, "guards_code"));
     read_nodes(&scope, graph);
     read_outputs(&scope, module);

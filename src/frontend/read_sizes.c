@@ -41,7 +41,7 @@ static Size new_symbol(Reader *reader, const char *name, Unknowns unknowns) {
         return size_of_atom(symbol_new(program->sizes, name, (Range){INT64_MIN, INT64_MAX}));
     }
     name = string_copy(program->arena, name);
-    const Json *json = json_find(reader->ranges, name);
+    const Json *json = map_get_name(&reader->ranges, name);
     Range range = json ? read_range(json) : (Range){0, INT64_MAX};
 
     Symbol *symbol = symbol_new(program->sizes, name, range);
@@ -120,9 +120,9 @@ void adopt_symbol(Reader *reader, const Json *extent, Size size) {
     remember(reader, &reader->symbols, lookup.missing, size);
     const Symbol *ours = size_as_symbol(size);
     if (ours) {
-        map_put_name(
-            &reader->extras->found_ranges, ours->name,
-            (void *)json_source(reader->program->arena, json_find(reader->ranges, lookup.missing)));
+        map_put_name(&reader->extras->found_ranges, ours->name,
+                     (void *)json_source(reader->program->arena,
+                                         map_get_name(&reader->ranges, lookup.missing)));
     }
 }
 
@@ -135,8 +135,8 @@ static void require_bound(Reader *reader, const char *key, Size condition, const
 }
 
 /* Only the inputs' symbols are known yet. The graph has assertions for the others' ranges. */
-void read_ranges(Reader *reader) {
-    EACH_JSON(json, reader->ranges) {
+void read_ranges(Reader *reader, const Json *ranges) {
+    EACH_JSON(json, ranges) {
         const char *key = json_key(reader->scratch, json);
         Lookup lookup = {reader, UNKNOWNS_FAIL};
         Size size;

@@ -13,7 +13,7 @@ typedef struct Reader {
     ArchiveExtras *extras;
     const Container *container;
     Arena *scratch;       /* lasts until the program is read */
-    const Json *ranges;   /* range_constraints */
+    Map ranges;           /* range_constraints' JSON, by key */
     Map symbols;          /* Size, by the archive's name for it */
     Map expressions;      /* Size, by its text */
     Map types;            /* a tensor that agrees with a recorded type, by the type's text */
@@ -46,7 +46,7 @@ typedef enum Unknowns { UNKNOWNS_FAIL, UNKNOWNS_OF_PROGRAM, UNKNOWNS_OF_SUBGRAPH
 bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size);
 /* If the extent is a symbol not seen before, it stands for `size` from now on. */
 void adopt_symbol(Reader *reader, const Json *extent, Size size);
-void read_ranges(Reader *reader);
+void read_ranges(Reader *reader, const Json *ranges);
 void read_guards(Reader *reader, const Json *guards);
 
 /* read_values.c */

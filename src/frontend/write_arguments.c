@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *const kind_words[VALUE_BOOL + 1] = {[VALUE_TENSOR] = "tensor",
+                                                [VALUE_FLOAT] = "sym_float",
+                                                [VALUE_INT] = "sym_int",
+                                                [VALUE_BOOL] = "sym_bool"};
+
 void write_input(Text *inputs, const char *name, const char *argument, bool by_keyword) {
     json_separate(inputs);
     text_printf(inputs, "{\"name\":\"%s\",\"arg\":%s,\"kind\":%d}", name, argument, 1 + by_keyword);
@@ -17,16 +22,16 @@ void write_name(Text *text, const char *key, const char *name) {
     text_printf(text, "}");
 }
 
-const char *value_argument(Writer *writer, const Value *value) {
-    static const char *const variants[] = {[VALUE_TENSOR] = "tensor",
-                                           [VALUE_FLOAT] = "sym_float",
-                                           [VALUE_INT] = "sym_int",
-                                           [VALUE_BOOL] = "sym_bool"};
-    Text text = {.arena = writer->arena};
-    text_printf(&text, "{\"as_%s\":", variants[value->kind]);
-    write_name(&text, value->kind == VALUE_TENSOR ? "name" : "as_name", writer->names[value->id]);
+const char *name_argument(Arena *arena, ValueKind kind, const char *name) {
+    Text text = {.arena = arena};
+    text_printf(&text, "{\"as_%s\":", kind_words[kind]);
+    write_name(&text, kind == VALUE_TENSOR ? "name" : "as_name", name);
     text_printf(&text, "}");
     return text_string(&text);
+}
+
+const char *value_argument(Writer *writer, const Value *value) {
+    return name_argument(writer->arena, value->kind, writer->names[value->id]);
 }
 
 static bool is_symbolic(const Arg *arg) {
@@ -150,12 +155,7 @@ const char *write_argument(Sheet *sheet, const Arg *arg, const Param *param) {
     if (arg->kind == ARG_VALUE) {
         return value_argument(sheet->writer, arg->value);
     }
-    if (!is_symbolic(arg)) {
-        return literal_argument(arena, arg);
-    }
-    Text text = {.arena = arena};
-    text_printf(&text, "{\"as_sym_%s\":", variant_of(arg));
-    write_name(&text, "as_name", name_of(sheet, arg));
-    text_printf(&text, "}");
-    return text_string(&text);
+    return is_symbolic(arg) ? name_argument(arena, arg->kind == ARG_INT ? VALUE_INT : VALUE_BOOL,
+                                            name_of(sheet, arg))
+                            : literal_argument(arena, arg);
 }

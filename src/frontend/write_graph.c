@@ -116,7 +116,7 @@ static const char *write_row_major_copy(Sheet *sheet, const Value *tensor) {
     Text inputs = {.arena = arena};
     write_input(&inputs, "self", value_argument(writer, tensor), false);
     write_input(&inputs, "memory_format", literal_argument(arena, &format), true);
-    const char *copy = string_printf(arena, "{\"as_tensor\":{\"name\":\"%s\"}}", name);
+    const char *copy = name_argument(arena, VALUE_TENSOR, name);
     add_node(sheet, "torch.ops.aten.clone.default", name, text_string(&inputs), copy, false);
     return copy;
 }
@@ -152,6 +152,11 @@ static void write_param(Sheet *sheet, Text *inputs, const Node *node, int i, con
         }
     } else if (arg->kind == ARG_GRAPH) {
         write_input(inputs, name, write_subgraph(sheet, node, i), false);
+    } else if (!i && node->op->id == OP_CONSTRAIN_RANGE_FOR_SIZE && arg->kind == ARG_INT) {
+        /* PyTorch cannot load it with a literal. */
+        write_input(inputs, name,
+                    name_argument(sheet->writer->arena, VALUE_INT, name_int(sheet, arg->size)),
+                    false);
     } else if (!i && needs_row_major_copy(node, sheet->writer->row_major)) {
         write_input(inputs, name, write_row_major_copy(sheet, arg->value), false);
     } else {
@@ -243,10 +248,7 @@ static void write_graph_inputs(Sheet *sheet, Text *text) {
 }
 
 const char **write_graph(Writer *writer, Text *text, const Graph *graph, bool returns_one_tensor) {
-    static const char *const tables[] = {[VALUE_TENSOR] = "tensor",
-                                         [VALUE_FLOAT] = "sym_float",
-                                         [VALUE_INT] = "sym_int",
-                                         [VALUE_BOOL] = "sym_bool"};
+
     const Text empty = {.arena = writer->arena};
     const Map none = {.arena = writer->arena};
     Sheet sheet = {writer, graph, empty, {empty, empty, empty, empty}, none, none, none, none};
@@ -266,8 +268,8 @@ const char **write_graph(Writer *writer, Text *text, const Graph *graph, bool re
     text_printf(text, "],\"nodes\":[");
     text_append(text, text_string(&sheet.nodes), sheet.nodes.length);
     text_printf(text, "],\"is_single_tensor_return\":%s", returns_one_tensor ? "true" : "false");
-    for (int kind = 0; kind < COUNT_OF(tables); kind++) {
-        text_printf(text, ",\"%s_values\":{%s}", tables[kind], text_string(&sheet.types[kind]));
+    for (int kind = 0; kind < COUNT_OF(kind_words); kind++) {
+        text_printf(text, ",\"%s_values\":{%s}", kind_words[kind], text_string(&sheet.types[kind]));
     }
     text_printf(text, ",\"custom_obj_values\":{}}");
     return outputs;

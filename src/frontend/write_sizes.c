@@ -61,8 +61,9 @@ static void write_expression(Text *text, const char *expression, const char *hin
 }
 
 static const char *term_argument(Arena *arena, Term term) {
-    return term.name ? string_printf(arena, "{\"as_sym_int\":{\"as_name\":\"%s\"}}", term.name)
-                     : string_printf(arena, "{\"as_int\":%" PRId64 "}", term.constant);
+    Arg literal = arg_int(term.constant);
+    return term.name ? name_argument(arena, VALUE_INT, term.name)
+                     : literal_argument(arena, &literal);
 }
 
 static const char *add_scalar_node(Sheet *sheet, const Operator *op, ValueKind kind,
@@ -70,8 +71,7 @@ static const char *add_scalar_node(Sheet *sheet, const Operator *op, ValueKind k
     const char *name = new_name(sheet, op->stem);
     json_print_key(&sheet->types[kind], name);
     write_expression(&sheet->types[kind], expression, "null");
-    const char *output = string_printf(sheet->writer->arena, "{\"as_sym_%s\":{\"as_name\":\"%s\"}}",
-                                       kind == VALUE_BOOL ? "bool" : "int", name);
+    const char *output = name_argument(sheet->writer->arena, kind, name);
     add_node(sheet, op->target, name, text_string(inputs), output, false);
     return name;
 }

@@ -44,8 +44,12 @@ const StoredInput *find_stored(const Writer *writer, const Tensor *data);
 
 /* write_arguments.c */
 
+/* As in "as_sym_int" and "sym_int_values". */
+extern const char *const kind_words[VALUE_BOOL + 1];
+
 /* An Argument, after adding the nodes that compute its sizes. A list needs its `param`. */
 const char *write_argument(Sheet *sheet, const Arg *arg, const Param *param);
+const char *name_argument(Arena *arena, ValueKind kind, const char *name);
 const char *value_argument(Writer *writer, const Value *value);
 const char *literal_argument(Arena *arena, const Arg *arg);
 /* {"key": "name"} */

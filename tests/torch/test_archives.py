@@ -9,15 +9,8 @@ import zipfile
 
 import pytest
 import torch
-from harness import (
-    BAD_INPUT,
-    ROOT,
-    call_on_copies,
-    compare,
-    export,
-    portfire,
-)
-from safetensors.torch import load_file
+from harness import BAD_INPUT, ROOT, call_on_copies, compare, export, portfire, refused
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch._higher_order_ops import map as map_over
 from torch._higher_order_ops import scan, while_loop
@@ -254,3 +247,34 @@ def test_folded_constants_are_stored():
     rewritten = export(model, torch.randn(1, 2, 4, 4)).opt()
     assert rewritten.exported.constants
     assert not any("batch_norm" in name for name in rewritten.operators())
+
+
+def test_a_size_that_pytorch_finds_only_when_it_runs():
+    export(lambda x: torch.combinations(x, 2), torch.randn(4)).opt("none")
+
+
+class Keywords(nn.Module):
+    def forward(self, x, count, **rest):
+        assert x.shape[0] % 2 == 0
+        assert count % 3 == 0
+        assert rest["more"][1].shape[0] % 5 == 0
+        return x.sum() * count + rest["more"][1].sum()
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_guards_on_ints_and_keyword_arguments(strict, tmp_path):
+    sample = (torch.ones(4), 3), {"more": [torch.ones(1), torch.ones(5)]}
+    shapes = {"x": {0: Dim.DYNAMIC}, "count": Dim.DYNAMIC}
+    shapes["rest"] = {"more": [None, {0: Dim.DYNAMIC}]}
+    program = torch.export.export(Keywords(), *sample, dynamic_shapes=shapes, strict=strict)
+    torch.export.save(program, tmp_path / "in.pt2")
+    path = rewrite(tmp_path / "in.pt2", "none", tmp_path)
+    module = torch.export.load(path).module(check_guards=False)  # it cannot check those on **rest
+    assert module(torch.ones(2), 6, more=sample[1]["more"]) == 17
+    portfire("run", path, "-o", tmp_path / "out.safetensors")
+    assert load_file(tmp_path / "out.safetensors")["output_0"] == 17
+    for rows, count, more, words in ((3, 3, 5, "% 2"), (2, 4, 5, "% 3"), (2, 3, 6, "% 5")):
+        feed = torch.ones(rows), torch.tensor(count), torch.ones(1), torch.ones(more)
+        names = program.graph_signature.user_inputs
+        save_file(dict(zip(names, feed, strict=True)), tmp_path / "in.safetensors")
+        refused(["run", path, "-i", tmp_path / "in.safetensors"], BAD_INPUT, words)

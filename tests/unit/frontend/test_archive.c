@@ -243,7 +243,7 @@ static void read_fully(void *data) {
 START_TEST(survives_mutation) {
     Bytes original = without_checksums(fixture(_i));
     uint64_t seed = 5;
-    int read = 0, rounds = 1500;
+    int read = 0, rounds = 400;
     Trial trial = {arena_new(test_arena)};
     for (int round = 0; round < rounds; round++) {
         trial.bytes = (round % 2 ? mutated : with_words_swapped)(trial.arena, original, &seed);

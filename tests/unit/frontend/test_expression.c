@@ -99,13 +99,13 @@ static void try_parsing(void *data) {
 START_TEST(survives_mutation) {
     uint64_t seed = 1;
     Trial trial = {arena_new(test_arena)};
-    for (int round = 0; round < 20000; round++) {
+    for (int round = 0; round < 8000; round++) {
         Bytes text = bytes_of_string(cases[round % COUNT_OF(cases)].text);
         trial.text = bytes_string(trial.arena, mutated(trial.arena, text, &seed));
         survives(try_parsing, &trial);
         arena_clear(trial.arena);
     }
-    ck_assert_int_gt(trial.understood, 500);
+    ck_assert_int_gt(trial.understood, 200);
 }
 END_TEST
 

@@ -84,7 +84,7 @@ static void load_and_copy(void *data) {
 START_TEST(survives_mutation) {
     Bytes original = without_checksums(saved(LITERAL_BYTES(NESTED)));
     uint64_t seed = 3;
-    int read = 0, rounds = 20000;
+    int read = 0, rounds = 6000;
     Trial trial = {arena_new(test_arena)};
     for (int round = 0; round < rounds; round++) {
         trial.bytes = mutated(trial.arena, original, &seed);

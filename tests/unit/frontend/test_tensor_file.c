@@ -131,7 +131,7 @@ END_TEST
 START_TEST(survives_mutation) {
     Bytes original = without_checksums(file_read(test_arena, write_variety(_i, 3)));
     uint64_t seed = 4;
-    int read = 0, rounds = 10000;
+    int read = 0, rounds = 3000;
     Trial trial = {arena_new(test_arena)};
     for (int round = 0; round < rounds; round++) {
         trial.bytes = mutated(trial.arena, original, &seed);

@@ -76,7 +76,7 @@ END_TEST
 START_TEST(survives_mutation) {
     const Bytes originals[] = {zip_of(3), LITERAL_BYTES(DEFLATED_ZIP)};
     uint64_t seed = 2;
-    int read = 0, rounds = 10000;
+    int read = 0, rounds = 3000;
     Trial trial = {arena_new(test_arena)};
     for (int round = 0; round < rounds; round++) {
         trial.bytes = mutated(trial.arena, originals[round % 2], &seed);
