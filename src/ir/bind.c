@@ -168,6 +168,7 @@ void node_bind(Node *node, const Arg *args, int count) {
         } else if (!param->optional) {
             fail(PF_BAD_INPUT, "argument '%s' is missing", param->name);
         }
+        node->has_subgraphs |= node->args[i].kind == ARG_GRAPH;
     }
     const bool aliases = node->in_place || node->op->flags & (VIEW | MAYBE_VIEW);
     if (aliases && !(schema->count && arg_is_tensor(&node->args[0]))) {

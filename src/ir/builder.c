@@ -26,60 +26,6 @@ Values rule_run(Builder b, OpRule *rule, Node *node) {
     return state.results;
 }
 
-static bool can_cast(DType from, DType to) {
-    return !(dtype_is_float(from) && !dtype_is_float(to)) && (to != PF_BOOL || from == PF_BOOL);
-}
-
-/* An in-place operator gives back its first argument, which its result must fit. */
-static Values in_place_types(Builder *b, const Node *node, Values types) {
-    Value *self = get_self(node);
-    if (types.count != 1 || types.items[0]->kind != VALUE_TENSOR) {
-        fail(PF_BAD_INPUT, "it has no in-place form");
-    }
-    if (node->op->flags & VIEW) {
-        return types;
-    }
-    const Value *result = types.items[0];
-    Size fits = size_of(result->shape.rank == self->shape.rank);
-    for (int d = 0; d < self->shape.rank && d < result->shape.rank; d++) {
-        fits = size_and(fits, size_eq(result->shape.dims[d], self->shape.dims[d]));
-    }
-    if (!size_is(fits, 1)) {
-        require(b, fits, "a result of shape %s cannot be written to a tensor of shape %s",
-                shape_string(b->arena, &result->shape), shape_string(b->arena, &self->shape));
-    }
-    if (!can_cast(result->dtype, self->dtype)) {
-        fail(PF_BAD_INPUT, "a %s result cannot be written to a %s tensor",
-             dtype_name(result->dtype), dtype_name(self->dtype));
-    }
-    types.items[0] = self;
-    return types;
-}
-
-static void infer_in(Graph *scratch, Node *node, RuleState *outer, TypesFound *found, void *data) {
-    Builder b = builder_at_end(scratch, node->meta);
-    b.rule = outer;
-    const Values types = rule_run(b, node->op->infer ? node->op->infer : node->op->expand, node);
-    found(node, node->in_place ? in_place_types(&b, node, types) : types, data);
-}
-
-void node_infer(Node *node, RuleState *outer, TypesFound *found, void *data) {
-    if (graph_is_scratch(node->graph)) {
-        infer_in(node->graph, node, outer, found, data);
-        return;
-    }
-    /* If the rule fails, the arena is not handed back, and goes with the program's. */
-    Program *program = node->graph->program;
-    Arena *arena = program->tables->spare_scratch;
-    arena = arena ? arena : arena_new(program->arena);
-    program->tables->spare_scratch = NULL;
-    Graph scratch = {.program = program, .arena = arena, .names = {.arena = arena}};
-    infer_in(&scratch, node, outer, found, data);
-    arena_free(program->tables->spare_scratch);
-    arena_clear(arena);
-    program->tables->spare_scratch = arena;
-}
-
 static void make_results(Node *node, Values types, void *data) {
     (void)data;
     Value **results = NEW_ARRAY(node->graph->arena, Value *, types.count);
@@ -182,10 +128,7 @@ Size fresh_size(Builder *b, Range range) {
     return size_of_atom(next_fresh_size(b->graph->program, b->rule, range));
 }
 
-void require(Builder *b, Size condition, const char *format, ...) {
-    if (size_is_constant(condition) && condition.constant) {
-        return;
-    }
+void require_with_message(Builder *b, Size condition, const char *format, ...) {
     Text message = {.arena = b->arena};
     va_list arguments;
     va_start(arguments, format);

@@ -45,8 +45,15 @@ Value *typed_number(Builder *b, ValueKind kind, Size size);
  * expanded, and the nodes of its expansion take them over. */
 Size fresh_size(Builder *b, Range range);
 /* Fails with PF_BAD_INPUT if the condition is known to be false. If that cannot be told, it is
- * checked when the program runs. */
-void require(Builder *b, Size condition, const char *format, ...) PRINTF_LIKE(3, 4);
+ * checked when the program runs. The message's arguments are only evaluated if it is needed. */
+#define require(b, condition, ...)                                                                 \
+    do {                                                                                           \
+        const Size required_ = (condition);                                                        \
+        if (!size_is(required_, 1)) {                                                              \
+            require_with_message(b, required_, __VA_ARGS__);                                       \
+        }                                                                                          \
+    } while (0)
+void require_with_message(Builder *b, Size condition, const char *format, ...) PRINTF_LIKE(3, 4);
 
 #define COUNT_ARGS(...) PICK_13TH(__VA_ARGS__, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)
 #define PICK_13TH(a, b, c, d, e, f, g, h, i, j, k, l, m, ...) m

@@ -107,6 +107,7 @@ static void copy_node(Copier *c, Graph *graph, const Node *from) {
     Node *node = NEW(c->arena, Node);
     *node = (Node){.op = from->op,
                    .in_place = from->in_place,
+                   .has_subgraphs = from->has_subgraphs,
                    .id = from->id,
                    .args = NEW_ARRAY(c->arena, Arg, from->arg_count),
                    .arg_count = from->arg_count,

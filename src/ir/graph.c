@@ -10,6 +10,8 @@ Program *program_new(Arena *arena) {
     program->tables = NEW(arena, ProgramTables);
     program->tables->ops.arena = arena;
     program->tables->requirements.arena = arena;
+    program->tables->known_types.arena = arena;
+    program->tables->key.arena = arena;
     program->graph = graph_new(program, NULL);
     return program;
 }
@@ -128,7 +130,8 @@ int value_use_count(const Value *value) {
 }
 
 const Arg *node_next_subgraph(const Node *node, const Arg *after) {
-    for (int i = after ? (int)(after - node->args) + 1 : 0; i < node->arg_count; i++) {
+    const int first = after ? (int)(after - node->args) + 1 : 0;
+    for (int i = first; node->has_subgraphs && i < node->arg_count; i++) {
         if (node->args[i].kind == ARG_GRAPH) {
             return &node->args[i];
         }

@@ -92,6 +92,7 @@ typedef VEC(Value *) Values;
 struct Node {
     const Op *op;
     bool in_place; /* the operator's `name_` form: writes to its first argument and returns it */
+    bool has_subgraphs;
     bool erased;
     int id; /* unique in the program and below its node_count */
     const char *name;

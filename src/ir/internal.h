@@ -8,6 +8,8 @@ typedef struct ProgramTables {
     const Schema *schemas[OP_COUNT]; /* parsed on first use */
     Map ops;                         /* by name; filled on first use */
     Map requirements;                /* the conditions recorded so far */
+    Map known_types;                 /* of results, by operator and the types of its arguments */
+    Text key;                        /* scratch for that map */
     Arena *spare_scratch;            /* NULL while a rule is using it */
     int fresh_size_count;
     int64_t edits; /* by the rewriter */

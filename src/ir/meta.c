@@ -27,9 +27,13 @@ static const char *item_end(const char *at) {
             at += at[0] == '\\' && at[1] ? 1 : 0;
         } else if (*at == '"') {
             quoted = true;
-        } else if (strchr("([{", *at)) {
+        } else if (*at == '(' || *at == '[' || *at == '{') {
             depth++;
-        } else if (strchr(")]}", *at) ? depth-- == 0 : *at == ',' && depth == 0) {
+        } else if (*at == ')' || *at == ']' || *at == '}') {
+            if (depth-- == 0) {
+                break;
+            }
+        } else if (*at == ',' && depth == 0) {
             break;
         }
     }

@@ -1,5 +1,6 @@
 #include "passes/batches.h"
 
+#include "ir/key.h"
 #include "ir/ops/sugar.h"
 #include "passes/pieces.h"
 #include "passes/query.h"

@@ -1,4 +1,5 @@
 /* Merges nodes that have the same operator and arguments. */
+#include "ir/key.h"
 #include "passes/query.h"
 #include "passes/run.h"
 

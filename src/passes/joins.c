@@ -3,7 +3,7 @@
 #include "ir/ops/sugar.h"
 #include "passes/query.h"
 
-enum { MAX_PARTS_TO_EXTEND = 64 };
+enum { MAX_PARTS_TO_EXTEND = 32 };
 
 typedef struct Join {
     Cutter *cutter;
@@ -17,7 +17,9 @@ typedef struct Join {
 
 bool is_join(const Node *node) {
     const OpId id = node->op->id;
-    return id == OP_CAT || id == OP_STACK || id == OP_CONCAT || id == OP_CONCATENATE;
+    /* A cat of flat empty tensors may name any dimension. */
+    return (id == OP_CAT || id == OP_STACK || id == OP_CONCAT || id == OP_CONCATENATE) &&
+           !(rank_of(node->results.items[0]) == 1 && size_is(count_of(node->results.items[0]), 0));
 }
 
 bool builder_for_pair(const Value *value, Builder *b) {

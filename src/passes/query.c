@@ -1,7 +1,5 @@
 #include "passes/query.h"
 
-#include <string.h>
-
 /* Weights lie under a view or two. The limit keeps walks up long chains from adding up. */
 enum { MAX_VIEWS_OF_INPUT = 16 };
 
@@ -110,42 +108,6 @@ bool strides_same(const Shape *shape, const Shape *a, const Shape *b) {
         same = size_is(shape->dims[d], 1) || size_same(a->dims[d], b->dims[d]);
     }
     return same || size_is(shape_count(shape), 0);
-}
-
-static void key_add_sizes(Text *key, const Size *sizes, int count) {
-    text_append(key, &count, sizeof count);
-    text_append(key, sizes, (size_t)count * sizeof(Size));
-}
-
-void key_add_arg(Text *key, const Arg *arg) {
-    const char kind = (char)arg->kind;
-    text_append(key, &kind, 1);
-    switch (arg->kind) {
-    case ARG_NONE:
-    case ARG_LAYOUT: break;
-    case ARG_VALUE: text_append(key, &arg->value->id, sizeof(int)); break;
-    case ARG_INT:
-    case ARG_BOOL:
-    case ARG_MEMORY_FORMAT: text_append(key, &arg->size, sizeof(Size)); break;
-    case ARG_FLOAT: text_append(key, &arg->real, sizeof(double)); break;
-    case ARG_STRING:
-    case ARG_DEVICE: text_append(key, arg->string, strlen(arg->string) + 1); break;
-    case ARG_DTYPE: text_append(key, &arg->dtype, sizeof(DType)); break;
-    case ARG_INTS: key_add_sizes(key, arg->ints.items, arg->ints.count); break;
-    case ARG_GRAPH: text_append(key, (const void *)&arg->graph, sizeof(Graph *)); break;
-    case ARG_LIST:
-        text_append(key, &arg->list.count, sizeof(int));
-        EACH(item, arg->list) {
-            key_add_arg(key, item);
-        }
-        break;
-    }
-}
-
-void key_add_type(Text *key, const Value *value) {
-    const Arg dtype = arg_dtype(value->dtype);
-    key_add_arg(key, &dtype);
-    key_add_sizes(key, value->shape.dims, value->shape.rank);
 }
 
 Arg *node_args_copy(Arena *arena, const Node *node) {

@@ -22,11 +22,6 @@ bool can_view(const Shape *from, const Shape *strides, const Shape *to);
 /* Equal in every dimension whose size is not 1. */
 bool strides_same(const Shape *shape, const Shape *a, const Shape *b);
 
-/* Appends bytes that tell this argument from any that is not arg_same(). */
-void key_add_arg(Text *key, const Arg *arg);
-/* Likewise for a dtype and shape. */
-void key_add_type(Text *key, const Value *value);
-
 /* A copy of the node's arguments, to change and build another node with. */
 Arg *node_args_copy(Arena *arena, const Node *node);
 /* The entry for a parameter in such a copy. */

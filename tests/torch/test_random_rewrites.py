@@ -232,11 +232,19 @@ def check_no_tag_lost(call, outputs, after, path):
         spoilt = Replay(path, call.inputs, spoil).values
         for name in [*map(call.name, outputs), *call.inputs]:
             assert torch.equal(spoilt[name], call.tensors[name]), f"a tag of {spoil} is lost"
-    # One that rearranges may also go if another value is the same as its own.
-    if not any(kind(step.op).endswith("_") for step in call.steps):
-        for name in {name for step in gone for name in step.names} & set(map(call.name, outputs)):
-            twins = [x for x in call.tensors.values() if torch.equal(x, call.tensors[name])]
-            assert len(twins) > 1, f"the tag of {name} is lost"
+    # One that rearranges may also go if another value is the same as its own. A piece of a join
+    # may be the same as a value that only the passes made, so those are not judged.
+    if any(kind(step.op).endswith("_") for step in call.steps):
+        return
+    joined, returned = set(), set(map(call.name, outputs))
+    for step in call.steps:
+        dtype, joins = step.results[0].dtype, kind(step.op) in ("cat", "stack")
+        if step.tag["k"] not in present and (joins or dtype not in joined):
+            for name in returned.intersection(step.names):
+                twins = [x for x in call.tensors.values() if torch.equal(x, call.tensors[name])]
+                assert len(twins) > 1, f"the tag of {name} is lost"
+        if joins:
+            joined.add(dtype)
 
 
 def check_graph(seed, folder):
