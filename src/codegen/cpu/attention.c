@@ -1,0 +1,280 @@
+/* Attention on a CPU, with an online softmax over blocks of keys.
+ *
+ * Vectors run across a block of queries throughout. So keys and values are read as scalars where
+ * they lie, with no packing, and the softmax needs no sum across lanes. */
+#include "codegen/cpu/cpu.h"
+
+#include <math.h>
+
+enum { MAX_DEPTH = 512, KEY_BLOCK = 96 };
+
+typedef struct Attend {
+    Kernel *k;
+    const Stage *stage;
+    Substitution point;   /* the batch */
+    int vectors, lanes;   /* across the block of queries */
+    const Symbol *column; /* a query's place in the block */
+    Size query;           /* in terms of `column` */
+    /* Each has a row of the block's width for each depth, key or feature, or one row only. */
+    Buffer *queries, *scores, *outputs, *tile, *maxima, *totals, *rescale;
+} Attend;
+
+bool cpu_fuses_attention(const Codegen *g, const Stage *stage) {
+    const Attention *attention = &stage->attention;
+    Size depth = attention->depth->limit;
+    Size features = attention->feature->limit;
+    return size_is_constant(depth) && size_is_constant(features) && depth.constant > 0 &&
+           depth.constant <= MAX_DEPTH && features.constant <= MAX_DEPTH &&
+           !size_is(attention->key->limit, 0) &&
+           2 * size_guess(attention->query->limit) >= cpu_lanes(g, stage_result_dtype(stage));
+}
+
+/* The rows of a tile that wastes least on `extent` of them. */
+static TileShape tile_for(const Codegen *g, int vectors, int lanes, int64_t extent,
+                          double *cycles) {
+    TileShape best = {1, vectors, lanes};
+    *cycles = INFINITY;
+    for (TileShape tile = best;
+         tile.rows <= tile_most_rows(g, vectors) && tile.rows <= 8 && tile.rows <= extent;
+         tile.rows++) {
+        double total = tile_cycles(tile) * (double)ceil_div(extent, tile.rows);
+        if (total < *cycles) {
+            *cycles = total;
+            best = tile;
+        }
+    }
+    return best;
+}
+
+static int choose_vectors(const Codegen *g, const Attention *attention, int lanes) {
+    int best = 1;
+    double least = INFINITY;
+    for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
+        double cycles = 0;
+        tile_for(g, vectors, lanes, attention->feature->limit.constant, &cycles);
+        cycles *= (double)ceil_div(size_guess(attention->query->limit), (int64_t)vectors * lanes);
+        if (cycles < least) {
+            least = cycles;
+            best = vectors;
+        }
+    }
+    return best;
+}
+
+static const Term *cell(const Attend *a, Buffer *array, Size row, Size column) {
+    return term_load(a->k->g->terms, array, size_add(size_mul(row, a->column->limit), column));
+}
+
+static void store(const Attend *a, const Term *place, const Term *value, Lanes lanes) {
+    emit_store(a->k, place, emit(a->k, value, lanes), lanes);
+}
+
+/* Opens a loop over the vectors of a row, and returns the column of each lane. */
+static Size loop_over_columns(const Attend *a, Lanes lanes) {
+    return size_add(size_times(k_loop(a->k, size_of(a->vectors), PF_UNROLL_NEVER), a->lanes),
+                    lane_index(lanes));
+}
+
+static void fill(const Attend *a, Buffer *array, double value) {
+    Lanes lanes = k_new_lanes(a->k, a->lanes);
+    Size first = size_times(
+        k_loop(a->k, size_div(array->plan.count, size_of(a->lanes)), PF_UNROLL_NEVER), a->lanes);
+    const Term *place = cell(a, array, size_of(0), size_add(first, lane_index(lanes)));
+    store(a, place, term_like(place, value), lanes);
+    k_end(a->k);
+}
+
+static const Term *operand(const Attend *a, int position) {
+    return term_with(substitute(a->stage->operands[position], &a->point), a->stage->attention.query,
+                     a->query);
+}
+
+static void transpose_queries(const Attend *a) {
+    Kernel *k = a->k;
+    const Symbol *depth = a->stage->attention.depth;
+    Size column = k_loop(k, a->column->limit, PF_UNROLL_NEVER);
+    Size d = k_loop(k, depth->limit, PF_UNROLL_AUTO);
+    store(a, cell(a, a->queries, d, column),
+          term_with(term_with(operand(a, OPERAND_QUERY), a->column, column), depth, d), SCALAR);
+    k_end(k);
+    k_end(k);
+}
+
+static void score_block(const Attend *a, TileShape shape, Size first_key, Size keys) {
+    Kernel *k = a->k;
+    const Attention *attention = &a->stage->attention;
+    Size row = size_times(k_loop(k, size_ceil_div(keys, size_of(shape.rows)), PF_UNROLL_NEVER),
+                          shape.rows);
+    Tile tile = tile_begin(k, shape, a->scores->plan.dtype);
+    Size d = k_loop(k, attention->depth->limit, PF_UNROLL_NEVER);
+    const Term *key = term_with(operand(a, OPERAND_KEY), attention->depth, d);
+    const Term *scalars[MAX_TILE_ROWS];
+    for (int r = 0; r < shape.rows; r++) {
+        Size position =
+            size_min(size_plus(size_add(first_key, row), r), size_plus(attention->key->limit, -1));
+        scalars[r] = term_with(key, attention->key, position);
+    }
+    tile_step(k, &tile, scalars, cell(a, a->queries, d, size_of_atom(a->column)), a->column);
+    k_end(k);
+    tile_store(k, &tile, a->scores, size_mul(row, a->column->limit));
+    k_end(k);
+}
+
+static const Term *held(const Attend *a, const Term *term, Lanes lanes) {
+    return as_term(a->k, k_splat(a->k, emit(a->k, term, lanes), lanes.count), lanes);
+}
+
+/* Turns the block's scores into powers, against the greatest score so far. A NaN score needs no
+ * care in the maximum, since its own power spoils the row as it should. */
+static void soften_block(const Attend *a, Size first_key, Size keys) {
+    Kernel *k = a->k;
+    Lanes lanes = k_new_lanes(k, a->lanes);
+    Size column = loop_over_columns(a, lanes);
+    const Term *maximum = cell(a, a->maxima, size_of(0), column);
+    const Term *old_top = held(a, maximum, lanes);
+    Ref top = k_variable(k, emit(k, old_top, lanes));
+    Size row = k_loop(k, keys, PF_UNROLL_NEVER);
+    const Term *place = cell(a, a->scores, row, column);
+    const Term *score = term_with(term_with(operand(a, OPERAND_SCORE), a->column, column),
+                                  a->stage->attention.key, size_add(first_key, row));
+    Ref value = emit(k, term_replace(score, term_result(k->g->terms, place->dtype), place), lanes);
+    emit_store(k, place, value, lanes);
+    k_set(k, top, k_binary(k, PF_OP_MAX, value, k_get(k, top)));
+    k_end(k);
+
+    const Term *new_top = as_term(k, k_get(k, top), lanes);
+    const Term *shift = held(a, softmax_shift(new_top), lanes);
+    Ref sum = emit_accumulator(k, COMBINE_SUM, place->dtype, lanes.count);
+    place = cell(a, a->scores, k_loop(k, keys, PF_UNROLL_NEVER), column);
+    const Term *power = held(a, term_unary(PF_OP_EXP, term_binary(PF_OP_SUB, place, shift)), lanes);
+    store(a, place, power, lanes);
+    emit_accumulate(k, COMBINE_SUM, sum, power, lanes);
+    k_end(k);
+
+    const Term *rescale =
+        held(a, term_unary(PF_OP_EXP, term_binary(PF_OP_SUB, old_top, shift)), lanes);
+    const Term *total = cell(a, a->totals, size_of(0), column);
+    store(a, total, term_fma(total, rescale, as_term(k, k_get(k, sum), lanes)), lanes);
+    store(a, cell(a, a->rescale, size_of(0), column), rescale, lanes);
+    store(a, maximum, new_top, lanes);
+    k_end(k);
+}
+
+static void weigh_values(const Attend *a, TileShape shape, Size first_key, Size keys) {
+    Kernel *k = a->k;
+    int depth = k_depth(k);
+    const Attention *attention = &a->stage->attention;
+    Size features = attention->feature->limit;
+    Size own = size_times(k_loop(k, size_ceil_div(features, size_of(shape.rows)), PF_UNROLL_NEVER),
+                          shape.rows);
+    Size first = k_narrow(k, size_min(own, size_plus(features, -shape.rows)),
+                          size_plus(features, 1 - shape.rows));
+    Tile tile = tile_begin(k, shape, a->outputs->plan.dtype);
+    Size row = k_loop(k, keys, PF_UNROLL_NEVER);
+    const Term *value =
+        term_with(operand(a, OPERAND_VALUE), attention->key, size_add(first_key, row));
+    const Term *scalars[MAX_TILE_ROWS];
+    for (int r = 0; r < shape.rows; r++) {
+        scalars[r] = term_with(value, attention->feature, size_plus(first, r));
+    }
+    tile_step(k, &tile, scalars, cell(a, a->scores, row, size_of_atom(a->column)), a->column);
+    k_end(k);
+    tile_store(k, &tile, a->tile, size_of(0));
+
+    Size feature = size_add(
+        own, k_loop(k, size_min(size_of(shape.rows), size_sub(features, own)), PF_UNROLL_NEVER));
+    Lanes lanes = k_new_lanes(k, a->lanes);
+    Size column = loop_over_columns(a, lanes);
+    const Term *output = cell(a, a->outputs, feature, column);
+    store(a, output,
+          term_fma(output, cell(a, a->rescale, size_of(0), column),
+                   cell(a, a->tile, size_sub(feature, first), column)),
+          lanes);
+    k_end_until(k, depth);
+}
+
+static void write_outputs(const Attend *a, Size own, Size first) {
+    Kernel *k = a->k;
+    const Attention *attention = &a->stage->attention;
+    Size queries = attention->query->limit;
+    Size query =
+        k_narrow(k,
+                 size_add(own, k_loop(k, size_min(a->column->limit, size_sub(queries, own)),
+                                      PF_UNROLL_NEVER)),
+                 queries);
+    Size column = size_sub(query, first);
+    const Term *total = cell(a, a->totals, size_of(0), column);
+    const Term *share =
+        held(a, term_binary(PF_OP_DIV, term_like(total, 1), softmax_divisor(total)), SCALAR);
+    Substitution at = a->point;
+    substitution_add(&at, attention->query, query);
+    const Term *result = term_binary(
+        PF_OP_MUL, cell(a, a->outputs, size_of_atom(attention->feature), column), share);
+    cpu_store_run(k, a->stage, &at, result, attention->feature, size_of(0),
+                  attention->feature->limit, a->lanes);
+    k_end(k);
+}
+
+static void make_arrays(Attend *a, int64_t key_block, int tile_rows) {
+    const Attention *attention = &a->stage->attention;
+    Buffer **arrays[] = {&a->queries, &a->scores, &a->outputs, &a->tile,
+                         &a->maxima,  &a->totals, &a->rescale};
+    const int64_t rows[] = {attention->depth->limit.constant,
+                            key_block,
+                            attention->feature->limit.constant,
+                            tile_rows,
+                            1,
+                            1,
+                            1};
+    for (int i = 0; i < COUNT_OF(arrays); i++) {
+        *arrays[i] = k_array(a->k, PF_PRIVATE, stage_result_dtype(a->stage),
+                             rows[i] * a->column->limit.constant);
+    }
+}
+
+void cpu_schedule_attention(Codegen *g, Stage *stage) {
+    const Attention *attention = &stage->attention;
+    Kernel *k = kernel_new(g, 1, true);
+    Attend a = {.k = k, .stage = stage, .lanes = cpu_lanes(g, stage_result_dtype(stage))};
+    a.vectors = choose_vectors(g, attention, a.lanes);
+    Size width = size_of((int64_t)a.vectors * a.lanes);
+    a.column = symbol_below(g->sizes, "column", width);
+    Size queries = attention->query->limit;
+    Size keys = attention->key->limit;
+    double cycles = 0;
+    TileShape score_tile = tile_for(g, a.vectors, a.lanes, size_guess(keys), &cycles);
+    TileShape value_tile =
+        tile_for(g, a.vectors, a.lanes, attention->feature->limit.constant, &cycles);
+    int64_t key_block = (int64_t)(KEY_BLOCK / score_tile.rows) * score_tile.rows;
+    make_arrays(&a, key_block, value_tile.rows);
+
+    Loops items = stage->loops;
+    items.count -= 2;
+    Size block = loops_add(g, &items, size_ceil_div(queries, width));
+    loops_unflatten(
+        &items,
+        k_items(k, loops_total(&items), 8 * size_guess(keys) * attention->depth->limit.constant),
+        &a.point);
+    /* The last block overlaps the one before if it can, and else repeats its last query. */
+    Size own = size_mul(substitute_size(block, &a.point), width);
+    Size spare = size_sub(queries, width);
+    Size first = size_known_le(width, queries)
+                     ? k_narrow(k, size_min(own, spare), size_plus(spare, 1))
+                     : own;
+    a.query = size_min(size_add(first, size_of_atom(a.column)), size_plus(queries, -1));
+    transpose_queries(&a);
+    fill(&a, a.outputs, 0);
+    fill(&a, a.totals, 0);
+    fill(&a, a.maxima, -INFINITY);
+
+    Size reach = attention->causal ? size_min(keys, size_add(first, width)) : keys;
+    Size first_key =
+        size_times(k_loop(k, size_ceil_div(reach, size_of(key_block)), PF_UNROLL_NEVER), key_block);
+    Size count = size_min(size_of(key_block), size_sub(reach, first_key));
+    score_block(&a, score_tile, first_key, count);
+    soften_block(&a, first_key, count);
+    weigh_values(&a, value_tile, first_key, count);
+    k_end(k);
+    write_outputs(&a, own, first);
+    kernel_launch(k, "attention", &stage, 1);
+}

@@ -1,0 +1,152 @@
+#include "codegen/cpu/blocking.h"
+
+#include "codegen/stages/pack.h"
+
+#include <math.h>
+
+enum {
+    ROW_BLOCK_BYTES = 400 << 10,
+    PANEL_BYTES = 256 << 10,
+    PARTIAL_SUM_BYTES = 160 << 10,
+    CACHE_WAY_BYTES = 4096 /* rows this far apart compete for the same eight lines */
+};
+
+static const Symbol *own_loop(const Stage *stage, int operand) {
+    for (int i = stage->loops.count - 1; i >= 0; i--) {
+        const Symbol *loop = stage->loops.items[i];
+        if (term_uses(stage->operands[operand], loop) &&
+            !term_uses(stage->operands[!operand], loop)) {
+            return loop;
+        }
+    }
+    return NULL;
+}
+
+/* Vectors run along the weights if that fills them, else along the output. */
+static int vector_operand(const Stage *stage) {
+    const Symbol *loops[] = {own_loop(stage, 0), own_loop(stage, 1)};
+    if (!loops[0] || !loops[1]) {
+        return !loops[0];
+    }
+    bool weights = size_guess(loops[1]->limit) >= 8 && can_pack(stage, stage->operands[1]);
+    return weights || loops[0] != stage->loops.items[stage->loops.count - 1];
+}
+
+int cpu_scalar_operand(const Stage *stage) {
+    return !vector_operand(stage);
+}
+
+Roles assign_roles(const Stage *stage) {
+    int vector = vector_operand(stage);
+    Roles roles = {.scalar = !vector, .column = own_loop(stage, vector)};
+    EACH(loop, stage->loops) {
+        if (*loop != roles.column) {
+            loops_push(term_uses(stage->operands[vector], *loop) ? &roles.batch : &roles.rows,
+                       *loop);
+        }
+    }
+    return roles;
+}
+
+bool cpu_tiles_contraction(const Stage *stage) {
+    Roles roles = assign_roles(stage);
+    if (!roles.column || !stage->inner.count || stage_result_dtype(stage) == PF_BOOL) {
+        return false;
+    }
+    if (can_pack(stage, stage->operands[!roles.scalar])) {
+        return size_guess(roles.column->limit) >= 4;
+    }
+    /* Packing while the program runs must pay for itself, and would unfold a convolution's input.
+     */
+    bool unfolds = stage->inner.count > 1 && can_pack(stage, stage->operands[roles.scalar]);
+    return size_guess(roles.column->limit) >= 4 &&
+           size_guess(loops_total(&roles.rows)) >= (unfolds ? 8 : 4);
+}
+
+bool rows_are_regular(const Loops *rows, int count) {
+    if (rows->count <= 1) {
+        return size_range(loops_total(rows)).min >= count && size_is_constant(loops_total(rows));
+    }
+    Size last = rows->items[rows->count - 1]->limit;
+    Size two = size_mul(last, rows->items[rows->count - 2]->limit);
+    return size_is(size_mod(last, size_of(count)), 0) ||
+           (size_is_constant(last) && count % last.constant == 0 &&
+            size_is(size_mod(two, size_of(count)), 0));
+}
+
+static bool rows_collide(const Stage *stage, const Roles *roles) {
+    const Term *scalar = stage->operands[roles->scalar];
+    Size stride;
+    return roles->rows.count && scalar->kind == TERM_LOAD &&
+           size_stride(scalar->size, roles->rows.items[roles->rows.count - 1], &stride) &&
+           size_is(
+               size_mod(size_times(stride, dtype_bytes(scalar->dtype)), size_of(CACHE_WAY_BYTES)),
+               0);
+}
+
+static TileShape choose_tile(const Codegen *g, const Stage *stage, const Roles *roles) {
+    int64_t rows = size_guess(loops_total(&roles->rows));
+    int64_t columns = size_guess(roles->column->limit);
+    TileShape best = {1, 1, cpu_lanes(g, stage_result_dtype(stage))};
+    double least = INFINITY;
+    for (TileShape tile = best; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
+        for (tile.rows = 1; tile.rows <= tile_most_rows(g, tile.vectors); tile.rows++) {
+            double cycles =
+                tile_cycles(tile) * (double)(ceil_div(rows, tile.rows) *
+                                             ceil_div(columns, (int64_t)tile.vectors * tile.lanes));
+            cycles *= tile.rows > 8 && !rows_are_regular(&roles->rows, tile.rows) ? 1.3 : 1;
+            cycles *= tile.rows > 7 && rows_collide(stage, roles) ? (tile.rows > 8 ? 1.5 : 1.1) : 1;
+            if (cycles < least) {
+                least = cycles;
+                best = tile;
+            }
+        }
+    }
+    return best;
+}
+
+/* The length of each of the fewest equal blocks of at most `most`. */
+static int64_t even_block(int64_t total, int64_t most) {
+    return ceil_div(total, ceil_div(total, most > 1 ? most : 1));
+}
+
+Blocking choose_blocking(const Codegen *g, const Stage *stage, const Roles *roles) {
+    Blocking b = {.tile = choose_tile(g, stage, roles)};
+    int64_t bytes = dtype_bytes(stage_result_dtype(stage));
+    int64_t width = (int64_t)b.tile.vectors * b.tile.lanes;
+    b.tiles = size_ceil_div(loops_total(&roles->rows), size_of(b.tile.rows));
+    b.panels = size_ceil_div(roles->column->limit, size_of(width));
+    int64_t tiles = size_is_constant(b.tiles) ? b.tiles.constant : 4 * size_guess(b.tiles);
+    int64_t panels = size_guess(b.panels);
+
+    Size outermost = stage->inner.items[0]->limit;
+    int64_t depth = size_guess(loops_total(&stage->inner));
+    int64_t unit = ceil_div(depth, size_guess(outermost));
+    int64_t most = tiles == 1 ? 16384 : PANEL_BYTES / (width > 48 ? width : 48) / bytes;
+    b.depth_step = depth > most ? size_of(even_block(size_guess(outermost), most / unit))
+                   : size_is_constant(outermost) ? outermost
+                                                 : size_of(ceil_div(most, unit));
+    b.depth_blocks = size_max(size_ceil_div(outermost, b.depth_step), size_of(1));
+    int64_t step = b.depth_step.constant * unit;
+
+    b.block_tiles = even_block(tiles, ROW_BLOCK_BYTES / (step * b.tile.rows * bytes));
+    b.block_panels = 1;
+    int64_t cores = g->device->compute_units;
+    int64_t batch = size_guess(loops_total(&roles->batch));
+    if (!size_is(b.depth_blocks, 1)) {
+        int64_t room = PARTIAL_SUM_BYTES / (b.tile.rows * width * bytes);
+        b.block_tiles = even_block(tiles, b.block_tiles < room ? b.block_tiles : room);
+        b.block_panels = even_block(panels, room / b.block_tiles);
+        int64_t others = batch * ceil_div(tiles, b.block_tiles);
+        int64_t items = ceil_div(others * ceil_div(panels, b.block_panels), cores) * cores;
+        b.block_panels = ceil_div(panels, ceil_div(items, others));
+    }
+    /* Cut the rows finer until every core has the same amount to do. */
+    int64_t others = batch * ceil_div(panels, b.block_panels);
+    int64_t blocks = ceil_div(tiles, b.block_tiles);
+    while (blocks < tiles && others * blocks < 16 * cores && others * blocks % cores) {
+        blocks++;
+    }
+    b.block_tiles = ceil_div(tiles, blocks);
+    return b;
+}

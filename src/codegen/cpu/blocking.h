@@ -1,0 +1,28 @@
+/* How a contraction is cut into register tiles and cache blocks. */
+#ifndef CODEGEN_CPU_BLOCKING_H
+#define CODEGEN_CPU_BLOCKING_H
+
+#include "codegen/cpu/cpu.h"
+
+/* The part that each loop and operand plays. */
+typedef struct Roles {
+    int scalar;           /* the operand that is broadcast */
+    const Symbol *column; /* only the other uses it */
+    Loops rows;           /* only the scalar operand uses these */
+    Loops batch;
+} Roles;
+
+typedef struct Blocking {
+    TileShape tile;
+    Size tiles, panels;
+    int64_t block_tiles, block_panels;
+    Size depth_step; /* of the outermost inner loop; all of it unless the sum is made in parts */
+    Size depth_blocks;
+} Blocking;
+
+Roles assign_roles(const Stage *stage);
+Blocking choose_blocking(const Codegen *g, const Stage *stage, const Roles *roles);
+/* Whether a tile's rows lie at fixed distances, so that one address register serves them all. */
+bool rows_are_regular(const Loops *rows, int count);
+
+#endif

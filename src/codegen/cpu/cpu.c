@@ -1,0 +1,106 @@
+/* Which CPU schedule a stage gets, and what must be done first. */
+#include "codegen/cpu/cpu.h"
+
+#include "codegen/schedules.h"
+#include "codegen/stages/pack.h"
+
+enum {
+    SMALL_WORK = 1 << 15, /* elements that are not worth a second core */
+    LONG_SUM = 1 << 10,   /* additions to one float32 before its error starts to show */
+    LONG_REDUCTION = 1 << 18
+};
+
+int cpu_lanes(const Codegen *g, DType dtype) {
+    int bytes = dtype_bytes(dtype) > 4 ? 8 : 4;
+    int lanes = 1;
+    while (lanes < MAX_LANES && 2 * lanes * bytes <= g->device->vector_bytes) {
+        lanes *= 2;
+    }
+    return lanes;
+}
+
+/* Weights may be converted as they are used, so that int8 and half types stay small in memory. */
+static bool takes_operand(const Stage *stage, int position, const Term *operand) {
+    if (stage->kind == STAGE_ATTENTION) {
+        return position == OPERAND_SCORE
+                   ? term_count(operand, TERM_OP) < 16 && !term_count(operand, TERM_BIND)
+                   : operand->kind == TERM_LOAD;
+    }
+    return operand->kind == TERM_LOAD ||
+           (position == 1 && term_count(operand, TERM_OP) <= 4 && can_pack(stage, operand));
+}
+
+/* An operand that is read one scalar at a time, over and over, is converted once beforehand. */
+static void widen_operand(Codegen *g, Stage *stage, int position, Stages *before) {
+    const Term *load = stage->operands[position];
+    if (load->kind != TERM_LOAD || !dtype_is_half(load->buffer->plan.dtype)) {
+        return;
+    }
+    Loops all = {0};
+    Size element = loops_add(g, &all, load->buffer->plan.count);
+    Stage *wide = stage_filling(g, load->dtype, &all, term_load(g->terms, load->buffer, element));
+    wide->target->pinned = true;
+    stage_add_origins(g, wide, stage->origins);
+    PUSH(g->arena, *before, wide);
+    stage->operands[position] = term_load(g->terms, wide->target, load->size);
+}
+
+static void accumulate_in_float64(Codegen *g, Stage *stage) {
+    int64_t accumulators = reduces_along_memory(stage) ? cpu_lanes(g, PF_FLOAT32) : 1;
+    if (stage->combiner == COMBINE_SUM && stage_result_dtype(stage) == PF_FLOAT32 &&
+        g->device->features & PF_HAS_FLOAT64 &&
+        size_range(loops_total(&stage->inner)).max / accumulators > LONG_SUM) {
+        stage->operands[0] = term_cast(stage->operands[0], PF_FLOAT64);
+        stage->value = term_replace(stage->value, term_result(g->terms, PF_FLOAT32),
+                                    term_cast(term_result(g->terms, PF_FLOAT64), PF_FLOAT32));
+    }
+}
+
+static void prepare_reduction(Codegen *g, Stage *stage, Stages *before) {
+    accumulate_in_float64(g, stage);
+    int64_t cores = g->device->compute_units;
+    if (cores > 1 && size_guess(loops_total(&stage->inner)) >= LONG_REDUCTION &&
+        size_guess(loops_total(&stage->loops)) < cores &&
+        size_guess(stage->inner.items[0]->limit) >= cores) {
+        PUSH(g->arena, *before, split_reduction(g, stage, 4 * cores));
+    }
+}
+
+static void prepare(Codegen *g, Stage *stage, Stages *before) {
+    if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {
+        contraction_as_reduction(stage);
+    }
+    if (stage->kind == STAGE_CONTRACT) {
+        widen_operand(g, stage, cpu_scalar_operand(stage), before);
+    } else if (stage->kind == STAGE_ATTENTION) {
+        widen_operand(g, stage, OPERAND_KEY, before);
+        widen_operand(g, stage, OPERAND_VALUE, before);
+    } else if (stage->kind <= STAGE_REDUCE && cpu_vector_loop(stage)) {
+        pack_along(g, stage, cpu_vector_loop(stage));
+    }
+    if (stage->kind == STAGE_REDUCE) {
+        prepare_reduction(g, stage, before);
+    }
+}
+
+static int schedule(Codegen *g, int first) {
+    Stage *stage = g->stages.items[first];
+    if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {
+        contraction_as_reduction(stage); /* fusion has changed its loops since prepare */
+    }
+    RowGroup group = find_row_group(g, first, g->device->compute_units, SMALL_WORK);
+    if (group.stages.count) {
+        cpu_schedule_rows(g, &group, &g->stages.items[first]);
+        return group.stages.count;
+    }
+    switch (stage->kind) {
+    case STAGE_MAP:
+    case STAGE_REDUCE: cpu_schedule_nest(g, stage); break;
+    case STAGE_CONTRACT: cpu_schedule_contraction(g, stage); break;
+    case STAGE_ATTENTION: cpu_schedule_attention(g, stage); break;
+    default: schedule_serially(kernel_new(g, 1, true), stage);
+    }
+    return 1;
+}
+
+const Schedules cpu_schedules = {cpu_fuses_attention, takes_operand, prepare, schedule};

@@ -1,0 +1,61 @@
+/* Schedules for CPUs: groups of one thread, explicit vectors, register tiles, packed weights. */
+#ifndef CODEGEN_CPU_CPU_H
+#define CODEGEN_CPU_CPU_H
+
+#include "codegen/kernel/emit.h"
+#include "codegen/stages/fuse.h"
+
+/* How many elements of this dtype fill a vector register. */
+int cpu_lanes(const Codegen *g, DType dtype);
+
+/* Maps and reductions: nest.c */
+
+void cpu_schedule_nest(Codegen *g, Stage *stage);
+void cpu_schedule_rows(Codegen *g, RowGroup *group, Stage *const *whole);
+/* The loop that a map or reduction is vectorised along, or NULL. */
+const Symbol *cpu_vector_loop(const Stage *stage);
+/* Stores the stage's value for `count` steps of `variable` from `start`, in vectors of `width` as
+ * far as they go. `result` may use the variable. */
+void cpu_store_run(Kernel *k, const Stage *stage, const Substitution *point, const Term *result,
+                   const Symbol *variable, Size start, Size count, int width);
+
+/* Register tiles: tile.c */
+
+enum { MAX_TILE_ROWS = 14, MAX_TILE_VECTORS = 4 };
+
+typedef struct TileShape {
+    int rows, vectors, lanes;
+} TileShape;
+
+/* Accumulates the products of a scalar for each row and a vector for each column of vectors. */
+typedef struct Tile {
+    TileShape shape;
+    Lanes lanes;
+    Ref sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+} Tile;
+
+/* The most rows that fit in the registers beside that many vectors. */
+int tile_most_rows(const Codegen *g, int vectors);
+/* Cycles for one step of the tile. */
+double tile_cycles(TileShape shape);
+Tile tile_begin(Kernel *k, TileShape shape, DType dtype);
+/* `vector` is a term of `column`. */
+void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *vector,
+               const Symbol *column);
+/* To `array`, row after row from `offset`. */
+void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
+
+/* matmul.c */
+
+/* False if a plain reduction would serve the contraction better. */
+bool cpu_tiles_contraction(const Stage *stage);
+/* Which operand is read as scalars. */
+int cpu_scalar_operand(const Stage *stage);
+void cpu_schedule_contraction(Codegen *g, Stage *stage);
+
+/* attention.c */
+
+bool cpu_fuses_attention(const Codegen *g, const Stage *stage);
+void cpu_schedule_attention(Codegen *g, Stage *stage);
+
+#endif

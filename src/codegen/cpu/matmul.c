@@ -1,0 +1,205 @@
+/* Contractions on a CPU. Convolutions are the same code, with more loops.
+ *
+ * One operand is packed into panels a few vectors wide, and the other is read where it lies, a
+ * scalar for each row of a register tile. A block of rows stays in the second-level cache while
+ * the panels stream past it, each fetched ahead while the one before is in use. */
+#include "codegen/cpu/blocking.h"
+#include "codegen/stages/pack.h"
+
+enum { CACHE_LINE = 64 };
+
+/* A contraction on its way into a kernel. */
+typedef struct Matmul {
+    Kernel *k;
+    Stage *stage; /* its vector operand is packed, and a term of `panel` and `within` */
+    Roles roles;
+    Blocking blocking;
+    const Symbol *panel, *within;
+    Substitution point; /* the batch and the panel */
+} Matmul;
+
+static void pack_vector_operand(Codegen *g, Matmul *m) {
+    Stage *stage = m->stage;
+    int64_t width = (int64_t)m->blocking.tile.vectors * m->blocking.tile.lanes;
+    m->panel = symbol_below(g->sizes, "panel", m->blocking.panels);
+    m->within = symbol_below(g->sizes, "column", size_of(width));
+    Panels panels = {m->roles.batch, stage->inner,           m->roles.column,
+                     width,          size_of_atom(m->panel), size_of_atom(m->within)};
+    const Term **operand = &stage->operands[!m->roles.scalar];
+    if (can_pack(stage, *operand)) {
+        *operand = pack_weights(g, *operand, &panels);
+    } else {
+        Stage *packing = packing_stage(g, *operand, &panels, operand);
+        stage_add_origins(g, packing, stage->origins);
+        stage_tidy_loops(g, packing);
+        cpu_schedule_nest(g, packing);
+    }
+    /* The outermost stays apart if it is blocked. */
+    Loops joinable = stage->inner;
+    bool blocked = !size_is(m->blocking.depth_blocks, 1);
+    if (blocked) {
+        loops_remove(&joinable, 0);
+    }
+    join_loops(g, stage, &joinable);
+    stage->inner.count = blocked;
+    EACH(loop, joinable) {
+        loops_push(&stage->inner, *loop);
+    }
+    m->blocking.depth_step = blocked ? m->blocking.depth_step : stage->inner.items[0]->limit;
+}
+
+/* The last tile of a regular nest overlaps the one before; any other repeats its last row. */
+static Size first_row(Matmul *m, Size tile) {
+    Size rows = loops_total(&m->roles.rows);
+    int count = m->blocking.tile.rows;
+    Size first = size_times(tile, count);
+    if (m->roles.rows.count > 1 || !rows_are_regular(&m->roles.rows, count)) {
+        return first;
+    }
+    return k_narrow(m->k, size_min(first, size_plus(rows, -count)), size_plus(rows, 1 - count));
+}
+
+/* Each tile of a block fetches its share of the next panel. `steps` are this tile's, and `step`
+ * is how far it has come. */
+static void prefetch_next_panel(Matmul *m, const Term *vector, Size tile_in_block, Size steps,
+                                Size step) {
+    const Term *packed = m->stage->operands[!m->roles.scalar];
+    Size panel_size;
+    if (packed->kind != TERM_LOAD || packed->buffer->plan.role != BUFFER_CONSTANT ||
+        size_is(m->blocking.panels, 1) || !size_stride(packed->size, m->panel, &panel_size) ||
+        m->blocking.block_tiles < 2) {
+        return;
+    }
+    int64_t width = m->within->limit.constant;
+    int64_t share = ceil_div(width, m->blocking.block_tiles);
+    Size start =
+        size_sub(size_replace(vector->size, m->within, size_of(0)), size_times(step, width));
+    Size ahead = size_add(size_add(start, panel_size),
+                          size_times(size_add(size_mul(tile_in_block, steps), step), share));
+    for (int64_t done = 0; done < share;
+         done += CACHE_LINE / dtype_bytes(packed->buffer->plan.dtype)) {
+        k_prefetch(m->k, packed->buffer, size_plus(ahead, done));
+    }
+}
+
+static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_block,
+                          const Buffer *sums) {
+    Kernel *k = m->k;
+    const Stage *stage = m->stage;
+    Size last_row = size_plus(loops_total(&m->roles.rows), -1);
+    const Term *scalars[MAX_TILE_ROWS];
+    for (int r = 0; r < m->blocking.tile.rows; r++) {
+        Substitution row = m->point;
+        loops_unflatten(&m->roles.rows, size_min(size_plus(first, r), last_row), &row);
+        scalars[r] = substitute(stage->operands[m->roles.scalar], &row);
+    }
+    Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
+    int depth = k_depth(k);
+    Substitution at = m->point;
+    Size steps = size_of(1);
+    Size step = size_of(0);
+    EACH(loop, stage->inner) {
+        Size start =
+            loop == stage->inner.items ? size_mul(depth_block, m->blocking.depth_step) : size_of(0);
+        Size length = loop == stage->inner.items ? m->blocking.depth_step : (*loop)->limit;
+        Size position =
+            k_loop(k, size_min(length, size_sub((*loop)->limit, start)), PF_UNROLL_NEVER);
+        substitution_add(&at, *loop, size_add(start, position));
+        steps = size_mul(steps, length);
+        step = size_add(size_mul(step, length), position);
+    }
+    for (int r = 0; r < m->blocking.tile.rows; r++) {
+        scalars[r] = substitute(scalars[r], &at);
+    }
+    const Term *vector = substitute(stage->operands[!m->roles.scalar], &at);
+    prefetch_next_panel(m, vector, tile_in_block, steps, step);
+    tile_step(k, &tile, scalars, vector, m->within);
+    k_end_until(k, depth);
+    tile_store(k, &tile, sums, size_of(0));
+}
+
+/* Adds what the earlier blocks of the depth gave to this one's sums, and keeps the total. */
+static void add_earlier_sums(Matmul *m, const Buffer *sums, const Buffer *kept, Size slot,
+                             Size depth_block) {
+    Kernel *k = m->k;
+    int depth = k_depth(k);
+    int lanes = m->blocking.tile.lanes;
+    Size count = sums->plan.count;
+    Size element = size_times(k_loop(k, size_div(count, size_of(lanes)), PF_UNROLL_NEVER), lanes);
+    Size place = size_add(size_mul(slot, count), element);
+    k_if(k, size_lt(size_of(0), depth_block));
+    Ref fresh = k_load(k, sums, element, lanes);
+    k_store(k, sums, element, k_binary(k, PF_OP_ADD, fresh, k_load(k, kept, place, lanes)));
+    k_end(k);
+    k_store(k, kept, place, k_load(k, sums, element, lanes));
+    k_end_until(k, depth);
+}
+
+static void finish_tile(Matmul *m, Size tile, Size first, Size panel, Buffer *sums) {
+    Kernel *k = m->k;
+    int depth = k_depth(k);
+    Size rows = loops_total(&m->roles.rows);
+    Size width = m->within->limit;
+    Size own = size_times(tile, m->blocking.tile.rows);
+    Size count = size_min(size_of(m->blocking.tile.rows), size_sub(rows, own));
+    Size row = k_narrow(k, size_add(own, k_loop(k, count, PF_UNROLL_NEVER)), rows);
+    Substitution at = m->point;
+    loops_unflatten(&m->roles.rows, row, &at);
+    Size start = size_mul(panel, width);
+    Size place = size_add(size_mul(size_sub(row, first), width),
+                          size_sub(size_of_atom(m->roles.column), start));
+    Size columns = m->roles.column->limit;
+    Size lanes = size_of(m->blocking.tile.lanes);
+    Size valid =
+        size_is(size_mod(columns, lanes), 0)
+            ? size_mul(size_min(size_div(width, lanes), size_div(size_sub(columns, start), lanes)),
+                       lanes)
+            : size_min(width, size_sub(columns, start));
+    cpu_store_run(k, m->stage, &at, term_load(k->g->terms, sums, place), m->roles.column, start,
+                  valid, m->blocking.tile.lanes);
+    k_end_until(k, depth);
+}
+
+/* Opens a loop over block number `block` of a range, and returns the position in the range. */
+static Size loop_over_block(Kernel *k, Size block, int64_t length, Size total, Size *within) {
+    Size first = size_times(block, length);
+    *within = k_loop(k, size_min(size_of(length), size_sub(total, first)), PF_UNROLL_NEVER);
+    return k_narrow(k, size_add(first, *within), total);
+}
+
+void cpu_schedule_contraction(Codegen *g, Stage *stage) {
+    Matmul m = {.stage = stage_copy(g, stage), .roles = assign_roles(stage)};
+    m.blocking = choose_blocking(g, stage, &m.roles);
+    pack_vector_operand(g, &m);
+    const Blocking *b = &m.blocking;
+    Kernel *k = m.k = kernel_new(g, 1, true);
+    int64_t tile_size = b->tile.rows * m.within->limit.constant;
+    Buffer *sums = k_array(k, PF_PRIVATE, stage_result_dtype(stage), tile_size);
+
+    Loops items = m.roles.batch;
+    Size row_block = loops_add(g, &items, size_ceil_div(b->tiles, size_of(b->block_tiles)));
+    Size panel_block = loops_add(g, &items, size_ceil_div(b->panels, size_of(b->block_panels)));
+    int64_t cost =
+        b->block_tiles * b->block_panels * tile_size * size_guess(loops_total(&stage->inner)) / 16;
+    loops_unflatten(&items, k_items(k, loops_total(&items), cost), &m.point);
+    Size depth_block = k_loop(k, b->depth_blocks, PF_UNROLL_NEVER);
+    Size panel_in_block;
+    Size tile_in_block;
+    Size panel = loop_over_block(k, substitute_size(panel_block, &m.point), b->block_panels,
+                                 b->panels, &panel_in_block);
+    Size tile = loop_over_block(k, substitute_size(row_block, &m.point), b->block_tiles, b->tiles,
+                                &tile_in_block);
+    substitution_add(&m.point, m.panel, panel);
+    Size first = first_row(&m, tile);
+    multiply_tile(&m, first, depth_block, tile_in_block, sums);
+    if (!size_is(b->depth_blocks, 1)) {
+        Buffer *kept =
+            k_array(k, PF_PRIVATE, sums->plan.dtype, b->block_tiles * b->block_panels * tile_size);
+        add_earlier_sums(&m, sums, kept,
+                         size_add(size_times(panel_in_block, b->block_tiles), tile_in_block),
+                         depth_block);
+        k_if(k, size_eq(size_plus(depth_block, 1), b->depth_blocks));
+    }
+    finish_tile(&m, tile, first, panel, sums);
+    kernel_launch(k, stage->inner.count > 1 ? "convolution" : "matmul", &stage, 1);
+}

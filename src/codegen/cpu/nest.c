@@ -1,0 +1,249 @@
+/* Maps and reductions on a CPU, alone or row by row. One loop is run in vectors, then in scalars
+ * for what is left of it. */
+#include "codegen/cpu/cpu.h"
+
+enum {
+    MAX_CHAINS = 4, /* independent accumulators, to hide the latency of adding */
+    MAX_ROW_BYTES = 1 << 16,
+    CHUNK_ELEMENTS = 8192
+};
+
+static const Symbol *innermost(const Loops *loops) {
+    return loops->count ? loops->items[loops->count - 1] : NULL;
+}
+
+static bool folds_lanes(const Stage *stage) {
+    return stage->kind == STAGE_REDUCE && reduces_along_memory(stage);
+}
+
+const Symbol *cpu_vector_loop(const Stage *stage) {
+    return innermost(folds_lanes(stage) ? &stage->inner : &stage->loops);
+}
+
+/* No wider than the loop is long, and if that costs little, such that nothing is left over. */
+static int vector_width(const Codegen *g, Size extent) {
+    int width = cpu_lanes(g, PF_FLOAT32);
+    while (width > 1 && width > size_range(extent).max) {
+        width /= 2;
+    }
+    bool half_fits = size_is_constant(extent) && width >= 8 &&
+                     extent.constant % width == width / 2 && extent.constant < 8 * (int64_t)width;
+    return half_fits ? width / 2 : width;
+}
+
+static int chain_count(const Stage *stage, Size extent, int width) {
+    if (stage->kind != STAGE_REDUCE || !size_is_constant(extent) ||
+        term_count(stage->operands[0], TERM_OP) > 12) {
+        return 1;
+    }
+    int chains = MAX_CHAINS;
+    while (extent.constant / width % chains) {
+        chains--;
+    }
+    return chains;
+}
+
+static Substitution with_variable(const Substitution *point, const Symbol *variable, Size value) {
+    Substitution longer = *point;
+    if (variable) {
+        substitution_add(&longer, variable, value);
+    }
+    return longer;
+}
+
+void cpu_store_run(Kernel *k, const Stage *stage, const Substitution *point, const Term *result,
+                   const Symbol *variable, Size start, Size count, int width) {
+    Size steps[] = {size_div(count, size_of(width)), size_mod(count, size_of(width))};
+    for (int part = 0; part < 2; part++) {
+        if (!size_is(steps[part], 0)) {
+            Lanes lanes = k_new_lanes(k, part ? 1 : width);
+            Size step = size_times(k_loop(k, steps[part], PF_UNROLL_NEVER), lanes.count);
+            Substitution at =
+                with_variable(point, variable, size_add(size_add(start, step), lane_index(lanes)));
+            emit_stage_store(k, stage, &at, substitute(result, &at), lanes);
+            k_end(k);
+        }
+        start = size_add(start, size_times(steps[0], width));
+    }
+}
+
+/* One result, from vectors along the innermost reduced loop. */
+static void reduce_along(Kernel *k, const Stage *stage, const Substitution *point) {
+    Loops outer = stage->inner;
+    const Symbol *along = innermost(&outer);
+    outer.count -= along != NULL;
+    Size extent = along ? along->limit : size_of(1);
+    DType dtype = stage_result_dtype(stage);
+    Lanes lanes = k_new_lanes(k, vector_width(k->g, extent));
+    int chains = chain_count(stage, extent, lanes.count);
+    Size left_over = size_mod(extent, size_of(lanes.count));
+    Ref sums[MAX_CHAINS];
+    for (int c = 0; c < chains; c++) {
+        sums[c] = emit_accumulator(k, stage->combiner, dtype, lanes.count);
+    }
+    Ref tail = size_is(left_over, 0) ? NO_REF : emit_accumulator(k, stage->combiner, dtype, 1);
+
+    int depth = k_depth(k);
+    Substitution at = *point;
+    k_loops(k, &outer, &at);
+    const Term *operand = substitute(stage->operands[0], &at);
+    int64_t span = (int64_t)chains * lanes.count;
+    Size first =
+        size_add(size_times(k_loop(k, size_div(extent, size_of(span)), PF_UNROLL_NEVER), span),
+                 lane_index(lanes));
+    for (int c = 0; c < chains; c++) {
+        emit_accumulate(k, stage->combiner, sums[c],
+                        term_with(operand, along, size_plus(first, (int64_t)c * lanes.count)),
+                        lanes);
+    }
+    k_end(k);
+    if (tail != NO_REF) {
+        Size position =
+            size_add(size_sub(extent, left_over), k_loop(k, left_over, PF_UNROLL_NEVER));
+        emit_accumulate(k, stage->combiner, tail, term_with(operand, along, position), SCALAR);
+    }
+    k_end_until(k, depth);
+
+    Ref total = k_get(k, sums[0]);
+    for (int c = 1; c < chains; c++) {
+        total = emit_combine(k, stage->combiner, total, k_get(k, sums[c]));
+    }
+    total = emit_fold_lanes(k, stage->combiner, total);
+    total = tail == NO_REF ? total : emit_combine(k, stage->combiner, total, k_get(k, tail));
+    emit_stage_store(k, stage, point, as_term(k, total, SCALAR), SCALAR);
+}
+
+/* `chains` vectors of results that start at `first` along the innermost loop. */
+static void reduce_across(Kernel *k, const Stage *stage, const Substitution *point, Size first,
+                          int chains, int width) {
+    const Symbol *across = innermost(&stage->loops);
+    Lanes lanes = k_new_lanes(k, width);
+    first = size_add(first, lane_index(lanes));
+    Ref sums[MAX_CHAINS];
+    for (int c = 0; c < chains; c++) {
+        sums[c] = emit_accumulator(k, stage->combiner, stage_result_dtype(stage), width);
+    }
+    int depth = k_depth(k);
+    Substitution at = *point;
+    k_loops(k, &stage->inner, &at);
+    const Term *operand = substitute(stage->operands[0], &at);
+    /* A pad around a window is tested once for all the chains. */
+    const Term *padding = term_identity(k->g->terms, stage->combiner, operand->dtype);
+    if (operand->kind == TERM_GUARD && operand->b == padding && !size_uses(operand->size, across)) {
+        k_if(k, operand->size);
+        operand = operand->a;
+    }
+    for (int c = 0; c < chains; c++) {
+        emit_accumulate(k, stage->combiner, sums[c],
+                        term_with(operand, across, size_plus(first, (int64_t)c * width)), lanes);
+    }
+    k_end_until(k, depth);
+    for (int c = 0; c < chains; c++) {
+        at = with_variable(point, across, size_plus(first, (int64_t)c * width));
+        emit_stage_store(k, stage, &at, as_term(k, k_get(k, sums[c]), lanes), lanes);
+    }
+}
+
+/* How the innermost loop of results is cut up. */
+typedef struct Run {
+    const Symbol
+        *variable; /* NULL if each result is a reduction of vectors, or there is only one */
+    int width, chains;
+    Size steps; /* of chains * width elements */
+} Run;
+
+static Run plan_run(const Codegen *g, const Stage *stage) {
+    Run run = {folds_lanes(stage) ? NULL : innermost(&stage->loops), 1, 1, size_of(1)};
+    if (run.variable) {
+        run.width = vector_width(g, run.variable->limit);
+        run.chains = chain_count(stage, run.variable->limit, run.width);
+        run.steps = size_div(run.variable->limit, size_of((int64_t)run.width * run.chains));
+    }
+    return run;
+}
+
+static Loops loops_outside(const Stage *stage, const Run *run) {
+    Loops outer = stage->loops;
+    outer.count -= run->variable != NULL;
+    return outer;
+}
+
+static void emit_step(Kernel *k, const Stage *stage, const Substitution *point, Size first,
+                      int chains, int width) {
+    if (stage->kind == STAGE_MAP) {
+        cpu_store_run(k, stage, point, NULL, innermost(&stage->loops), first, size_of(width),
+                      width);
+    } else if (folds_lanes(stage)) {
+        reduce_along(k, stage, point);
+    } else {
+        reduce_across(k, stage, point, first, chains, width);
+    }
+}
+
+/* `count` steps from `first`, and the elements beyond the last step if `with_rest` holds. */
+static void emit_run(Kernel *k, const Stage *stage, const Run *run, const Substitution *point,
+                     Size first, Size count, Size with_rest) {
+    int depth = k_depth(k);
+    int64_t span = (int64_t)run->width * run->chains;
+    Size step = k_narrow(k, size_add(first, k_loop(k, count, PF_UNROLL_NEVER)), run->steps);
+    emit_step(k, stage, point, size_times(step, span), run->chains, run->width);
+    k_end_until(k, depth);
+    Size rest = run->variable ? size_mod(run->variable->limit, size_of(span)) : size_of(0);
+    if (!size_is(rest, 0)) {
+        k_if(k, with_rest);
+        Size position = size_add(size_times(run->steps, span), k_loop(k, rest, PF_UNROLL_NEVER));
+        emit_step(k, stage, point, position, 1, 1);
+        k_end_until(k, depth);
+    }
+}
+
+static int64_t point_cost(const Stage *stage) {
+    int operations = 1 + term_count(stage->value, TERM_OP) / 4;
+    return operations + (stage->kind == STAGE_MAP ? 0 : size_guess(loops_total(&stage->inner)));
+}
+
+void cpu_schedule_nest(Codegen *g, Stage *stage) {
+    Kernel *k = kernel_new(g, 1, true);
+    Run run = plan_run(g, stage);
+    Loops outer = loops_outside(stage, &run);
+    /* A long run is shared out too, as there may be few of them. */
+    int64_t step_cost = point_cost(stage) * run.width * run.chains;
+    Size chunk = size_of(CHUNK_ELEMENTS / step_cost + 1);
+    Size chunks = size_max(size_ceil_div(run.steps, chunk), size_of(1));
+    int64_t cost = step_cost * size_guess(size_min(run.steps, chunk));
+    Size item = k_items(k, size_mul(loops_total(&outer), chunks), cost);
+    Substitution point = {0};
+    loops_unflatten(&outer, size_div(item, chunks), &point);
+    Size first = size_mul(size_mod(item, chunks), chunk);
+    emit_run(k, stage, &run, &point, first, size_min(chunk, size_sub(run.steps, first)),
+             size_eq(first, size_of(0)));
+    kernel_launch(k, stage->kind == STAGE_MAP ? "map" : "reduce", &stage, 1);
+}
+
+void cpu_schedule_rows(Codegen *g, RowGroup *group, Stage *const *whole) {
+    Kernel *k = kernel_new(g, 1, true);
+    int64_t room = MAX_ROW_BYTES;
+    EACH(buffer, group->interior) {
+        int64_t bytes = size_div((*buffer)->plan.count, group->row->limit).constant *
+                        dtype_bytes((*buffer)->plan.dtype);
+        if (bytes <= room) {
+            room -= bytes;
+            row_group_localise(g, group, *buffer, PF_PRIVATE);
+        }
+    }
+    int64_t cost = 0;
+    EACH(stage, group->stages) {
+        cost += point_cost(*stage) * size_guess(loops_total(&(*stage)->loops));
+    }
+    Size row = k_items(k, group->row->limit, cost);
+    EACH(stage, group->stages) {
+        int depth = k_depth(k);
+        Run run = plan_run(g, *stage);
+        Loops outer = loops_outside(*stage, &run);
+        Substitution point = {1, {group->row}, {row}};
+        k_loops(k, &outer, &point);
+        emit_run(k, *stage, &run, &point, size_of(0), run.steps, size_of(1));
+        k_end_until(k, depth);
+    }
+    kernel_launch(k, "rows", whole, group->stages.count);
+}

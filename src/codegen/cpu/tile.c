@@ -1,0 +1,52 @@
+/* The register tile at the heart of matmul, convolution and attention. */
+#include "codegen/cpu/cpu.h"
+
+int tile_most_rows(const Codegen *g, int vectors) {
+    int registers = g->device->vector_bytes >= 64 ? 32 : 16;
+    int rows = (registers - vectors - 1) / vectors;
+    return rows < MAX_TILE_ROWS ? rows : MAX_TILE_ROWS;
+}
+
+/* Two multiply-adds and two loads a cycle, a latency of four, and a toll on what streams from the
+ * second-level cache. */
+double tile_cycles(TileShape shape) {
+    int products = shape.rows * shape.vectors;
+    int loads = shape.rows + shape.vectors;
+    int slots = products > loads ? products : loads;
+    return (slots > 8 ? slots : 8) / 2.0 + 0.3 * shape.vectors + 0.1 * shape.rows + 0.3;
+}
+
+Tile tile_begin(Kernel *k, TileShape shape, DType dtype) {
+    Tile tile = {shape, k_new_lanes(k, shape.lanes)};
+    for (int r = 0; r < shape.rows; r++) {
+        for (int v = 0; v < shape.vectors; v++) {
+            tile.sums[r][v] = emit_accumulator(k, COMBINE_SUM, dtype, shape.lanes);
+        }
+    }
+    return tile;
+}
+
+void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *vector,
+               const Symbol *column) {
+    Ref vectors[MAX_TILE_VECTORS];
+    for (int v = 0; v < tile->shape.vectors; v++) {
+        Size position = size_plus(lane_index(tile->lanes), (int64_t)v * tile->shape.lanes);
+        vectors[v] = emit(k, term_with(vector, column, position), tile->lanes);
+    }
+    for (int r = 0; r < tile->shape.rows; r++) {
+        Ref scalar = emit(k, scalars[r], SCALAR);
+        for (int v = 0; v < tile->shape.vectors; v++) {
+            k_set(k, tile->sums[r][v], k_fma(k, scalar, vectors[v], k_get(k, tile->sums[r][v])));
+        }
+    }
+}
+
+void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset) {
+    for (int r = 0; r < tile->shape.rows; r++) {
+        for (int v = 0; v < tile->shape.vectors; v++) {
+            k_store(k, array,
+                    size_plus(offset, ((int64_t)r * tile->shape.vectors + v) * tile->shape.lanes),
+                    k_get(k, tile->sums[r][v]));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+/* Shared by the files that lower each family of primitives. */
+#ifndef CODEGEN_LOWER_LOWERING_H
+#define CODEGEN_LOWER_LOWERING_H
+
+#include "codegen/lower/view.h"
+#include "ir/args.h"
+
+typedef struct Lowered {
+    View view;
+    Nodes origins; /* the nodes that made the view and left no stage of their own */
+} Lowered;
+
+typedef struct Lowering {
+    Codegen *g;
+    const Program *program;
+    Lowered **values; /* by value id */
+    const Node *node; /* the one being lowered, or NULL */
+    int nodes_lowered;
+    Nodes origins;   /* of the next stage */
+    bool made_stage; /* for this node */
+    VEC(const Symbol *) known_sizes;
+    bool *checked; /* for each of the program's requirements */
+} Lowering;
+
+/* Each returns false if the node is not of its family. */
+bool lower_pointwise(Lowering *l, const Node *node);
+bool lower_rearranging(Lowering *l, const Node *node);
+bool lower_reduction(Lowering *l, const Node *node);
+bool lower_indexing(Lowering *l, const Node *node);
+bool lower_contraction(Lowering *l, const Node *node);
+bool lower_scalar(Lowering *l, const Node *node);
+
+const View *view_of(Lowering *l, const Value *value);
+const View *view_of_arg(Lowering *l, const char *name);
+/* Fresh variables for the node's result number `position`. */
+View result_view(Lowering *l, int position);
+void set_result(Lowering *l, int position, const View *view);
+void set_view(Lowering *l, const Value *value, const View *view);
+/* A tensor broadcast to this index, or a number, as this dtype. */
+const Term *operand_at(Lowering *l, const Arg *operand, const Shape *index, DType dtype);
+/* The dtype that the device keeps a value in. */
+DType device_dtype(const Lowering *l, const Value *value);
+
+/* Adds a copy of the stage, unless it has nothing to do. */
+void add_stage(Lowering *l, const Stage *stage);
+/* Gives the view a new buffer, laid out in the order of `loops`, and makes it a load from there. */
+void give_storage(Lowering *l, View *view, const Loops *loops);
+/* Adds a stage that stores to `place`, a load. */
+void add_store(Lowering *l, Stage stage, const Term *place);
+/* The view with this term: as it stands if that is cheap, else through a new buffer. */
+View computed(Lowering *l, const View *view, const Term *term);
+/* The view as a plain load: itself if it is one, else a copy. */
+View in_memory(Lowering *l, const View *view);
+/* A copy that the stages to come may overwrite. */
+View writable_copy(Lowering *l, const View *view);
+/* Combines `term` over `inner`. The result has the variables of `view`. */
+View reduced(Lowering *l, const View *view, Combiner combiner, const Loops *inner,
+             const Term *term);
+View scanned(Lowering *l, const View *view, Combiner combiner, int dim, const Term *term);
+
+/* Its name, operator, module and source line, for messages. */
+const char *node_description(Arena *arena, const Node *node);
+/* Registers a run-time error of the present node, and returns its number. */
+int add_fault(Lowering *l, const char *what);
+/* Makes a data-dependent size known, from a view of rank 0. */
+void learn_size(Lowering *l, const Symbol *symbol, const View *from);
+/* Checks the program's requirements on the sizes that have become known. */
+void check_requirements(Lowering *l);
+
+#endif

@@ -1,0 +1,232 @@
+#include "codegen/stages/fuse.h"
+
+#include "codegen/schedules.h"
+
+/* Keep kernels quick to compile, and their arguments within every device's limit. */
+enum { MAX_FUSED_TERMS = 400, MAX_FUSED_LOADS = 24 };
+
+typedef struct Traffic {
+    int writers;
+    Stage *reader; /* any one */
+    bool many_readers;
+} Traffic;
+
+static void note_reads(Codegen *g, Traffic *traffic, const Stage *of, Stage *reader) {
+    Terms terms = stage_terms(g, of);
+    EACH(term, terms) {
+        if ((*term)->kind == TERM_LOAD) {
+            Traffic *buffer = &traffic[(*term)->buffer->id];
+            buffer->many_readers |= buffer->reader && buffer->reader != reader;
+            buffer->reader = reader;
+        }
+    }
+}
+
+/* NULL unless the stage reads the buffer at exactly one address. */
+static const Term *only_load(Codegen *g, const Stage *stage, const Buffer *buffer) {
+    const Term *load = NULL;
+    Terms terms = stage_terms(g, stage);
+    EACH(term, terms) {
+        if ((*term)->kind == TERM_LOAD && (*term)->buffer == buffer) {
+            if (load) {
+                return NULL;
+            }
+            load = *term;
+        }
+    }
+    return load;
+}
+
+/* Whether the loops, taken in order, go through the whole buffer element by element. */
+static bool covers(const Loops *loops, Size address, const Buffer *buffer) {
+    return size_same(address, loops_flatten(loops)) &&
+           size_same(loops_total(loops), buffer->plan.count);
+}
+
+static bool is_small(Codegen *g, const Stage *stage) {
+    Terms terms = stage_terms(g, stage);
+    int loads = 0;
+    EACH(term, terms) {
+        loads += (*term)->kind == TERM_LOAD;
+    }
+    return terms.count <= MAX_FUSED_TERMS && loads <= MAX_FUSED_LOADS;
+}
+
+/* The length of the run that the innermost loop makes: what vectors and waves work along. */
+static int64_t innermost_extent(const Stage *stage) {
+    const Loops *loops = &stage->loops;
+    return loops->count ? size_guess(loops->items[loops->count - 1]->limit) : 1;
+}
+
+/* Makes `fused` take the reader's place, unless its index arithmetic has grown costly. */
+static bool adopt(Codegen *g, Stage *fused, const Stage *writer, Stage *reader) {
+    int64_t run = innermost_extent(fused);
+    stage_tidy_loops(g, fused);
+    int divisions = stage_division_count(g, writer) + stage_division_count(g, reader);
+    bool shredded = fused->kind == STAGE_CONTRACT && innermost_extent(fused) < run;
+    if (!is_small(g, fused) || shredded || stage_division_count(g, fused) > divisions) {
+        return false;
+    }
+    fused->origins = reader->origins;
+    *reader = *fused;
+    stage_add_origins(g, reader, writer->origins);
+    return true;
+}
+
+/* A load, perhaps padded: as cheap to do again as to read back. */
+static bool is_free(const Term *term) {
+    return term->kind == TERM_LOAD || term->kind == TERM_CONSTANT ||
+           (term->kind == TERM_GUARD && is_free(term->a) && is_free(term->b));
+}
+
+static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *load) {
+    Substitution point = {0};
+    loops_unflatten(&map->loops, load->size, &point);
+    Stage fused = *reader;
+    stage_replace(&fused, load, substitute(map->value, &point));
+    Size evaluations = loops_total(&reader->loops);
+    bool multiplies = reader->kind == STAGE_CONTRACT || reader->kind == STAGE_ATTENTION;
+    bool repeated = reader->kind == STAGE_SCATTER;
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        if (fused.operands[i] != reader->operands[i]) {
+            if (reader->kind == STAGE_SORT ||
+                (multiplies && !g->schedules->takes_operand(reader, i, fused.operands[i]))) {
+                return false;
+            }
+            repeated |= !multiplies;
+        }
+    }
+    if (repeated) {
+        evaluations = size_mul(evaluations, loops_total(&reader->inner));
+    }
+    bool recomputes = !(multiplies && fused.value == reader->value) &&
+                      size_guess(evaluations) > size_guess(map->target->plan.count);
+    return (!recomputes || is_free(map->value)) && adopt(g, &fused, map, reader);
+}
+
+static bool absorb_map(Codegen *g, const Stage *writer, Stage *map, const Term *load) {
+    Loops order = map->loops;
+    loops_sort(&order, &load->size, 1);
+    if (map->kind != STAGE_MAP || !covers(&order, load->size, writer->target)) {
+        return false;
+    }
+    /* The writer's value holds the writer's variables, which the substitution leaves alone. */
+    Stage fused = *writer;
+    Substitution point = {0};
+    loops_unflatten(&order, writer->address, &point);
+    fused.value = substitute(term_replace(map->value, load, writer->value), &point);
+    fused.target = map->target;
+    fused.address = substitute_size(map->address, &point);
+    return adopt(g, &fused, writer, map);
+}
+
+static bool fuse_into(Codegen *g, const Stage *writer, Stage *reader) {
+    const Term *load = only_load(g, reader, writer->target);
+    if (!load || !size_same(loops_total(&writer->loops), writer->target->plan.count)) {
+        return false;
+    }
+    if (writer->kind == STAGE_MAP) {
+        return covers(&writer->loops, writer->address, writer->target) &&
+               inline_map(g, writer, reader, load);
+    }
+    return writer->kind <= STAGE_ATTENTION && absorb_map(g, writer, reader, load);
+}
+
+void fuse_stages(Codegen *g) {
+    Traffic *traffic = NEW_ARRAY(g->arena, Traffic, g->buffers.count);
+    EACH(stage, g->stages) {
+        if ((*stage)->target) {
+            traffic[(*stage)->target->id].writers++;
+        }
+    }
+    /* Backwards, so that all of a stage's readers are known and final when its turn comes. */
+    int kept = g->stages.count;
+    for (int i = g->stages.count - 1; i >= 0; i--) {
+        Stage *stage = g->stages.items[i];
+        const Traffic *use =
+            stage->target && !stage->target->pinned ? &traffic[stage->target->id] : NULL;
+        if (use && !use->reader) {
+            continue;
+        }
+        stage_tidy_loops(g, stage);
+        if (use && use->writers == 1 && !use->many_readers && fuse_into(g, stage, use->reader)) {
+            note_reads(g, traffic, stage, use->reader);
+        } else {
+            note_reads(g, traffic, stage, stage);
+            g->stages.items[--kept] = stage;
+        }
+    }
+    if (kept) {
+        g->stages = (Stages){g->stages.items + kept, g->stages.count - kept, 0};
+    }
+}
+
+static bool guess_symbol(void *data, const Symbol *symbol, Size *value) {
+    (void)data;
+    const int64_t typical = 64;
+    Range range = symbol->range;
+    *value = size_of(range.min > typical ? range.min : range.max < typical ? range.max : typical);
+    return true;
+}
+
+typedef struct Guess {
+    Size size;
+    int64_t value;
+} Guess;
+
+static void evaluate_guess(void *data) {
+    Guess *guess = data;
+    guess->value = size_map(guess->size, guess_symbol, NULL).constant;
+}
+
+int64_t size_guess(Size size) {
+    Guess guess = {size, size.constant};
+    if (size.sum) {
+        guess.value = 1; /* should the typical values divide by zero */
+        pf_error_free(guard(evaluate_guess, &guess));
+        return guess.value > 1 ? guess.value : 1;
+    }
+    return guess.value;
+}
+
+void contraction_as_reduction(Stage *stage) {
+    stage->kind = STAGE_REDUCE;
+    stage->combiner = COMBINE_SUM;
+    stage->operands[0] = term_combine(COMBINE_PRODUCT, stage->operands[0], stage->operands[1]);
+    stage->operands[1] = NULL;
+}
+
+Stage *split_reduction(Codegen *g, Stage *stage, int64_t parts) {
+    const Symbol *whole = stage->inner.items[0];
+    int64_t unit = stage->inner.count == 1 ? 64 : 1; /* keeps vectors whole and aligned */
+    Size length = size_times(size_ceil_div(whole->limit, size_of(parts * unit)), unit);
+    Loops pieces = {0};
+    Size piece =
+        loops_add(g, &pieces,
+                  size_is_constant(length) ? size_ceil_div(whole->limit, length) : size_of(parts));
+    Loops inner = {0};
+    Size position = size_add(size_mul(piece, length), loops_add(g, &inner, length));
+    for (int i = 1; i < stage->inner.count; i++) {
+        loops_push(&inner, stage->inner.items[i]);
+    }
+    Loops loops = pieces;
+    EACH(loop, stage->loops) {
+        loops_push(&loops, *loop);
+    }
+    DType dtype = stage_result_dtype(stage);
+    Stage *partial = stage_filling(g, dtype, &loops, term_result(g->terms, dtype));
+    partial->kind = stage->kind;
+    partial->combiner = stage->combiner;
+    partial->inner = inner;
+    for (int i = 0; i < MAX_OPERANDS && stage->operands[i]; i++) {
+        partial->operands[i] = term_guard(size_lt(position, whole->limit),
+                                          term_with(stage->operands[i], whole, position),
+                                          term_identity(g->terms, stage->combiner, dtype));
+    }
+    stage_add_origins(g, partial, stage->origins);
+    stage->kind = STAGE_REDUCE;
+    stage->inner = pieces;
+    stage->operands[0] = stage_load(g, partial);
+    stage->operands[1] = NULL;
+    return partial;
+}

@@ -1,0 +1,43 @@
+/* Fusion: fewer stages, and fewer trips through memory. */
+#ifndef CODEGEN_STAGES_FUSE_H
+#define CODEGEN_STAGES_FUSE_H
+
+#include "codegen/stages/stage.h"
+
+/* Drops stages that nothing reads, inlines a map into its only reader, and makes a map the
+ * epilogue of the reduction or contraction that it alone reads. Tidies every stage's loops. */
+void fuse_stages(Codegen *g);
+
+/* Maps and reductions that one kernel runs row by row: each row needs only the same row of what
+ * the earlier ones wrote. The stages are copies whose outer loops have become `row`. */
+typedef struct RowGroup {
+    Stages stages;
+    const Symbol *row; /* its limit is the number of rows */
+    /* What the group writes and nothing else reads, each with a constant length per row */
+    VEC(Buffer *) interior;
+} RowGroup;
+
+/* To be called once the stages are final, before any group is sought. */
+void note_buffer_lifetimes(Codegen *g);
+/* The longest group that starts at stage `first`; it is empty if that would be only one stage.
+ * Groups have at least `least_rows` rows unless all their work is below `small_work`. */
+RowGroup find_row_group(Codegen *g, int first, int64_t least_rows, int64_t small_work);
+/* Moves an interior buffer to memory of one row, in this space. */
+void row_group_localise(Codegen *g, RowGroup *group, Buffer *buffer, pf_space space);
+
+/* Whether neighbours in memory go to the same result, rather than to neighbouring ones. */
+bool reduces_along_memory(const Stage *stage);
+/* For a reduction with few results: returns a stage that reduces `parts` pieces of the outermost
+ * inner loop, and changes `stage` to combine those. */
+Stage *split_reduction(Codegen *g, Stage *stage, int64_t parts);
+/* Turns a contraction into the reduction of a product. */
+void contraction_as_reduction(Stage *stage);
+
+/* For choices that cannot wait for the real size: a typical value of it. */
+int64_t size_guess(Size size);
+
+static inline int64_t ceil_div(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+#endif

@@ -1,0 +1,192 @@
+#include "codegen/stages/stage.h"
+
+Buffer *buffer_new(Codegen *g, BufferRole role, DType dtype, Size count) {
+    Buffer *buffer = NEW(g->arena, Buffer);
+    *buffer = (Buffer){.plan = {.role = role, .dtype = dtype, .count = count},
+                       .pinned = role != BUFFER_TEMPORARY,
+                       .id = g->buffers.count,
+                       .last_use = -1};
+    PUSH(g->arena, g->buffers, buffer);
+    PUSH(g->arena, g->plan_positions, -1);
+    return buffer;
+}
+
+int buffer_in_plan(Codegen *g, const Buffer *buffer) {
+    int *position = &g->plan_positions.items[buffer->id];
+    if (*position < 0) {
+        *position = g->plan->buffers.count;
+        PUSH(g->plan_arena, g->plan->buffers, buffer->plan);
+    }
+    return *position;
+}
+
+static bool is_loop_variable(void *data, const Symbol *symbol) {
+    (void)data;
+    return !size_is(symbol->limit, 0);
+}
+
+bool size_varies(Size size) {
+    return size_any_symbol(size, is_loop_variable, NULL);
+}
+
+void loops_push(Loops *loops, const Symbol *variable) {
+    if (loops->count == MAX_LOOPS) {
+        fail(PF_UNSUPPORTED, "a kernel would have more than %d loops", MAX_LOOPS);
+    }
+    loops->items[loops->count++] = variable;
+}
+
+Size loops_add(Codegen *g, Loops *loops, Size extent) {
+    if (size_is(extent, 1)) {
+        return size_of(0);
+    }
+    const Symbol *variable = symbol_below(g->sizes, "i", extent);
+    loops_push(loops, variable);
+    return size_of_atom(variable);
+}
+
+void loops_remove(Loops *loops, int position) {
+    loops->count--;
+    for (int i = position; i < loops->count; i++) {
+        loops->items[i] = loops->items[i + 1];
+    }
+}
+
+Size loops_total(const Loops *loops) {
+    Size total = size_of(1);
+    EACH(loop, *loops) {
+        total = size_mul(total, (*loop)->limit);
+    }
+    return total;
+}
+
+Size loops_flatten(const Loops *loops) {
+    Size position = size_of(0);
+    EACH(loop, *loops) {
+        position = size_add(size_mul(position, (*loop)->limit), size_of_atom(*loop));
+    }
+    return position;
+}
+
+void loops_unflatten(const Loops *loops, Size position, Substitution *point) {
+    for (int i = loops->count - 1; i >= 0; i--) {
+        Size extent = loops->items[i]->limit;
+        bool divides = i > 0 && !size_is(extent, 0);
+        substitution_add(point, loops->items[i], divides ? size_mod(position, extent) : position);
+        position = divides ? size_div(position, extent) : position;
+    }
+}
+
+Loops loops_used_by(const Loops *loops, const Term *term) {
+    Loops used = {0};
+    EACH(loop, *loops) {
+        if (term_uses(term, *loop)) {
+            loops_push(&used, *loop);
+        }
+    }
+    return used;
+}
+
+static bool step_length(Size address, const Symbol *variable, Size *length) {
+    if (!size_stride(address, variable, length) || size_is(*length, 0)) {
+        return false;
+    }
+    *length = size_range(*length).max < 0 ? size_times(*length, -1) : *length;
+    return true;
+}
+
+/* Positive if `a` belongs outside `b`, by the first address that tells; 0 if none does. */
+static int outerness(const Symbol *a, const Symbol *b, const Size *addresses, int count) {
+    for (int i = 0; i < count; i++) {
+        Size x;
+        Size y;
+        if (step_length(addresses[i], a, &x) && step_length(addresses[i], b, &y)) {
+            int order = size_known_le(y, x) - size_known_le(x, y);
+            if (order) {
+                return order;
+            }
+        }
+    }
+    return 0;
+}
+
+void loops_sort(Loops *loops, const Size *addresses, int count) {
+    for (int i = 1; i < loops->count; i++) {
+        const Symbol *moving = loops->items[i];
+        int place = i;
+        for (int j = i - 1, order = 0; j >= 0 && order >= 0; j--) {
+            order = outerness(moving, loops->items[j], addresses, count);
+            place = order > 0 ? j : place;
+        }
+        for (int j = i; j > place; j--) {
+            loops->items[j] = loops->items[j - 1];
+        }
+        loops->items[place] = moving;
+    }
+}
+
+void loops_sort_like(Loops *loops, const Term *term) {
+    Size addresses[8];
+    int count = 0;
+    Terms parts = term_parts(term);
+    /* Activations have the first say: a constant can be laid out anew for nothing. */
+    for (int constants = 0; constants < 2; constants++) {
+        EACH(part, parts) {
+            if ((*part)->kind == TERM_LOAD && count < COUNT_OF(addresses) &&
+                ((*part)->buffer->plan.role == BUFFER_CONSTANT) == constants) {
+                addresses[count++] = (*part)->size;
+            }
+        }
+    }
+    loops_sort(loops, addresses, count);
+}
+
+Stage *stage_copy(Codegen *g, const Stage *stage) {
+    Stage *copy = arena_copy(g->arena, stage, 1, sizeof *stage);
+    copy->origins.capacity = 0; /* so that adding to them copies them */
+    return copy;
+}
+
+Terms stage_terms(Codegen *g, const Stage *stage) {
+    const Term *roots[] = {stage->operands[0], stage->operands[1], stage->operands[2],
+                           stage->operands[3], stage->value};
+    return terms_within(g->terms, roots, COUNT_OF(roots));
+}
+
+void stage_substitute(Stage *stage, const Substitution *substitution) {
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        stage->operands[i] = substitute(stage->operands[i], substitution);
+    }
+    stage->value = substitute(stage->value, substitution);
+    stage->address = substitute_size(stage->address, substitution);
+}
+
+void stage_replace(Stage *stage, const Term *old, const Term *replacement) {
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        stage->operands[i] = term_replace(stage->operands[i], old, replacement);
+    }
+    stage->value = term_replace(stage->value, old, replacement);
+}
+
+void stage_add_origins(Codegen *g, Stage *stage, Nodes origins) {
+    EACH(origin, origins) {
+        PUSH(g->arena, stage->origins, *origin);
+    }
+}
+
+DType stage_result_dtype(const Stage *stage) {
+    return stage->operands[0]->dtype;
+}
+
+Stage *stage_filling(Codegen *g, DType dtype, const Loops *loops, const Term *value) {
+    return stage_copy(g,
+                      &(Stage){.kind = STAGE_MAP,
+                               .loops = *loops,
+                               .value = value,
+                               .target = buffer_new(g, BUFFER_TEMPORARY, dtype, loops_total(loops)),
+                               .address = loops_flatten(loops)});
+}
+
+const Term *stage_load(Codegen *g, const Stage *stage) {
+    return term_load(g->terms, stage->target, stage->address);
+}

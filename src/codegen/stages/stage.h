@@ -1,0 +1,128 @@
+/* Stages: the program as a list of loop nests over flat buffers, between the graph and kernels.
+ *
+ * A temporary is written by consecutive stages and only then read, so a stage may be moved to any
+ * later place before its readers. State is written last of all. */
+#ifndef CODEGEN_STAGES_STAGE_H
+#define CODEGEN_STAGES_STAGE_H
+
+#include "codegen/stages/term.h"
+
+#include <portfire/backend.h>
+
+/* Each variable's limit is its loop's extent. Outermost first. */
+typedef struct Loops {
+    int count;
+    const Symbol *items[MAX_LOOPS];
+} Loops;
+
+/* For each point of `loops`, in any order: */
+typedef enum StageKind {
+    STAGE_MAP,       /* stores `value` */
+    STAGE_REDUCE,    /* combines operand 0 over `inner` into TERM_RESULT, then stores `value` */
+    STAGE_CONTRACT,  /* likewise sums operand 0 times operand 1 */
+    STAGE_ATTENTION, /* see Attention */
+    STAGE_SCAN,      /* along `inner`, stores `value` of each running combination of operand 0 */
+    STAGE_SORT,      /* along `inner`, stores the positions that sort operand 0; see Sort */
+    STAGE_SCATTER, /* along `inner`, combines `value` into element operand 0, unless that is < 0 */
+    /* No loops: */
+    STAGE_READ_SIZE, /* `symbol` becomes operand 0, a load */
+    STAGE_CHECK      /* the run fails with `message` unless `condition` holds */
+} StageKind;
+
+/* TERM_RESULT is the sum over `key` of softmax(score) times the value. A row of -inf gives 0.
+ * `loops` holds the batch loops, then `query` and `feature`; `inner` holds `key` and `depth`.
+ * These four are there even if their extent is 1. */
+typedef struct Attention {
+    const Symbol *query, *feature, *key, *depth;
+    bool causal; /* the score is -inf wherever key > query */
+} Attention;
+
+/* Operands of attention. The score is a term of TERM_RESULT, there query times key over depth. */
+enum { OPERAND_QUERY, OPERAND_KEY, OPERAND_VALUE, OPERAND_SCORE, MAX_OPERANDS };
+
+/* Stable, with NaN as the greatest. */
+typedef struct Sort {
+    bool descending;
+    Buffer *spare; /* like the target, to merge into */
+} Sort;
+
+typedef struct PlacedNode {
+    const struct Node *node;
+    int position; /* in the program */
+} PlacedNode;
+
+typedef VEC(PlacedNode) Nodes;
+
+typedef struct Stage {
+    StageKind kind;
+    Loops loops, inner;
+    Combiner combiner;
+    const Term *operands[MAX_OPERANDS];
+    const Term *value;
+    Buffer *target;
+    Size address;
+    Attention attention;
+    Sort sort;
+    const Symbol *symbol;
+    Size condition;
+    const char *message;
+    Nodes origins;
+} Stage;
+
+typedef VEC(Stage *) Stages;
+
+/* One compilation. */
+typedef struct Codegen {
+    Arena *arena; /* freed when the plan is complete */
+    Arena *plan_arena;
+    SizePool *sizes;
+    TermPool *terms;
+    const pf_device_info *device;
+    const struct Schedules *schedules;
+    Plan *plan;
+    Stages stages;
+    VEC(Buffer *) buffers;
+    VEC(int) plan_positions; /* by buffer id: its place in the plan, or -1 */
+    Buffer *fault;
+    Map weights, packed_weights, kernels, origins;
+} Codegen;
+
+Buffer *buffer_new(Codegen *g, BufferRole role, DType dtype, Size count);
+/* Its position in the plan, where it is added if need be. */
+int buffer_in_plan(Codegen *g, const Buffer *buffer);
+
+/* Whether it holds a loop variable, and so differs from element to element. */
+bool size_varies(Size size);
+
+/* A new variable, or 0 if the extent is 1. */
+Size loops_add(Codegen *g, Loops *loops, Size extent);
+void loops_push(Loops *loops, const Symbol *variable);
+void loops_remove(Loops *loops, int position);
+Size loops_total(const Loops *loops);
+/* The position of a point when the nest is run in order, and the reverse. */
+Size loops_flatten(const Loops *loops);
+void loops_unflatten(const Loops *loops, Size position, Substitution *point);
+/* Those that the term depends on. */
+Loops loops_used_by(const Loops *loops, const Term *term);
+/* Puts the loops in which these addresses take the longest steps first, where that is known. */
+void loops_sort(Loops *loops, const Size *addresses, int count);
+void loops_sort_like(Loops *loops, const Term *term);
+
+Stage *stage_copy(Codegen *g, const Stage *stage);
+Terms stage_terms(Codegen *g, const Stage *stage);
+void stage_substitute(Stage *stage, const Substitution *substitution);
+void stage_replace(Stage *stage, const Term *old, const Term *replacement);
+void stage_add_origins(Codegen *g, Stage *stage, Nodes origins);
+/* The dtype that its TERM_RESULT has. */
+DType stage_result_dtype(const Stage *stage);
+/* A map that fills a new temporary with `value`, in the order of `loops`. */
+Stage *stage_filling(Codegen *g, DType dtype, const Loops *loops, const Term *value);
+const Term *stage_load(Codegen *g, const Stage *stage);
+
+int stage_division_count(Codegen *g, const Stage *stage);
+/* Makes one loop of neighbours in `loops`, a nest of the stage, that run together in memory. */
+void join_loops(Codegen *g, Stage *stage, Loops *loops);
+/* Splits loops where that removes a division, orders them by stride, and joins those it can. */
+void stage_tidy_loops(Codegen *g, Stage *stage);
+
+#endif
