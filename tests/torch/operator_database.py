@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from harness import BAD_INPUT, COMMAND, UNSUPPORTED, as_tensor, difference, export
 from safetensors.torch import load_file
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
+
+from harness import BAD_INPUT, COMMAND, UNSUPPORTED, as_tensor, difference, export
 
 # Random, uninitialised, or one of several right answers, such as the signs of eigenvectors.
 NO_SINGLE_ANSWER = re.compile(

@@ -4,8 +4,9 @@ import math
 
 import torch
 import torch.nn.functional as F
-from harness import check
 from torch.export import Dim
+
+from harness import check
 
 aten = torch.ops.aten
 

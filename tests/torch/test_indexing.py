@@ -5,8 +5,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import BAD_INPUT, check, export
 from torch.export import Dim
+
+from harness import BAD_INPUT, check, export
 
 aten = torch.ops.aten
 NAN, INF = math.nan, math.inf

@@ -12,6 +12,7 @@ import shlex
 
 import pytest
 import torch
+
 from operator_database import Verdicts, operators, samples
 
 NAMES = os.environ.get("OPINFO")

@@ -1,6 +1,7 @@
 import torch
-from harness import check
 from torch import nn
+
+from harness import check
 
 
 class Layers(nn.Module):
