@@ -9,13 +9,14 @@ import zipfile
 
 import pytest
 import torch
-from harness import BAD_INPUT, ROOT, call_on_copies, compare, export, portfire, refused
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch._higher_order_ops import map as map_over
 from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
 from torch.utils import _pytree as pytree
+
+from harness import BAD_INPUT, ROOT, call_on_copies, compare, export, portfire, refused
 
 FIXTURES = ROOT / "tests/fixtures/archives"
 PASSES = ["none", "functionalize,decompose"]
@@ -53,6 +54,17 @@ def test_an_archive_that_was_unzipped_and_zipped_again(tmp_path):
         original.extractall(tmp_path / "files/my model é")
     again = shutil.make_archive(tmp_path / "again", "zip", tmp_path / "files")
     assert portfire("run", again).stdout == portfire("run", FIXTURES / "torch-2.16.pt2").stdout
+
+
+def test_members_beyond_four_gibibytes(tmp_path):
+    source, path = FIXTURES / "torch-2.16.pt2", tmp_path / "sparse.pt2"
+    with zipfile.ZipFile(source) as original, zipfile.ZipFile(path, "w") as sparse:
+        for name in original.namelist():
+            sparse.writestr(name, original.read(name))
+            sparse.start_dir = max(sparse.start_dir, 2**32)  # leaves a hole in the file
+    from_sparse = rewrite(path, "none", tmp_path).read_bytes()
+    path.unlink()
+    assert from_sparse == rewrite(source, "none", tmp_path).read_bytes()
 
 
 def graphs(program):

@@ -6,9 +6,10 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from harness import BAD_INPUT, ROOT, UNSUPPORTED, export, portfire, refused
 from safetensors.torch import load_file, save_file
 from torch import nn
+
+from harness import BAD_INPUT, ROOT, UNSUPPORTED, export, portfire, refused
 
 GOOD = ROOT / "tests/fixtures/archives/torch-2.16.pt2"
 

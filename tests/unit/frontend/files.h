@@ -14,9 +14,9 @@ enum { FIXTURE_COUNT = 3 };
 Bytes fixture(int index);
 
 /* Of the zip's member whose name ends so. */
-Bytes member_contents(Bytes zip, const char *suffix);
+Bytes member_contents(Bytes bytes, const char *suffix);
 /* A copy of the zip in which that member has these contents, or is gone if they are NULL. */
-Bytes with_member(Bytes zip, const char *suffix, const Bytes *contents);
+Bytes with_member(Bytes bytes, const char *suffix, const Bytes *contents);
 
 /* A copy with zeroes for checksums, inner zips' too, so that changes reach the parsers. */
 Bytes without_checksums(Bytes zip);
