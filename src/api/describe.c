@@ -110,13 +110,19 @@ pf_error *pf_program_describe(const pf_program *program, pf_view view, char **te
 }
 
 static int by_name(const void *left, const void *right) {
-    return strcmp(((const Op *)left)->name, ((const Op *)right)->name);
+    const Op *a = left;
+    const Op *b = right;
+    int order = strcmp(a->name, b->name);
+    return order ? order : (int)a->id - (int)b->id;
 }
 
 static void list_operators(Text *text) {
     Op *ops = arena_copy(text->arena, op_table, OP_COUNT, sizeof(Op));
     qsort(ops, OP_COUNT, sizeof(Op), by_name);
     for (const Op *op = ops; op < ops + OP_COUNT; op++) {
+        if (op > ops && string_equal(op->name, op[-1].name)) {
+            continue; /* a twin row */
+        }
         text_printf(text, "%-48s %-4s %-10s (%s)\n", op->name, op->flags & CORE ? "core" : "-",
                     op->infer ? "lowered" : "decomposed", op->parameters);
     }

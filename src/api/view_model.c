@@ -5,6 +5,7 @@
 #include "frontend/archive.h"
 #include "frontend/json.h"
 #include "ir/print.h"
+#include "passes/passes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -39,21 +40,20 @@ static int most_first(const void *left, const void *right) {
 }
 
 static Tallies tally_operators(Arena *arena, NodeList nodes) {
-    Tally *all = NEW_ARRAY(arena, Tally, 2 * OP_COUNT);
+    Map by_name = {.arena = arena};
+    Tallies tallies = {.items = NEW_ARRAY(arena, Tally, 2 * OP_COUNT)}; /* with in-place forms */
     EACH(node, nodes) {
-        Tally *tally = &all[2 * (*node)->op->id + (*node)->in_place];
-        if (tally->count++ == 0) {
-            tally->op = node_target(arena, *node);
+        const char *op = node_target(arena, *node);
+        Tally *tally = map_get_name(&by_name, op);
+        if (!tally) {
+            tally = &tallies.items[tallies.count++];
+            tally->op = op;
+            map_put_name(&by_name, op, tally);
         }
+        tally->count++;
     }
-    Tallies used = {.items = all};
-    for (int i = 0; i < 2 * OP_COUNT; i++) {
-        if (all[i].count) {
-            all[used.count++] = all[i];
-        }
-    }
-    qsort(all, (size_t)used.count, sizeof(Tally), most_first);
-    return used;
+    qsort(tallies.items, (size_t)tallies.count, sizeof(Tally), most_first);
+    return tallies;
 }
 
 static Row value_row(Arena *arena, const char *name, const Value *value) {
@@ -91,6 +91,20 @@ static void add_mutation(Arena *arena, Overview *overview, const Graph *graph, c
     }
 }
 
+/* A default export does not say what it writes to until it is functionalised. */
+static void add_mutations(Arena *arena, Overview *overview, const Program *program) {
+    if (!program->functional) {
+        Program *copy = program_copy(arena, program);
+        run_passes(copy, "functionalize", NULL);
+        program = copy;
+    }
+    EACH(output, program->graph->outputs) {
+        if (output->kind == OUTPUT_MUTATION) {
+            add_mutation(arena, overview, program->graph, output->mutated);
+        }
+    }
+}
+
 static Overview survey(Arena *arena, const Program *program) {
     Overview overview = {.nodes = list_nodes(arena, program)};
     overview.operators = tally_operators(arena, overview.nodes);
@@ -108,10 +122,9 @@ static Overview survey(Arena *arena, const Program *program) {
         const char *name = string_printf(arena, "output_%d", overview.outputs.count);
         if (output->kind == OUTPUT_USER) {
             PUSH(arena, overview.outputs, arg_row(arena, name, output->arg));
-        } else {
-            add_mutation(arena, &overview, program->graph, output->mutated);
         }
     }
+    add_mutations(arena, &overview, program);
     return overview;
 }
 

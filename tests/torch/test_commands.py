@@ -284,7 +284,7 @@ def test_graphviz_reads_the_drawing(hostile):
     clustered = [objects[i] for cluster in objects for i in cluster.get("nodes", [])]
     lines = [op["text"] for node in clustered for op in node["_ldraw_"] if "text" in op]
     assert "linear = aten.linear.default" in lines
-    assert any('"\\N <b>&amp;' in line for line in lines)
+    assert json.dumps({"note": HOSTILE}) in lines
 
 
 def test_opt_shows_its_work(classifier, tmp_path):
