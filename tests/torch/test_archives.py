@@ -38,22 +38,23 @@ def numbered(result):
 def test_each_container_layout(release, tmp_path):
     source = runpy.run_path(FIXTURES / "make.py")
     path = FIXTURES / f"torch-{release}.pt2"
-    portfire("run", path, "-o", tmp_path / "out.safetensors")
-    args, kwargs = source["sample"](4)
-    compare(load_file(tmp_path / "out.safetensors"), source["Model"]()(*args, **kwargs))
-
     extra = {"note.txt": ""}
     loaded = torch.export.load(rewrite(path, PASSES[1], tmp_path), extra_files=extra)
     assert extra == {"note.txt": "kept"}
     args, kwargs = source["sample"](7)
     compare(numbered(loaded.module()(*args, **kwargs)), source["Model"]()(*args, **kwargs))
 
+    portfire("run", path, "-o", tmp_path / "out.safetensors")
+    args, kwargs = source["sample"](4)
+    compare(load_file(tmp_path / "out.safetensors"), source["Model"]()(*args, **kwargs))
+
 
 def test_an_archive_that_was_unzipped_and_zipped_again(tmp_path):
     with zipfile.ZipFile(FIXTURES / "torch-2.16.pt2") as original:
         original.extractall(tmp_path / "files/my model é")
     again = shutil.make_archive(tmp_path / "again", "zip", tmp_path / "files")
-    assert portfire("run", again).stdout == portfire("run", FIXTURES / "torch-2.16.pt2").stdout
+    from_again = rewrite(again, "none", tmp_path).read_bytes()
+    assert from_again == rewrite(FIXTURES / "torch-2.16.pt2", "none", tmp_path).read_bytes()
 
 
 def test_members_beyond_four_gibibytes(tmp_path):
