@@ -197,12 +197,14 @@ static Node *simplify_view(Walk *w, Node *node) {
     return previous ? previous->next : node->graph->first;
 }
 
+/* The view is only as fresh as its parent, until something reads it. */
 static void track_view(Walk *w, Node *node) {
     Value *parent = get_self(node), *view = node->results.items[0];
     State *state = state_of(w, view);
     state->parent = parent;
     state->root = state_of(w, parent)->root ? state_of(w, parent)->root : parent;
-    state->version = root_state(w, view)->version;
+    state->version = state_of(w, parent)->version;
+    operand_set(&node->args[0], last_contents(w, parent));
 }
 
 static Node *rewrite_node(Walk *w, Node *node) {
@@ -211,13 +213,13 @@ static Node *rewrite_node(Walk *w, Node *node) {
         rewrite_write(w, node);
         return node->next;
     }
-    if (is_written_view(w, node)) {
-        if (!is_primitive_view(node)) {
-            return simplify_view(w, node);
-        }
+    if (!is_written_view(w, node)) {
+        node_each_operand(node, read_operand, w);
+    } else if (is_primitive_view(node)) {
         track_view(w, node);
+    } else {
+        return simplify_view(w, node);
     }
-    node_each_operand(node, read_operand, w);
     return node->next;
 }
 

@@ -152,7 +152,7 @@ class Recorder:
 
 
 class Replay:
-    """Runs an archive that has static sizes and no weights. The values in `spoil` are made wrong."""
+    """Runs an archive with static sizes and no weights. It falsifies the values in `spoil`."""
 
     def __init__(self, path, inputs, spoil=()):
         self.spoil = spoil
