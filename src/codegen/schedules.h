@@ -9,7 +9,7 @@ typedef struct Schedules {
     bool (*fuses_attention)(const Codegen *g, const Stage *attention);
     /* Whether a map may be inlined into an operand of a contraction or of attention, which would
      * then be `operand`. */
-    bool (*takes_operand)(const Stage *stage, int position, const Term *operand);
+    bool (*takes_operand)(Codegen *g, const Stage *stage, int position, const Term *operand);
     /* Between two rounds of fusion: may change `stage`, and add others to `before` it. */
     void (*prepare)(Codegen *g, Stage *stage, Stages *before);
     /* Adds the launches for one or more stages from `first` on, and returns how many it took. */

@@ -89,15 +89,24 @@ static const Term *operand(const Attend *a, int position) {
                      a->query);
 }
 
-static void transpose_queries(const Attend *a) {
+/* Stores `from`, which is consecutive along `inner`, to `to`, which is so along the block. Or the
+ * other way round, if `outwards`. */
+static void transpose_block(const Attend *a, const Term *from, const Term *to, const Symbol *inner,
+                            bool outwards) {
     Kernel *k = a->k;
-    const Symbol *depth = a->stage->attention.depth;
-    Size column = k_loop(k, a->column->limit, PF_UNROLL_NEVER);
-    Size d = k_loop(k, depth->limit, PF_UNROLL_AUTO);
-    store(a, cell(a, a->queries, d, column),
-          term_with(term_with(operand(a, OPERAND_QUERY), a->column, column), depth, d), SCALAR);
-    k_end(k);
-    k_end(k);
+    int depth = k_depth(k);
+    Size side = size_of(a->lanes > 1 && inner->limit.constant % a->lanes == 0 ? a->lanes : 1);
+    const Symbol *axes[] = {a->column, inner};
+    const Symbol *offsets[2];
+    Substitution at = {0};
+    for (int i = 0; i < 2; i++) {
+        offsets[i] = symbol_below(k->g->sizes, "offset", side);
+        Size first = size_mul(k_loop(k, size_div(axes[i]->limit, side), PF_UNROLL_NEVER), side);
+        substitution_add(&at, axes[i], size_add(first, size_of_atom(offsets[i])));
+    }
+    cpu_transpose_square(k, substitute(from, &at), substitute(to, &at), offsets[outwards],
+                         offsets[!outwards]);
+    k_end_until(k, depth);
 }
 
 static void score_block(const Attend *a, TileShape shape, Size first_key, Size keys) {
@@ -196,6 +205,15 @@ static void weigh_values(const Attend *a, TileShape shape, Size first_key, Size 
 static void write_outputs(const Attend *a, Size own, Size first) {
     Kernel *k = a->k;
     const Attention *attention = &a->stage->attention;
+    Size feature = size_of_atom(attention->feature);
+    Size features = attention->feature->limit;
+    Buffer *by_query =
+        k_array(k, PF_PRIVATE, a->outputs->plan.dtype, a->outputs->plan.count.constant);
+    const Term *output = term_load(k->g->terms, by_query,
+                                   size_add(size_mul(size_of_atom(a->column), features), feature));
+    transpose_block(a, cell(a, a->outputs, feature, size_of_atom(a->column)), output,
+                    attention->feature, true);
+
     Size queries = attention->query->limit;
     Size query =
         k_narrow(k,
@@ -208,10 +226,9 @@ static void write_outputs(const Attend *a, Size own, Size first) {
         held(a, term_binary(PF_OP_DIV, term_like(total, 1), softmax_divisor(total)), SCALAR);
     Substitution at = a->point;
     substitution_add(&at, attention->query, query);
-    const Term *result = term_binary(
-        PF_OP_MUL, cell(a, a->outputs, size_of_atom(attention->feature), column), share);
-    cpu_store_run(k, a->stage, &at, result, attention->feature, size_of(0),
-                  attention->feature->limit, a->lanes);
+    cpu_store_run(k, a->stage, &at,
+                  term_binary(PF_OP_MUL, term_with(output, a->column, column), share),
+                  attention->feature, size_of(0), features, a->lanes);
     k_end(k);
 }
 
@@ -262,7 +279,9 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
                      ? k_narrow(k, size_min(own, spare), size_plus(spare, 1))
                      : own;
     a.query = size_min(size_add(first, size_of_atom(a.column)), size_plus(queries, -1));
-    transpose_queries(&a);
+    transpose_block(&a, operand(&a, OPERAND_QUERY),
+                    cell(&a, a.queries, size_of_atom(attention->depth), size_of_atom(a.column)),
+                    attention->depth, false);
     fill(&a, a.outputs, 0);
     fill(&a, a.totals, 0);
     fill(&a, a.maxima, -INFINITY);

@@ -1,6 +1,7 @@
 /* Which CPU schedule a stage gets, and what must be done first. */
 #include "codegen/cpu/cpu.h"
 
+#include "codegen/cpu/winograd.h"
 #include "codegen/schedules.h"
 #include "codegen/stages/pack.h"
 
@@ -20,11 +21,16 @@ int cpu_lanes(const Codegen *g, DType dtype) {
 }
 
 /* Weights may be converted as they are used, so that int8 and half types stay small in memory. */
-static bool takes_operand(const Stage *stage, int position, const Term *operand) {
+static bool takes_operand(Codegen *g, const Stage *stage, int position, const Term *operand) {
     if (stage->kind == STAGE_ATTENTION) {
         return position == OPERAND_SCORE
                    ? term_count(operand, TERM_OP) < 16 && !term_count(operand, TERM_BIND)
                    : operand->kind == TERM_LOAD;
+    }
+    if (position == 0 && operand->kind == TERM_GUARD) { /* Winograd's method pads as it reads */
+        Stage padding = *stage;
+        padding.operands[0] = operand;
+        return plan_winograd(g, &padding, &(Winograd){0});
     }
     return operand->kind == TERM_LOAD ||
            (position == 1 && term_count(operand, TERM_OP) <= 4 && can_pack(stage, operand));
@@ -83,6 +89,15 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
     }
 }
 
+static void schedule_contraction(Codegen *g, Stage *stage) {
+    Winograd winograd;
+    if (plan_winograd(g, stage, &winograd)) {
+        cpu_schedule_winograd(g, stage, &winograd);
+    } else {
+        cpu_schedule_contraction(g, stage);
+    }
+}
+
 static int schedule(Codegen *g, int first) {
     Stage *stage = g->stages.items[first];
     if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {
@@ -96,7 +111,7 @@ static int schedule(Codegen *g, int first) {
     switch (stage->kind) {
     case STAGE_MAP:
     case STAGE_REDUCE: cpu_schedule_nest(g, stage); break;
-    case STAGE_CONTRACT: cpu_schedule_contraction(g, stage); break;
+    case STAGE_CONTRACT: schedule_contraction(g, stage); break;
     case STAGE_ATTENTION: cpu_schedule_attention(g, stage); break;
     default: schedule_serially(kernel_new(g, 1, true), stage);
     }

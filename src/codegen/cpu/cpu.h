@@ -45,6 +45,13 @@ void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *ve
 /* To `array`, row after row from `offset`. */
 void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
 
+/* transpose.c */
+
+/* Stores `from` to the load `to` for a square of `row` and `column`, whose extents are one vector.
+ * `from` is read in vectors along the column, and `to` is written in vectors along the row. */
+void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Symbol *row,
+                          const Symbol *column);
+
 /* matmul.c */
 
 /* False if a plain reduction would serve the contraction better. */

@@ -9,7 +9,8 @@ static bool fuses_attention(const Codegen *g, const Stage *attention) {
     return false;
 }
 
-static bool takes_operand(const Stage *stage, int position, const Term *operand) {
+static bool takes_operand(Codegen *g, const Stage *stage, int position, const Term *operand) {
+    (void)g;
     (void)stage;
     (void)position;
     return term_count(operand, TERM_OP) <= 4;

@@ -82,12 +82,18 @@ static View rearranged(Lowering *l, const Node *node) {
     return result;
 }
 
-/* Long chains of reshapes and transposes would otherwise build ever deeper index arithmetic. */
+/* Long chains of reshapes, transposes and pads would otherwise build ever deeper index arithmetic.
+ */
 static View kept_simple(Lowering *l, const View *view) {
-    const int most_divisions = 12;
-    bool tangled =
-        view->term->kind == TERM_LOAD && size_division_count(view->term->size) > most_divisions;
-    return tangled ? writable_copy(l, view) : *view;
+    const int most = 16;
+    int complexity = 0;
+    Terms parts = term_parts(view->term);
+    EACH(part, parts) {
+        complexity += size_division_count((*part)->size);
+        complexity +=
+            (*part)->kind == TERM_GUARD ? 2 + (*part)->size.sum->items[0].product->count : 0;
+    }
+    return complexity > most ? writable_copy(l, view) : *view;
 }
 
 static View padded(Lowering *l, const Node *node) {
@@ -102,7 +108,8 @@ static View padded(Lowering *l, const Node *node) {
         inside = size_and(inside, is_within(source.dims[d], self->shape.dims[d]));
     }
     const Term *filler = operand_at(l, get_arg(node, "value"), &result.index, result.dtype);
-    return computed(l, &result, term_guard(inside, view_at(self, &source), filler));
+    result.term = term_guard(inside, view_at(self, &source), filler);
+    return result;
 }
 
 static void write_part(Lowering *l, const View *whole, const Shape *index, const View *part) {
@@ -161,7 +168,10 @@ bool lower_rearranging(Lowering *l, const Node *node) {
         result = rearranged(l, node);
         result = kept_simple(l, &result);
         break;
-    case OP_CONSTANT_PAD: result = padded(l, node); break;
+    case OP_CONSTANT_PAD:
+        result = padded(l, node);
+        result = kept_simple(l, &result);
+        break;
     case OP_CAT: result = concatenated(l, node); break;
     case OP_SLICE_SCATTER: result = with_slice_replaced(l, node); break;
     default: return false;

@@ -90,7 +90,7 @@ static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *
     for (int i = 0; i < MAX_OPERANDS; i++) {
         if (fused.operands[i] != reader->operands[i]) {
             if (reader->kind == STAGE_SORT ||
-                (multiplies && !g->schedules->takes_operand(reader, i, fused.operands[i]))) {
+                (multiplies && !g->schedules->takes_operand(g, reader, i, fused.operands[i]))) {
                 return false;
             }
             repeated |= !multiplies;

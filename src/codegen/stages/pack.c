@@ -64,7 +64,7 @@ static void add_axis(Piece *piece, int64_t size, int64_t from, int64_t to) {
     piece->strides[piece->source.rank++] = to;
 }
 
-static int64_t stride_of(Size address, const Symbol *variable) {
+int64_t constant_stride(Size address, const Symbol *variable) {
     Size stride;
     ENSURE(size_stride(address, variable, &stride) && size_is_constant(stride));
     return stride.constant;
@@ -74,7 +74,7 @@ static int64_t stride_of(Size address, const Symbol *variable) {
 static Piece panels_piece(const Term *load, const Panels *panels, int64_t first, int64_t count,
                           int64_t columns) {
     const Tensor *host = load->buffer->host;
-    int64_t step = stride_of(load->size, panels->cut);
+    int64_t step = constant_stride(load->size, panels->cut);
     int64_t panel_size = loops_total(&panels->inner).constant * panels->width;
     int64_t start = load->size.constant + first * panels->width * step;
     Piece piece = {.source = {.dtype = host->dtype,
@@ -84,8 +84,8 @@ static Piece panels_piece(const Term *load, const Panels *panels, int64_t first,
     const Loops *nests[] = {&panels->outer, &panels->inner};
     for (int i = 0; i < 2; i++) {
         EACH(loop, *nests[i]) {
-            add_axis(&piece, (*loop)->limit.constant, stride_of(load->size, *loop),
-                     stride_of(packed_address(panels), *loop));
+            add_axis(&piece, (*loop)->limit.constant, constant_stride(load->size, *loop),
+                     constant_stride(packed_address(panels), *loop));
         }
     }
     add_axis(&piece, count, panels->width * step, panel_size);
@@ -162,7 +162,8 @@ void pack_along(Codegen *g, Stage *stage, const Symbol *variable) {
     Terms terms = stage_terms(g, stage);
     EACH(term, terms) {
         if ((*term)->kind == TERM_LOAD && can_pack_load(stage, *term) &&
-            stride_of((*term)->size, variable) != 0 && stride_of((*term)->size, variable) != 1) {
+            constant_stride((*term)->size, variable) != 0 &&
+            constant_stride((*term)->size, variable) != 1) {
             stage_replace(stage, *term, pack_load(g, *term, &panels));
         }
     }

@@ -16,6 +16,8 @@ typedef struct Panels {
 /* Whether the term is a plain function of weights, whose loads can all be packed over the stage's
  * loops without growing. */
 bool can_pack(const Stage *stage, const Term *term);
+/* How far the address of a load that can be packed moves for one step of the variable. */
+int64_t constant_stride(Size address, const Symbol *variable);
 /* The term, reading packed copies at `panel` and `column` where it read weights at `cut`. */
 const Term *pack_weights(Codegen *g, const Term *term, const Panels *panels);
 /* A map that packs any term while the program runs. *packed reads what it wrote. */

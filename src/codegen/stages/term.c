@@ -221,6 +221,9 @@ const Term *term_guard(Size condition, const Term *then, const Term *otherwise) 
     if (size_is_constant(condition) || then == otherwise) {
         return size_is(condition, 0) ? otherwise : then;
     }
+    if (then->kind == TERM_GUARD && then->b == otherwise) {
+        return term_guard(size_and(condition, then->size), then->a, otherwise);
+    }
     return intern(then->pool, (Term){.kind = TERM_GUARD,
                                      .dtype = then->dtype,
                                      .size = condition,

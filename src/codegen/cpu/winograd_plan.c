@@ -1,0 +1,225 @@
+/* Recognises a convolution that suits Winograd's method, sizes its blocks, and transforms its
+ * weights. */
+#include "codegen/cpu/blocking.h"
+#include "codegen/cpu/winograd.h"
+#include "codegen/stages/pack.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    LEAST_CHANNELS = 32,
+    PATCH_BLOCK_BYTES = 660 << 10,
+    CACHED_BYTES = 900 << 10,
+    MOST_BLOCK_TILES = 8
+};
+
+static const double streamed_bytes_per_cycle = 4.5;
+
+/* Interpolation at 0, 1, -1 and infinity; and at 2 and -2 as well. */
+static const Filtering filterings[] = {
+    {4,
+     {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}},
+     {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}},
+     {{1, 1, 1, 0}, {0, 1, -1, 1}}},
+    {6,
+     {{4, 0, -5, 0, 1, 0},
+      {0, -4, -4, 1, 1, 0},
+      {0, 4, -4, -1, 1, 0},
+      {0, -2, -1, 2, 1, 0},
+      {0, 2, -1, -2, 1, 0},
+      {0, 4, 0, -5, 0, 1}},
+     {{1 / 4.0, 0, 0},
+      {-1 / 6.0, -1 / 6.0, -1 / 6.0},
+      {-1 / 6.0, 1 / 6.0, -1 / 6.0},
+      {1 / 24.0, 1 / 12.0, 1 / 6.0},
+      {1 / 24.0, -1 / 12.0, 1 / 6.0},
+      {0, 0, 1}},
+     {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}},
+};
+
+static bool strides_match(Size size, const Symbol *a, const Symbol *b) {
+    Size first;
+    Size second;
+    return size_stride(size, a, &first) && size_stride(size, b, &second) &&
+           size_same(first, second);
+}
+
+/* Whether the input depends on a place and its tap only through their sum. */
+static bool slides(const Term *input, const Symbol *place, const Symbol *tap) {
+    if (input->kind == TERM_LOAD) {
+        return size_uses(input->size, tap) && strides_match(input->size, place, tap);
+    }
+    const Product *parts = input->kind == TERM_GUARD && input->b->kind == TERM_CONSTANT
+                               ? condition_parts(input->size)
+                               : NULL;
+    for (int i = 0; parts && i < parts->count; i++) {
+        if (!strides_match(parts->atoms[i]->a, place, tap)) {
+            return false;
+        }
+    }
+    return parts && input->a->kind == TERM_LOAD && slides(input->a, place, tap);
+}
+
+static bool recognise(const Codegen *g, const Stage *stage, const Roles *roles, Winograd *w) {
+    const Term *weight = stage->operands[1];
+    if (stage->inner.count != 3 || roles->scalar != 0 || !roles->column || roles->batch.count ||
+        roles->rows.count < 2 || weight->kind != TERM_LOAD ||
+        weight->buffer->plan.dtype != PF_FLOAT32 || !can_pack(stage, weight)) {
+        return false;
+    }
+    *w = (Winograd){.channel = stage->inner.items[2], .column = roles->column};
+    for (int d = 0; d < 2; d++) {
+        w->place[d] = roles->rows.items[roles->rows.count - 2 + d];
+        w->tap[d] = stage->inner.items[d];
+        if (!size_is(w->tap[d]->limit, 3) || !slides(stage->operands[0], w->place[d], w->tap[d])) {
+            return false;
+        }
+    }
+    Size lanes = size_of(cpu_lanes(g, PF_FLOAT32));
+    return size_is_constant(w->channel->limit) && w->channel->limit.constant >= LEAST_CHANNELS &&
+           w->column->limit.constant >= LEAST_CHANNELS &&
+           size_is(size_mod(w->channel->limit, lanes), 0) &&
+           size_is(size_mod(w->column->limit, lanes), 0);
+}
+
+static int64_t guess_patches(const Roles *roles, const Winograd *w) {
+    Loops images = roles->rows;
+    images.count -= 2;
+    int outputs = w->filtering->size - 2;
+    return size_guess(loops_total(&images)) * ceil_div(size_guess(w->place[0]->limit), outputs) *
+           ceil_div(size_guess(w->place[1]->limit), outputs);
+}
+
+/* Cycles of the busiest core. */
+static double estimate(const Codegen *g, const Winograd *w, int64_t patches) {
+    int64_t positions = (int64_t)w->filtering->size * w->filtering->size;
+    int64_t channels = w->channel->limit.constant;
+    int64_t rows = w->block_tiles * w->tile.rows;
+    int64_t width = (int64_t)w->tile.vectors * w->tile.lanes;
+    int64_t block_bytes = positions * rows * (channels + width) * 4;
+    if (w->column->limit.constant % width || block_bytes > PATCH_BLOCK_BYTES) {
+        return INFINITY;
+    }
+    int64_t items =
+        ceil_div(patches, rows) * ceil_div(w->column->limit.constant / width, w->block_panels);
+    int64_t rounds = ceil_div(items, g->device->compute_units);
+    int64_t weight_bytes = positions * channels * width * w->block_panels * 4;
+    double products =
+        (double)(positions * w->block_tiles * w->block_panels) *
+        (tile_cycles(w->tile) * (double)channels + 2 * w->tile.rows * w->tile.vectors);
+    double streaming = (double)weight_bytes / streamed_bytes_per_cycle;
+    double transforms =
+        6.0 * (double)(positions * rows * (channels + width * w->block_panels)) / w->tile.lanes;
+    double first = fmax(products, streaming) + 0.2 * fmin(products, streaming);
+    double later = weight_bytes + block_bytes < CACHED_BYTES ? products : first;
+    return first + later * (double)(rounds - 1) + transforms * (double)rounds;
+}
+
+/* Tries each tile and block for w's filtering, and keeps in *best any that beats *least. */
+static void search_blocks(const Codegen *g, Winograd w, int64_t patches, Winograd *best,
+                          double *least) {
+    for (w.tile.vectors = 1; w.tile.vectors <= MAX_TILE_VECTORS; w.tile.vectors++) {
+        int64_t panels = ceil_div(w.column->limit.constant, (int64_t)w.tile.vectors * w.tile.lanes);
+        for (w.tile.rows = 1; w.tile.rows <= tile_most_rows(g, w.tile.vectors); w.tile.rows++) {
+            for (w.block_tiles = 1; w.block_tiles <= MOST_BLOCK_TILES; w.block_tiles++) {
+                for (int64_t parts = 1; parts <= panels; parts *= 2) {
+                    w.block_panels = ceil_div(panels, parts);
+                    double cycles = estimate(g, &w, patches);
+                    if (cycles < *least) {
+                        *least = cycles;
+                        *best = w;
+                    }
+                }
+            }
+        }
+    }
+}
+
+bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
+    Roles roles = assign_roles(stage);
+    Winograd shape;
+    if (!recognise(g, stage, &roles, &shape)) {
+        return false;
+    }
+    shape.tile.lanes = cpu_lanes(g, PF_FLOAT32);
+    /* The direct way, at a little below the peak of two vectors a cycle. */
+    double least =
+        0.55 *
+        (double)size_guess(size_mul(loops_total(&stage->loops), loops_total(&stage->inner))) /
+        shape.tile.lanes / g->device->compute_units;
+    w->filtering = NULL;
+    for (int i = 0; i < COUNT_OF(filterings); i++) {
+        shape.filtering = &filterings[i];
+        search_blocks(g, shape, guess_patches(&roles, &shape), w, &least);
+    }
+    if (!w->filtering) {
+        return false;
+    }
+    w->patches = roles.rows;
+    w->patches.count -= 2;
+    for (int d = 0; d < 2; d++) {
+        w->patch[d] = loops_add(g, &w->patches,
+                                size_ceil_div(w->place[d]->limit, size_of(w->filtering->size - 2)));
+    }
+    return true;
+}
+
+enum { MAX_WIDTH = MAX_TILE_VECTORS * MAX_LANES };
+
+typedef struct Columns {
+    float of[MAX_WIDTH];
+} Columns;
+
+static void mix_taps(Columns *restrict to, const double *weights, const Columns *a,
+                     const Columns *b, const Columns *c) {
+    for (int i = 0; i < MAX_WIDTH; i++) {
+        to->of[i] = (float)weights[0] * a->of[i] + (float)weights[1] * b->of[i] +
+                    (float)weights[2] * c->of[i];
+    }
+}
+
+/* The windows of one channel for a panel of columns, to `to` and every `step` floats after it. */
+static void transform_windows(const Filtering *filtering, Columns taps[3][3], int64_t width,
+                              float *to, int64_t step) {
+    for (int row = 0; row < filtering->size; row++) {
+        Columns mixed[4];
+        for (int x = 0; x < 3; x++) {
+            mix_taps(&mixed[x], filtering->weight[row], &taps[0][x], &taps[1][x], &taps[2][x]);
+        }
+        for (int column = 0; column < filtering->size; column++, to += step) {
+            mix_taps(&mixed[3], filtering->weight[column], &mixed[0], &mixed[1], &mixed[2]);
+            memcpy(to, mixed[3].of, (size_t)width * sizeof(float));
+        }
+    }
+}
+
+Buffer *winograd_weights(Codegen *g, const Term *weight, const Winograd *w) {
+    int64_t positions = (int64_t)w->filtering->size * w->filtering->size;
+    int64_t channels = w->channel->limit.constant;
+    int64_t width = (int64_t)w->tile.vectors * w->tile.lanes;
+    int64_t count = positions * channels * w->column->limit.constant;
+    Tensor transformed = tensor_new(g->plan_arena, PF_FLOAT32, 1, &count);
+    Columns taps[3][3] = {0};
+    Tensor windows = {PF_FLOAT32, 3, {3, 3, width}, {3 * (int64_t)MAX_WIDTH, MAX_WIDTH, 1}, taps};
+    Tensor source = windows;
+    const Symbol *axes[] = {w->tap[0], w->tap[1], w->column, w->channel};
+    for (int d = 0; d < COUNT_OF(axes); d++) {
+        source.strides[d] = constant_stride(weight->size, axes[d]);
+    }
+    for (int64_t first = 0; first < w->column->limit.constant; first += width) {
+        for (int64_t channel = 0; channel < channels; channel++) {
+            int64_t start =
+                weight->size.constant + first * source.strides[2] + channel * source.strides[3];
+            source.data = (char *)weight->buffer->host->data + start * (int64_t)sizeof(float);
+            tensor_copy(&windows, &source);
+            transform_windows(w->filtering, taps, width,
+                              (float *)transformed.data + first * positions * channels +
+                                  channel * width,
+                              channels * width);
+        }
+    }
+    Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, PF_FLOAT32, size_of(count));
+    PUSH(g->plan_arena, buffer->plan.pieces, (Piece){.source = transformed, .strides = {1}});
+    return buffer;
+}
