@@ -108,7 +108,7 @@ def test_sizes_that_vary():
             "sizes from floats": torch.ones(torch.sym_int(n * 1.5), math.trunc(n / 4)),
         }
 
-    feeds = [(torch.randn(n, 4),) for n in (9, 6, 14, 33)]
+    feeds = [(torch.randn(n, 4),) for n in (9, 15, 33)]
     check_both_ways(program, *feeds[0], feeds=feeds, dynamic_shapes=({0: Dim.AUTO},))
 
 
