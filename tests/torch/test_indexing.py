@@ -107,7 +107,7 @@ def test_one_compile_serves_every_length():
     [
         (lambda i: F.one_hot(i, 3), 3, "one_hot"),
         (lambda i: torch.ones(3).index_add(0, i, torch.ones(2)), -1, "index_add"),
-        (lambda i: torch.ones(2).repeat_interleave(i, output_size=3), 5, "sum of the repeats"),
+        (lambda i: torch.ones(2).repeat_interleave(i, output_size=3), 0, "sum of the repeats"),
     ],
 )
 def test_bad_indices_are_reported(program, bad, words):

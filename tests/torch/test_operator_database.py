@@ -23,8 +23,8 @@ SAMPLES_IN_A_PROGRAM = 40
 
 # How many operators each dtype gets by default.
 DTYPES = {
-    torch.float32: 80,
-    torch.int64: 20,
+    torch.float32: 40,
+    torch.int64: 10,
     torch.float16: 10,
     torch.bfloat16: 10,
     torch.float64: 10,

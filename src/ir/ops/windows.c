@@ -108,8 +108,19 @@ static Value *take_adaptive(Builder *b, const Windows *w, int i, Value *x, int d
     return move_dim(b, where(b, inside, x, filler), dim + 1, -1);
 }
 
-static Value *take_sliding(Builder *b, const Windows *w, int i, Value *x, int dim, Arg filler) {
-    x = pad_dim(b, x, dim, w->padding.dims[i], size_max(overhang(w, i), size_of(0)), filler);
+/* All dimensions at once, and before any is unfolded: a copy, if one is made, is then smallest. */
+static Value *pad_for_sliding(Builder *b, const Windows *w, Value *x, Arg filler) {
+    Shape margins = {0};
+    bool needed = false;
+    for (int i = w->extent.rank - 1; i >= 0; i--) {
+        Size after = size_max(overhang(w, i), size_of(0));
+        margins = joined_shapes(margins, SHAPE(w->padding.dims[i], after));
+        needed |= !size_is(size_add(w->padding.dims[i], after), 0);
+    }
+    return needed ? CALL(b, OP_CONSTANT_PAD, x, &margins, filler) : x;
+}
+
+static Value *take_sliding(Builder *b, const Windows *w, int i, Value *x, int dim) {
     x = CALL(b, OP_UNFOLD, x, dim, window_span(w, i), w->stride.dims[i]);
     if (!size_same(size_at(x, dim), w->count.dims[i])) {
         x = narrow(b, x, dim, size_of(0), w->count.dims[i]);
@@ -122,8 +133,10 @@ static Value *take_sliding(Builder *b, const Windows *w, int i, Value *x, int di
 
 Value *take_windows(Builder *b, const Windows *w, Value *x, Arg filler) {
     int first = rank_of(x) - w->extent.rank;
+    x = w->adaptive ? x : pad_for_sliding(b, w, x, filler);
     for (int i = 0; i < w->extent.rank; i++) {
-        x = (w->adaptive ? take_adaptive : take_sliding)(b, w, i, x, first + i, filler);
+        x = w->adaptive ? take_adaptive(b, w, i, x, first + i, filler)
+                        : take_sliding(b, w, i, x, first + i);
     }
     return x;
 }
