@@ -197,6 +197,9 @@ static const Node *core_batch_norm(Builder *b, const Node *node, bool training) 
 }
 
 Value *expand_batch_norm(Builder *b, const Node *node) {
+    if (rank_of(get_self(node)) == 1 && size_is(count_of(get_self(node)), 0)) {
+        return copy_of(b, get_self(node)); /* eager asks nothing of an empty input */
+    }
     return core_batch_norm(b, node, is_training(node))->results.items[0];
 }
 
