@@ -182,6 +182,7 @@ static void unlink_operand(void *node, Arg *operand) {
 
 void node_link(Node *node, Node *before) {
     Graph *graph = node->graph;
+    graph->had_subgraphs |= node->has_subgraphs;
     node->next = before;
     node->previous = before ? before->previous : graph->last;
     *(node->previous ? &node->previous->next : &graph->first) = node;

@@ -29,14 +29,14 @@ typedef struct EagerLayout {
 struct Value {
     ValueKind kind;
     DType dtype;
-    Shape shape;
-    Size size;
     int id;             /* unique in the program and below its value_count: for side tables */
     const char *name;   /* unique in its graph */
     Node *node;         /* NULL for a graph input */
     Arg *uses;          /* linked through next_use */
     const Tensor *data; /* contents of a parameter, buffer or constant */
     const EagerLayout *layout; /* may be NULL; means nothing once the graph is functional */
+    Size size;
+    Shape shape; /* last, since most of it is unused */
 };
 
 typedef enum ArgKind {
@@ -138,6 +138,7 @@ struct Graph {
     VEC(Input) inputs;
     VEC(Output) outputs; /* mutations first */
     Node *first, *last;
+    bool had_subgraphs; /* some node did, at some time */
     Map names;
 };
 

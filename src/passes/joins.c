@@ -3,7 +3,7 @@
 #include "ir/ops/sugar.h"
 #include "passes/query.h"
 
-enum { MAX_PARTS_TO_EXTEND = 32 };
+enum { MAX_PARTS_TO_EXTEND = 16 };
 
 typedef struct Join {
     Cutter *cutter;

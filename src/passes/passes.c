@@ -37,6 +37,9 @@ void count_rewrite(PassRun *run, const char *name) {
 
 void each_graph(PassRun *run, Graph *graph, void (*visit)(PassRun *run, Graph *graph)) {
     visit(run, graph);
+    if (!graph->had_subgraphs) {
+        return;
+    }
     EACH_NODE(node, graph) {
         EACH_SUBGRAPH(arg, node) {
             each_graph(run, arg->graph, visit);

@@ -233,11 +233,11 @@ def check_no_tag_lost(call, outputs, after, path):
         for name in [*map(call.name, outputs), *call.inputs]:
             assert torch.equal(spoilt[name], call.tensors[name]), f"a tag of {spoil} is lost"
     # One that rearranges may also go if another value is the same as its own. A piece of a join,
-    # or a join of linears, may be the same as one that only the passes made: those are not judged.
+    # or a join of a batch, may be the same as one that only the passes made: those are not judged.
     if any(kind(step.op).endswith("_") for step in call.steps):
         return
-    linears = {step.tag["k"] for step in call.steps if kind(step.op) == "linear"}
-    fused = {step.names[0] for step in after.steps if linears.intersection(ids_in(step.tag))}
+    computing = {step.tag["k"] for step in call.steps if kind(step.op) in COMPUTING}
+    fused = {step.names[0] for step in after.steps if computing.intersection(ids_in(step.tag))}
     pairs = zip(outputs, after.outputs, strict=True)
     joined, returned = set(), {call.name(output) for output, name in pairs if name not in fused}
     for step in call.steps:
