@@ -1,6 +1,6 @@
 include(GNUInstallDirs)
 
-install(TARGETS portfire portfire_library)
+install(TARGETS portfire portfire-rtc portfire_library)
 install(DIRECTORY include/portfire TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 

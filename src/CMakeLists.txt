@@ -23,6 +23,11 @@ target_include_directories(portfire_library INTERFACE ${PROJECT_SOURCE_DIR}/incl
 target_link_libraries(portfire_library PRIVATE portfire_internal)
 add_library(portfire::portfire ALIAS portfire_library)
 
+# hiprtc and NVRTC run in this program, since they can kill the process that calls them.
+add_executable(portfire-rtc rtc/main.c)
+target_link_libraries(portfire-rtc PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(portfire_internal portfire-rtc)
+
 # The command sees the public headers alone.
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(portfire ${command_sources})

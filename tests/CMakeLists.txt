@@ -21,6 +21,10 @@ foreach(source ${programs})
   set_tests_properties(${name} PROPERTIES LABELS unit)
 endforeach()
 
+add_subdirectory(hip_stand_in)
+add_dependencies(backends_hip_run hip_stand_in)
+target_compile_definitions(backends_hip_run PRIVATE STAND_IN_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
+
 # The examples must read the pictures as the data set labels them.
 add_test(NAME example_minimal COMMAND minimal digits.pt2)
 add_test(NAME example_digits COMMAND digits digits.pt2 pictures.safetensors)

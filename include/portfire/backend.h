@@ -54,12 +54,12 @@ typedef struct pf_spelling {
 } pf_spelling;
 
 /* How a C-family language differs from what Portfire's printer writes by itself, which is C's
- * operators and control flow. */
+ * operators and control flow. Any field may be NULL, for what plain C has. */
 typedef struct pf_dialect {
     size_t size;
     const char *prelude; /* starts the source; the scalar types such as f32 are defined before it */
     const char *kernel;  /* what precedes the parameters, with $F, and $i as the group size */
-    const char *kernel_start; /* a line that starts its body, with $i likewise; or NULL */
+    const char *kernel_start; /* a line that starts its body, with $i likewise */
     const char *global_qualifier, *local_qualifier, *restrict_qualifier;
     const char *local_declarator; /* precedes the declaration of a local array */
     /* Declares the vector type $T (of elements $A) with OpenCL C's operators. With NULL, a vector
@@ -91,6 +91,8 @@ typedef struct pf_device_info {
     int64_t memory_bytes;
     int64_t max_buffer_bytes;
     const pf_dialect *dialect; /* lives as long as the device; NULL to get the kernel IR alone */
+    /* For the files of `portfire compile --emit`, such as "cl" and "bin"; either may be NULL. */
+    const char *source_suffix, *binary_suffix;
 } pf_device_info;
 
 /* Each backend defines these for itself. */
@@ -117,6 +119,16 @@ typedef struct pf_launch_arguments {
     pf_backend_buffer *const *buffers;
     const int64_t *scalars;
 } pf_launch_arguments;
+
+/* What a compiled kernel takes of a GPU. */
+typedef struct pf_kernel_usage {
+    size_t size;
+    int32_t vector_registers, scalar_registers;
+    int32_t spilled_vector_registers, spilled_scalar_registers;
+    int32_t local_bytes;   /* of a group */
+    int32_t scratch_bytes; /* of a thread: spills, and private memory that is not in registers */
+    int32_t waves, most_waves; /* resident on one SIMD unit, and the hardware's limit */
+} pf_kernel_usage;
 
 typedef struct pf_backend {
     size_t size;
@@ -167,6 +179,21 @@ typedef struct pf_backend {
      * may touch that memory whenever no work is pending. */
     pf_status (*wrap)(pf_backend_device *device, void *host, size_t bytes,
                       pf_backend_buffer **buffer, pf_report *report);
+
+    /* One launch that does the work of these in order, at less cost than theirs. It is unbound
+     * before them. PF_UNSUPPORTED, for a device that cannot, is no failure. */
+    pf_status (*combine)(pf_backend_device *device, pf_backend_launch *const *launches,
+                         int32_t count, pf_backend_launch **combined, pf_report *report);
+
+    /* The name of each target that the backend knows, then NULL. */
+    const char *(*target_name)(int32_t index);
+    /* Like open, for a target that need not be present: the device serves compile, measure and
+     * close alone. Fails if no installed compiler can build for it. */
+    pf_status (*open_target)(const char *target, pf_backend_device **device, pf_device_info *info,
+                             pf_report *report);
+    /* `usage` comes zeroed, with its size set. PF_UNSUPPORTED if this binary does not tell. */
+    pf_status (*measure)(pf_backend_device *device, const void *binary, size_t bytes,
+                         const pf_kernel *kernel, pf_kernel_usage *usage, pf_report *report);
 } pf_backend;
 
 /* A plugin's one exported symbol. `version` is the highest that the library speaks. */

@@ -1,5 +1,6 @@
 #include "backends/builtin.h"
 
+#include "backends/hip/hip.h"
 #include "backends/opencl/opencl.h"
 
-const pf_backend *const builtin_backends[] = {&opencl_backend, NULL};
+const pf_backend *const builtin_backends[] = {&hip_backend, &opencl_backend, NULL};

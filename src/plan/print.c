@@ -113,9 +113,30 @@ static void print_start(Printer *p) {
                 print_vector_type(p, dtype, lanes);
 }
 
-static const char *print_source(Arena *arena, const Plan *plan, const pf_dialect *dialect,
+static void default_to(const char **field, const char *text) {
+    if (!*field)
+        *field = text;
+}
+
+/* A plugin's dialect may be older than ours, and may leave out what it has no use for. */
+static const pf_dialect *completed(Arena *arena, const pf_dialect *given) {
+    pf_dialect *dialect = NEW(arena, pf_dialect);
+    memcpy(dialect, given, given->size < sizeof *dialect ? given->size : sizeof *dialect);
+    default_to(&dialect->prelude, "");
+    default_to(&dialect->kernel, "void $F");
+    default_to(&dialect->global_qualifier, "");
+    default_to(&dialect->local_qualifier, "");
+    default_to(&dialect->restrict_qualifier, "");
+    default_to(&dialect->local_declarator, "");
+    default_to(&dialect->function32, "$Ff");
+    default_to(&dialect->function64, "$F");
+    return dialect;
+}
+
+static const char *print_source(Arena *arena, const Plan *plan, const pf_dialect *given,
                                 bool with_origins) {
     Arena *scratch = arena_new(arena), *kernel_arena = arena_new(scratch);
+    const pf_dialect *dialect = completed(scratch, given);
     Source source = {.dialect = dialect, .text = {.arena = scratch}};
     Printer printer = {.arena = kernel_arena, .source = &source, .dialect = dialect};
     for (int i = 0; i < plan->kernels.count; i++) {

@@ -134,6 +134,7 @@ static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform
         device_number(cl, id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     const bool is_pocl = info->kind == PF_DEVICE_CPU && strcasestr(platform_version, "pocl");
     info->dialect = is_pocl ? &pocl_dialect : &opencl_dialect;
+    info->source_suffix = "cl";
     device->is_known_pocl = is_pocl && pocl_is_known(platform_version);
     /* Without -w, some drivers count warnings on the host's standard error. */
     (void)snprintf(device->build_options, sizeof device->build_options, "-cl-std=CL1.2 -w %s %s",

@@ -228,6 +228,11 @@ static void compare_with_host(const Maker *m, int subject) {
         compare(m, &expected, d);
 }
 
+void draft_operations(Draft drafts[OPERATION_DRAFTS], int lanes) {
+    for (int d = 0; d < DTYPES; d++)
+        make(&drafts[d], lanes, d);
+}
+
 void check_operations(Rig *rig, int lanes) {
     Draft drafts[DTYPES];
     const Maker *makers[DTYPES];

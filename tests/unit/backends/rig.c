@@ -75,10 +75,17 @@ static void close_rig(void *data) {
 }
 
 Rig *rig_open(const pf_backend *backend) {
+    return rig_open_target(backend, NULL);
+}
+
+Rig *rig_open_target(const pf_backend *backend, const char *target) {
     Rig *rig = NEW(test_arena, Rig);
     rig->backend = backend;
     rig->info.size = sizeof rig->info;
-    RIG_CALL(rig, open, 0, &rig->device, &rig->info);
+    if (target)
+ RIG_CALL(rig, open_target, target, &rig->device, &rig->info);
+ else
+ RIG_CALL(rig, open, 0, &rig->device, &rig->info);
     arena_defer(test_arena, close_rig, rig);
     return rig;
 }
@@ -123,20 +130,21 @@ static void launch_draft(Rig *rig, pf_backend_module *module, const Draft *draft
         rig->backend->release(rig->device, buffers[i]);
 }
 
-void rig_run_binary(Rig *rig, Draft *drafts, int count, const void *binary, size_t bytes) {
-    const pf_module_source source = rig_source(rig, drafts, count);
-    pf_backend_module *module = NULL;
-    RIG_CALL(rig, load, rig->device, &source, binary, bytes, &module);
-    for (int i = 0; i < count; i++)
-        launch_draft(rig, module, &drafts[i], i);
-    rig->backend->unload(rig->device, module);
-}
-
-void rig_run(Rig *rig, Draft *drafts, int count) {
+Bytes rig_compile(Rig *rig, const Draft *drafts, int count) {
     const pf_module_source source = rig_source(rig, drafts, count);
     void *binary = NULL;
     size_t bytes = 0;
     RIG_CALL(rig, compile, rig->device, &source, &binary, &bytes);
     arena_defer(test_arena, free, binary);
-    rig_run_binary(rig, drafts, count, binary, bytes);
+    return (Bytes){binary, bytes};
+}
+
+void rig_run(Rig *rig, Draft *drafts, int count) {
+    const Bytes binary = rig_compile(rig, drafts, count);
+    const pf_module_source source = rig_source(rig, drafts, count);
+    pf_backend_module *module = NULL;
+    RIG_CALL(rig, load, rig->device, &source, binary.data, binary.size, &module);
+    for (int i = 0; i < count; i++)
+        launch_draft(rig, module, &drafts[i], i);
+    rig->backend->unload(rig->device, module);
 }

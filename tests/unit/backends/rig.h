@@ -2,6 +2,7 @@
 #ifndef TESTS_UNIT_BACKENDS_RIG_H
 #define TESTS_UNIT_BACKENDS_RIG_H
 
+#include "base/file.h"
 #include "plan/print.h"
 #include "support.h"
 
@@ -40,11 +41,12 @@ typedef struct Rig {
 } Rig;
 
 Rig *rig_open(const pf_backend *backend);
+/* A device that only compiles. */
+Rig *rig_open_target(const pf_backend *backend, const char *target);
 pf_module_source rig_source(const Rig *rig, const Draft *drafts, int count);
+Bytes rig_compile(Rig *rig, const Draft *drafts, int count);
 /* Compiles the drafts as one module, and launches each once. */
 void rig_run(Rig *rig, Draft *drafts, int count);
-/* The same with a binary that is at hand. */
-void rig_run_binary(Rig *rig, Draft *drafts, int count, const void *binary, size_t bytes);
 
 #define RIG_CALL(rig, entry, ...)                                                                  \
     ck_assert_msg((rig)->backend->entry(__VA_ARGS__, &(rig)->report) == PF_OK, "%.3000s",          \
@@ -52,10 +54,18 @@ void rig_run_binary(Rig *rig, Draft *drafts, int count, const void *binary, size
 
 /* operations.c: every operation on every dtype at these lanes, against reference.c. */
 void check_operations(Rig *rig, int lanes);
+enum { OPERATION_DRAFTS = 10 };
+void draft_operations(Draft drafts[OPERATION_DRAFTS], int lanes);
 /* reference.c: runs a draft without control flow on the host, in its own memories. */
 void run_on_host(const Draft *draft);
 /* structures.c: loops, branches, variables and private memory; then groups, barriers and waves. */
 void check_control_flow(Rig *rig);
 void check_groups(Rig *rig);
+void draft_groups(Draft *draft, const pf_device_info *device, bool with_barrier);
+/* The number of results that are wrong. */
+int count_group_faults(const Draft *draft, const pf_device_info *device);
+/* matrix.c: one PF_OP_MATRIX on a wave. */
+void draft_matrix(Draft *draft, const pf_device_info *device, DType dtype);
+void check_matrix(Rig *rig, DType dtype);
 
 #endif

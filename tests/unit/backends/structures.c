@@ -91,30 +91,46 @@ void check_control_flow(Rig *rig) {
         check_recurrence(starts, drafts[i].data.items[1]);
 }
 
-/* Each group reverses its threads' numbers through local memory; then each wave sums them. */
-void check_groups(Rig *rig) {
-    Draft draft = {.group_size = GROUP, .groups = GROUPS};
-    const int wave = rig->info.features & PF_HAS_SHUFFLE ? rig->info.wave_size : 1;
-    const int out = add_memory(&draft, PF_GLOBAL, PF_INT32, (int64_t)GROUP * GROUPS, true);
-    const int shared = add_memory(&draft, PF_LOCAL, PF_INT32, GROUP, true);
-    const int thread = emit(&draft, PF_OP_LOCAL_ID, PF_INT32, 1, NONE, NONE, NONE, 0);
-    const int group = emit(&draft, PF_OP_GROUP_ID, PF_INT32, 1, NONE, NONE, NONE, 0);
-    const int first = emit_like(&draft, PF_OP_MUL, group, emit_index(&draft, GROUP));
-    const int number = emit_like(&draft, PF_OP_ADD, first, thread);
-    emit_store(&draft, shared, thread, number);
-    emit(&draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
-    const int mirrored = emit_like(&draft, PF_OP_SUB, emit_index(&draft, GROUP - 1), thread);
-    int sum = emit_cast(&draft, emit_load(&draft, shared, mirrored, 1), PF_FLOAT32);
-    for (int distance = 1; distance < wave; distance *= 2)
-        sum = emit_like(&draft, PF_OP_ADD, sum,
-                        emit(&draft, PF_OP_SHUFFLE_XOR, PF_FLOAT32, 1, sum, NONE, NONE, distance));
-    emit_store(&draft, out, number, emit_cast(&draft, sum, PF_INT32));
-    rig_run(rig, &draft, 1);
+static int shuffling_threads(const pf_device_info *device) {
+ return device->features & PF_HAS_SHUFFLE ? device->wave_size : 1;
+}
 
+/* Each group reverses its threads' numbers through local memory; then each wave sums them. */
+void draft_groups(Draft *draft, const pf_device_info *device, bool with_barrier) {
+    *draft = (Draft){.group_size = GROUP, .groups = GROUPS};
+    const int wave = shuffling_threads(device);
+    const int out = add_memory(draft, PF_GLOBAL, PF_INT32, (int64_t)GROUP * GROUPS, true);
+    const int shared = add_memory(draft, PF_LOCAL, PF_INT32, GROUP, true);
+    const int thread = emit(draft, PF_OP_LOCAL_ID, PF_INT32, 1, NONE, NONE, NONE, 0);
+    const int group = emit(draft, PF_OP_GROUP_ID, PF_INT32, 1, NONE, NONE, NONE, 0);
+    const int first = emit_like(draft, PF_OP_MUL, group, emit_index(draft, GROUP));
+    const int number = emit_like(draft, PF_OP_ADD, first, thread);
+    emit_store(draft, shared, thread, number);
+    if (with_barrier)
+    emit(draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
+    const int mirrored = emit_like(draft, PF_OP_SUB, emit_index(draft, GROUP - 1), thread);
+    int sum = emit_cast(draft, emit_load(draft, shared, mirrored, 1), PF_FLOAT32);
+    for (int distance = 1; distance < wave; distance *= 2)
+        sum = emit_like(draft, PF_OP_ADD, sum,
+                        emit(draft, PF_OP_SHUFFLE_XOR, PF_FLOAT32, 1, sum, NONE, NONE, distance));
+    emit_store(draft, out, number, emit_cast(draft, sum, PF_INT32));
+}
+
+int count_group_faults(const Draft *draft, const pf_device_info *device) {
+    const int wave = shuffling_threads(device);
+    int faults = 0;
     for (int i = 0; i < GROUP * GROUPS; i++) {
         int want = 0;
         for (int j = i / wave * wave; j < (i / wave + 1) * wave; j++)
             want += j ^ (GROUP - 1);
-        ck_assert_int_eq(((int32_t *)draft.data.items[out])[i], want);
+        faults += ((int32_t *)draft->data.items[0])[i] != want;
     }
+    return faults;
+}
+
+void check_groups(Rig *rig) {
+    Draft draft;
+    draft_groups(&draft, &rig->info, true);
+    rig_run(rig, &draft, 1);
+    ck_assert_int_eq(count_group_faults(&draft, &rig->info), 0);
 }

@@ -1,0 +1,214 @@
+/* Opens and describes devices: AMD's first, then NVIDIA's; and targets that are not present. */
+#include "backends/hip/hip.h"
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct Opening {
+    int32_t index;
+    const char *target;
+    pf_device_info *info;
+    HipDevice *device;
+    Arena *arena;
+} Opening;
+
+/* hipDeviceAttribute_t and CUdevice_attribute */
+static const struct {
+    int wave_size, compute_units, local_bytes, group_size;
+} attributes[VENDOR_COUNT] = {{87, 63, 74, 56}, {10, 16, 8, 1}};
+enum { CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY_MINOR = 76 };
+
+static void count_devices(Arena *scratch, void *data) {
+    int32_t *count = data;
+    Text absences = {.arena = scratch};
+    for (Vendor vendor = 0; vendor < VENDOR_COUNT; vendor++) {
+        Platform platform;
+        const char *absence = NULL;
+        *count += platform_open(scratch, vendor, &platform, &absence);
+        if (absence)
+            text_printf(&absences, "%s%s", absences.length ? ". " : "", absence);
+    }
+    if (!*count)
+        fail(PF_SYSTEM, "%s", text_string(&absences));
+}
+
+pf_status hip_count_devices(int32_t *count, pf_report *report) {
+    *count = 0;
+    (void)report_guarded(report, count_devices, count); /* the report says why there are none */
+    return PF_OK;
+}
+
+static void check(Calls *calls) {
+    if (calls->status != PF_OK)
+        fail(calls->status, "%s", calls->report->text);
+}
+
+static HipDevice *new_device(Opening *opening) {
+    opening->arena = arena_new(NULL);
+    opening->device = NEW(opening->arena, HipDevice);
+    opening->device->arena = opening->arena;
+    return opening->device;
+}
+
+static void describe_target(const Target *target, pf_device_info *info) {
+    const bool amd = target->vendor == VENDOR_AMD;
+    (void)snprintf(info->target, sizeof info->target, "%s", target->name);
+    info->kind = PF_DEVICE_GPU;
+    info->features = PF_HAS_FLOAT64 | PF_HAS_SHUFFLE |
+                     (target->has_bfloat16_matrix ? PF_HAS_BFLOAT16_MATRIX : 0);
+    info->compute_units = target->compute_units;
+    info->vector_bytes = 16;
+    info->wave_size = target->wave_size;
+    info->max_group_size = 1024;
+    info->matrix_unit = target->matrix_unit;
+    info->buffer_alignment = 256;
+    info->local_memory_bytes = (int64_t)target->local_kib * 1024;
+    info->dialect = hip_dialect(target);
+    info->source_suffix = "hip";
+    info->binary_suffix = amd ? "co" : "cubin";
+}
+
+static int attribute(Calls *calls, int id, int number) {
+    int value = 0;
+    CALL(calls, DeviceGetAttribute, &value, number, id);
+    check(calls);
+    return value;
+}
+
+static const char *architecture(Calls *calls, int id) {
+    enum { PROPERTIES_ROOM = 8192, NAME_ROOM = 256 };
+    const HipDevice *device = calls->device;
+    if (device->platform.vendor == VENDOR_NVIDIA)
+        return string_printf(device->arena, "sm_%d%d", attribute(calls, id, CUDA_CAPABILITY_MAJOR),
+                             attribute(calls, id, CUDA_CAPABILITY_MINOR));
+    char *properties = arena_alloc(device->arena, PROPERTIES_ROOM, 1);
+    CALL(calls, GetDeviceProperties, properties, device->ordinal);
+    check(calls);
+    char *name = properties + device->platform.architecture_offset;
+    name[NAME_ROOM - 1] = '\0';
+    /* Code that names no feature, as in gfx90a:xnack-, runs with any setting of them. */
+    name[strcspn(name, ":")] = '\0';
+    if (!string_starts_with(name, "gfx"))
+        fail(PF_SYSTEM, "this release of ROCm does not name the GPU's architecture where Portfire "
+                        "expects it; please report this");
+    return name;
+}
+
+static void describe_device(Arena *scratch, Calls *calls, int id, pf_device_info *info) {
+    HipDevice *device = calls->device;
+    const Platform *platform = &device->platform;
+    const Vendor vendor = platform->vendor;
+    const char *name = architecture(calls, id);
+    device->target = target_named(name) ? *target_named(name) : (Target){name, vendor};
+    device->target.wave_size = attribute(calls, id, attributes[vendor].wave_size);
+    device->target.compute_units = attribute(calls, id, attributes[vendor].compute_units);
+    device->target.local_kib = attribute(calls, id, attributes[vendor].local_bytes) / 1024;
+    describe_target(&device->target, info);
+    info->max_group_size = attribute(calls, id, attributes[vendor].group_size);
+    size_t bytes = 0;
+    CALL(calls, DeviceTotalMem, &bytes, id);
+    CALL(calls, DeviceGetName, info->name, sizeof info->name - 1, id);
+    check(calls);
+    info->memory_bytes = info->max_buffer_bytes = (int64_t)bytes;
+    if (string_starts_with(info->name, "Simulated"))
+        info->kind = PF_DEVICE_SIMULATED;
+    (void)snprintf(info->driver, sizeof info->driver, "%s %d.%d%s",
+                   vendor == VENDOR_AMD ? "HIP" : "CUDA", platform->major, platform->minor,
+                   toolchain_identity(scratch, &device->target));
+}
+
+static void find_device(Arena *scratch, HipDevice *device, int index) {
+    const char *absence = "`portfire devices` lists those there are";
+    device->ordinal = index;
+    for (Vendor vendor = 0; vendor < VENDOR_COUNT && index >= 0; vendor++) {
+        const int count = platform_open(scratch, vendor, &device->platform, &absence);
+        if (device->ordinal < count)
+            return;
+        device->ordinal -= count;
+    }
+    fail(PF_USAGE, "there is no HIP device %d; %s", index, absence);
+}
+
+static void open_device(Arena *scratch, void *data) {
+    Opening *opening = data;
+    HipDevice *device = new_device(opening);
+    find_device(scratch, device, opening->index);
+    pf_report report;
+    Calls calls = {device, &report};
+    int id = 0;
+    CALL(&calls, DeviceGet, &id, device->ordinal);
+    check(&calls);
+    describe_device(scratch, &calls, id, opening->info);
+    if (device->platform.vendor == VENDOR_NVIDIA)
+        CALL(&calls, DevicePrimaryCtxRetain, &device->context, id);
+    check(&calls);
+
+    calls = calls_begin((pf_backend_device *)device, &report);
+    CALL(&calls, StreamCreateWithFlags, &device->stream, STREAM_NON_BLOCKING);
+    CALL(&calls, EventCreateWithFlags, &device->start, 0);
+    CALL(&calls, EventCreateWithFlags, &device->end, 0);
+    calls_end(&calls);
+    check(&calls);
+}
+
+static _Noreturn void fail_unknown_target(Arena *arena, const char *name) {
+    Text known = {.arena = arena};
+    for (int i = 0; target_at(i); i++)
+        text_printf(&known, "%s%s", i ? ", " : "", target_at(i)->name);
+    fail(PF_USAGE, "there is no target '%s'; the targets are %s", name, text_string(&known));
+}
+
+static void open_target(Arena *scratch, void *data) {
+    Opening *opening = data;
+    const Target *target = target_named(opening->target);
+    if (!target)
+        fail_unknown_target(scratch, opening->target);
+    HipDevice *device = new_device(opening);
+    device->target = *target;
+    pf_device_info *info = opening->info;
+    describe_target(target, info);
+    (void)snprintf(info->name, sizeof info->name, "%s", target->name);
+    (void)snprintf(info->driver, sizeof info->driver, "%s",
+                   toolchain_compile(scratch, device, hip_probe_source(scratch)).compiler);
+}
+
+static pf_status open_with(void (*body)(Arena *scratch, void *data), Opening opening,
+                           pf_backend_device **device, pf_report *report) {
+    const pf_status status = report_guarded(report, body, &opening);
+    if (status == PF_OK)
+        *device = (pf_backend_device *)opening.device;
+    else if (opening.device)
+        hip_close((pf_backend_device *)opening.device);
+    else
+        arena_free(opening.arena);
+    return status;
+}
+
+pf_status hip_open(int32_t index, pf_backend_device **device, pf_device_info *info,
+                   pf_report *report) {
+    return open_with(open_device, (Opening){.index = index, .info = info}, device, report);
+}
+
+pf_status hip_open_target(const char *target, pf_backend_device **device, pf_device_info *info,
+                          pf_report *report) {
+    return open_with(open_target, (Opening){.target = target, .info = info}, device, report);
+}
+
+void hip_close(pf_backend_device *device) {
+    HipDevice *own = (HipDevice *)device;
+    if (own->stream) {
+        Calls calls = calls_begin(device, NULL);
+        CALL_ANYWAY(&calls, StreamSynchronize, own->stream);
+        if (own->end)
+            CALL_ANYWAY(&calls, EventDestroy, own->end);
+        if (own->start)
+            CALL_ANYWAY(&calls, EventDestroy, own->start);
+        CALL_ANYWAY(&calls, StreamDestroy, own->stream);
+        calls_end(&calls);
+    }
+    int id = 0;
+    if (own->context && own->platform.DeviceGet(&id, own->ordinal) == 0)
+        (void)own->platform.DevicePrimaryCtxRelease(id);
+    arena_free(own->arena);
+}

@@ -1,0 +1,74 @@
+/* The HIP backend, and what its files share. */
+#ifndef BACKENDS_HIP_HIP_H
+#define BACKENDS_HIP_HIP_H
+
+#include "backends/hip/platform.h"
+#include "backends/hip/targets.h"
+#include "base/file.h"
+
+extern const pf_backend hip_backend;
+
+typedef struct HipDevice {
+    Arena *arena;
+    Target target;
+    Platform platform; /* all zeroes on a device that only compiles */
+    int ordinal;
+    void *context; /* NVIDIA's */
+    void *stream, *start, *end; /* the last two are events */
+} HipDevice;
+
+/* Calls to the platform for one entry. After the first failure the rest are skipped. */
+typedef struct Calls {
+    HipDevice *device;
+    pf_report *report; /* may be NULL */
+    pf_status status;
+    int previous_ordinal;
+    void *previous_context;
+} Calls;
+
+/* calls.c. Between these two the device is the thread's current one. */
+Calls calls_begin(pf_backend_device *device, pf_report *report);
+pf_status calls_end(Calls *calls);
+void calls_check(Calls *calls, const char *name, int code);
+
+#define CALL(calls, function, ...) \
+    ((calls)->status == PF_OK ? CALL_ANYWAY(calls, function, __VA_ARGS__) : (void)0)
+/* For cleaning up. */
+#define CALL_ANYWAY(calls, function, ...) \
+    calls_check(calls, #function, (calls)->device->platform.function(__VA_ARGS__))
+
+/* device.c */
+pf_status hip_count_devices(int32_t *count, pf_report *report);
+pf_status hip_open(int32_t index, pf_backend_device **device, pf_device_info *info,
+                   pf_report *report);
+pf_status hip_open_target(const char *target, pf_backend_device **device, pf_device_info *info,
+                          pf_report *report);
+void hip_close(pf_backend_device *device);
+
+/* module.c */
+pf_status hip_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
+                      size_t *bytes, pf_report *report);
+pf_status hip_measure(pf_backend_device *device, const void *binary, size_t bytes,
+                      const pf_kernel *kernel, pf_kernel_usage *usage, pf_report *report);
+pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
+                   size_t bytes, pf_backend_module **module, pf_report *report);
+void hip_unload(pf_backend_device *device, pf_backend_module *module);
+void *hip_function(const pf_backend_module *module, int kernel);
+
+/* toolchain.c */
+typedef struct Compiled {
+    Bytes binary;
+    const char *compiler;
+} Compiled;
+
+/* Tries each compiler that is installed, in a child process, until one succeeds. */
+Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *source);
+/* Changes when the compilers do, and is found without running them. */
+const char *toolchain_identity(Arena *arena, const Target *target);
+
+/* dialect.c */
+const pf_dialect *hip_dialect(const Target *target);
+/* A source that needs all that real ones need: the target, and its maths library. */
+const char *hip_probe_source(Arena *arena);
+
+#endif

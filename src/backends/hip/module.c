@@ -1,0 +1,102 @@
+/* Source to code object, and code object to module. */
+#include "backends/hip/code_object.h"
+#include "backends/hip/hip.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Module {
+    void *handle;
+    void *image; /* the runtime need not copy it, so it lives as long as the module */
+    void *functions[];
+} Module;
+
+typedef struct Work {
+    const HipDevice *device;
+    const char *text;
+    Bytes binary;
+    const pf_kernel *kernel;
+    pf_kernel_usage *usage;
+} Work;
+
+static void compile(Arena *scratch, void *data) {
+    Work *work = data;
+    const Bytes binary = toolchain_compile(scratch, work->device, work->text).binary;
+    work->binary = (Bytes){binary_copy(binary.data, binary.size), binary.size};
+}
+
+pf_status hip_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
+                      size_t *bytes, pf_report *report) {
+    Work work = {(HipDevice *)device, source->text};
+    const pf_status status = report_guarded(report, compile, &work);
+    *binary = (void *)work.binary.data;
+    *bytes = work.binary.size;
+    return status;
+}
+
+static void measure(Arena *scratch, void *data) {
+    (void)scratch;
+    const Work *work = data;
+    if (!is_amd_code_object(work->binary))
+        fail(PF_UNSUPPORTED, "only AMD's code objects are measured");
+    code_object_usage(work->binary, work->kernel->name, work->usage);
+    target_occupancy(&work->device->target, work->kernel->group_size, work->usage);
+}
+
+pf_status hip_measure(pf_backend_device *device, const void *binary, size_t bytes,
+                      const pf_kernel *kernel, pf_kernel_usage *usage, pf_report *report) {
+    return report_guarded(report, measure,
+                          &(Work){(HipDevice *)device, NULL, {binary, bytes}, kernel, usage});
+}
+
+/* The runtime takes no size with an image, and says little about one for another GPU. */
+static void check_image(Arena *scratch, void *data) {
+    const Work *work = data;
+    check_elf_is_whole(work->binary);
+    const char *ours = work->device->target.name;
+    const char *theirs =
+        is_amd_code_object(work->binary) ? code_object_target(scratch, work->binary) : ours;
+    if (!string_equal(theirs, ours))
+        fail(PF_BAD_INPUT, "the code object is for %s, but the device is a %s; compile it with "
+             "--target hip:%s", theirs, ours, ours);
+}
+
+pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
+                   size_t bytes, pf_backend_module **module, pf_report *report) {
+    const pf_status status =
+        report_guarded(report, check_image, &(Work){(HipDevice *)device, NULL, {binary, bytes}});
+    if (status != PF_OK)
+        return status;
+    Module *own = calloc(1, sizeof *own + (size_t)source->kernel_count * sizeof(void *));
+    if (!own || !(own->image = malloc(bytes))) {
+        free(own);
+        return report_failure(report, PF_SYSTEM, "out of memory");
+    }
+    Calls calls = calls_begin(device, report);
+    CALL(&calls, ModuleLoadData, &own->handle, memcpy(own->image, binary, bytes));
+    if (calls.status != PF_OK)
+        own->handle = NULL;
+    for (int i = 0; i < source->kernel_count; i++)
+        CALL(&calls, ModuleGetFunction, &own->functions[i], own->handle, source->kernels[i]->name);
+    if (calls_end(&calls) == PF_OK)
+        *module = (pf_backend_module *)own;
+    else
+        hip_unload(device, (pf_backend_module *)own);
+    return calls.status;
+}
+
+void hip_unload(pf_backend_device *device, pf_backend_module *module) {
+    Module *own = (Module *)module;
+    if (own->handle) {
+        Calls calls = calls_begin(device, NULL);
+        CALL_ANYWAY(&calls, ModuleUnload, own->handle);
+        calls_end(&calls);
+    }
+    free(own->image);
+    free(own);
+}
+
+void *hip_function(const pf_backend_module *module, int kernel) {
+    return ((const Module *)module)->functions[kernel];
+}

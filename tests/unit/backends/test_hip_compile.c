@@ -1,0 +1,131 @@
+/* Real compilers for GPUs that are not here. */
+#include "backends/hip/hip.h"
+#include "backends/rig.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const promised[] = {"gfx900",  "gfx906",  "gfx908",  "gfx90a", "gfx942",
+                                       "gfx1030", "gfx1100", "gfx1151", "gfx1201"};
+
+static pf_kernel_usage measure(Rig *rig, Bytes binary, const pf_kernel *kernel) {
+    pf_kernel_usage usage = {.size = sizeof usage};
+    RIG_CALL(rig, measure, rig->device, binary.data, binary.size, kernel, &usage);
+    return usage;
+}
+
+START_TEST(builds_and_measures_each_target) {
+    Rig *rig = rig_open_target(&hip_backend, promised[_i]);
+    Draft drafts[3];
+    int count = 0;
+    draft_groups(&drafts[count++], &rig->info, true);
+    if (rig->info.matrix_unit != PF_MATRIX_NONE)
+        draft_matrix(&drafts[count++], &rig->info, PF_FLOAT16);
+    if (rig->info.features & PF_HAS_BFLOAT16_MATRIX)
+        draft_matrix(&drafts[count++], &rig->info, PF_BFLOAT16);
+    const Bytes binary = rig_compile(rig, drafts, count);
+    const Plan *plan = draft_plan(drafts, count);
+    for (int i = 0; i < count; i++) {
+        const pf_kernel_usage usage = measure(rig, binary, plan->kernels.items[i]);
+        ck_assert_int_eq(usage.local_bytes, i ? 0 : 4 * drafts[0].group_size);
+        ck_assert_int_ge(usage.vector_registers, i ? 8 : 2);
+        ck_assert_int_eq(usage.scratch_bytes + usage.spilled_vector_registers, 0);
+        ck_assert_int_ge(usage.waves, 8);
+    }
+}
+
+/* The oldest and the newest, with the whole maths library. */
+START_TEST(builds_every_operation) {
+    Draft drafts[OPERATION_DRAFTS];
+    draft_operations(drafts, 1 + _i);
+    Rig *rig = rig_open_target(&hip_backend, _i ? "gfx1201" : "gfx900");
+    const Bytes binary = rig_compile(rig, drafts, OPERATION_DRAFTS);
+    EACH(kernel, draft_plan(drafts, OPERATION_DRAFTS)->kernels)
+        ck_assert_int_gt(measure(rig, binary, *kernel).vector_registers, 0);
+}
+
+/* More live values than a group of 1024 threads has registers for. */
+START_TEST(reports_spills) {
+    enum { VALUES = 200 };
+    Draft draft = {.group_size = 1024};
+    const int memory = add_memory(&draft, PF_GLOBAL, PF_FLOAT32, 1, true);
+    const int thread = emit(&draft, PF_OP_LOCAL_ID, PF_INT32, 1, NONE, NONE, NONE, 0);
+    int places[VALUES], values[VALUES];
+    for (int i = 0; i < VALUES; i++) {
+        places[i] = emit_like(&draft, PF_OP_ADD, thread, emit_index(&draft, 1024 * i));
+        values[i] = emit_load(&draft, memory, places[i], 1);
+    }
+    emit(&draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
+    for (int i = 0; i < VALUES; i++)
+        emit_store(&draft, memory, places[i], values[VALUES - 1 - i]);
+    Rig *rig = rig_open_target(&hip_backend, "gfx906");
+    const pf_kernel_usage usage = measure(rig, rig_compile(rig, &draft, 1), draft_plan(&draft, 1)->kernels.items[0]);
+    ck_assert_int_gt(usage.spilled_vector_registers, 100);
+    ck_assert_int_ge(usage.scratch_bytes, 400);
+    ck_assert_int_eq(usage.waves, 4);
+}
+
+START_TEST(measures_damaged_code_safely) {
+    Rig *rig = rig_open_target(&hip_backend, "gfx90a");
+    Draft draft;
+    draft_groups(&draft, &rig->info, true);
+    const Bytes binary = rig_compile(rig, &draft, 1);
+    const pf_kernel *kernel = draft_plan(&draft, 1)->kernels.items[0];
+    uint8_t *bytes = (uint8_t *)binary.data;
+    int refusals = 0;
+    for (size_t i = 0; i < 8 * binary.size; i++) {
+        bytes[i / 8] ^= 1U << i % 8;
+        refusals += hip_backend.measure(rig->device, bytes, binary.size, kernel,
+                                        &(pf_kernel_usage){0}, &rig->report) != PF_OK;
+        bytes[i / 8] ^= 1U << i % 8;
+    }
+    ck_assert_int_gt(refusals, 100);
+}
+
+static void expect_refusal(const char *target, pf_status status, const char *words) {
+    pf_report report;
+    pf_backend_device *device = NULL;
+    ck_assert_int_eq(hip_backend.open_target(target, &device, &(pf_device_info){0}, &report), status);
+    ck_assert_msg(strstr(report.text, words), "\"%.2000s\" lacks \"%s\"", report.text, words);
+}
+
+START_TEST(says_what_is_missing) {
+    expect_refusal("gfx9999", PF_USAGE, "the targets are gfx900, gfx906");
+    ck_assert_int_eq(setenv("PORTFIRE_HIP_COMPILER", "/nonexistent/clang", 1), 0);
+    expect_refusal("gfx942", PF_SYSTEM, "rocm-device-libs");
+    expect_refusal("gfx942", PF_SYSTEM, "/nonexistent/clang: cannot be started");
+}
+
+START_TEST(builds_every_operation_with_nvrtc) {
+    Rig *rig = rig_open_target(&hip_backend, "sm_90");
+    Draft drafts[OPERATION_DRAFTS + 1];
+    draft_operations(drafts, 2);
+    draft_groups(&drafts[OPERATION_DRAFTS], &rig->info, true);
+    const Bytes binary = rig_compile(rig, drafts, COUNT_OF(drafts));
+    ck_assert_ptr_nonnull(memmem(binary.data, binary.size, ".text.k10", strlen(".text.k10")));
+    ck_assert_str_eq(rig->info.driver, "NVRTC");
+}
+
+static bool has_nvrtc(void) {
+    Arena *arena = arena_new(NULL);
+    const Strings paths = compiler_libraries(arena, VENDOR_NVIDIA);
+    bool found = false;
+    EACH(path, paths)
+        found = found || dlopen(*path, RTLD_LAZY);
+    arena_free(arena);
+    return found;
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, builds_and_measures_each_target, 0, COUNT_OF(promised));
+    tcase_add_loop_test(tests, builds_every_operation, 0, 2);
+    tcase_add_test(tests, reports_spills);
+    tcase_add_test(tests, measures_damaged_code_safely);
+    tcase_add_test(tests, says_what_is_missing);
+    if (has_nvrtc())
+        tcase_add_test(tests, builds_every_operation_with_nvrtc);
+    else
+        puts("NVRTC is not installed, so compiling for NVIDIA goes untested");
+}
