@@ -5,6 +5,7 @@
 #define __global__
 #define __device__
 #define __shared__ static
+#define amdgpu_flat_work_group_size(least, most)
 
 static const Machine *machine;
 

@@ -42,7 +42,8 @@ START_TEST(builds_every_operation) {
     draft_operations(drafts, 1 + _i);
     Rig *rig = rig_open_target(&hip_backend, _i ? "gfx1201" : "gfx900");
     const Bytes binary = rig_compile(rig, drafts, OPERATION_DRAFTS);
-    EACH(kernel, draft_plan(drafts, OPERATION_DRAFTS)->kernels)
+    const Plan *plan = draft_plan(drafts, OPERATION_DRAFTS);
+    EACH(kernel, plan->kernels)
         ck_assert_int_gt(measure(rig, binary, *kernel).vector_registers, 0);
 }
 

@@ -128,7 +128,7 @@ START_TEST(outlives_a_compiler_that_crashes) {
     set("HIP_STAND_IN_FAIL", "hiprtcCompileProgram");
     void *binary = NULL;
     size_t bytes = 0;
-    const pf_module_source source = {sizeof source, ""};
+    const pf_module_source source = {sizeof source, "any"};
     ck_assert_int_eq(hip_backend.compile(rig->device, &source, &binary, &bytes, &rig->report), PF_SYSTEM);
     expect_report(rig, "libhiprtc.so.6: crashed (Aborted)");
     set("HIP_STAND_IN_FAIL", "");
