@@ -14,7 +14,7 @@ compile = MAKEFLAGS=-s cmake --build $(1) --parallel $(JOBS)
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build demo pretrained test lint style tidy lint-python unit sanitize install-check compare \
+.PHONY: build amd demo pretrained test lint style tidy lint-python unit sanitize install-check compare \
         format clean help configure-tests python-packages
 
 build: ## Build build/portfire, the library and the examples
@@ -22,6 +22,10 @@ build: ## Build build/portfire, the library and the examples
 	@$(call configure,build)
 	@echo "Building in build/"
 	@$(call compile,build)
+
+amd: build ## Also install a compiler for AMD GPUs, and list its targets
+	@ci/packages amd
+	build/portfire devices --targets
 
 demo: build ## Read handwritten digits with a small trained model
 	build/examples/digits examples/digits/digits.pt2 examples/digits/pictures.safetensors
@@ -32,7 +36,7 @@ pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging F
 # PyTorch installs in the background during the C stages. If that fails, the first stage that
 # needs it tries again, in view.
 test: ## Run every check below
-	@ci/packages build run test python
+	@ci/packages build run amd test python
 	@ci/python-env >/dev/null 2>&1 & \
 	ci/stages style tidy unit sanitize install-check lint-python compare
 
@@ -57,7 +61,7 @@ unit: configure-tests ## The unit tests and the C examples
 	@cd build && ctest $(CTEST)
 
 sanitize: ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
-	@ci/packages build run test
+	@ci/packages build run amd test
 	@$(call configure,build-sanitize,-DPORTFIRE_TESTS=ON -DPORTFIRE_SANITIZE=ON)
 	@$(call compile,build-sanitize)
 	@cd build-sanitize && ctest $(CTEST)
@@ -81,7 +85,7 @@ help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 configure-tests:
-	@ci/packages build run test
+	@ci/packages build run amd test
 	@$(call configure,build,-DPORTFIRE_TESTS=ON)
 
 python-packages:

@@ -5,3 +5,8 @@ target_link_libraries(minimal PRIVATE portfire::portfire)
 
 add_executable(digits digits/digits.c)
 target_link_libraries(digits PRIVATE portfire::portfire)
+
+add_library(plain_c MODULE plugin/plain_c.c)
+target_include_directories(plain_c PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(plain_c PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(plain_c PROPERTIES PREFIX "")

@@ -131,6 +131,9 @@ typedef struct pf_options {
     /* Called on the thread of the call at work. A program keeps both for its whole life. */
     void (*listen)(void *listener, pf_message kind, const char *text);
     void *listener;
+    /* Files of backends to load, beside those in the folders of $PORTFIRE_PLUGIN_PATH. They are
+     * code: they must be trusted, and stay loaded. */
+    const char *plugins;
 } pf_options;
 
 /* Models: graphs and weights, before compiling */
@@ -166,6 +169,12 @@ typedef struct pf_program pf_program;
 /* Leaves the model as it is. */
 PF_API pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_program **program);
 PF_API void pf_program_free(pf_program *program);
+
+/* Compiles without running, for the options' device, which here may be a target that is not
+ * present, such as "hip:gfx942". Unless `directory` is NULL, writes there the source, the binary,
+ * the packed weights and plan.json. The report lists what each kernel takes of a GPU. */
+PF_API pf_error *pf_emit(const pf_model *model, const pf_options *options, const char *directory,
+                         char **report);
 
 /* Numbers travel as tensors of rank 0, and a string as a uint8 tensor of its bytes. */
 typedef enum pf_kind {
@@ -253,7 +262,8 @@ PF_API pf_error *pf_program_describe(const pf_program *program, pf_view view, ch
 typedef enum pf_listing {
     PF_LIST_DEVICES = 0,
     PF_LIST_OPERATORS = 1,
-    PF_LIST_PASSES = 2
+    PF_LIST_PASSES = 2,
+    PF_LIST_TARGETS = 3 /* what the installed compilers can build for, with no GPU present */
 } pf_listing;
 
 /* What this library offers on this machine, one item a line. */

@@ -141,6 +141,7 @@ static void list(Arena *scratch, void *data) {
     Text text = {.arena = scratch};
     switch (call->listing) {
     case PF_LIST_DEVICES: pipeline_print_devices(&text, &options); break;
+    case PF_LIST_TARGETS: pipeline_print_targets(&text, &options); break;
     case PF_LIST_OPERATORS: list_operators(&text); break;
     case PF_LIST_PASSES: list_passes(&text); break;
     default: fail(PF_USAGE, "there is no listing %d", (int)call->listing);

@@ -6,6 +6,7 @@
 #include "codegen/codegen.h"
 #include "ir/print.h"
 #include "passes/passes.h"
+#include "runtime/plugins.h"
 
 #include <string.h>
 
@@ -81,14 +82,21 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
     run_passes(program, options->passes, &(PassOptions){options->keep, after_pass, &observer});
 }
 
+static const pf_backend *const *all_backends(Arena *arena, const pf_options *options) {
+    return backends_with_plugins(arena, builtin_backends, options->plugins);
+}
+
 Device *pipeline_device(Arena *arena, const pf_options *options) {
     Listener listener = listener_of(options);
-    return device_open(arena, builtin_backends, options->device, &listener);
+    return device_open(arena, all_backends(arena, options), options->device, &listener);
 }
 
 void pipeline_print_devices(Text *text, const pf_options *options) {
-    (void)options;
-    devices_print(text, builtin_backends);
+    devices_print(text, all_backends(text->arena, options));
+}
+
+void pipeline_print_targets(Text *text, const pf_options *options) {
+    targets_print(text, all_backends(text->arena, options));
 }
 
 Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options) {
@@ -116,6 +124,12 @@ static void check_inputs(Arena *scratch, const Plan *plan, const pf_tensors *giv
 }
 
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options) {
+    if (device->only_compiles) {
+        fail(PF_USAGE,
+             "%s is a target to compile for, and cannot run a model; name a device that `portfire "
+             "devices` lists",
+             device->name);
+    }
     Listener listener = listener_of(options);
     Cache cache = cache_locate(program->arena, options->cache_directory);
     const Plan *plan = pipeline_plan(program, device, options);

@@ -10,6 +10,7 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
 
 Device *pipeline_device(Arena *arena, const pf_options *options);
 void pipeline_print_devices(Text *text, const pf_options *options);
+void pipeline_print_targets(Text *text, const pf_options *options);
 /* These two use the program up. The plan lives in its arena, and the executable in the device's. */
 Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options);
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options);

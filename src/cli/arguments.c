@@ -42,6 +42,10 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_AGAINST_PASSES] = {"--against-passes", NULL, "A,B",
                              "trust a run with these passes (the default: none)"},
     [FLAG_TOLERANCE] = {"--tolerance", NULL, "X", "relative error allowed (default: by dtype)"},
+    [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so", "load backends, whose devices then come first"},
+    [FLAG_TARGET] = {"--target", NULL, "TARGET", "such as hip:gfx942; the GPU need not be present"},
+    [FLAG_EMIT] = {"--emit", NULL, "DIR", "write the source, binary, weights and plan.json"},
+    [FLAG_TARGETS] = {"--targets", NULL, NULL, "list what the installed compilers can build for"},
     [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
 };
 
@@ -148,6 +152,7 @@ pf_options options_from(const Arguments *arguments) {
                         .schedule = schedule_flag(arguments, FLAG_SCHEDULE),
                         .passes = flag_value(arguments, FLAG_PASSES),
                         .print_after = flag_value(arguments, FLAG_PRINT_AFTER),
+                        .plugins = flag_value(arguments, FLAG_PLUGIN),
                         .listen = listen_on_stderr};
 }
 

@@ -34,6 +34,10 @@ typedef enum Flag {
     FLAG_AGAINST_SCHEDULE,
     FLAG_AGAINST_PASSES,
     FLAG_TOLERANCE,
+    FLAG_PLUGIN,
+    FLAG_TARGET,
+    FLAG_EMIT,
+    FLAG_TARGETS,
     FLAG_HELP,
     FLAG_COUNT
 } Flag;
@@ -60,7 +64,7 @@ struct Command {
 };
 
 extern const Command run_command, bench_command, opt_command, inspect_command, devices_command,
-    diff_command;
+    diff_command, compile_command;
 
 /* arguments.c */
 

@@ -6,8 +6,8 @@
 #include <string.h>
 
 static const Command *const commands[] = {
-    &run_command,  &bench_command,   &opt_command, &inspect_command,
-    &diff_command, &devices_command, NULL};
+    &run_command,     &bench_command, &compile_command, &opt_command,
+    &inspect_command, &diff_command,  &devices_command, NULL};
 
 static void print_overview(FILE *stream) {
     fputs("usage: portfire COMMAND [OPTIONS]\n\n"

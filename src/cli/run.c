@@ -48,6 +48,6 @@ static void run(const Arguments *arguments) {
 const Command run_command = {"run",
                              "MODEL [-i [NAME=]FILE]... [-o OUT.safetensors]",
                              "Compile a model and run it",
-                             {FLAG_INPUT, FLAG_OUTPUT, FLAG_STATE, FLAG_DEVICE, FLAG_SCHEDULE,
-                              FLAG_PASSES, FLAG_PRINT_AFTER},
+                             {FLAG_INPUT, FLAG_OUTPUT, FLAG_STATE, FLAG_DEVICE, FLAG_PLUGIN,
+                              FLAG_SCHEDULE, FLAG_PASSES, FLAG_PRINT_AFTER},
                              run};

@@ -1,5 +1,7 @@
 #include "runtime/device.h"
 
+#include "runtime/plugins.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,26 +39,45 @@ static void close_device(void *resource) {
     device->backend.close(device->handle);
 }
 
-/* NULL if the device does not open, and then the report says why. */
-static Device *try_open(Arena *parent, const pf_backend *backend, int index, pf_report *report) {
+static Device *new_device(Arena *parent, const pf_backend *backend) {
     Arena *arena = arena_new(parent);
     Device *device = NEW(arena, Device);
     device->arena = arena;
-    device->name = string_printf(arena, "%s:%d", backend->name, index);
-    memcpy(&device->backend, backend,
-           backend->size < sizeof *backend ? backend->size : sizeof *backend);
-    pf_device_info *info = &device->info;
-    info->size = sizeof *info;
-    report->text[0] = '\0';
-    if (backend->open(index, &device->handle, info, report) != PF_OK) {
-        arena_free(arena);
+    device->backend = backend_entries(backend);
+    device->info.size = sizeof device->info;
+    return device;
+}
+
+/* Takes the status of opening it, and gives NULL if that is a failure. */
+static Device *opened(Device *device, pf_status status) {
+    if (status != PF_OK) {
+        arena_free(device->arena);
         return NULL;
     }
-    arena_defer(arena, close_device, device);
+    arena_defer(device->arena, close_device, device);
+    pf_device_info *info = &device->info;
     info->name[sizeof info->name - 1] = '\0';
     info->driver[sizeof info->driver - 1] = '\0';
     info->target[sizeof info->target - 1] = '\0';
     return device;
+}
+
+/* NULL if the device does not open, and then the report says why. */
+static Device *try_open(Arena *parent, const pf_backend *backend, int index, pf_report *report) {
+    Device *device = new_device(parent, backend);
+    device->name = string_printf(device->arena, "%s:%d", backend->name, index);
+    report->text[0] = '\0';
+    return opened(device, backend->open(index, &device->handle, &device->info, report));
+}
+
+static Device *try_open_target(Arena *parent, const pf_backend *backend, const char *target,
+                               pf_status *status, pf_report *report) {
+    Device *device = new_device(parent, backend);
+    device->name = string_printf(device->arena, "%s:%s", backend->name, target);
+    device->only_compiles = true;
+    report->text[0] = '\0';
+    *status = backend->open_target(target, &device->handle, &device->info, report);
+    return opened(device, *status);
 }
 
 static int count_devices(const pf_backend *backend, pf_report *report) {
@@ -156,6 +177,23 @@ static Device *open_index(Arena *arena, const pf_backend *backend, long index) {
     return device;
 }
 
+/* NULL unless the name is of the form "BACKEND:TARGET". */
+static Device *open_target(Arena *arena, const pf_backend *backend, const char *name) {
+    const char *prefix = string_printf(arena, "%s:", backend->name);
+    if (!backend_entries(backend).open_target || !string_starts_with(name, prefix) ||
+        !isalpha((unsigned char)name[strlen(prefix)])) {
+        return NULL;
+    }
+    pf_report report;
+    pf_status status = PF_OK;
+    Device *device = try_open_target(arena, backend, name + strlen(prefix), &status, &report);
+    if (!device) {
+        fail(status == PF_USAGE ? PF_USAGE : PF_SYSTEM, "%s: %s", backend->name,
+             report_text(&report));
+    }
+    return device;
+}
+
 Device *device_open(Arena *arena, const pf_backend *const *backends, const char *name,
                     const Listener *listener) {
     if (!name) {
@@ -168,6 +206,10 @@ Device *device_open(Arena *arena, const pf_backend *const *backends, const char 
         long index = index_in_name(name, *backend);
         if (index >= 0) {
             return open_index(arena, *backend, index);
+        }
+        Device *target = open_target(arena, *backend, name);
+        if (target) {
+            return target;
         }
     }
     fail_unknown_device(arena, backends, name);
@@ -219,4 +261,39 @@ void devices_print(Text *text, const pf_backend *const *backends) {
              absences.length ? (int)absences.length - 1 : 0, text_string(&absences));
     }
     text_printf(text, "%s", text_string(&absences));
+}
+
+static void print_target(Text *text, const Device *device) {
+    const pf_device_info *info = &device->info;
+    text_printf(text, "%-12s waves of %d, %3d KiB of local memory, %-16s %s\n", device->name,
+                info->wave_size, (int)(info->local_memory_bytes / 1024),
+                info->matrix_unit ? "matrix cores;" : "no matrix cores;", info->driver);
+}
+
+void targets_print(Text *text, const pf_backend *const *backends) {
+    Text missing = {.arena = text->arena};
+    const char *first_reason = NULL;
+    for (; *backends; backends++) {
+        const pf_backend entries = backend_entries(*backends);
+        for (int i = 0; entries.open_target && entries.target_name && entries.target_name(i); i++) {
+            pf_report report;
+            pf_status status = PF_OK;
+            Device *device =
+                try_open_target(text->arena, *backends, entries.target_name(i), &status, &report);
+            if (device) {
+                print_target(text, device);
+                arena_free(device->arena);
+                continue;
+            }
+            text_printf(&missing, " %s:%s", entries.name, entries.target_name(i));
+            first_reason =
+                first_reason ? first_reason : string_copy(text->arena, report_text(&report));
+        }
+    }
+    if (first_reason && text->length == 0) {
+        fail(PF_SYSTEM, "%s", first_reason);
+    }
+    if (first_reason) {
+        text_printf(text, "No installed compiler builds for%s\n", text_string(&missing));
+    }
 }

@@ -11,18 +11,21 @@ typedef struct Device {
     pf_backend backend; /* entries that the backend lacks are NULL */
     pf_backend_device *handle;
     pf_device_info info;
-    const char *name; /* such as "opencl:0" */
+    const char *name;   /* such as "opencl:0" */
+    bool only_compiles; /* a target such as "hip:gfx942", which need not be present */
     int64_t allocated_bytes, peak_bytes;
     pf_report report;
 } Device;
 
-/* `backends` is in order of preference and ends with NULL. `name` is "BACKEND:N", "BACKEND", "cpu",
- * or NULL for the first GPU, else the CPU. The device lives in a child of `arena`; whatever is made
- * on it must live in a child of the device's own arena. */
+/* `backends` is in order of preference and ends with NULL. `name` is "BACKEND:N", "BACKEND",
+ * "BACKEND:TARGET", "cpu", or NULL for the first GPU, else the CPU. The device lives in a child of
+ * `arena`; whatever is made on it must live in a child of the device's own arena. */
 Device *device_open(Arena *arena, const pf_backend *const *backends, const char *name,
                     const Listener *listener);
 /* A line for each device, and for each backend without any. Fails if there is none at all. */
 void devices_print(Text *text, const pf_backend *const *backends);
+/* A line for each target, with its compiler. Fails if none can be built. */
+void targets_print(Text *text, const pf_backend *const *backends);
 
 /* Calls an entry that takes the device first and a report last, and fails if it does. */
 #define DEVICE_CALL(device, entry, ...)                                                            \

@@ -138,6 +138,20 @@ static int take_step(const Run *run, int position) {
     return position + 1;
 }
 
+static void take_steps_from(const Run *run, int position) {
+    Executable *self = run->executable;
+    int count = 0;
+    pf_backend_launch *all = run->timeline ? NULL : workspace_combined(self->workspace, &count);
+    while (position < self->plan->steps.count) {
+        bool combined = all && self->plan->steps.items[position].kind == STEP_LAUNCH;
+        position = combined ? position + 1 : take_step(run, position);
+    }
+    if (all) {
+        DEVICE_CALL(self->device, launch, all, NULL);
+        self->launches = count;
+    }
+}
+
 static void fetch_tensor(Executable *self, const Port *port, Result *result) {
     int64_t sizes[MAX_RANK];
     for (int dim = 0; dim < port->shape.rank; dim++) {
@@ -198,9 +212,7 @@ static void run_plan(void *data) {
     if (self->fault) {
         region_write(self->device, self->fault, &no_fault, sizeof no_fault);
     }
-    while (position < plan->steps.count) {
-        position = take_step(run, position);
-    }
+    take_steps_from(run, position);
 
     Result *result = self->results;
     EACH(port, plan->outputs)

@@ -30,7 +30,15 @@ static Bytes cache_key(Arena *arena, const Device *device, const pf_module_sourc
     return (Bytes){(const uint8_t *)key.data, key.length};
 }
 
-static Bytes compile(Arena *arena, Device *device, const pf_module_source *source) {
+pf_module_source module_source(Arena *arena, const Device *device, const Plan *plan) {
+    const pf_dialect *dialect = device->info.dialect;
+    return (pf_module_source){.size = sizeof(pf_module_source),
+                              .text = dialect ? print_kernels(arena, plan, dialect) : NULL,
+                              .kernel_count = plan->kernels.count,
+                              .kernels = plan->kernels.items};
+}
+
+Bytes module_compile(Arena *arena, Device *device, const pf_module_source *source) {
     void *binary = NULL;
     size_t bytes = 0;
     DEVICE_CALL(device, compile, source, &binary, &bytes);
@@ -66,18 +74,14 @@ Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache 
     arena_defer(arena, unload, module);
 
     Arena *scratch = arena_new(arena);
-    const pf_dialect *dialect = device->info.dialect;
-    pf_module_source source = {.size = sizeof source,
-                               .text = dialect ? print_kernels(scratch, plan, dialect) : NULL,
-                               .kernel_count = plan->kernels.count,
-                               .kernels = plan->kernels.items};
+    pf_module_source source = module_source(scratch, device, plan);
     Bytes key = cache_key(scratch, device, &source);
     Bytes binary = cache_get(scratch, cache, key);
     module->from_cache = binary.data && load(module, &source, binary) == PF_OK;
     if (!module->from_cache) {
         tell(listener, scratch, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
              plan->kernels.count, device->name);
-        binary = compile(scratch, device, &source);
+        binary = module_compile(scratch, device, &source);
         device_check(device, load(module, &source, binary));
         cache_put(scratch, cache, key, binary);
     }

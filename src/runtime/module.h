@@ -12,6 +12,8 @@ typedef struct Module {
     bool from_cache;
 } Module;
 
+pf_module_source module_source(Arena *arena, const Device *device, const Plan *plan);
+Bytes module_compile(Arena *arena, Device *device, const pf_module_source *source);
 /* The module is unloaded with `arena`, after that arena's children are freed. */
 Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache *cache,
                     const Listener *listener);

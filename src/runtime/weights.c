@@ -53,8 +53,7 @@ static bool lies_within(const Piece *piece, int64_t count) {
     return least >= 0 && greatest < count;
 }
 
-/* `memory` is zero. */
-static void pack(const PlanBuffer *buffer, uint8_t *memory) {
+void weight_pack(const PlanBuffer *buffer, uint8_t *memory) {
     EACH(piece, buffer->pieces) {
         if (tensor_count(&piece->source) == 0) {
             continue;
@@ -91,7 +90,7 @@ static StateBuffer remember_state(Arena *arena, const PlanBuffer *buffer, Region
 static void fill(Arena *arena, Weights *weights, const PlanBuffer *buffer, const Region *region) {
     Arena *staging = arena_new(arena);
     uint8_t *memory = region->host ? region->host : arena_pages(staging, (size_t)region->bytes);
-    pack(buffer, memory);
+    weight_pack(buffer, memory);
     if (buffer->role == BUFFER_STATE) {
         PUSH(arena, weights->state, remember_state(arena, buffer, *region, memory));
     }

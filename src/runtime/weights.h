@@ -18,6 +18,8 @@ typedef struct Weights {
 
 /* Fills them from the plan's pieces, keeps no pointer into the plan, and sets their `regions`. */
 Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *regions);
+/* Lays out one buffer's contents in `memory`, which is zero. */
+void weight_pack(const PlanBuffer *buffer, uint8_t *memory);
 Tensor state_read(Arena *arena, const Weights *weights, const StateBuffer *state);
 void state_reset(Arena *scratch, const Weights *weights);
 

@@ -25,6 +25,8 @@ struct Workspace {
     VEC(Storage) slabs;
     Storage **own_storage; /* of each buffer whose size the data decides; NULL for the others */
     Launch *launches;      /* one for each step */
+    Launch combined;       /* all of them as one */
+    int combined_count;
 };
 
 static void unbind(const Workspace *workspace, Launch *launch) {
@@ -80,6 +82,7 @@ Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, c
 
 void workspace_invalidate(Workspace *workspace) {
     workspace->prepared = false;
+    unbind(workspace, &workspace->combined);
     for (int step = 0; step < workspace->plan->steps.count; step++) {
         unbind(workspace, &workspace->launches[step]);
     }
@@ -209,4 +212,43 @@ pf_backend_launch *workspace_launch(Workspace *workspace, int step) {
         bind(workspace, launch, work);
     }
     return launch->handle;
+}
+
+static bool is_settled(const Workspace *workspace, int step) {
+    StepKind kind = workspace->plan->steps.items[step].kind;
+    return kind == STEP_CHECK || (kind == STEP_LAUNCH && workspace->launches[step].current);
+}
+
+static void combine(Workspace *workspace) {
+    Device *device = workspace->device;
+    VEC(pf_backend_launch *) handles = {0};
+    for (int step = 0; step < workspace->plan->steps.count; step++) {
+        if (workspace->launches[step].handle) {
+            PUSH(workspace->layout, handles, workspace->launches[step].handle);
+        }
+    }
+    workspace->combined.current = true;
+    workspace->combined_count = handles.count;
+    pf_backend_launch *combined = NULL;
+    pf_status status = handles.count < 2
+                           ? PF_UNSUPPORTED
+                           : device->backend.combine(device->handle, handles.items, handles.count,
+                                                     &combined, &device->report);
+    if (status != PF_UNSUPPORTED) {
+        device_check(device, status);
+        workspace->combined.handle = combined;
+    }
+}
+
+pf_backend_launch *workspace_combined(Workspace *workspace, int *launches) {
+    if (workspace->device->backend.combine && !workspace->combined.current) {
+        for (int step = 0; step < workspace->plan->steps.count; step++) {
+            if (!is_settled(workspace, step)) {
+                return NULL;
+            }
+        }
+        combine(workspace);
+    }
+    *launches = workspace->combined_count;
+    return workspace->combined.handle;
 }

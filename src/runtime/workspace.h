@@ -20,5 +20,8 @@ void workspace_prepare(Workspace *workspace);
 const Region *workspace_region(Workspace *workspace, int buffer);
 /* Of a STEP_LAUNCH; NULL if it has no groups. */
 pf_backend_launch *workspace_launch(Workspace *workspace, int step);
+/* One launch in place of all the plan's `*launches`, from the second run with these sizes on. NULL
+ * if the backend cannot combine them, or the host must read a size in between. */
+pf_backend_launch *workspace_combined(Workspace *workspace, int *launches);
 
 #endif

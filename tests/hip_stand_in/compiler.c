@@ -74,14 +74,32 @@ EXPORT int hiprtcCompileProgram(const Program *program, int count, const char **
         return HIPRTC_ERROR_COMPILATION;
     char *object = path_of(program->object);
     /* Linking apart leaves the sanitizer's symbols to the host's runtime, whoever made that. */
-    char *compile[] = {CLANG, "-x", "c++", "-std=c++17", "-O2", "-march=native", "-w", "-fPIC",
-                       "-fno-exceptions", "-fno-math-errno", "-fno-temp-file", "-include", DEVICE_HEADER,
+    char *compile[] = {CLANG,
+                       "-x",
+                       "c++",
+                       "-std=c++17",
+                       "-O2",
+                       "-march=native",
+                       "-w",
+                       "-fPIC",
+                       "-fno-exceptions",
+                       "-fno-math-errno",
+                       "-fno-temp-file",
+                       "-include",
+                       DEVICE_HEADER,
                        text_of("-DTARGET_%s", options[0] + strlen(flag)),
-                       "-c", path_of(program->source), "-o", object,
+                       "-c",
+                       path_of(program->source),
+                       "-o",
+                       object,
                        under_address_sanitizer() ? "-fsanitize=address,alignment" : NULL,
-                       "-fsanitize-trap=alignment", "-fno-sanitize-address-globals-dead-stripping",
-                       "-mllvm", "-asan-stack=0", NULL};
-    char *link[] = {CLANG, "-shared", "-nostdlib++", "-Wl,-Bsymbolic", "-fuse-ld=bfd", object, "-lm", "-o", path_of(program->code), NULL};
+                       "-fsanitize-trap=alignment",
+                       "-fno-sanitize-address-globals-dead-stripping",
+                       "-mllvm",
+                       "-asan-stack=0",
+                       NULL};
+    char *link[] = {CLANG,  "-shared", "-nostdlib++", "-Wl,-Bsymbolic",       "-fuse-ld=bfd",
+                    object, "-lm",     "-o",          path_of(program->code), NULL};
     return run(program, compile) && run(program, link) ? HIPRTC_SUCCESS : HIPRTC_ERROR_COMPILATION;
 }
 

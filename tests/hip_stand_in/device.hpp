@@ -9,12 +9,20 @@
 
 static const Machine *machine;
 
-static unsigned __builtin_amdgcn_workgroup_id_x() { return machine->group; }
-static unsigned __builtin_amdgcn_workitem_id_x() { return machine->thread; }
+static unsigned __builtin_amdgcn_workgroup_id_x() {
+    return machine->group;
+}
+static unsigned __builtin_amdgcn_workitem_id_x() {
+    return machine->thread;
+}
 static void __builtin_amdgcn_fence(int, const char *) {}
-static void __builtin_amdgcn_s_barrier() { machine->barrier(); }
+static void __builtin_amdgcn_s_barrier() {
+    machine->barrier();
+}
 
-static unsigned own_lane() { return machine->thread % machine->wave_size; }
+static unsigned own_lane() {
+    return machine->thread % machine->wave_size;
+}
 
 static int __builtin_amdgcn_ds_bpermute(int byte_address, int bits) {
     machine->offer()->bits = bits;
@@ -30,8 +38,12 @@ static int __builtin_amdgcn_ds_swizzle(int bits, int pattern) {
 
 template <class Element, int n> using Lanes = Element __attribute__((ext_vector_type(n)));
 
-static float widen(_Float16 x) { return x; }
-static float widen(short bfloat16) { return __builtin_bit_cast(float, (unsigned)bfloat16 << 16); }
+static float widen(_Float16 x) {
+    return x;
+}
+static float widen(short bfloat16) {
+    return __builtin_bit_cast(float, (unsigned)bfloat16 << 16);
+}
 
 // A lane holds n consecutive values of k, for row lane % 16 of A and that column of B. With n = 16
 // the wave holds both matrices twice, and each half uses its own copy.
@@ -72,12 +84,20 @@ static Lanes<float, results> multiply(Lanes<Element, n> a, Lanes<Element, n> b,
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 multiply<short, 8, 8>
 #endif
 
-#define HOST_1(name) \
-    extern "C" inline float __ocml_##name##_f32(float x) { return __builtin_##name##f(x); } \
-    extern "C" inline double __ocml_##name##_f64(double x) { return __builtin_##name(x); }
-#define HOST_2(name) \
-    extern "C" inline float __ocml_##name##_f32(float x, float y) { return __builtin_##name##f(x, y); } \
-    extern "C" inline double __ocml_##name##_f64(double x, double y) { return __builtin_##name(x, y); }
+#define HOST_1(name)                                                                               \
+    extern "C" inline float __ocml_##name##_f32(float x) {                                         \
+        return __builtin_##name##f(x);                                                             \
+    }                                                                                              \
+    extern "C" inline double __ocml_##name##_f64(double x) {                                       \
+        return __builtin_##name(x);                                                                \
+    }
+#define HOST_2(name)                                                                               \
+    extern "C" inline float __ocml_##name##_f32(float x, float y) {                                \
+        return __builtin_##name##f(x, y);                                                          \
+    }                                                                                              \
+    extern "C" inline double __ocml_##name##_f64(double x, double y) {                             \
+        return __builtin_##name(x, y);                                                             \
+    }
 
 // clang-format off
 HOST_1(fabs) HOST_1(floor) HOST_1(ceil) HOST_1(trunc) HOST_1(rint) HOST_1(sqrt) HOST_1(exp)
@@ -85,12 +105,14 @@ HOST_1(expm1) HOST_1(log) HOST_1(log1p) HOST_1(log2) HOST_1(log10) HOST_1(sin) H
 HOST_1(tan) HOST_1(asin) HOST_1(acos) HOST_1(atan) HOST_1(sinh) HOST_1(cosh) HOST_1(tanh)
 HOST_1(asinh) HOST_1(acosh) HOST_1(atanh) HOST_1(erf) HOST_1(erfc) HOST_1(lgamma)
 HOST_2(pow) HOST_2(atan2) HOST_2(hypot) HOST_2(copysign) HOST_2(nextafter) HOST_2(fmod)
-// clang-format on
+    // clang-format on
 
-template <class T, T... positions> struct Positions {};
+    template <class T, T... positions>
+    struct Positions {};
 
 template <class... Parameters, int... positions>
-static void unpack(void (*kernel)(Parameters...), const long *arguments, Positions<int, positions...>) {
+static void unpack(void (*kernel)(Parameters...), const long *arguments,
+                   Positions<int, positions...>) {
     kernel(__builtin_bit_cast(Parameters, arguments[positions])...);
 }
 

@@ -29,9 +29,9 @@ enum {
 /* faults.c */
 bool must_fail(const char *function);
 bool under_address_sanitizer(void);
-#define FAIL_IF_ASKED() \
-    if (must_fail(__func__)) { \
-        return hipErrorUnknown; \
+#define FAIL_IF_ASKED()                                                                            \
+    if (must_fail(__func__)) {                                                                     \
+        return hipErrorUnknown;                                                                    \
     }
 
 /* runtime.c */

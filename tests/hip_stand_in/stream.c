@@ -74,7 +74,8 @@ static int drain(Stream *stream) {
     if (stream->capture)
         return hipErrorStreamCaptureUnsupported;
     const char *fault = NULL;
-    for (const Command *command = stream->pending.first; command && !fault; command = command->next) {
+    for (const Command *command = stream->pending.first; command && !fault;
+         command = command->next) {
         if (command->kernel)
             fault = run_kernel(command->kernel, command->groups, command->arguments);
         else if (command->event)
@@ -126,9 +127,9 @@ EXPORT int hipModuleLaunchKernel(const Kernel *kernel, unsigned groups, unsigned
                                  unsigned shared_bytes, Stream *stream, void **arguments,
                                  void **extra) {
     FAIL_IF_ASKED()
-    if (!groups || (uint64_t)groups * size > UINT32_MAX || size != kernel->group_size || size > 1024 ||
-        groups_y != 1 || groups_z != 1 || size_y != 1 || size_z != 1 || shared_bytes || extra ||
-        kernel->argument_count > MOST_ARGUMENTS)
+    if (!groups || (uint64_t)groups * size > UINT32_MAX || size != kernel->group_size ||
+        size > 1024 || groups_y != 1 || groups_z != 1 || size_y != 1 || size_z != 1 ||
+        shared_bytes || extra || kernel->argument_count > MOST_ARGUMENTS)
         return hipErrorInvalidValue;
     Command command = {.kernel = kernel, .groups = groups};
     for (unsigned i = 0; i < kernel->argument_count; i++)
@@ -191,7 +192,8 @@ EXPORT int hipStreamEndCapture(Stream *stream, Queue **graph) {
     return hipErrorUnknown;
 }
 
-EXPORT int hipGraphInstantiateWithFlags(Queue **replay, const Queue *graph, unsigned long long flags) {
+EXPORT int hipGraphInstantiateWithFlags(Queue **replay, const Queue *graph,
+                                        unsigned long long flags) {
     FAIL_IF_ASKED()
     if (flags)
         return hipErrorInvalidValue;

@@ -35,8 +35,10 @@ static __attribute__((noinline)) void jump(Jump to) {
 }
 
 static __attribute__((noinline)) void switch_to(Jump to, Jump from) {
+    /* A compiler that saw the callee would let our callers keep values in any register. */
+    void (*volatile unknown)(Jump) = jump;
     if (!__builtin_setjmp(from))
-        jump(to);
+        unknown(to);
 }
 
 static void stop_at(Stop stop) {

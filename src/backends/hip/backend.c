@@ -82,7 +82,8 @@ static pf_status read_buffer(pf_backend_device *device, pf_backend_buffer *from,
 }
 
 static Launch *new_launch(size_t argument_count) {
-    Launch *launch = calloc(1, sizeof *launch + argument_count * (sizeof(Argument) + sizeof(void *)));
+    Launch *launch =
+        calloc(1, sizeof *launch + argument_count * (sizeof(Argument) + sizeof(void *)));
     if (!launch)
         return NULL;
     launch->pointers = (void **)(launch->arguments + argument_count);

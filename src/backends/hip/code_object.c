@@ -69,7 +69,8 @@ static Bytes find_metadata(Bytes image) {
     const Elf64_Ehdr header = read_header(image);
     for (unsigned i = 0; i < header.e_phnum; i++) {
         const Elf64_Phdr segment = read_segment(image, &header, i);
-        Bytes notes = part(image, segment.p_offset, segment.p_type == PT_NOTE ? segment.p_filesz : 0);
+        Bytes notes =
+            part(image, segment.p_offset, segment.p_type == PT_NOTE ? segment.p_filesz : 0);
         while (notes.size) {
             Elf64_Nhdr note;
             memcpy(&note, take(&notes, sizeof note).data, sizeof note);

@@ -13,7 +13,7 @@ typedef struct HipDevice {
     Target target;
     Platform platform; /* all zeroes on a device that only compiles */
     int ordinal;
-    void *context; /* NVIDIA's */
+    void *context;              /* NVIDIA's */
     void *stream, *start, *end; /* the last two are events */
 } HipDevice;
 
@@ -31,10 +31,10 @@ Calls calls_begin(pf_backend_device *device, pf_report *report);
 pf_status calls_end(Calls *calls);
 void calls_check(Calls *calls, const char *name, int code);
 
-#define CALL(calls, function, ...) \
+#define CALL(calls, function, ...)                                                                 \
     ((calls)->status == PF_OK ? CALL_ANYWAY(calls, function, __VA_ARGS__) : (void)0)
 /* For cleaning up. */
-#define CALL_ANYWAY(calls, function, ...) \
+#define CALL_ANYWAY(calls, function, ...)                                                          \
     calls_check(calls, #function, (calls)->device->platform.function(__VA_ARGS__))
 
 /* device.c */

@@ -58,8 +58,10 @@ static void check_image(Arena *scratch, void *data) {
     const char *theirs =
         is_amd_code_object(work->binary) ? code_object_target(scratch, work->binary) : ours;
     if (!string_equal(theirs, ours))
-        fail(PF_BAD_INPUT, "the code object is for %s, but the device is a %s; compile it with "
-             "--target hip:%s", theirs, ours, ours);
+        fail(PF_BAD_INPUT,
+             "the code object is for %s, but the device is a %s; compile it with "
+             "--target hip:%s",
+             theirs, ours, ours);
 }
 
 pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,

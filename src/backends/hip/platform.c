@@ -62,10 +62,10 @@ static bool has_nvrtc(Arena *arena) {
     return library != NULL;
 }
 
-#define FIND(name, slot) \
-    if (!find_function(library, name, (void *)&platform->slot)) \
+#define FIND(name, slot)                                                                           \
+    if (!find_function(library, name, (void *)&platform->slot))                                    \
         missing = name;
-#define FIND_SHARED(name, cuda_name, ...) \
+#define FIND_SHARED(name, cuda_name, ...)                                                          \
     FIND(platform->vendor == VENDOR_AMD ? "hip" #name : "cu" #cuda_name, name)
 
 /* Returns the name of one that is missing, or NULL. */
@@ -101,8 +101,8 @@ void platform_describe_failure(const Platform *platform, const char *function, i
         name = platform->hipGetErrorName(code);
     else if (platform->cuGetErrorName(code, &name) != 0)
         name = NULL;
-    report_failure(report, PF_SYSTEM, "%s%s failed with %s (%d)%s", amd ? "hip" : "CUDA's ", function,
-                   name ? name : "an unknown code", code,
+    report_failure(report, PF_SYSTEM, "%s%s failed with %s (%d)%s", amd ? "hip" : "CUDA's ",
+                   function, name ? name : "an unknown code", code,
                    code == CODE_OUT_OF_MEMORY
                        ? ": the device's memory is exhausted; use smaller inputs, or stop other "
                          "programs that use it"

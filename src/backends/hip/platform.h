@@ -8,44 +8,49 @@
 typedef enum Vendor { VENDOR_AMD, VENDOR_NVIDIA, VENDOR_COUNT } Vendor;
 
 /* X(HIP's name, CUDA's name, parameters...) */
-#define PLATFORM_FUNCTIONS(X) \
-    X(Init, Init, unsigned flags) \
-    X(RuntimeGetVersion, DriverGetVersion, int *version) \
-    X(GetDeviceCount, DeviceGetCount, int *count) \
-    X(DeviceGet, DeviceGet, int *device, int ordinal) \
-    X(DeviceGetName, DeviceGetName, char *name, int room, int device) \
-    X(DeviceTotalMem, DeviceTotalMem_v2, size_t *bytes, int device) \
-    X(DeviceGetAttribute, DeviceGetAttribute, int *value, int attribute, int device) \
-    X(Malloc, MemAlloc_v2, void **address, size_t bytes) \
-    X(Free, MemFree_v2, void *address) \
+#define PLATFORM_FUNCTIONS(X)                                                                      \
+    X(Init, Init, unsigned flags)                                                                  \
+    X(RuntimeGetVersion, DriverGetVersion, int *version)                                           \
+    X(GetDeviceCount, DeviceGetCount, int *count)                                                  \
+    X(DeviceGet, DeviceGet, int *device, int ordinal)                                              \
+    X(DeviceGetName, DeviceGetName, char *name, int room, int device)                              \
+    X(DeviceTotalMem, DeviceTotalMem_v2, size_t *bytes, int device)                                \
+    X(DeviceGetAttribute, DeviceGetAttribute, int *value, int attribute, int device)               \
+    X(Malloc, MemAlloc_v2, void **address, size_t bytes)                                           \
+    X(Free, MemFree_v2, void *address)                                                             \
     X(MemcpyHtoDAsync, MemcpyHtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream) \
-    X(MemcpyDtoHAsync, MemcpyDtoHAsync_v2, void *to, void *from, size_t bytes, void *stream) \
-    X(StreamCreateWithFlags, StreamCreate, void **stream, unsigned flags) \
-    X(StreamSynchronize, StreamSynchronize, void *stream) \
-    X(StreamDestroy, StreamDestroy_v2, void *stream) \
-    X(EventCreateWithFlags, EventCreate, void **event, unsigned flags) \
-    X(EventRecord, EventRecord, void *event, void *stream) \
-    X(EventSynchronize, EventSynchronize, void *event) \
-    X(EventElapsedTime, EventElapsedTime, float *milliseconds, void *start, void *end) \
-    X(EventDestroy, EventDestroy_v2, void *event) \
-    X(ModuleLoadData, ModuleLoadData, void **module, const void *image) \
-    X(ModuleGetFunction, ModuleGetFunction, void **function, void *module, const char *name) \
-    X(ModuleUnload, ModuleUnload, void *module) \
-    X(ModuleLaunchKernel, LaunchKernel, void *function, unsigned groups_x, unsigned groups_y, \
+    X(MemcpyDtoHAsync, MemcpyDtoHAsync_v2, void *to, void *from, size_t bytes, void *stream)       \
+    X(StreamCreateWithFlags, StreamCreate, void **stream, unsigned flags)                          \
+    X(StreamSynchronize, StreamSynchronize, void *stream)                                          \
+    X(StreamDestroy, StreamDestroy_v2, void *stream)                                               \
+    X(EventCreateWithFlags, EventCreate, void **event, unsigned flags)                             \
+    X(EventRecord, EventRecord, void *event, void *stream)                                         \
+    X(EventSynchronize, EventSynchronize, void *event)                                             \
+    X(EventElapsedTime, EventElapsedTime, float *milliseconds, void *start, void *end)             \
+    X(EventDestroy, EventDestroy_v2, void *event)                                                  \
+    X(ModuleLoadData, ModuleLoadData, void **module, const void *image)                            \
+    X(ModuleGetFunction, ModuleGetFunction, void **function, void *module, const char *name)       \
+    X(ModuleUnload, ModuleUnload, void *module)                                                    \
+    X(ModuleLaunchKernel, LaunchKernel, void *function, unsigned groups_x, unsigned groups_y,      \
       unsigned groups_z, unsigned size_x, unsigned size_y, unsigned size_z, unsigned shared_bytes, \
       void *stream, void **arguments, void **extra)
 
-#define GRAPH_FUNCTIONS(X) \
-    X(StreamBeginCapture, StreamBeginCapture_v2, void *stream, int mode) \
-    X(StreamEndCapture, StreamEndCapture, void *stream, void **graph) \
-    X(GraphInstantiateWithFlags, GraphInstantiateWithFlags, void **replay, void *graph, \
-      unsigned long long flags) \
-    X(GraphDestroy, GraphDestroy, void *graph) \
-    X(GraphLaunch, GraphLaunch, void *replay, void *stream) \
+#define GRAPH_FUNCTIONS(X)                                                                         \
+    X(StreamBeginCapture, StreamBeginCapture_v2, void *stream, int mode)                           \
+    X(StreamEndCapture, StreamEndCapture, void *stream, void **graph)                              \
+    X(GraphInstantiateWithFlags, GraphInstantiateWithFlags, void **replay, void *graph,            \
+      unsigned long long flags)                                                                    \
+    X(GraphDestroy, GraphDestroy, void *graph)                                                     \
+    X(GraphLaunch, GraphLaunch, void *replay, void *stream)                                        \
     X(GraphExecDestroy, GraphExecDestroy, void *replay)
 
 /* These numbers are the same on both platforms. */
-enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, CODE_OUT_OF_MEMORY = 2, CODE_NO_DEVICE = 100 };
+enum {
+    STREAM_NON_BLOCKING = 1,
+    CAPTURE_THREAD_LOCAL = 1,
+    CODE_OUT_OF_MEMORY = 2,
+    CODE_NO_DEVICE = 100
+};
 
 typedef struct Platform {
     Vendor vendor;

@@ -36,7 +36,8 @@ static Compilers find_compilers(Arena *arena, Vendor vendor) {
     const char *chosen = secure_getenv("PORTFIRE_HIP_COMPILER");
     if (vendor == VENDOR_AMD && chosen && *chosen) {
         const char *path = strchr(chosen, '/') ? NULL : program_on_path(arena, chosen);
-        PUSH(arena, compilers, (Compiler){path ? path : chosen, strstr(chosen, ".so") ? chosen : NULL});
+        PUSH(arena, compilers,
+             (Compiler){path ? path : chosen, strstr(chosen, ".so") ? chosen : NULL});
         return compilers;
     }
     Text libraries = {.arena = arena};
@@ -51,7 +52,8 @@ static Compilers find_compilers(Arena *arena, Vendor vendor) {
     EACH(root, roots)
         add_clang(arena, &compilers, string_printf(arena, "%s/llvm/bin/clang", *root));
     for (int version = NEWEST_CLANG; version >= OLDEST_CLANG; version--)
-        add_clang(arena, &compilers, program_on_path(arena, string_printf(arena, "clang-%d", version)));
+        add_clang(arena, &compilers,
+                  program_on_path(arena, string_printf(arena, "clang-%d", version)));
     add_clang(arena, &compilers, program_on_path(arena, "clang"));
     return compilers;
 }
@@ -98,11 +100,11 @@ static void add_word(Job *job, const char *word) {
     PUSH(job->arena, job->words, word);
 }
 
-#define ADD_WORDS(job, ...) \
-    do { \
-        const char *const words_[] = {__VA_ARGS__}; \
-        for (int i_ = 0; i_ < COUNT_OF(words_); i_++) \
-            add_word(job, words_[i_]); \
+#define ADD_WORDS(job, ...)                                                                        \
+    do {                                                                                           \
+        const char *const words_[] = {__VA_ARGS__};                                                \
+        for (int i_ = 0; i_ < COUNT_OF(words_); i_++)                                              \
+            add_word(job, words_[i_]);                                                             \
     } while (0)
 
 static bool link_bitcode(Job *job, const char *folder, const char *name) {
@@ -123,7 +125,8 @@ static void link_maths(Job *job, const char *folder) {
     const char *number = job->device->target.name + strlen("gfx");
     if (!link_bitcode(job, folder, string_printf(job->arena, "oclc_isa_version_%s", number)))
         link_bitcode(job, folder,
-                     job->device->target.wave_size == 64 ? "oclc_isa_version_90a" : "oclc_isa_version_1030");
+                     job->device->target.wave_size == 64 ? "oclc_isa_version_90a"
+                                                         : "oclc_isa_version_1030");
 }
 
 static void add_amd_options(Job *job) {
@@ -148,7 +151,8 @@ static Outcome run_clang(Job *job, const Compiler *compiler) {
 static Outcome run_library(Job *job, const Compiler *compiler) {
     const char *helper = program_of_ours(job->arena, "portfire-rtc");
     if (!helper)
-        return (Outcome){-1, "needs the program portfire-rtc, which is not installed with Portfire"};
+        return (Outcome){-1,
+                         "needs the program portfire-rtc, which is not installed with Portfire"};
     const Target *target = &job->device->target;
     const bool amd = target->vendor == VENDOR_AMD;
     ADD_WORDS(job, helper, amd ? "hiprtc" : "nvrtc", compiler->libraries, job->source_path,
@@ -182,7 +186,8 @@ Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *so
         if (outcome.status == 0 && access(job.output_path, R_OK) == 0)
             return (Compiled){file_read(arena, job.output_path), compiler->name};
         (void)unlink(job.output_path);
-        text_printf(&failures, "\n  %s: %s", compiler->name, *outcome.log ? outcome.log : "gave no output");
+        text_printf(&failures, "\n  %s: %s", compiler->name,
+                    *outcome.log ? outcome.log : "gave no output");
     }
     fail(PF_SYSTEM, "no compiler could build for %s. Install %s.%s", target->name,
          target->vendor == VENDOR_AMD

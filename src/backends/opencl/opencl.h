@@ -12,7 +12,8 @@ extern const pf_backend opencl_backend;
 #define OPENCL_FUNCTIONS(X)                                                                        \
     X(GetPlatformIDs)                                                                              \
     X(GetPlatformInfo)                                                                             \
-    X(GetDeviceIDs) X(GetDeviceInfo) X(CreateContext) X(ReleaseContext) X(CreateCommandQueue)      \
+    X(GetDeviceIDs)                                                                                \
+    X(GetDeviceInfo) X(CreateContext) X(ReleaseContext) X(CreateCommandQueue)                      \
         X(ReleaseCommandQueue) X(CreateProgramWithSource) X(CreateProgramWithBinary)               \
             X(BuildProgram) X(GetProgramBuildInfo) X(GetProgramInfo) X(ReleaseProgram)             \
                 X(CreateKernel) X(SetKernelArg) X(ReleaseKernel) X(CreateBuffer)                   \

@@ -13,9 +13,8 @@ static int element(int matrix, int row, int column) {
 }
 
 static int result_row(const pf_device_info *device, int thread, int i) {
-    return device->matrix_unit == PF_MATRIX_WMMA_FULL
-               ? 2 * i + thread / SIDE
-               : thread / SIDE * operand_lanes(device) + i;
+    return device->matrix_unit == PF_MATRIX_WMMA_FULL ? 2 * i + thread / SIDE
+                                                      : thread / SIDE * operand_lanes(device) + i;
 }
 
 static void spread_operands(Draft *draft, const pf_device_info *device, DType dtype) {
@@ -45,8 +44,10 @@ void draft_matrix(Draft *draft, const pf_device_info *device, DType dtype) {
         values[m] = emit_load(draft, m, index, lanes[m]);
     }
     const int zero = emit_constant(draft, PF_FLOAT32, lanes[C], 0);
-    const int once = emit(draft, PF_OP_MATRIX, PF_FLOAT32, lanes[C], values[A], values[B], values[C], dtype);
-    const int again = emit(draft, PF_OP_MATRIX, PF_FLOAT32, lanes[C], values[A], values[B], zero, dtype);
+    const int once =
+        emit(draft, PF_OP_MATRIX, PF_FLOAT32, lanes[C], values[A], values[B], values[C], dtype);
+    const int again =
+        emit(draft, PF_OP_MATRIX, PF_FLOAT32, lanes[C], values[A], values[B], zero, dtype);
     emit_store(draft, C, index, emit_like(draft, PF_OP_ADD, once, again));
     spread_operands(draft, device, dtype);
 }

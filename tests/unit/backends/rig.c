@@ -83,9 +83,9 @@ Rig *rig_open_target(const pf_backend *backend, const char *target) {
     rig->backend = backend;
     rig->info.size = sizeof rig->info;
     if (target)
- RIG_CALL(rig, open_target, target, &rig->device, &rig->info);
- else
- RIG_CALL(rig, open, 0, &rig->device, &rig->info);
+        RIG_CALL(rig, open_target, target, &rig->device, &rig->info);
+    else
+        RIG_CALL(rig, open, 0, &rig->device, &rig->info);
     arena_defer(test_arena, close_rig, rig);
     return rig;
 }

@@ -92,7 +92,7 @@ void check_control_flow(Rig *rig) {
 }
 
 static int shuffling_threads(const pf_device_info *device) {
- return device->features & PF_HAS_SHUFFLE ? device->wave_size : 1;
+    return device->features & PF_HAS_SHUFFLE ? device->wave_size : 1;
 }
 
 /* Each group reverses its threads' numbers through local memory; then each wave sums them. */
@@ -107,7 +107,7 @@ void draft_groups(Draft *draft, const pf_device_info *device, bool with_barrier)
     const int number = emit_like(draft, PF_OP_ADD, first, thread);
     emit_store(draft, shared, thread, number);
     if (with_barrier)
-    emit(draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
+        emit(draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
     const int mirrored = emit_like(draft, PF_OP_SUB, emit_index(draft, GROUP - 1), thread);
     int sum = emit_cast(draft, emit_load(draft, shared, mirrored, 1), PF_FLOAT32);
     for (int distance = 1; distance < wave; distance *= 2)

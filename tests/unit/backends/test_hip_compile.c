@@ -62,7 +62,8 @@ START_TEST(reports_spills) {
     for (int i = 0; i < VALUES; i++)
         emit_store(&draft, memory, places[i], values[VALUES - 1 - i]);
     Rig *rig = rig_open_target(&hip_backend, "gfx906");
-    const pf_kernel_usage usage = measure(rig, rig_compile(rig, &draft, 1), draft_plan(&draft, 1)->kernels.items[0]);
+    const pf_kernel_usage usage =
+        measure(rig, rig_compile(rig, &draft, 1), draft_plan(&draft, 1)->kernels.items[0]);
     ck_assert_int_gt(usage.spilled_vector_registers, 100);
     ck_assert_int_ge(usage.scratch_bytes, 400);
     ck_assert_int_eq(usage.waves, 4);
@@ -88,7 +89,8 @@ START_TEST(measures_damaged_code_safely) {
 static void expect_refusal(const char *target, pf_status status, const char *words) {
     pf_report report;
     pf_backend_device *device = NULL;
-    ck_assert_int_eq(hip_backend.open_target(target, &device, &(pf_device_info){0}, &report), status);
+    ck_assert_int_eq(hip_backend.open_target(target, &device, &(pf_device_info){0}, &report),
+                     status);
     ck_assert_msg(strstr(report.text, words), "\"%.2000s\" lacks \"%s\"", report.text, words);
 }
 

@@ -28,7 +28,8 @@ static int live_objects(void) {
 }
 
 static void expect_report(const Rig *rig, const char *words) {
-    ck_assert_msg(strstr(rig->report.text, words), "\"%.2000s\" lacks \"%s\"", rig->report.text, words);
+    ck_assert_msg(strstr(rig->report.text, words), "\"%.2000s\" lacks \"%s\"", rig->report.text,
+                  words);
 }
 
 START_TEST(computes_every_operation) {
@@ -57,14 +58,16 @@ START_TEST(the_stand_in_exposes_a_missing_barrier) {
 }
 
 /* All that a device can be asked to do, up to the first failure, and then undone. */
-static pf_status use_device(const pf_module_source *source, Bytes binary, Draft *draft, pf_report *report) {
+static pf_status use_device(const pf_module_source *source, Bytes binary, Draft *draft,
+                            pf_report *report) {
     const pf_backend *hip = &hip_backend;
     const size_t bytes = (size_t)draft->memories.items[0].count * sizeof(int32_t);
     pf_backend_device *device = NULL;
     pf_backend_module *module = NULL;
     pf_backend_buffer *buffer = NULL;
     pf_backend_launch *launch = NULL, *graph = NULL;
-    const pf_launch_arguments arguments = {sizeof arguments, 0, 1, 0, draft->group_size, draft->groups, &buffer};
+    const pf_launch_arguments arguments = {sizeof arguments, 0,      1, 0, draft->group_size,
+                                           draft->groups,    &buffer};
     double seconds = 0;
     pf_status status = hip->open(0, &device, &(pf_device_info){0}, report);
     if (status != PF_OK)
@@ -74,7 +77,8 @@ static pf_status use_device(const pf_module_source *source, Bytes binary, Draft 
         !(status = hip->bind(device, module, &arguments, &launch, report)) &&
         !(status = hip->launch(device, launch, &seconds, report)) &&
         !(status = hip->combine(device, &launch, 1, &graph, report)) &&
-        !(status = hip->write(device, buffer, 0, memset(draft->data.items[0], 0, bytes), bytes, report)) &&
+        !(status = hip->write(device, buffer, 0, memset(draft->data.items[0], 0, bytes), bytes,
+                              report)) &&
         !(status = hip->launch(device, graph, NULL, report)) &&
         !(status = hip->read(device, buffer, 0, draft->data.items[0], bytes, report)))
         status = hip->finish(device, report);
@@ -118,7 +122,8 @@ START_TEST(reports_exhausted_memory) {
     Rig *rig = simulate("gfx90a");
     pf_backend_buffer *buffer = NULL;
     ck_assert_int_eq(hip_backend.allocate(rig->device, 100001, &buffer, &rig->report), PF_SYSTEM);
-    expect_report(rig, "hipMalloc failed with hipErrorOutOfMemory (2): the device's memory is exhausted");
+    expect_report(
+        rig, "hipMalloc failed with hipErrorOutOfMemory (2): the device's memory is exhausted");
     check_groups(rig);
 }
 
@@ -129,7 +134,8 @@ START_TEST(outlives_a_compiler_that_crashes) {
     void *binary = NULL;
     size_t bytes = 0;
     const pf_module_source source = {sizeof source, "any"};
-    ck_assert_int_eq(hip_backend.compile(rig->device, &source, &binary, &bytes, &rig->report), PF_SYSTEM);
+    ck_assert_int_eq(hip_backend.compile(rig->device, &source, &binary, &bytes, &rig->report),
+                     PF_SYSTEM);
     expect_report(rig, "libhiprtc.so.6: crashed (Aborted)");
     set("HIP_STAND_IN_FAIL", "");
     check_groups(rig);
@@ -143,9 +149,13 @@ START_TEST(refuses_code_for_another_target) {
     Rig *rig = simulate("gfx90a");
     const pf_module_source source = rig_source(rig, &draft, 1);
     pf_backend_module *module = NULL;
-    ck_assert_int_eq(hip_backend.load(rig->device, &source, binary.data, binary.size, &module, &rig->report), PF_BAD_INPUT);
+    ck_assert_int_eq(
+        hip_backend.load(rig->device, &source, binary.data, binary.size, &module, &rig->report),
+        PF_BAD_INPUT);
     expect_report(rig, "is for gfx1100, but the device is a gfx90a");
-    ck_assert_int_eq(hip_backend.load(rig->device, &source, binary.data, binary.size - 1, &module, &rig->report), PF_BAD_INPUT);
+    ck_assert_int_eq(
+        hip_backend.load(rig->device, &source, binary.data, binary.size - 1, &module, &rig->report),
+        PF_BAD_INPUT);
     expect_report(rig, "damaged");
 }
 
