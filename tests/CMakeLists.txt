@@ -38,4 +38,5 @@ set_tests_properties(example_minimal example_digits PROPERTIES LABELS example
 
 get_directory_property(tests TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT
-             PORTFIRE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+             PORTFIRE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache
+             LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0)
