@@ -82,6 +82,7 @@ def test_integer_arithmetic():
             "bounds out of range": small.clamp(-1, 300),
             "sign": small.sign(),
             "any": small.any(0),
+            "fractional range": torch.arange(-1.5, 4.2, 1.5, dtype=torch.int64),
             "linspace": torch.linspace(-3, 20, 7, dtype=torch.int64),
         }
 

@@ -109,16 +109,13 @@ static Size whole_range_length(Builder *b, Size start, Size end, Size step) {
     return size_ceil_div(span, step);
 }
 
-static Size real_range_length(const Node *node, DType dtype) {
+static Size real_range_length(const Node *node) {
     double start = 0;
     double end = 0;
     double step = 0;
     if (!literal_number(&node->args[0], &start) || !literal_number(&node->args[1], &end) ||
         !literal_number(&node->args[2], &step)) {
         fail(PF_UNSUPPORTED, "a range with fractions must be fixed when the model is exported");
-    }
-    if (!dtype_is_float(dtype) && (start != trunc(start) || step != trunc(step))) {
-        fail(PF_UNSUPPORTED, "a range of integers cannot start or step by a fraction");
     }
     double length = ceil((end - start) / step);
     CHECK(length >= 0 && length < 0x1p62, "no range runs from %g to %g in steps of %g", start, end,
@@ -136,8 +133,7 @@ Value *infer_arange(Builder *b, const Node *node) {
     Size step;
     bool whole = whole_number(&args[0], &start) && whole_number(&args[1], &end) &&
                  whole_number(&args[2], &step);
-    Shape shape =
-        SHAPE(whole ? whole_range_length(b, start, end, step) : real_range_length(node, dtype));
+    Shape shape = SHAPE(whole ? whole_range_length(b, start, end, step) : real_range_length(node));
     return typed(b, dtype, &shape);
 }
 
