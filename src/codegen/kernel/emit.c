@@ -143,8 +143,12 @@ static Ref emit_check(Emission *e, const Term *term) {
         k->g->fault = buffer_new(k->g, BUFFER_FAULT, PF_INT32, size_of(1));
     }
     k_if_true(k, k_unary(k, PF_OP_NOT, holds));
+    /* An earlier fault stays, since this one may only follow from it. */
+    Ref earlier = k_load(k, k->g->fault, size_of(0), 1);
+    k_if_true(k, k_binary(k, PF_OP_EQ, earlier, k_integer(k, PF_INT32, 0)));
     k_store(k, k->g->fault, size_of(0),
             k_cast(k, k_scalar(k, size_of(term->integer + 1)), PF_INT32));
+    k_end(k);
     k_end(k);
     return emit_term(e, term->b);
 }
