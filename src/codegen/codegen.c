@@ -42,6 +42,7 @@ Plan *generate_plan(Program *program, const pf_device_info *device, const Codege
                  .terms = &terms,
                  .device = device,
                  .schedules = choose_family(device, options->family),
+                 .shrinkage = options->shrinkage,
                  .plan = NEW(program->arena, Plan)};
     g.weights.arena = g.packed_weights.arena = g.kernels.arena = g.origins.arena = arena;
     lower_program(&g, program);

@@ -9,8 +9,16 @@
 
 typedef enum ScheduleFamily { SCHEDULE_FOR_DEVICE, SCHEDULE_CPU, SCHEDULE_GPU } ScheduleFamily;
 
+/* By step of an earlier plan for the same program and device: how many sizes smaller that launch's
+ * tiles are to be, so that they need fewer registers. The steps stay the same. */
+typedef struct Shrinkage {
+    const int *items;
+    int count;
+} Shrinkage;
+
 typedef struct CodegenOptions {
     ScheduleFamily family;
+    Shrinkage shrinkage;
 } CodegenOptions;
 
 /* The program must be functional, with no composite operator left. The plan lives in the program's

@@ -1,52 +1,78 @@
-/* Schedules for GPUs: a thread for each result. */
-#include "codegen/kernel/emit.h"
-#include "codegen/schedules.h"
-#include "codegen/stages/fuse.h"
+/* Which GPU schedule a stage gets, and what must be done first. */
+#include "codegen/gpu/gpu.h"
 
-static bool fuses_attention(const Codegen *g, const Stage *attention) {
-    (void)g;
-    (void)attention;
-    return false;
+#include "codegen/schedules.h"
+#include "codegen/stages/pack.h"
+
+static bool is_padded_load(const Term *term) {
+    return term->kind == TERM_LOAD ||
+           (term->kind == TERM_GUARD && is_padded_load(term->a) && term->b->kind == TERM_CONSTANT);
 }
 
+/* Weights may be converted as they are used, so that int8 and half types stay small in memory. */
 static bool takes_operand(Codegen *g, const Stage *stage, int position, const Term *operand) {
     (void)g;
-    (void)stage;
-    (void)position;
-    return term_count(operand, TERM_OP) <= 4;
+    if (stage->kind == STAGE_ATTENTION) {
+        return position == OPERAND_SCORE
+                   ? term_count(operand, TERM_OP) < 16 && !term_count(operand, TERM_BIND)
+                   : operand->kind == TERM_LOAD;
+    }
+    return is_padded_load(operand) ||
+           (term_count(operand, TERM_OP) <= 4 && can_pack(stage, operand));
+}
+
+static void reduce_unless_tiled(const Codegen *g, Stage *stage) {
+    if (stage->kind == STAGE_CONTRACT && !gpu_tiles_contraction(g, stage) &&
+        !gpu_slides_window(stage)) {
+        contraction_as_reduction(stage);
+    }
 }
 
 static void prepare(Codegen *g, Stage *stage, Stages *before) {
-    if (stage->kind == STAGE_CONTRACT) {
-        contraction_as_reduction(stage);
+    reduce_unless_tiled(g, stage);
+    if (stage->kind > STAGE_REDUCE) {
+        return;
     }
-    if (stage->kind == STAGE_REDUCE && size_guess(loops_total(&stage->inner)) > 16384) {
-        PUSH(g->arena, *before, split_reduction(g, stage, 4096));
+    bool along = stage->kind == STAGE_REDUCE && reduces_along_memory(stage);
+    const Symbol *run = innermost_loop(along ? &stage->inner : &stage->loops);
+    if (run) {
+        pack_along(g, stage, run);
+    }
+    int64_t parts = stage->kind == STAGE_REDUCE ? gpu_reduction_parts(g, stage) : 1;
+    if (parts > 1) {
+        PUSH(g->arena, *before, split_reduction(g, stage, parts));
+    }
+}
+
+static void schedule_alone(Codegen *g, Stage *stage) {
+    switch (stage->kind) {
+    case STAGE_MAP:
+        (gpu_transposes(g, stage) ? gpu_schedule_transpose : gpu_schedule_map)(g, stage);
+        break;
+    case STAGE_REDUCE: gpu_schedule_reduction(g, stage); break;
+    case STAGE_CONTRACT:
+        (gpu_tiles_contraction(g, stage) ? gpu_schedule_contraction
+                                         : gpu_schedule_depthwise)(g, stage);
+        break;
+    case STAGE_ATTENTION: gpu_schedule_attention(g, stage); break;
+    default:
+        if (stage->kind != STAGE_SCATTER && gpu_shares_row(g, stage)) {
+            (stage->kind == STAGE_SCAN ? gpu_schedule_scan : gpu_schedule_sort)(g, stage);
+        } else {
+            int threads = power_of_two_from(g->device->wave_size, gpu_group_size(g));
+            schedule_serially(kernel_new(g, threads, false), stage);
+        }
     }
 }
 
 static int schedule(Codegen *g, int first) {
     Stage *stage = g->stages.items[first];
-    Kernel *k =
-        kernel_new(g, g->device->max_group_size < 64 ? g->device->max_group_size : 64, false);
-    if (stage->kind > STAGE_REDUCE) {
-        schedule_serially(k, stage);
-        return 1;
+    reduce_unless_tiled(g, stage); /* fusion may have changed its loops since prepare */
+    int taken = gpu_schedule_rows(g, first);
+    if (!taken) {
+        schedule_alone(g, stage);
     }
-    Substitution point = {0};
-    loops_unflatten(&stage->loops, k_items(k, loops_total(&stage->loops), 1), &point);
-    const Term *result = NULL;
-    if (stage->kind == STAGE_REDUCE) {
-        Ref total = emit_accumulator(k, stage->combiner, stage_result_dtype(stage), 1);
-        int depth = k_depth(k);
-        k_loops(k, &stage->inner, &point);
-        emit_accumulate(k, stage->combiner, total, substitute(stage->operands[0], &point), SCALAR);
-        k_end_until(k, depth);
-        result = as_term(k, k_get(k, total), SCALAR);
-    }
-    emit_stage_store(k, stage, &point, result, SCALAR);
-    kernel_launch(k, result ? "reduce" : "map", &stage, 1);
-    return 1;
+    return taken ? taken : 1;
 }
 
-const Schedules gpu_schedules = {fuses_attention, takes_operand, prepare, schedule};
+const Schedules gpu_schedules = {gpu_fuses_attention, takes_operand, prepare, schedule};

@@ -43,12 +43,8 @@ static const Term *key_of(const SortRow *row, Ref position) {
 }
 
 static Ref sorts_before(const SortRow *row, Ref position, Ref other) {
-    const Term *low = key_of(row, row->descending ? other : position);
-    const Term *high = key_of(row, row->descending ? position : other);
-    const Term *only_high_is_nan =
-        term_binary(PF_OP_AND, term_is_nan(high), term_unary(PF_OP_NOT, term_is_nan(low)));
-    return emit(row->k, term_binary(PF_OP_OR, term_binary(PF_OP_LT, low, high), only_high_is_nan),
-                SCALAR);
+    const Term *key = key_of(row, position);
+    return emit(row->k, term_sorts_before(key, key_of(row, other), row->descending), SCALAR);
 }
 
 /* Merges each pair of sorted runs of `width` positions. */

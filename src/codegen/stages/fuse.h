@@ -22,7 +22,10 @@ void note_buffer_lifetimes(Codegen *g);
 /* The longest group that starts at stage `first`; it is empty if that would be only one stage.
  * Groups have at least `least_rows` rows unless all their work is below `small_work`. */
 RowGroup find_row_group(Codegen *g, int first, int64_t least_rows, int64_t small_work);
-/* Moves an interior buffer to memory of one row, in this space. */
+/* Moves an interior buffer to `place`, a load in which `element` is the position in the row. */
+void row_group_move(Codegen *g, RowGroup *group, const Buffer *buffer, const Term *place,
+                    const Symbol *element);
+/* Moves it to memory of one row, in this space. */
 void row_group_localise(Codegen *g, RowGroup *group, Buffer *buffer, pf_space space);
 
 /* Whether neighbours in memory go to the same result, rather than to neighbouring ones. */

@@ -47,21 +47,6 @@ static bool stays_in_row(const RowGroup *group, const Term *access) {
             size_same(size_div(access->size, length), size_of_atom(group->row)));
 }
 
-/* Its loads, and its store in the form of one. */
-static Terms accesses(Codegen *g, const Stage *stage) {
-    Terms found = {0};
-    Terms terms = stage_terms(g, stage);
-    EACH(term, terms) {
-        if ((*term)->kind == TERM_LOAD) {
-            PUSH(g->arena, found, *term);
-        }
-    }
-    if (stage->target) {
-        PUSH(g->arena, found, stage_load(g, stage));
-    }
-    return found;
-}
-
 static bool group_writes(const RowGroup *group, const Buffer *buffer) {
     EACH(stage, group->stages) {
         if ((*stage)->target == buffer) {
@@ -74,7 +59,7 @@ static bool group_writes(const RowGroup *group, const Buffer *buffer) {
 static bool rows_are_independent(Codegen *g, const RowGroup *group) {
     int count = 0;
     EACH(stage, group->stages) {
-        Terms touched = accesses(g, *stage);
+        Terms touched = stage_accesses(g, *stage);
         count += touched.count;
         EACH(access, touched) {
             if (group_writes(group, (*access)->buffer) && !stays_in_row(group, *access)) {
@@ -169,30 +154,35 @@ RowGroup find_row_group(Codegen *g, int first, int64_t least_rows, int64_t small
     return best;
 }
 
-void row_group_localise(Codegen *g, RowGroup *group, Buffer *buffer, pf_space space) {
-    Size length = row_length(group, buffer);
-    Size start = size_mul(size_of_atom(group->row), length);
-    Buffer *row = buffer_new(g, BUFFER_TEMPORARY, buffer->plan.dtype, length);
-    row->space = space;
+void row_group_move(Codegen *g, RowGroup *group, const Buffer *buffer, const Term *place,
+                    const Symbol *element) {
+    Size start = size_mul(size_of_atom(group->row), row_length(group, buffer));
     EACH(entry, group->stages) {
         Stage *stage = *entry;
-        Terms touched = accesses(g, stage);
+        Terms touched = stage_accesses(g, stage);
         EACH(access, touched) {
             if ((*access)->buffer == buffer) {
                 stage_replace(stage, *access,
-                              term_load(g->terms, row, size_sub((*access)->size, start)));
+                              term_with(place, element, size_sub((*access)->size, start)));
             }
         }
         if (stage->target == buffer) {
-            stage->target = row;
-            stage->address = size_sub(stage->address, start);
+            stage->target = place->buffer;
+            stage->address = term_with(place, element, size_sub(stage->address, start))->size;
         }
     }
 }
 
+void row_group_localise(Codegen *g, RowGroup *group, Buffer *buffer, pf_space space) {
+    Buffer *row = buffer_new(g, BUFFER_TEMPORARY, buffer->plan.dtype, row_length(group, buffer));
+    row->space = space;
+    const Symbol *element = symbol_below(g->sizes, "element", row->plan.count);
+    row_group_move(g, group, buffer, term_load(g->terms, row, size_of_atom(element)), element);
+}
+
 void note_buffer_lifetimes(Codegen *g) {
     for (int i = 0; i < g->stages.count; i++) {
-        Terms touched = accesses(g, g->stages.items[i]);
+        Terms touched = stage_accesses(g, g->stages.items[i]);
         EACH(access, touched) {
             Buffer *buffer = (*access)->buffer;
             buffer->first_use = buffer->last_use < 0 ? i : buffer->first_use;

@@ -153,6 +153,20 @@ Terms stage_terms(Codegen *g, const Stage *stage) {
     return terms_within(g->terms, roots, COUNT_OF(roots));
 }
 
+Terms stage_accesses(Codegen *g, const Stage *stage) {
+    Terms found = {0};
+    Terms terms = stage_terms(g, stage);
+    EACH(term, terms) {
+        if ((*term)->kind == TERM_LOAD) {
+            PUSH(g->arena, found, *term);
+        }
+    }
+    if (stage->target) {
+        PUSH(g->arena, found, stage_load(g, stage));
+    }
+    return found;
+}
+
 void stage_substitute(Stage *stage, const Substitution *substitution) {
     for (int i = 0; i < MAX_OPERANDS; i++) {
         stage->operands[i] = substitute(stage->operands[i], substitution);

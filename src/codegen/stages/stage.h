@@ -5,6 +5,7 @@
 #ifndef CODEGEN_STAGES_STAGE_H
 #define CODEGEN_STAGES_STAGE_H
 
+#include "codegen/codegen.h"
 #include "codegen/stages/term.h"
 
 #include <portfire/backend.h>
@@ -79,6 +80,7 @@ typedef struct Codegen {
     TermPool *terms;
     const pf_device_info *device;
     const struct Schedules *schedules;
+    Shrinkage shrinkage;
     Plan *plan;
     Stages stages;
     VEC(Buffer *) buffers;
@@ -110,6 +112,8 @@ void loops_sort_like(Loops *loops, const Term *term);
 
 Stage *stage_copy(Codegen *g, const Stage *stage);
 Terms stage_terms(Codegen *g, const Stage *stage);
+/* Its loads, and its store in the form of one. */
+Terms stage_accesses(Codegen *g, const Stage *stage);
 void stage_substitute(Stage *stage, const Substitution *substitution);
 void stage_replace(Stage *stage, const Term *old, const Term *replacement);
 void stage_add_origins(Codegen *g, Stage *stage, Nodes origins);

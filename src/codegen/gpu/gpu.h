@@ -1,0 +1,88 @@
+/* Schedules for GPUs: groups of threads, local memory, waves and matrix units. */
+#ifndef CODEGEN_GPU_GPU_H
+#define CODEGEN_GPU_GPU_H
+
+#include "codegen/kernel/emit.h"
+#include "codegen/stages/fuse.h"
+
+/* What the device and the terms allow: limits.c */
+
+/* The most threads in a group: a power of two, with 128 bytes of local memory for each. */
+int gpu_group_size(const Codegen *g);
+/* How many times the caller has asked for the next launch to use fewer registers. */
+int gpu_shrinkage(const Codegen *g);
+/* For short loops over private arrays, which stay in registers only if those are unrolled. */
+pf_unroll gpu_unroll(const Codegen *g);
+int power_of_two_from(int64_t least, int most);
+const Symbol *innermost_loop(const Loops *loops);
+bool has_unit_stride(Size address, const Symbol *variable);
+/* The lanes that suit these terms along the variable: 1 unless all their loads run along it. */
+int vector_lanes(Terms parts, const Symbol *variable);
+/* Likewise for all that a stage reads and writes. */
+int stage_lanes(Codegen *g, const Stage *stage, const Symbol *variable);
+/* At most `lanes`, such that whole vectors fill the innermost loop. */
+int dividing_lanes(const Loops *loops, int lanes);
+
+/* Threads that share a nest of loops: team.c */
+
+/* The `size` threads of a group that lie `stride` apart. Both are powers of two. */
+typedef struct Team {
+    Size thread;
+    int size, stride;
+} Team;
+
+Size team_member(Team team);
+/* Which of the group's teams this is. */
+Size team_number(Team team);
+/* Gives every member the combination of all their values, lane by lane. The whole group must
+ * arrive, and pass another barrier before it arrives again if team_needs_barrier says so. */
+Ref team_combine(Kernel *k, Team team, Combiner combiner, Ref value);
+bool team_needs_barrier(const Codegen *g, Team team);
+
+/* A nest counted in vectors that fill its innermost loop, and the point of one of them. */
+Size vector_count(const Loops *loops, int lanes);
+void place_vector(const Loops *loops, Size position, Lanes lanes, Substitution *point);
+/* Opens levels in which the members take the nest's vectors in turn, unrolled if that takes no
+ * more steps than this. */
+enum { UNROLLED_STEPS = 8 };
+void team_spread(Kernel *k, Team team, const Loops *loops, Lanes lanes, Substitution *point);
+
+/* Maps and reductions: nest.c, transpose.c, rows.c */
+
+void gpu_schedule_map(Codegen *g, Stage *stage);
+bool gpu_transposes(Codegen *g, const Stage *stage);
+void gpu_schedule_transpose(Codegen *g, Stage *stage);
+
+/* A team for each of `results` runs of `length` vectors. */
+int team_size_for(const Codegen *g, Size length, int64_t results);
+/* The team's result where `active` holds. It reads `width` elements of the inner loops at a time,
+ * or else makes the results for `lanes`. */
+Ref team_reduce(Kernel *k, Team team, const Stage *stage, const Substitution *point, Size active,
+                int width, Lanes lanes);
+/* Into how many parts to split it, so that the device is busy. */
+int64_t gpu_reduction_parts(Codegen *g, const Stage *stage);
+void gpu_schedule_reduction(Codegen *g, Stage *stage);
+/* Returns how many stages it put into one kernel, which may be 0. */
+int gpu_schedule_rows(Codegen *g, int first);
+
+/* Contractions: matmul.c, depthwise.c */
+
+bool gpu_tiles_contraction(const Codegen *g, const Stage *stage);
+void gpu_schedule_contraction(Codegen *g, Stage *stage);
+bool gpu_slides_window(const Stage *stage);
+void gpu_schedule_depthwise(Codegen *g, Stage *stage);
+
+/* attention.c, decoding.c */
+
+bool gpu_fuses_attention(const Codegen *g, const Stage *stage);
+void gpu_schedule_attention(Codegen *g, Stage *stage);
+void gpu_schedule_decoding(Codegen *g, Stage *stage);
+
+/* ordered.c */
+
+/* Whether a scan or sort is worth a group for each row. */
+bool gpu_shares_row(const Codegen *g, const Stage *stage);
+void gpu_schedule_scan(Codegen *g, Stage *stage);
+void gpu_schedule_sort(Codegen *g, Stage *stage);
+
+#endif

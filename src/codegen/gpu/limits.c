@@ -1,0 +1,72 @@
+/* The sizes of groups and vectors that a device and a stage allow. */
+#include "codegen/gpu/gpu.h"
+
+enum { GROUP_SIZE = 256, LOCAL_BYTES_A_THREAD = 128, VECTOR_BYTES = 16, MOST_LANES = 8 };
+
+int gpu_group_size(const Codegen *g) {
+    int size = GROUP_SIZE;
+    while (size > 1 && (size > g->device->max_group_size ||
+                        size > g->device->local_memory_bytes / LOCAL_BYTES_A_THREAD)) {
+        size /= 2;
+    }
+    return size;
+}
+
+int gpu_shrinkage(const Codegen *g) {
+    int step = g->plan->steps.count;
+    return step < g->shrinkage.count ? g->shrinkage.items[step] : 0;
+}
+
+/* A CPU's compiler takes long over unrolled code between barriers, and gains nothing by it. */
+pf_unroll gpu_unroll(const Codegen *g) {
+    return g->device->kind == PF_DEVICE_CPU ? PF_UNROLL_NEVER : PF_UNROLL_FULLY;
+}
+
+int power_of_two_from(int64_t least, int most) {
+    int power = 1;
+    while (power < least && power < most) {
+        power *= 2;
+    }
+    return power;
+}
+
+const Symbol *innermost_loop(const Loops *loops) {
+    return loops->count ? loops->items[loops->count - 1] : NULL;
+}
+
+bool has_unit_stride(Size address, const Symbol *variable) {
+    Size stride;
+    return size_stride(address, variable, &stride) && size_is(stride, 1);
+}
+
+int vector_lanes(Terms parts, const Symbol *variable) {
+    int widest = 0;
+    EACH(part, parts) {
+        const Term *term = *part;
+        if (variable && term->kind == TERM_BIND && term_uses(term->a, variable)) {
+            return 1;
+        }
+        if (variable && term->kind == TERM_LOAD && size_uses(term->size, variable)) {
+            if (!has_unit_stride(term->size, variable)) {
+                return 1;
+            }
+            int bytes = dtype_bytes(term->buffer->plan.dtype);
+            widest = bytes > widest ? bytes : widest;
+        }
+    }
+    return widest ? power_of_two_from(VECTOR_BYTES / widest, MOST_LANES) : 1;
+}
+
+int stage_lanes(Codegen *g, const Stage *stage, const Symbol *variable) {
+    Terms parts = stage_terms(g, stage);
+    PUSH(g->arena, parts, stage_load(g, stage));
+    return vector_lanes(parts, variable);
+}
+
+int dividing_lanes(const Loops *loops, int lanes) {
+    const Symbol *last = innermost_loop(loops);
+    while (lanes > 1 && !(last && size_is(size_mod(last->limit, size_of(lanes)), 0))) {
+        lanes /= 2;
+    }
+    return lanes;
+}

@@ -1,0 +1,91 @@
+/* A group's tile of a matrix product: the heart of matmul, convolution and attention. Both operands
+ * pass through local memory, and the sums stay in registers. */
+#ifndef CODEGEN_GPU_PRODUCT_H
+#define CODEGEN_GPU_PRODUCT_H
+
+#include "codegen/gpu/gpu.h"
+
+enum {
+    FRAGMENT = 16,    /* the side of a matrix unit's tile; every side here is a multiple of it */
+    THREAD_LANES = 4, /* neighbouring columns that a thread holds if there is no matrix unit */
+    MAX_SUM_VECTORS = 16
+};
+
+typedef struct Tiling {
+    DType dtype; /* of the sums */
+    DType half;  /* what the matrix unit multiplies, or NO_DTYPE for plain multiply-adds */
+    int rows, columns;
+    int down, across; /* the grid that shares the tile: waves with a matrix unit, else threads */
+} Tiling;
+
+/* The half type in which the device's matrix unit can take all these terms exactly, or NO_DTYPE. */
+DType matrix_dtype(const Codegen *g, const Term *const *terms, int count);
+int tiling_threads(const Codegen *g, const Tiling *tiling);
+/* Registers that the sums take in each thread. */
+int tiling_registers(const Codegen *g, const Tiling *tiling);
+/* A panel's depth must be a multiple of this. */
+int tiling_depth(const Tiling *tiling);
+
+/* Operands: panel.c */
+
+/* `depth` elements for each of `lines` rows or columns of the product, in local memory. */
+typedef struct Panel {
+    Buffer *array;
+    int lines, depth;
+    DType half; /* as in the tiling */
+} Panel;
+
+int64_t panel_bytes(const Tiling *tiling, int lines, int depth);
+Panel panel_new(Kernel *k, const Tiling *tiling, int lines, int depth);
+const Term *panel_element(Kernel *k, const Panel *panel, Size line, Size step);
+/* Whether every value of the term is one of this half type. */
+bool is_exactly(const Term *term, DType half);
+
+/* An operand as a matrix, each of whose two axes may be several loops. */
+typedef struct Source {
+    const Term *term;
+    Loops lines, depth;
+    bool packed; /* runs along its lines, and is filled up to whole panels */
+} Source;
+
+/* Brings a source to a panel in two moves, so that other work can hide the wait between them. */
+typedef struct Feed {
+    Kernel *k;
+    Size thread;
+    Source source;
+    Panel panel;
+    bool along_depth;
+    int width;
+    DType half; /* if the registers hold the bits of one */
+    Buffer *registers;
+} Feed;
+
+Feed feed_new(Kernel *k, Size thread, const Source *source, Panel panel);
+/* Beyond the source's depth it gives zeroes. Lines beyond its last, which must exist, hold
+ * anything. The first line and step are multiples of the panel's sides. */
+void feed_fetch(const Feed *feed, Size first_line, Size first_step);
+void feed_put(const Feed *feed);
+
+/* The sums: product.c */
+
+/* Each thread has `rows` rows of the tile, and in each `runs` vectors of neighbouring columns. */
+typedef struct Sums {
+    Kernel *k;
+    Tiling tiling;
+    Size thread;
+    int rows, runs, lanes;
+    Ref variables[MAX_SUM_VECTORS]; /* row by row */
+} Sums;
+
+Sums sums_begin(Kernel *k, const Tiling *tiling, Size thread);
+void sums_add_product(const Sums *sums, const Panel *rows, const Panel *columns);
+/* Where in the tile the thread's row or run lies. */
+Size sums_row(const Sums *sums, Size row);
+Size sums_column(const Sums *sums, Size run);
+/* The threads that hold parts of the same rows. With a matrix unit, `across` must be 1. */
+Team sums_row_team(const Sums *sums);
+/* Stores the stage's value for the part of the tile that lies within these loops. */
+void sums_store(const Sums *sums, const Stage *stage, const Substitution *point, const Loops *rows,
+                Size first_row, const Loops *columns, Size first_column);
+
+#endif
