@@ -45,6 +45,11 @@ void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *ve
 /* To `array`, row after row from `offset`. */
 void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
 
+/* window.c */
+
+bool cpu_slides_window(const Codegen *g, const Stage *stage);
+void cpu_schedule_window(Codegen *g, Stage *stage);
+
 /* transpose.c */
 
 /* Stores `from` to the load `to` for a square of `row` and `column`, whose extents are one vector.

@@ -1,12 +1,10 @@
 #include "codegen/kernel/emit.h"
 
-typedef struct Emission {
+struct Emission {
     Kernel *k;
     Lanes lanes;
     Map done; /* by term, so that shared parts are walked once */
-} Emission;
-
-static Ref emit_term(Emission *e, const Term *term);
+};
 
 const Term *as_term(Kernel *k, Ref value, Lanes lanes) {
     return term_register(k->g->terms, k_dtype(k, value), value,
@@ -198,7 +196,7 @@ static Ref emit_anew(Emission *e, const Term *term) {
     }
 }
 
-static Ref emit_term(Emission *e, const Term *term) {
+Ref emit_term(Emission *e, const Term *term) {
     const Ref *known = map_get(&e->done, &term, sizeof term);
     if (known && k_in_scope(e->k, *known)) {
         return *known;
@@ -208,8 +206,12 @@ static Ref emit_term(Emission *e, const Term *term) {
     return made;
 }
 
+Emission *emission_new(Kernel *k, Lanes lanes) {
+    return arena_copy(k->arena, &(Emission){k, lanes, {.arena = k->arena}}, 1, sizeof(Emission));
+}
+
 Ref emit(Kernel *k, const Term *term, Lanes lanes) {
-    return emit_term(&(Emission){k, lanes, {.arena = k->arena}}, term);
+    return emit_term(emission_new(k, lanes), term);
 }
 
 void emit_store(Kernel *k, const Term *place, Ref value, Lanes lanes) {
@@ -239,10 +241,7 @@ Ref emit_accumulator(Kernel *k, Combiner combiner, DType dtype, int lanes) {
 
 void emit_accumulate(Kernel *k, Combiner combiner, Ref accumulator, const Term *term, Lanes lanes) {
     const Term *old = as_term(k, k_get(k, accumulator), lanes);
-    bool is_product = combiner == COMBINE_SUM && term->kind == TERM_OP && term->op == PF_OP_MUL;
-    k_set(k, accumulator,
-          emit(k, is_product ? term_fma(term->a, term->b, old) : term_combine(combiner, old, term),
-               lanes));
+    k_set(k, accumulator, emit(k, term_accumulate(combiner, old, term), lanes));
 }
 
 Ref emit_combine(Kernel *k, Combiner combiner, Ref a, Ref b) {

@@ -7,6 +7,10 @@
 /* The term for every lane; a scalar if it is the same in all. Its other variables must have been
  * replaced by the kernel's symbols. */
 Ref emit(Kernel *k, const Term *term, Lanes lanes);
+/* The same for several terms that share parts, with no store in between. */
+typedef struct Emission Emission;
+Emission *emission_new(Kernel *k, Lanes lanes);
+Ref emit_term(Emission *e, const Term *term);
 /* `place` is a load, and `value` has its dtype. */
 void emit_store(Kernel *k, const Term *place, Ref value, Lanes lanes);
 /* Stores the stage's value at this point, with TERM_RESULT standing for `result` if there is one.

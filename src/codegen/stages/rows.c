@@ -71,7 +71,7 @@ static bool rows_are_independent(Codegen *g, const RowGroup *group) {
 }
 
 static bool works_by_rows(const Codegen *g, int position) {
-    return position < g->stages.count && g->stages.items[position]->kind <= STAGE_REDUCE;
+    return position < g->stages.count && g->stages.items[position]->kind <= STAGE_REDUCE && !g->stages.items[position]->alone;
 }
 
 static int64_t stage_work(const Stage *stage) {

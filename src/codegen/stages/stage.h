@@ -67,6 +67,7 @@ typedef struct Stage {
     const Symbol *symbol;
     Size condition;
     const char *message;
+    bool alone; /* it has a better schedule than a row group would give it */
     Nodes origins;
 } Stage;
 

@@ -312,6 +312,11 @@ const Term *term_combine(Combiner combiner, const Term *a, const Term *b) {
     }
 }
 
+const Term *term_accumulate(Combiner combiner, const Term *total, const Term *term) {
+    bool is_product = combiner == COMBINE_SUM && term->kind == TERM_OP && term->op == PF_OP_MUL;
+    return is_product ? term_fma(term->a, term->b, total) : term_combine(combiner, total, term);
+}
+
 const Term *term_identity(TermPool *pool, Combiner combiner, DType dtype) {
     if (combiner == COMBINE_SUM || combiner == COMBINE_PRODUCT) {
         return term_integer(pool, dtype, combiner == COMBINE_PRODUCT);

@@ -86,6 +86,8 @@ typedef enum Combiner {
 } Combiner;
 
 const Term *term_combine(Combiner combiner, const Term *a, const Term *b);
+/* As term_combine, but a product that is summed becomes a multiply-add. */
+const Term *term_accumulate(Combiner combiner, const Term *total, const Term *term);
 const Term *term_identity(TermPool *pool, Combiner combiner, DType dtype);
 const Term *term_is_nan(const Term *a);
 /* Whether a sort puts `a` strictly before `b`. NaN is the greatest. */

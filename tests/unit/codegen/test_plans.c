@@ -117,7 +117,7 @@ START_TEST(a_padded_window_needs_no_copy) {
     x = CALL(b, OP_CONV2D, x, weight(INTS(64, 64, 3, 3)), weight(INTS(64)), INTS(1, 1), INTS(1, 1));
     x = CALL(b, OP_MAX_POOL2D, CALL(b, OP_RELU, x), INTS(3, 3), INTS(2, 2), INTS(1, 1));
     ck_assert_str_eq(launches(plan_for(CALL(b, OP_PERMUTE, x, INTS(0, 2, 3, 1)))),
-                     "winograd_0 reduce_1");
+                     "winograd_0 window_1");
 }
 END_TEST
 
