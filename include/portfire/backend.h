@@ -67,6 +67,7 @@ typedef struct pf_dialect {
     const char *vector_type;
     const char *function32, *function64;     /* names of the C library's functions, with $F */
     const char *unroll_fully, *unroll_never; /* lines that precede a loop */
+    const char *likely; /* a function or macro that marks its condition as nearly always true */
     /* The first match counts, and a NULL text ends the list. Needed if a kernel uses them:
      * GROUP_ID, LOCAL_ID, BARRIER, BITCAST, the half conversions, the wave operations, and with
      * vector_type LOAD, STORE and CAST of vectors. */

@@ -112,7 +112,13 @@ typedef enum pf_op {
                     says; a and b are uint16 bits of the dtype imm.integer, c is float32 */
 } pf_op;
 
-typedef enum pf_unroll { PF_UNROLL_AUTO = 0, PF_UNROLL_NEVER = 1, PF_UNROLL_FULLY = 2 } pf_unroll;
+typedef enum pf_unroll {
+    PF_UNROLL_AUTO = 0,
+    PF_UNROLL_NEVER = 1,
+    PF_UNROLL_FULLY = 2,
+    PF_UNROLL_HOT =
+        3 /* never; and it runs far longer than the loops near it, so deserves the registers */
+} pf_unroll;
 
 enum {
     PF_ALIGNED = 1, /* LOAD, STORE: the element is a multiple of the number of lanes */

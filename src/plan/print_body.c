@@ -25,8 +25,9 @@ static bool is_struct(const Printer *p, int lanes) {
 
 /* A lane of a struct. Constants are held as scalars there, and are the same in every lane. */
 static Term lane_of(Printer *p, Term value, const char *lane) {
-    if (value.lanes <= 1)
+    if (value.lanes <= 1) {
         return value;
+    }
     return (Term){string_printf(p->arena, "%s.e[%s]", value.text, lane), value.dtype, 1};
 }
 
@@ -43,8 +44,9 @@ static Term define(Printer *p, const char *name, Term value) {
 /* A struct whose lanes are these expressions. */
 static Term define_lanes(Printer *p, const char *name, const Term *lanes, int count) {
     Text list = {.arena = p->arena};
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         text_printf(&list, "%s%s", i ? ", " : "", lanes[i].text);
+    }
     const char *braced = string_printf(p->arena, "{{%s}}", text_string(&list));
     return define(p, name, (Term){braced, lanes[0].dtype, count});
 }
@@ -53,11 +55,13 @@ static Term define_lanes(Printer *p, const char *name, const Term *lanes, int co
 static Term whole_operand(Printer *p, int position, int user, char role) {
     const Term value = operand(p, position);
     const int count = position < 0 ? 0 : p->kernel->instructions[position].lanes;
-    if (value.lanes == count)
+    if (value.lanes == count) {
         return value;
+    }
     Term lanes[MAX_LANES];
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         lanes[i] = value;
+    }
     return define_lanes(p, string_printf(p->arena, "v%d%c", user, role), lanes, count);
 }
 
@@ -89,20 +93,23 @@ static Term print_lane_by_lane(Printer *p, const pf_instruction *instruction, co
                    .c = lane_of(p, operand(p, instruction->c), "l"),
                    .integer = instruction->imm.integer};
     const char *text = operation_text(p, instruction, &holes);
-    if (strstr(text, "$r"))
+    if (strstr(text, "$r")) {
         line(p, "EACH_LANE(%d) %s", result.lanes, fill_holes(p, text, &holes));
-    else
+    } else {
         assign_lanes(p, result.lanes, holes.result.text, fill_holes(p, text, &holes));
+    }
     return result;
 }
 
 static Term print_operation(Printer *p, int position, const char *name, bool folded) {
     const pf_instruction *instruction = &p->kernel->instructions[position];
     const pf_op op = instruction->op;
-    if (!p->dialect->vector_type && op >= PF_OP_EXTRACT && op <= PF_OP_PERMUTE)
+    if (!p->dialect->vector_type && op >= PF_OP_EXTRACT && op <= PF_OP_PERMUTE) {
         return shuffle_struct(p, instruction, name);
-    if (is_struct(p, instruction->lanes) && op != PF_OP_MATRIX && op != PF_OP_GET)
+    }
+    if (is_struct(p, instruction->lanes) && op != PF_OP_MATRIX && op != PF_OP_GET) {
         return print_lane_by_lane(p, instruction, name);
+    }
     Holes holes = {.result = {name, NO_DTYPE, instruction->lanes},
                    .integer = instruction->imm.integer};
     holes.a = whole_operand(p, instruction->a, position, 'a');
@@ -148,10 +155,11 @@ static Term print_load(Printer *p, const pf_instruction *load, const char *name)
         assign_lanes(p, value.lanes, lane_of(p, value, "l").text, element(p, load, " + l"));
         return value;
     }
-    if (is_struct(p, value.lanes))
+    if (is_struct(p, value.lanes)) {
         value.text = fill_holes(p, "*(const $T *)($a)", &holes);
-    else if (value.lanes > 1)
+    } else if (value.lanes > 1) {
         value.text = fill_holes(p, need_spelling(p, PF_OP_LOAD, value.dtype, value.lanes), &holes);
+    }
     return define(p, name, value);
 }
 
@@ -159,28 +167,31 @@ static void print_store(Printer *p, const pf_instruction *store) {
     const int lanes = p->kernel->instructions[store->b].lanes;
     const Holes holes = access_holes(p, store, lanes);
     ENSURE(holes.a.dtype == p->kernel->instructions[store->b].dtype);
-    if (lanes == 1)
+    if (lanes == 1) {
         line(p, "%s = %s;", element(p, store, ""), holes.b.text);
-    else if (!is_struct(p, lanes))
+    } else if (!is_struct(p, lanes)) {
         line(p, "%s;", fill_holes(p, need_spelling(p, PF_OP_STORE, holes.b.dtype, lanes), &holes));
-    else if ((store->flags & PF_ALIGNED) && holes.b.lanes == lanes)
+    } else if ((store->flags & PF_ALIGNED) && holes.b.lanes == lanes) {
         line(p, "%s;", fill_holes(p, "*($T *)($a) = $b", &holes));
-    else
+    } else {
         assign_lanes(p, lanes, element(p, store, " + l"), lane_of(p, holes.b, "l").text);
+    }
 }
 
 static void print_prefetch(Printer *p, const pf_instruction *prefetch) {
     const Holes holes = access_holes(p, prefetch, 1);
     const char *text = find_spelling(p, PF_OP_PREFETCH, holes.a.dtype, 1);
-    if (text && p->kernel->memories[prefetch->imm.integer].space == PF_GLOBAL)
+    if (text && p->kernel->memories[prefetch->imm.integer].space == PF_GLOBAL) {
         line(p, "%s;", fill_holes(p, text, &holes));
+    }
 }
 
 static Term print_variable(Printer *p, const pf_instruction *variable, const char *name) {
     const Term start = operand(p, variable->a);
     const int lanes = p->kernel->instructions[variable->a].lanes;
-    if (start.lanes == lanes)
+    if (start.lanes == lanes) {
         return define(p, name, start);
+    }
     const Term declared = declare(p, name, start.dtype, lanes);
     assign_lanes(p, lanes, lane_of(p, declared, "l").text, start.text);
     return declared;
@@ -188,23 +199,26 @@ static Term print_variable(Printer *p, const pf_instruction *variable, const cha
 
 static void print_set(Printer *p, const pf_instruction *set) {
     const Term variable = operand(p, set->a), value = operand(p, set->b);
-    if (value.lanes != variable.lanes)
+    if (value.lanes != variable.lanes) {
         assign_lanes(p, variable.lanes, lane_of(p, variable, "l").text, value.text);
-    else if (value.lanes == 1)
+    } else if (value.lanes == 1) {
         line(p, "%s = %s;", variable.text, value.text);
-    else
+    } else {
         line(p, "%s = %s;", variable.text, convert_vector(p, value, variable.dtype).text);
+    }
 }
 
 static Term print_loop(Printer *p, const pf_instruction *loop, const char *name) {
-    const char *pragma = loop->imm.integer == PF_UNROLL_FULLY   ? p->dialect->unroll_fully
-                         : loop->imm.integer == PF_UNROLL_NEVER ? p->dialect->unroll_never
-                                                                : NULL;
-    if (pragma)
+    const pf_unroll unroll = (pf_unroll)loop->imm.integer;
+    const char *pragma =
+        unroll == PF_UNROLL_FULLY ? p->dialect->unroll_fully : p->dialect->unroll_never;
+    if (pragma && unroll != PF_UNROLL_AUTO) {
         line(p, "%s", pragma);
-    line(p, "for (%s %s = %s; %s < %s; %s += %s) {", type_name(p, loop->dtype, 1), name,
-         operand(p, loop->a).text, name, tight(p, operand(p, loop->b).text), name,
-         operand(p, loop->c).text);
+    }
+    const char *likely = unroll == PF_UNROLL_HOT ? p->dialect->likely : NULL;
+    line(p, "for (%s %s = %s; %s%s%s < %s%s; %s += %s) {", type_name(p, loop->dtype, 1), name,
+         operand(p, loop->a).text, likely ? likely : "", likely ? "(" : "", name,
+         tight(p, operand(p, loop->b).text), likely ? ")" : "", name, operand(p, loop->c).text);
     p->depth++;
     return (Term){name, loop->dtype, 1};
 }
@@ -213,10 +227,11 @@ static void print_control(Printer *p, const pf_instruction *instruction) {
     const pf_op op = instruction->op;
     p->depth -= op != PF_OP_IF;
     ENSURE(p->depth >= 1);
-    if (op == PF_OP_IF)
+    if (op == PF_OP_IF) {
         line(p, "if (%s) {", operand(p, instruction->a).text);
-    else
+    } else {
         line(p, op == PF_OP_ELSE ? "} else {" : "}");
+    }
     p->depth += op != PF_OP_END;
 }
 
@@ -251,18 +266,21 @@ void print_body(Printer *p) {
     const pf_kernel *kernel = p->kernel;
     p->depth = 1;
     p->terms = NEW_ARRAY(p->arena, Term, kernel->instruction_count);
-    if (p->dialect->kernel_start)
+    if (p->dialect->kernel_start) {
         line(p, "%s",
              fill_holes(p, p->dialect->kernel_start, &(Holes){.integer = kernel->group_size}));
+    }
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        if (memory->space != PF_GLOBAL)
+        if (memory->space != PF_GLOBAL) {
             line(p, "%s%s m%d[%lld] __attribute__((aligned(64)));",
                  memory->space == PF_LOCAL ? p->dialect->local_declarator : "",
                  type_name(p, memory->dtype, 1), i, (long long)(memory->count ? memory->count : 1));
+        }
     }
     const bool *folded = find_folded(p);
-    for (int i = 0; i < kernel->instruction_count; i++)
+    for (int i = 0; i < kernel->instruction_count; i++) {
         p->terms[i] = print_instruction(p, i, folded[i]);
+    }
     ENSURE(p->depth == 1);
 }

@@ -61,11 +61,15 @@
     "#define GROUP_SIZE(n) __builtin_assume(get_local_size(0) == n); \\\n"                         \
     "    __builtin_assume(get_local_size(1) == 1); __builtin_assume(get_local_size(2) == 1)\n"
 
+/* LLVM takes every loop to be equally long. So it would give the registers to the constants of a
+ * more deeply nested epilogue, and spill the accumulators of the loop that does the work. */
+#define LIKELY "#define LIKELY(x) __builtin_expect(x, 1)\n"
+
 static const pf_spelling spellings[] = {
     OPENCL_GROUP_SPELLINGS,
     {PF_OP_LOAD, 0, 1, "*($Sconst $T_unaligned *)($a)"},
     {PF_OP_STORE, 0, 1, "*($S$T_unaligned *)($a) = $b"},
-    {PF_OP_PREFETCH, 0, 0, "__builtin_prefetch((const void *)(size_t)($a))"},
+    {PF_OP_PREFETCH, 0, 0, "__builtin_prefetch((const void *)(size_t)($a), 0, 2)"},
     {PF_OP_CAST, 0, 1, "__builtin_convertvector($a, $T)"},
     {PF_OP_BITCAST, 0, 0, "__builtin_astype($a, $T)"},
     {PF_OP_HALF_TO_FLOAT, 0, 1, "FROM_HALF($r, $a, $N);"},
@@ -92,7 +96,8 @@ static const pf_spelling spellings[] = {
 
 const pf_dialect pocl_dialect = {
     OPENCL_FIELDS,
-    .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE,
+    .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY,
+    .likely = "LIKELY",
     /* Without min_vector_width, LLVM may split each AVX-512 vector in two. */
     .kernel = "__kernel __attribute__((reqd_work_group_size($i, 1, 1), min_vector_width(512)))\n"
               "void $F",
@@ -119,8 +124,9 @@ void pocl_seal_binary(uint8_t *binary, size_t bytes) {
     const size_t name_length = strlen(name);
     if (bytes < FIRST_NAME_AT + name_length || memcmp(binary, magic, sizeof magic) != 0 ||
         binary[VERSION_AT] != KNOWN_VERSION ||
-        memcmp(binary + FIRST_NAME_AT, name, name_length) != 0)
+        memcmp(binary + FIRST_NAME_AT, name, name_length) != 0) {
         return;
+    }
     binary[FOLDER_AT] ^= 'a' ^ 'A'; /* PoCL's own names are in capitals */
     binary[FIRST_NAME_AT + name_length - 1] = '_';
 }

@@ -115,7 +115,7 @@ static void score_block(const Attend *a, TileShape shape, Size first_key, Size k
     Size row = size_times(k_loop(k, size_ceil_div(keys, size_of(shape.rows)), PF_UNROLL_NEVER),
                           shape.rows);
     Tile tile = tile_begin(k, shape, a->scores->plan.dtype);
-    Size d = k_loop(k, attention->depth->limit, PF_UNROLL_NEVER);
+    Size d = k_loop(k, attention->depth->limit, PF_UNROLL_HOT);
     const Term *key = term_with(operand(a, OPERAND_KEY), attention->depth, d);
     const Term *scalars[MAX_TILE_ROWS];
     for (int r = 0; r < shape.rows; r++) {
@@ -179,7 +179,7 @@ static void weigh_values(const Attend *a, TileShape shape, Size first_key, Size 
     Size first = k_narrow(k, size_min(own, size_plus(features, -shape.rows)),
                           size_plus(features, 1 - shape.rows));
     Tile tile = tile_begin(k, shape, a->outputs->plan.dtype);
-    Size row = k_loop(k, keys, PF_UNROLL_NEVER);
+    Size row = k_loop(k, keys, PF_UNROLL_HOT);
     const Term *value =
         term_with(operand(a, OPERAND_VALUE), attention->key, size_add(first_key, row));
     const Term *scalars[MAX_TILE_ROWS];

@@ -102,8 +102,9 @@ static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_
         Size start =
             loop == stage->inner.items ? size_mul(depth_block, m->blocking.depth_step) : size_of(0);
         Size length = loop == stage->inner.items ? m->blocking.depth_step : (*loop)->limit;
-        Size position =
-            k_loop(k, size_min(length, size_sub((*loop)->limit, start)), PF_UNROLL_NEVER);
+        Size position = k_loop(
+            k, size_min(length, size_sub((*loop)->limit, start)),
+            loop + 1 == stage->inner.items + stage->inner.count ? PF_UNROLL_HOT : PF_UNROLL_NEVER);
         substitution_add(&at, *loop, size_add(start, position));
         steps = size_mul(steps, length);
         step = size_add(size_mul(step, length), position);

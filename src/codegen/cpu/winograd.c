@@ -143,7 +143,7 @@ static void multiply(const Convolve *c, Size panel) {
     Size first = size_times(tile_number, w->tile.rows);
     Size matrix = size_add(size_times(panel, positions), position);
     Tile tile = tile_begin(k, w->tile, PF_FLOAT32);
-    Size channel = k_loop(k, size_of(channels), PF_UNROLL_NEVER);
+    Size channel = k_loop(k, size_of(channels), PF_UNROLL_HOT);
     const Term *scalars[MAX_TILE_ROWS];
     for (int r = 0; r < w->tile.rows; r++) {
         scalars[r] =
