@@ -3,7 +3,7 @@ require_library(ZLIB zlib zlib1g-dev)
 require_header(OPENCL_HEADERS CL/cl.h opencl-c-headers)
 stop_if_packages_are_missing()
 
-set(folders base ir frontend passes plan codegen runtime backends api)
+set(folders base ir frontend passes plan codegen runtime backends conform api)
 list(TRANSFORM folders APPEND "/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 

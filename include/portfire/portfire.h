@@ -284,6 +284,10 @@ typedef struct pf_comparison {
 PF_API pf_error *pf_diff(const pf_model *model, const pf_tensors *inputs,
                          const pf_comparison *comparison, char **report);
 
+/* Tests the options' device and its backend against references on the host. The report is a table
+ * of checks. If one fails, so does this, with PF_MISMATCH and the table as its message. */
+PF_API pf_error *pf_conform(const pf_options *options, char **report);
+
 #ifdef __cplusplus
 }
 #endif

@@ -64,7 +64,7 @@ struct Command {
 };
 
 extern const Command run_command, bench_command, opt_command, inspect_command, devices_command,
-    diff_command, compile_command;
+    diff_command, compile_command, conform_command;
 
 /* arguments.c */
 

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Command *const commands[] = {
-    &run_command,     &bench_command, &compile_command, &opt_command,
-    &inspect_command, &diff_command,  &devices_command, NULL};
+static const Command *const commands[] = {&run_command,     &bench_command,   &compile_command,
+                                          &opt_command,     &inspect_command, &diff_command,
+                                          &devices_command, &conform_command, NULL};
 
 static void print_overview(FILE *stream) {
     fputs("usage: portfire COMMAND [OPTIONS]\n\n"
