@@ -13,13 +13,29 @@ extern const pf_backend opencl_backend;
     X(GetPlatformIDs)                                                                              \
     X(GetPlatformInfo)                                                                             \
     X(GetDeviceIDs)                                                                                \
-    X(GetDeviceInfo) X(CreateContext) X(ReleaseContext) X(CreateCommandQueue)                      \
-        X(ReleaseCommandQueue) X(CreateProgramWithSource) X(CreateProgramWithBinary)               \
-            X(BuildProgram) X(GetProgramBuildInfo) X(GetProgramInfo) X(ReleaseProgram)             \
-                X(CreateKernel) X(SetKernelArg) X(ReleaseKernel) X(CreateBuffer)                   \
-                    X(CreateSubBuffer) X(ReleaseMemObject) X(EnqueueWriteBuffer)                   \
-                        X(EnqueueReadBuffer) X(EnqueueNDRangeKernel) X(Finish)                     \
-                            X(GetEventProfilingInfo) X(ReleaseEvent)
+    X(GetDeviceInfo)                                                                               \
+    X(CreateContext)                                                                               \
+    X(ReleaseContext)                                                                              \
+    X(CreateCommandQueue)                                                                          \
+    X(ReleaseCommandQueue)                                                                         \
+    X(CreateProgramWithSource)                                                                     \
+    X(CreateProgramWithBinary)                                                                     \
+    X(BuildProgram)                                                                                \
+    X(GetProgramBuildInfo)                                                                         \
+    X(GetProgramInfo)                                                                              \
+    X(ReleaseProgram)                                                                              \
+    X(CreateKernel)                                                                                \
+    X(SetKernelArg)                                                                                \
+    X(ReleaseKernel)                                                                               \
+    X(CreateBuffer)                                                                                \
+    X(CreateSubBuffer)                                                                             \
+    X(ReleaseMemObject)                                                                            \
+    X(EnqueueWriteBuffer)                                                                          \
+    X(EnqueueReadBuffer)                                                                           \
+    X(EnqueueNDRangeKernel)                                                                        \
+    X(Finish)                                                                                      \
+    X(GetEventProfilingInfo)                                                                       \
+    X(ReleaseEvent)
 
 /* The ICD loader's functions. */
 typedef struct OpenCL {
