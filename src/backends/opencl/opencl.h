@@ -9,6 +9,7 @@
 
 extern const pf_backend opencl_backend;
 
+/* clang-format off */
 #define OPENCL_FUNCTIONS(X)                                                                        \
     X(GetPlatformIDs)                                                                              \
     X(GetPlatformInfo)                                                                             \
@@ -36,6 +37,7 @@ extern const pf_backend opencl_backend;
     X(Finish)                                                                                      \
     X(GetEventProfilingInfo)                                                                       \
     X(ReleaseEvent)
+/* clang-format on */
 
 /* The ICD loader's functions. */
 typedef struct OpenCL {

@@ -59,25 +59,13 @@ static Plan *make_plan(void) {
     PUSH(test_arena, plan->faults, "node keep: an element is negative");
     PUSH(test_arena, plan->steps,
          (Step){STEP_CHECK, .condition = size_not(size_eq(n, size_of(13))), .message = "unlucky"});
-    add_launch(
-        plan, TOY_COUNT_NONZERO, one, n, (int[]) {
-            X
-            , COUNT, FAULT, -1
-        });
+    add_launch(plan, TOY_COUNT_NONZERO, one, n, (int[]){X, COUNT, FAULT, -1});
     Step read = {.kind = STEP_READ_SIZE, .symbol = found};
     PUSH(test_arena, read.buffers, COUNT);
     PUSH(test_arena, plan->steps, read);
     add_launch(plan, TOY_INCREMENT, one, one, (int[]){CALLS, -1});
-    add_launch(
-        plan, TOY_ADD, n, n, (int[]) {
-            X
-            , BIAS, SHIFTED, -1
-        });
-    add_launch(
-        plan, TOY_KEEP_NONZERO, u, n, (int[]) {
-            X
-            , KEPT, -1
-        });
+    add_launch(plan, TOY_ADD, n, n, (int[]){X, BIAS, SHIFTED, -1});
+    add_launch(plan, TOY_KEEP_NONZERO, u, n, (int[]){X, KEPT, -1});
     add_launch(plan, TOY_ADD, n, n, (int[]){SHIFTED, CALLS, SUM, -1});
     PUSH(test_arena, plan->inputs, vector_port("x", n, X));
     PUSH(test_arena, plan->inputs, (Port){PORT_INT, "k", .size = size_of(3)});
