@@ -69,7 +69,7 @@ sanitize: ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
 install-check: build ## Install into a temporary folder, and use Portfire from there
 	@ci/check-install build
 
-compare: build python-packages ## The comparisons with PyTorch; ARGS='-k NAME' picks some
+compare: configure-tests build python-packages ## The comparisons with PyTorch; ARGS='-k NAME' picks some
 	@export OMP_NUM_THREADS=1 && $(VENV)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 format: configure-tests python-packages ## Add missing braces, and reformat C and Python

@@ -4,6 +4,8 @@
 #include "base/text.h"
 
 #include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,6 +58,20 @@ START_TEST(the_stand_in_exposes_a_missing_barrier) {
     rig_run(rig, &draft, 1);
     ck_assert_int_gt(count_group_faults(&draft, &rig->info), 0);
 }
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+
+START_TEST(the_stand_in_exposes_a_write_past_a_buffer) {
+    Rig *rig = simulate("gfx90a");
+    Draft draft = {0};
+    const int out = add_memory(&draft, PF_GLOBAL, PF_INT32, 4, true);
+    emit_store(&draft, out, emit_index(&draft, 4), emit_index(&draft, 1));
+    ck_assert_ptr_nonnull(freopen("/dev/null", "w", stderr));
+    __sanitizer_set_death_callback(abort);
+    rig_run(rig, &draft, 1);
+}
+#endif
 
 /* All that a device can be asked to do, up to the first failure, and then undone. */
 static pf_status use_device(const pf_module_source *source, Bytes binary, Draft *draft,
@@ -163,6 +179,9 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, computes_every_operation, 0, 2);
     tcase_add_loop_test(tests, runs_waves_and_matrix_units, 0, 3);
     tcase_add_test(tests, the_stand_in_exposes_a_missing_barrier);
+#ifdef __SANITIZE_ADDRESS__
+    tcase_add_test_raise_signal(tests, the_stand_in_exposes_a_write_past_a_buffer, SIGABRT);
+#endif
     tcase_add_test(tests, survives_the_failure_of_each_call);
     tcase_add_test(tests, reports_exhausted_memory);
     tcase_add_test(tests, outlives_a_compiler_that_crashes);
