@@ -33,8 +33,9 @@ pf_status report_guarded(pf_report *report, void (*body)(Arena *scratch, void *d
     Guarded call = {body, data, NULL};
     pf_error *error = guard(run_guarded, &call);
     arena_free(call.scratch);
-    if (!error)
+    if (!error) {
         return PF_OK;
+    }
     const pf_status status =
         report_failure(report, pf_error_status(error), "%s", pf_error_message(error));
     pf_error_free(error);
@@ -43,8 +44,9 @@ pf_status report_guarded(pf_report *report, void (*body)(Arena *scratch, void *d
 
 void *binary_copy(const void *data, size_t bytes) {
     void *copy = malloc(bytes ? bytes : 1);
-    if (!copy)
+    if (!copy) {
         fail_out_of_memory();
+    }
     return memcpy(copy, data, bytes);
 }
 
@@ -68,9 +70,10 @@ const char *temporary_directory(Arena *arena) {
     const char *parent = secure_getenv("TMPDIR");
     parent = parent && *parent ? parent : "/tmp";
     char *path = (char *)string_printf(arena, "%s/portfire-XXXXXX", parent);
-    if (!mkdtemp(path))
+    if (!mkdtemp(path)) {
         fail(PF_SYSTEM, "cannot make a folder in %s: %m; set TMPDIR to a place that is writable",
              parent);
+    }
     arena_defer(arena, remove_tree, path);
     return path;
 }

@@ -20,8 +20,9 @@ static const char scalar_types[] = "#ifdef __OPENCL_VERSION__\n"
 /* Appends the archive's text to a line comment. Nothing may end that line, join it to the next
  * (a backslash, also as the trigraph ??/), or look like the end of a block comment. */
 static void quote(Text *text, const char *label, const char *untrusted) {
-    if (!untrusted || !*untrusted)
+    if (!untrusted || !*untrusted) {
         return;
+    }
     text_printf(text, "%s", label);
     size_t i = 0;
     for (; untrusted[i] && i < MAX_QUOTED_BYTES; i++) {
@@ -30,8 +31,9 @@ static void quote(Text *text, const char *label, const char *untrusted) {
                           !(c == '/' && before == '*') && !(c == '*' && before == '/');
         text_append(text, safe ? &c : "_", 1);
     }
-    if (untrusted[i])
+    if (untrusted[i]) {
         text_printf(text, "...");
+    }
 }
 
 static void print_origin(Text *text, const Origin *origin) {
@@ -48,16 +50,19 @@ static void print_origins(Arena *arena, Text *text, const Plan *plan, int kernel
     bool *seen = NEW_ARRAY(arena, bool, plan->origins.count);
     int count = 0;
     EACH(step, plan->steps) {
-        if (step->kind != STEP_LAUNCH || step->kernel != kernel)
+        if (step->kind != STEP_LAUNCH || step->kernel != kernel) {
             continue;
+        }
         EACH(origin, step->origins) {
-            if (!seen[*origin] && count++ < MAX_LISTED_ORIGINS)
+            if (!seen[*origin] && count++ < MAX_LISTED_ORIGINS) {
                 print_origin(text, &plan->origins.items[*origin]);
+            }
             seen[*origin] = true;
         }
     }
-    if (count > MAX_LISTED_ORIGINS)
+    if (count > MAX_LISTED_ORIGINS) {
         text_printf(text, "// and %d more nodes\n", count - MAX_LISTED_ORIGINS);
+    }
 }
 
 static bool is_identifier(const char *name) {
@@ -74,8 +79,9 @@ static void print_signature(Printer *p) {
     const char *separator = "\n    ";
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        if (memory->space != PF_GLOBAL)
+        if (memory->space != PF_GLOBAL) {
             continue;
+        }
         text_printf(text, "%s%s%s%s *%sm%d", separator, p->dialect->global_qualifier,
                     memory->written ? "" : "const ", type_name(p, memory->dtype, 1),
                     p->dialect->restrict_qualifier, i);
@@ -104,18 +110,23 @@ static void print_vector_type(Printer *p, DType dtype, int lanes) {
 static void print_start(Printer *p) {
     Text *text = &p->source->text;
     text_printf(text, "%s%s", scalar_types, p->dialect->prelude);
-    if (!p->dialect->vector_type)
+    if (!p->dialect->vector_type) {
         text_printf(text, "#define EACH_LANE(n) %s for (int l = 0; l < n; l++)\n",
                     p->dialect->unroll_fully ? p->dialect->unroll_fully : "");
-    for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++)
-        for (int lanes = 2; lanes <= MAX_LANES; lanes *= 2)
-            if (p->source->uses_vector[dtype][lanes])
+    }
+    for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++) {
+        for (int lanes = 2; lanes <= MAX_LANES; lanes *= 2) {
+            if (p->source->uses_vector[dtype][lanes]) {
                 print_vector_type(p, dtype, lanes);
+            }
+        }
+    }
 }
 
 static void default_to(const char **field, const char *text) {
-    if (!*field)
+    if (!*field) {
         *field = text;
+    }
 }
 
 /* A plugin's dialect may be older than ours, and may leave out what it has no use for. */
@@ -142,8 +153,9 @@ static const char *print_source(Arena *arena, const Plan *plan, const pf_dialect
     for (int i = 0; i < plan->kernels.count; i++) {
         printer.kernel = plan->kernels.items[i];
         text_printf(&source.text, "\n");
-        if (with_origins)
+        if (with_origins) {
             print_origins(kernel_arena, &source.text, plan, i);
+        }
         print_signature(&printer);
         text_printf(&source.text, "{\n");
         print_body(&printer);

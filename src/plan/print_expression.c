@@ -23,8 +23,9 @@ static DType integer_of_size(DType dtype, bool is_signed) {
 }
 
 static Term apply_spelling(Printer *p, pf_op op, Term value, DType dtype) {
-    if (value.dtype == dtype)
+    if (value.dtype == dtype) {
         return value;
+    }
     const Holes holes = {.result = {NULL, dtype, value.lanes}, .a = value};
     return (Term){fill_holes(p, need_spelling(p, op, dtype, value.lanes), &holes), dtype,
                   value.lanes};
@@ -67,8 +68,9 @@ static const char *finite_literal(Printer *p, double value, bool single) {
     char digits[48];
     for (int precision = 6; precision <= 17; precision++) {
         (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
-        if ((single ? strtof(digits, NULL) : strtod(digits, NULL)) == value)
+        if ((single ? strtof(digits, NULL) : strtod(digits, NULL)) == value) {
             break;
+        }
     }
     /* The host's locale chooses the decimal point, and may take several bytes for it. */
     const int whole = (int)strspn(digits, "-0123456789");
@@ -80,8 +82,9 @@ static const char *finite_literal(Printer *p, double value, bool single) {
 static const char *real_literal(Printer *p, DType dtype, double value) {
     const bool single = dtype == PF_FLOAT32;
     const double rounded = single ? (float)value : value;
-    if (isfinite(rounded))
+    if (isfinite(rounded)) {
         return finite_literal(p, rounded, single);
+    }
     /* INFINITY and NAN come from headers that not every compiler has. */
     const int high = (signbit(rounded) ? 0x8000 : 0) | (single ? 0x7f80 : 0x7ff0) |
                      (isnan(rounded) ? (single ? 0x40 : 0x8) : 0);
@@ -95,11 +98,13 @@ Term constant_term(Printer *p, const pf_instruction *constant) {
     const int lanes = constant->lanes;
     const char *literal = dtype_is_float(dtype) ? real_literal(p, dtype, constant->imm.real)
                                                 : integer_literal(p, dtype, constant->imm.integer);
-    if (lanes == 1 || !p->dialect->vector_type)
+    if (lanes == 1 || !p->dialect->vector_type) {
         return (Term){literal, dtype, 1};
+    }
     const DType held = dtype == PF_BOOL ? PF_INT32 : dtype;
-    if (dtype == PF_BOOL)
+    if (dtype == PF_BOOL) {
         literal = constant->imm.integer ? "-1" : "0";
+    }
     return (Term){string_printf(p->arena, "(%s)(%s)", type_name(p, held, lanes), literal), held,
                   lanes};
 }
@@ -149,10 +154,12 @@ static bool may_overflow(const pf_instruction *instruction) {
 }
 
 static Term as_unsigned(Printer *p, Term value, DType dtype) {
-    if (!value.text || value.dtype == dtype)
+    if (!value.text || value.dtype == dtype) {
         return value;
-    if (value.lanes > 1)
+    }
+    if (value.lanes > 1) {
         return bitcast(p, value, dtype);
+    }
     return term_of(p, dtype, "($T)$a", &(Holes){.result = {NULL, dtype, 1}, .a = value});
 }
 
@@ -164,40 +171,47 @@ static const char *integer_text(Printer *p, const pf_instruction *instruction, H
                           : promoted                 ? PF_UINT32
                                                      : integer_of_size(dtype, false);
     const char *text = operator_text(instruction->op);
-    if (working == dtype && !promoted)
+    if (working == dtype && !promoted) {
         return text;
+    }
     holes->a = as_unsigned(p, holes->a, working);
     holes->b = as_unsigned(p, holes->b, working);
     holes->c = as_unsigned(p, holes->c, working);
-    if (holes->result.lanes == 1)
+    if (holes->result.lanes == 1) {
         return string_printf(p->arena, "($T)(%s)", text);
+    }
     holes->a = bitcast(p, term_of(p, working, text, holes), dtype);
     return "$a";
 }
 
 /* Brings masks to the width of the first one, which becomes the result's. */
 static void match_masks(Printer *p, Term *first, Term *second, Holes *holes) {
-    if (second->text)
+    if (second->text) {
         *second = convert_vector(p, *second, first->dtype);
+    }
     holes->result.dtype = first->dtype;
 }
 
 static const char *logic_text(Printer *p, pf_op op, Holes *holes) {
     const bool masks = holes->result.lanes > 1;
-    if (masks)
+    if (masks) {
         match_masks(p, &holes->a, &holes->b, holes);
-    if (op == PF_OP_NOT && !masks)
+    }
+    if (op == PF_OP_NOT && !masks) {
         return "!$a";
-    if (op == PF_OP_MIN || op == PF_OP_MAX)
+    }
+    if (op == PF_OP_MIN || op == PF_OP_MAX) {
         op = op == PF_OP_MIN ? PF_OP_AND : PF_OP_OR;
+    }
     ENSURE(op >= PF_OP_AND && op <= PF_OP_NOT);
     return operator_text(op);
 }
 
 static const char *select_text(Printer *p, Holes *holes) {
     if (holes->result.lanes > 1) {
-        if (holes->result.dtype == PF_BOOL)
+        if (holes->result.dtype == PF_BOOL) {
             match_masks(p, &holes->b, &holes->c, holes);
+        }
         holes->a = convert_vector(p, holes->a, integer_of_size(holes->result.dtype, true));
     }
     return operator_text(PF_OP_SELECT);
@@ -205,29 +219,34 @@ static const char *select_text(Printer *p, Holes *holes) {
 
 static const char *cast_text(Printer *p, DType from, Holes *holes) {
     const DType to = holes->result.dtype;
-    if (holes->result.lanes == 1)
+    if (holes->result.lanes == 1) {
         return to == PF_BOOL && from != PF_BOOL ? "$a != 0" : "($T)$a";
+    }
     if (to == PF_BOOL) {
         holes->result.dtype = integer_of_size(holes->a.dtype, true);
         return from == PF_BOOL ? "$a" : "$a != ($A)(0)";
     }
-    if (from == PF_BOOL)
+    if (from == PF_BOOL) {
         holes->a = term_of(p, holes->a.dtype, "-$a", holes);
+    }
     holes->a = convert_vector(p, holes->a, to);
     return "$a";
 }
 
 static const char *swizzle_text(Printer *p, const pf_instruction *instruction, Holes *holes) {
-    if (holes->a.lanes == 1)
+    if (holes->a.lanes == 1) {
         return "$a";
+    }
     char lanes[MAX_LANES + 1] = {0};
     const uint64_t imm = (uint64_t)instruction->imm.integer;
-    for (unsigned i = 0; i < instruction->lanes; i++)
+    for (unsigned i = 0; i < instruction->lanes; i++) {
         lanes[i] =
             "0123456789abcdef"[(instruction->op == PF_OP_EXTRACT ? imm + i : imm >> 4 * i) & 15];
+    }
     const bool from_mask = instruction->dtype == PF_BOOL && instruction->lanes == 1;
-    if (!from_mask)
+    if (!from_mask) {
         holes->result.dtype = holes->a.dtype;
+    }
     return string_printf(p->arena, "%s.s%s%s", strchr(holes->a.text, '(') ? "($a)" : "$a", lanes,
                          from_mask ? " != 0" : "");
 }
@@ -235,31 +254,38 @@ static const char *swizzle_text(Printer *p, const pf_instruction *instruction, H
 /* SPLAT and CONCAT */
 static const char *vector_text(Printer *p, Holes *holes) {
     const bool pair = holes->b.text != NULL;
-    if (holes->result.lanes == 1)
+    if (holes->result.lanes == 1) {
         return "$a";
+    }
     if (holes->result.dtype == PF_BOOL && holes->a.lanes == 1) {
         holes->result.dtype = PF_INT32;
         return pair ? "($T)(-(i32)$a, -(i32)$b)" : "($T)(-(i32)$a)";
     }
-    if (holes->result.dtype == PF_BOOL)
+    if (holes->result.dtype == PF_BOOL) {
         match_masks(p, &holes->a, &holes->b, holes);
+    }
     return pair ? "($T)($a, $b)" : "($T)($a)";
 }
 
 static const char *arithmetic_text(Printer *p, const pf_instruction *instruction, Holes *holes) {
     const pf_op op = instruction->op;
     const DType dtype = instruction->dtype;
-    if (dtype == PF_BOOL)
+    if (dtype == PF_BOOL) {
         return logic_text(p, op, holes);
-    if (op == PF_OP_FMA && !dtype_is_float(dtype))
+    }
+    if (op == PF_OP_FMA && !dtype_is_float(dtype)) {
         return integer_text(p, instruction, holes);
+    }
     const char *spelling = find_spelling(p, op, dtype, holes->result.lanes);
-    if (spelling)
+    if (spelling) {
         return spelling;
-    if (!dtype_is_float(dtype))
+    }
+    if (!dtype_is_float(dtype)) {
         return integer_text(p, instruction, holes);
-    if (op >= PF_OP_FABS && op <= PF_OP_NEXTAFTER)
+    }
+    if (op >= PF_OP_FABS && op <= PF_OP_NEXTAFTER) {
         return function_text(p, function_names[op - PF_OP_FABS], op < PF_OP_POW ? 1 : 2, dtype);
+    }
     return op == PF_OP_REM ? function_text(p, "fmod", 2, dtype) : operator_text(op);
 }
 
@@ -286,8 +312,9 @@ const char *operation_text(Printer *p, const pf_instruction *instruction, Holes 
     case PF_OP_NE:
     case PF_OP_LT:
     case PF_OP_LE:
-        if (lanes > 1)
+        if (lanes > 1) {
             holes->result.dtype = integer_of_size(holes->a.dtype, true);
+        }
         return operator_text(op);
     default: return arithmetic_text(p, instruction, holes);
     }

@@ -9,13 +9,16 @@ static bool is_struct(const Printer *p, const pf_instruction *instruction) {
 }
 
 static bool can_move(const Printer *p, const pf_instruction *value) {
-    if (value->op == PF_OP_GET)
+    if (value->op == PF_OP_GET) {
         return true;
-    if (is_struct(p, value))
+    }
+    if (is_struct(p, value)) {
         return false;
+    }
     /* A compiler may contract within one expression. */
-    if (value->op == PF_OP_MUL && dtype_is_float(value->dtype))
+    if (value->op == PF_OP_MUL && dtype_is_float(value->dtype)) {
         return false;
+    }
     return value->op >= PF_OP_SPLAT && value->op < PF_OP_FABS;
 }
 
@@ -49,8 +52,9 @@ bool *find_folded(const Printer *p) {
         const int operands[] = {code[i].a, code[i].b, code[i].c};
         for (int k = 0; k < COUNT_OF(operands); k++) {
             ENSURE(operands[k] < i);
-            if (operands[k] >= 0)
+            if (operands[k] >= 0) {
                 facts[operands[k]].uses++;
+            }
         }
         facts[i].stretch = stretch;
         stretch += ends_stretch(code[i].op);
@@ -61,11 +65,13 @@ bool *find_folded(const Printer *p) {
             const int v = operands[k];
             if (v < 0 || facts[v].uses > 1 || facts[v].stretch != facts[i].stretch ||
                 facts[v].nesting >= MAX_NESTING || !can_move(p, &code[v]) ||
-                !can_hold(p, &code[i], k))
+                !can_hold(p, &code[i], k)) {
                 continue;
+            }
             folded[v] = true;
-            if (facts[i].nesting <= facts[v].nesting)
+            if (facts[i].nesting <= facts[v].nesting) {
                 facts[i].nesting = facts[v].nesting + 1;
+            }
         }
     }
     return folded;

@@ -16,8 +16,9 @@ static const struct {
 
 const char *type_name(Printer *p, DType dtype, int lanes) {
     ENSURE(dtype <= LAST_DTYPE && type_names[dtype].own && lanes >= 1 && lanes <= MAX_LANES);
-    if (lanes == 1)
+    if (lanes == 1) {
         return type_names[dtype].own;
+    }
     p->source->uses_vector[dtype][lanes] = true;
     return string_printf(p->arena, "%sx%d", type_names[dtype].own, lanes);
 }
@@ -35,15 +36,17 @@ const char *tight(Printer *p, const char *expression) {
 /* Whether the hole is a whole argument, subscript or right-hand side. */
 static bool stands_alone(const char *text, const char *hole) {
     const char *before = hole;
-    while (before > text && before[-1] == ' ')
+    while (before > text && before[-1] == ' ') {
         before--;
+    }
     return (before == text || strchr("([,=", before[-1])) && strchr(")],;", hole[2]) &&
            (before - text < 2 || before[-1] != '=' || before[-2] == ' ');
 }
 
 static const char *operand_hole(Printer *p, const char *text, const char *hole, Term operand) {
-    if (!operand.text)
+    if (!operand.text) {
         return NULL;
+    }
     return stands_alone(text, hole) ? operand.text : tight(p, operand.text);
 }
 
@@ -71,9 +74,10 @@ const char *fill_holes(Printer *p, const char *text, const Holes *holes) {
     const char *rest = text;
     for (const char *hole = strchr(rest, '$'); hole; hole = strchr(rest, '$')) {
         const char *filling = hole_text(p, text, hole, holes);
-        if (!filling)
+        if (!filling) {
             fail(PF_SYSTEM, "the backend's dialect has nothing to put for %.2s in \"%s\"", hole,
                  text);
+        }
         text_append(&filled, rest, (size_t)(hole - rest));
         text_append(&filled, filling, strlen(filling));
         rest = hole + 2;
@@ -83,18 +87,21 @@ const char *fill_holes(Printer *p, const char *text, const Holes *holes) {
 }
 
 const char *find_spelling(const Printer *p, pf_op op, DType dtype, int lanes) {
-    for (const pf_spelling *s = p->dialect->spellings; s && s->text; s++)
-        if (s->op == op && (!s->dtype || s->dtype == dtype) && (!s->vectors || lanes > 1))
+    for (const pf_spelling *s = p->dialect->spellings; s && s->text; s++) {
+        if (s->op == op && (!s->dtype || s->dtype == dtype) && (!s->vectors || lanes > 1)) {
             return s->text;
+        }
+    }
     return NULL;
 }
 
 const char *need_spelling(const Printer *p, pf_op op, DType dtype, int lanes) {
     const char *text = find_spelling(p, op, dtype, lanes);
-    if (!text)
+    if (!text) {
         fail(PF_UNSUPPORTED,
              "the backend's dialect has no spelling for operation %d of portfire/kernel.h, which "
              "kernel %s uses",
              (int)op, p->kernel->name);
+    }
     return text;
 }

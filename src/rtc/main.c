@@ -39,16 +39,18 @@ static Function *find(const Compiler *compiler, const char *name, const char *su
         void *address;
         Function *function;
     } found = {dlsym(compiler->library, whole)};
-    if (!found.address)
+    if (!found.address) {
         quit("the library lacks %s", whole);
+    }
     return found.function;
 }
 
 static void *open_first(char *names) {
     for (const char *name = strtok(names, ":"); name; name = strtok(NULL, ":")) {
         void *library = dlopen(name, RTLD_NOW);
-        if (library)
+        if (library) {
             return library;
+        }
     }
     quit("not installed");
 }
@@ -57,8 +59,9 @@ static char *read_text(const char *path) {
     FILE *file = fopen(path, "r");
     char *text = NULL;
     size_t room = 0;
-    if (!file || getdelim(&text, &room, '\0', file) < 0 || fclose(file) != 0)
+    if (!file || getdelim(&text, &room, '\0', file) < 0 || fclose(file) != 0) {
         quit("cannot read %s: %m", path);
+    }
     return text;
 }
 
@@ -67,31 +70,36 @@ static char *fetch(const Compiler *compiler, const char *name, size_t *bytes) {
     char *data = NULL;
     if (((GetSize *)find(compiler, name, "Size"))(compiler->program, bytes) != 0 ||
         !(data = calloc(*bytes + 1, 1)) ||
-        (*bytes && ((Get *)find(compiler, name, ""))(compiler->program, data) != 0))
+        (*bytes && ((Get *)find(compiler, name, ""))(compiler->program, data) != 0)) {
         quit("%s%s failed", compiler->prefix, name);
+    }
     return data;
 }
 
 int main(int argc, char **argv) {
     enum { FIRST_OPTION = 5 };
-    if (argc < FIRST_OPTION)
+    if (argc < FIRST_OPTION) {
         quit("portfire-rtc is a part of Portfire, and is not meant to be run by hand");
+    }
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     Compiler compiler = {argv[1], open_first(argv[2])};
-    int code = ((Create *)find(&compiler, "CreateProgram", ""))(&compiler.program, read_text(argv[3]),
-                                                               "kernels.hip", 0, NULL, NULL);
-    if (code != 0)
+    int code = ((Create *)find(&compiler, "CreateProgram", ""))(
+        &compiler.program, read_text(argv[3]), "kernels.hip", 0, NULL, NULL);
+    if (code != 0) {
         quit("%sCreateProgram failed with code %d", compiler.prefix, code);
+    }
     code = ((Compile *)find(&compiler, "CompileProgram", ""))(compiler.program, argc - FIRST_OPTION,
-                                                             argv + FIRST_OPTION);
+                                                              argv + FIRST_OPTION);
     size_t bytes = 0;
-    if (code != 0)
+    if (code != 0) {
         quit("%sCompileProgram failed with code %d\n%s", compiler.prefix, code,
              fetch(&compiler, "GetProgramLog", &bytes));
+    }
     const char *binary =
         fetch(&compiler, strcmp(compiler.prefix, "nvrtc") == 0 ? "GetCUBIN" : "GetCode", &bytes);
     FILE *file = fopen(argv[4], "w");
-    if (!file || fwrite(binary, 1, bytes, file) != bytes || fclose(file) != 0)
+    if (!file || fwrite(binary, 1, bytes, file) != bytes || fclose(file) != 0) {
         quit("cannot write %s: %m", argv[4]);
+    }
     _Exit(EXIT_SUCCESS);
 }

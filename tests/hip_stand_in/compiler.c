@@ -22,8 +22,9 @@ static __attribute__((format(printf, 1, 2))) char *text_of(const char *format, .
     char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    if (vasprintf(&text, format, arguments) < 0)
+    if (vasprintf(&text, format, arguments) < 0) {
         abort();
+    }
     va_end(arguments);
     return text;
 }
@@ -47,8 +48,9 @@ static void describe_kernels(int file, const char *source) {
 EXPORT int hiprtcCreateProgram(Program **program, const char *source, const char *name,
                                int header_count, const char **headers, const char **header_names) {
     (void)header_count, (void)headers, (void)header_names;
-    if (!(*program = malloc(sizeof **program)))
+    if (!(*program = malloc(sizeof **program))) {
         abort();
+    }
     **program = (Program){memfd_create(name, 0), memfd_create("object", 0), memfd_create("code", 0),
                           memfd_create("log", 0)};
     dprintf((*program)->source, "%s\n", source);
@@ -68,10 +70,12 @@ static bool run(const Program *program, char *const *words) {
 
 EXPORT int hiprtcCompileProgram(const Program *program, int count, const char **options) {
     static const char flag[] = "--offload-arch=";
-    if (must_fail(__func__))
+    if (must_fail(__func__)) {
         abort(); /* as the real one does on a target that it does not know */
-    if (count < 1 || strncmp(options[0], flag, strlen(flag)) != 0)
+    }
+    if (count < 1 || strncmp(options[0], flag, strlen(flag)) != 0) {
         return HIPRTC_ERROR_COMPILATION;
+    }
     char *object = path_of(program->object);
     /* Linking apart leaves the sanitizer's symbols to the host's runtime, whoever made that. */
     char *compile[] = {CLANG,

@@ -11,8 +11,9 @@ bool must_fail(const char *function) {
     static const char variable[] = "HIP_STAND_IN_FAIL";
     const char *asked = getenv(variable);
     const long calls_left = asked ? strtol(asked, NULL, 10) : 0;
-    if (calls_left <= 0)
+    if (calls_left <= 0) {
         return asked && strcmp(asked, function) == 0;
+    }
     char fewer[32];
     snprintf(fewer, sizeof fewer, "%ld", calls_left - 1);
     setenv(variable, fewer, 1);

@@ -30,8 +30,9 @@ EXPORT int stand_in_live_objects(void) {
 
 void *new_object(size_t bytes) {
     void *object = calloc(1, bytes);
-    if (!object)
+    if (!object) {
         abort();
+    }
     live_objects++;
     return object;
 }
@@ -145,9 +146,11 @@ EXPORT int hipGetDevicePropertiesR0600(char *properties, int device) {
 }
 
 bool is_device_memory(const void *address, size_t bytes) {
-    for (const Allocation *a = allocations; a; a = a->next)
-        if (bytes <= a->bytes && (uintptr_t)address - (uintptr_t)a->address <= a->bytes - bytes)
+    for (const Allocation *a = allocations; a; a = a->next) {
+        if (bytes <= a->bytes && (uintptr_t)address - (uintptr_t)a->address <= a->bytes - bytes) {
             return true;
+        }
+    }
     return false;
 }
 
@@ -155,10 +158,12 @@ bool is_device_memory(const void *address, size_t bytes) {
 EXPORT int hipMalloc(void **address, size_t bytes) {
     FAIL_IF_ASKED()
     size_t left = memory_bytes();
-    for (const Allocation *a = allocations; a; a = a->next)
+    for (const Allocation *a = allocations; a; a = a->next) {
         left -= a->bytes;
-    if (bytes > left || posix_memalign(address, 256, bytes) != 0)
+    }
+    if (bytes > left || posix_memalign(address, 256, bytes) != 0) {
         return hipErrorOutOfMemory;
+    }
     Allocation *allocation = new_object(sizeof *allocation);
     *allocation = (Allocation){memset(*address, 0xff, bytes), bytes, allocations};
     allocations = allocation;
@@ -167,19 +172,22 @@ EXPORT int hipMalloc(void **address, size_t bytes) {
 
 EXPORT int hipFree(void *address) {
     Allocation **link = &allocations;
-    while (*link && (*link)->address != address)
+    while (*link && (*link)->address != address) {
         link = &(*link)->next;
+    }
     Allocation *allocation = *link;
-    if (!allocation)
+    if (!allocation) {
         return hipErrorInvalidValue;
+    }
     *link = allocation->next;
     free(address);
     return free_object(allocation);
 }
 
 EXPORT int hipModuleUnload(Module *module) {
-    if (module->library)
+    if (module->library) {
         dlclose(module->library);
+    }
     close(module->file);
     return free_object(module);
 }

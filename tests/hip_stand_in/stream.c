@@ -52,8 +52,9 @@ static void append(Queue *queue, const Command *command) {
 }
 
 static void append_all(Queue *queue, const Queue *more) {
-    for (const Command *command = more->first; command; command = command->next)
+    for (const Command *command = more->first; command; command = command->next) {
         append(queue, command);
+    }
 }
 
 static void clear(Queue *queue) {
@@ -71,28 +72,32 @@ static int submit(Stream *stream, const Command *command) {
 }
 
 static int drain(Stream *stream) {
-    if (stream->capture)
+    if (stream->capture) {
         return hipErrorStreamCaptureUnsupported;
+    }
     const char *fault = NULL;
     for (const Command *command = stream->pending.first; command && !fault;
          command = command->next) {
-        if (command->kernel)
+        if (command->kernel) {
             fault = run_kernel(command->kernel, command->groups, command->arguments);
-        else if (command->event)
+        } else if (command->event) {
             clock_gettime(CLOCK_MONOTONIC, &command->event->time);
-        else
+        } else {
             memcpy(command->to, command->from, command->bytes);
+        }
     }
     clear(&stream->pending);
-    if (fault)
+    if (fault) {
         fprintf(stderr, "HIP stand-in: %s\n", fault);
+    }
     return fault ? hipErrorLaunchFailure : hipSuccess;
 }
 
 EXPORT int hipStreamCreateWithFlags(Stream **stream, unsigned flags) {
     FAIL_IF_ASKED()
-    if (flags > 1)
+    if (flags > 1) {
         return hipErrorInvalidValue;
+    }
     *stream = new_object(sizeof **stream);
     return hipSuccess;
 }
@@ -129,18 +134,21 @@ EXPORT int hipModuleLaunchKernel(const Kernel *kernel, unsigned groups, unsigned
     FAIL_IF_ASKED()
     if (!groups || (uint64_t)groups * size > UINT32_MAX || size != kernel->group_size ||
         size > 1024 || groups_y != 1 || groups_z != 1 || size_y != 1 || size_z != 1 ||
-        shared_bytes || extra || kernel->argument_count > MOST_ARGUMENTS)
+        shared_bytes || extra || kernel->argument_count > MOST_ARGUMENTS) {
         return hipErrorInvalidValue;
+    }
     Command command = {.kernel = kernel, .groups = groups};
-    for (unsigned i = 0; i < kernel->argument_count; i++)
+    for (unsigned i = 0; i < kernel->argument_count; i++) {
         memcpy(&command.arguments[i], arguments[i], sizeof(long));
+    }
     return submit(stream, &command);
 }
 
 EXPORT int hipEventCreateWithFlags(Event **event, unsigned flags) {
     FAIL_IF_ASKED()
-    if (flags)
+    if (flags) {
         return hipErrorInvalidValue;
+    }
     *event = new_object(sizeof **event);
     return hipSuccess;
 }
@@ -169,8 +177,9 @@ EXPORT int hipEventDestroy(Event *event) {
 
 EXPORT int hipStreamBeginCapture(Stream *stream, int mode) {
     FAIL_IF_ASKED()
-    if (stream->capture || mode < 0 || mode > 2)
+    if (stream->capture || mode < 0 || mode > 2) {
         return hipErrorInvalidValue;
+    }
     stream->capture = new_object(sizeof(Queue));
     return hipSuccess;
 }
@@ -181,12 +190,14 @@ EXPORT int hipGraphDestroy(Queue *graph) {
 }
 
 EXPORT int hipStreamEndCapture(Stream *stream, Queue **graph) {
-    if (!stream->capture)
+    if (!stream->capture) {
         return hipErrorInvalidValue;
+    }
     *graph = stream->capture;
     stream->capture = NULL;
-    if (!must_fail(__func__))
+    if (!must_fail(__func__)) {
         return hipSuccess;
+    }
     hipGraphDestroy(*graph);
     *graph = NULL;
     return hipErrorUnknown;
@@ -195,8 +206,9 @@ EXPORT int hipStreamEndCapture(Stream *stream, Queue **graph) {
 EXPORT int hipGraphInstantiateWithFlags(Queue **replay, const Queue *graph,
                                         unsigned long long flags) {
     FAIL_IF_ASKED()
-    if (flags)
+    if (flags) {
         return hipErrorInvalidValue;
+    }
     *replay = new_object(sizeof **replay);
     append_all(*replay, graph);
     return hipSuccess;

@@ -37,8 +37,9 @@ static __attribute__((noinline)) void jump(Jump to) {
 static __attribute__((noinline)) void switch_to(Jump to, Jump from) {
     /* A compiler that saw the callee would let our callers keep values in any register. */
     void (*volatile unknown)(Jump) = jump;
-    if (!__builtin_setjmp(from))
+    if (!__builtin_setjmp(from)) {
         unknown(to);
+    }
 }
 
 static void stop_at(Stop stop) {
@@ -76,12 +77,15 @@ static __attribute__((noinline)) void enter_fiber(Fiber *fiber) {
 
 static __attribute__((noinline)) void start_fiber(unsigned thread) {
     Fiber *fiber = &fibers[machine.thread = thread];
-    if (fiber->stack && fiber->stop == AT_END)
+    if (fiber->stack && fiber->stop == AT_END) {
         return;
-    if (!fiber->stack && !(fiber->stack = malloc(STACK_BYTES)))
+    }
+    if (!fiber->stack && !(fiber->stack = malloc(STACK_BYTES))) {
         abort();
-    if (!__builtin_setjmp(scheduler))
+    }
+    if (!__builtin_setjmp(scheduler)) {
         enter_fiber(fiber);
+    }
 }
 
 static unsigned random_below(unsigned count) {
@@ -107,19 +111,23 @@ static unsigned next(Order *order) {
 }
 
 static Stop run_wave(unsigned first, unsigned lanes) {
-    if (lanes < machine.wave_size)
+    if (lanes < machine.wave_size) {
         memset(offers, 0xff, sizeof offers);
+    }
     for (;; turn = !turn) {
         Order order = shuffled(lanes);
         for (unsigned i = 0; i < lanes; i++) {
             machine.thread = first + next(&order);
             switch_to(fibers[machine.thread].resume, scheduler);
         }
-        for (unsigned i = 1; i < lanes; i++)
-            if (fibers[first + i].stop != fibers[first].stop)
+        for (unsigned i = 1; i < lanes; i++) {
+            if (fibers[first + i].stop != fibers[first].stop) {
                 return APART;
-        if (fibers[first].stop != AT_EXCHANGE)
+            }
+        }
+        if (fibers[first].stop != AT_EXCHANGE) {
             return fibers[first].stop;
+        }
     }
 }
 
@@ -141,13 +149,15 @@ const char *run_kernel(const Kernel *kernel, unsigned groups, const long *argume
     machine = (Machine){0, 0, wave_size(), barrier, offer, exchange};
     running = kernel;
     running_arguments = arguments;
-    for (unsigned thread = 0; thread < kernel->group_size; thread++)
+    for (unsigned thread = 0; thread < kernel->group_size; thread++) {
         start_fiber(thread);
+    }
     Order order = shuffled(groups);
     for (unsigned i = 0; i < groups; i++) {
         machine.group = next(&order);
-        if (!run_group(kernel->group_size))
+        if (!run_group(kernel->group_size)) {
             return "some threads missed a barrier or a wave operation that others reached";
+        }
     }
     return NULL;
 }

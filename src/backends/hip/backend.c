@@ -43,16 +43,18 @@ static void release(pf_backend_device *device, pf_backend_buffer *buffer) {
 static pf_status allocate(pf_backend_device *device, size_t bytes, pf_backend_buffer **buffer,
                           pf_report *report) {
     Buffer *own = calloc(1, sizeof *own);
-    if (!own)
+    if (!own) {
         return out_of_memory(report);
+    }
     void *address = NULL;
     Calls calls = calls_begin(device, report);
     CALL(&calls, Malloc, &address, bytes);
     own->address = calls.status == PF_OK ? address : NULL;
-    if (calls_end(&calls) == PF_OK)
+    if (calls_end(&calls) == PF_OK) {
         *buffer = (pf_backend_buffer *)own;
-    else
+    } else {
         release(device, (pf_backend_buffer *)own);
+    }
     return calls.status;
 }
 
@@ -60,8 +62,9 @@ static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_
                       size_t bytes, pf_backend_buffer **part, pf_report *report) {
     (void)device, (void)bytes;
     Buffer *own = malloc(sizeof *own);
-    if (!own)
+    if (!own) {
         return out_of_memory(report);
+    }
     *own = (Buffer){address_of(whole) + offset, true};
     *part = (pf_backend_buffer *)own;
     return PF_OK;
@@ -84,11 +87,13 @@ static pf_status read_buffer(pf_backend_device *device, pf_backend_buffer *from,
 static Launch *new_launch(size_t argument_count) {
     Launch *launch =
         calloc(1, sizeof *launch + argument_count * (sizeof(Argument) + sizeof(void *)));
-    if (!launch)
+    if (!launch) {
         return NULL;
+    }
     launch->pointers = (void **)(launch->arguments + argument_count);
-    for (size_t i = 0; i < argument_count; i++)
+    for (size_t i = 0; i < argument_count; i++) {
         launch->pointers[i] = &launch->arguments[i];
+    }
     return launch;
 }
 
@@ -97,21 +102,25 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
                       pf_report *report) {
     const bool amd = ((HipDevice *)device)->platform.vendor == VENDOR_AMD;
     const int64_t most_groups = amd ? UINT32_MAX / arguments->group_size : INT32_MAX;
-    if (arguments->groups > most_groups)
+    if (arguments->groups > most_groups) {
         return report_failure(report, PF_UNSUPPORTED,
                               "a kernel needs %lld groups, but the GPU launches at most %lld of "
                               "that size; use smaller inputs",
                               (long long)arguments->groups, (long long)most_groups);
+    }
     Launch *own = new_launch((size_t)arguments->buffer_count + (size_t)arguments->scalar_count);
-    if (!own)
+    if (!own) {
         return out_of_memory(report);
+    }
     own->function = hip_function(module, arguments->kernel);
     own->groups = (unsigned)arguments->groups;
     own->group_size = (unsigned)arguments->group_size;
-    for (int i = 0; i < arguments->buffer_count; i++)
+    for (int i = 0; i < arguments->buffer_count; i++) {
         own->arguments[i].address = address_of(arguments->buffers[i]);
-    for (int i = 0; i < arguments->scalar_count; i++)
+    }
+    for (int i = 0; i < arguments->scalar_count; i++) {
         own->arguments[arguments->buffer_count + i].scalar = arguments->scalars[i];
+    }
     *launch = (pf_backend_launch *)own;
     return PF_OK;
 }
@@ -129,19 +138,21 @@ static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
 static void submit(Calls *calls, const pf_backend_launch *launch) {
     const Launch *own = (const Launch *)launch;
     void *stream = calls->device->stream;
-    if (own->replay)
+    if (own->replay) {
         CALL(calls, GraphLaunch, own->replay, stream);
-    else
+    } else {
         CALL(calls, ModuleLaunchKernel, own->function, own->groups, 1, 1, own->group_size, 1, 1, 0,
              stream, own->pointers, NULL);
+    }
 }
 
 static pf_status launch_work(pf_backend_device *device, pf_backend_launch *launch, double *seconds,
                              pf_report *report) {
     Calls calls = calls_begin(device, report);
     const HipDevice *own = calls.device;
-    if (seconds)
+    if (seconds) {
         CALL(&calls, EventRecord, own->start, own->stream);
+    }
     submit(&calls, launch);
     if (seconds) {
         float milliseconds = 0;
@@ -155,27 +166,32 @@ static pf_status launch_work(pf_backend_device *device, pf_backend_launch *launc
 
 static pf_status combine(pf_backend_device *device, pf_backend_launch *const *launches,
                          int32_t count, pf_backend_launch **combined, pf_report *report) {
-    if (!((HipDevice *)device)->platform.has_graphs)
+    if (!((HipDevice *)device)->platform.has_graphs) {
         return PF_UNSUPPORTED;
+    }
     Launch *own = new_launch(0);
-    if (!own)
+    if (!own) {
         return out_of_memory(report);
+    }
     Calls calls = calls_begin(device, report);
     void *stream = calls.device->stream, *graph = NULL, *replay = NULL;
     CALL(&calls, StreamBeginCapture, stream, CAPTURE_THREAD_LOCAL);
     if (calls.status == PF_OK) {
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count; i++) {
             submit(&calls, launches[i]);
+        }
         CALL_ANYWAY(&calls, StreamEndCapture, stream, &graph);
     }
     CALL(&calls, GraphInstantiateWithFlags, &replay, graph, 0);
     own->replay = calls.status == PF_OK ? replay : NULL;
-    if (graph)
+    if (graph) {
         CALL_ANYWAY(&calls, GraphDestroy, graph);
-    if (calls_end(&calls) == PF_OK)
+    }
+    if (calls_end(&calls) == PF_OK) {
         *combined = (pf_backend_launch *)own;
-    else
+    } else {
         unbind(device, (pf_backend_launch *)own);
+    }
     return calls.status;
 }
 

@@ -2,11 +2,13 @@
 #include "backends/hip/hip.h"
 
 void calls_check(Calls *calls, const char *name, int code) {
-    if (code == 0 || calls->status != PF_OK)
+    if (code == 0 || calls->status != PF_OK) {
         return;
+    }
     calls->status = PF_SYSTEM;
-    if (calls->report)
+    if (calls->report) {
         platform_describe_failure(&calls->device->platform, name, code, calls->report);
+    }
 }
 
 Calls calls_begin(pf_backend_device *device, pf_report *report) {
@@ -14,20 +16,24 @@ Calls calls_begin(pf_backend_device *device, pf_report *report) {
     Calls calls = {own, report, PF_OK, own->ordinal, own->context};
     if (own->platform.vendor == VENDOR_AMD) {
         CALL(&calls, GetDevice, &calls.previous_ordinal);
-        if (calls.previous_ordinal != own->ordinal)
+        if (calls.previous_ordinal != own->ordinal) {
             CALL(&calls, SetDevice, own->ordinal);
+        }
     } else {
         CALL(&calls, CtxGetCurrent, &calls.previous_context);
-        if (calls.previous_context != own->context)
+        if (calls.previous_context != own->context) {
             CALL(&calls, CtxSetCurrent, own->context);
+        }
     }
     return calls;
 }
 
 pf_status calls_end(Calls *calls) {
-    if (calls->previous_ordinal != calls->device->ordinal)
+    if (calls->previous_ordinal != calls->device->ordinal) {
         CALL_ANYWAY(calls, SetDevice, calls->previous_ordinal);
-    if (calls->previous_context != calls->device->context)
+    }
+    if (calls->previous_context != calls->device->context) {
         CALL_ANYWAY(calls, CtxSetCurrent, calls->previous_context);
+    }
     return calls->status;
 }

@@ -22,8 +22,9 @@ static _Noreturn void fail_damaged(void) {
 }
 
 static Bytes part(Bytes whole, uint64_t offset, uint64_t size) {
-    if (offset > whole.size || size > whole.size - offset)
+    if (offset > whole.size || size > whole.size - offset) {
         fail_damaged();
+    }
     return (Bytes){whole.data + offset, size};
 }
 
@@ -36,8 +37,9 @@ static Bytes take(Bytes *rest, uint64_t size) {
 static Elf64_Ehdr read_header(Bytes image) {
     Elf64_Ehdr header;
     memcpy(&header, part(image, 0, sizeof header).data, sizeof header);
-    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64)
+    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64) {
         fail_damaged();
+    }
     return header;
 }
 
@@ -75,8 +77,9 @@ static Bytes find_metadata(Bytes image) {
             Elf64_Nhdr note;
             memcpy(&note, take(&notes, sizeof note).data, sizeof note);
             take(&notes, padded(note.n_namesz));
-            if (note.n_type == NOTE_AMDGPU_METADATA)
+            if (note.n_type == NOTE_AMDGPU_METADATA) {
                 return take(&notes, note.n_descsz);
+            }
             take(&notes, padded(note.n_descsz));
         }
     }
@@ -86,43 +89,53 @@ static Bytes find_metadata(Bytes image) {
 static uint64_t take_number(Bytes *rest, unsigned size) {
     const Bytes digits = take(rest, size);
     uint64_t number = 0;
-    for (size_t i = 0; i < digits.size; i++)
+    for (size_t i = 0; i < digits.size; i++) {
         number = number << 8 | digits.data[i];
+    }
     return number;
 }
 
 /* The metadata has no floats, binary strings or extension types. */
 static Item take_item(Bytes *rest) {
     const unsigned tag = (unsigned)take_number(rest, 1);
-    if (tag < 0x80)
+    if (tag < 0x80) {
         return (Item){ITEM_NUMBER, tag};
-    if (tag < 0xa0)
+    }
+    if (tag < 0xa0) {
         return (Item){tag < 0x90 ? ITEM_MAP : ITEM_ARRAY, tag & 15};
-    if (tag < 0xc0)
+    }
+    if (tag < 0xc0) {
         return (Item){ITEM_STRING, 0, take(rest, tag & 31)};
-    if (tag <= 0xc3 || tag >= 0xe0)
+    }
+    if (tag <= 0xc3 || tag >= 0xe0) {
         return (Item){ITEM_OTHER};
-    if (tag >= 0xcc && tag <= 0xd3)
+    }
+    if (tag >= 0xcc && tag <= 0xd3) {
         return (Item){ITEM_NUMBER, take_number(rest, 1U << (tag & 3))};
-    if (tag >= 0xd9 && tag <= 0xdb)
+    }
+    if (tag >= 0xd9 && tag <= 0xdb) {
         return (Item){ITEM_STRING, 0, take(rest, take_number(rest, 1U << (tag - 0xd9)))};
-    if (tag < 0xdc)
+    }
+    if (tag < 0xdc) {
         fail_damaged();
+    }
     return (Item){tag < 0xde ? ITEM_ARRAY : ITEM_MAP, take_number(rest, 2U << (tag & 1))};
 }
 
 static Item take_kind(Bytes *rest, ItemKind kind) {
     const Item item = take_item(rest);
-    if (item.kind != kind)
+    if (item.kind != kind) {
         fail_damaged();
+    }
     return item;
 }
 
 static void skip_value(Bytes *rest) {
     for (uint64_t pending = 1; pending; pending--) {
         const Item item = take_item(rest);
-        if (item.kind == ITEM_ARRAY || item.kind == ITEM_MAP)
+        if (item.kind == ITEM_ARRAY || item.kind == ITEM_MAP) {
             pending += item.number * (item.kind == ITEM_MAP ? 2 : 1);
+        }
     }
 }
 
@@ -133,8 +146,9 @@ static bool spells(Bytes string, const char *word) {
 /* From the start of a map, the bytes from the key's value on; none if it is absent. */
 static Bytes look_up(Bytes map, const char *key) {
     for (uint64_t count = take_kind(&map, ITEM_MAP).number; count; count--) {
-        if (spells(take_kind(&map, ITEM_STRING).string, key))
+        if (spells(take_kind(&map, ITEM_STRING).string, key)) {
             return map;
+        }
         skip_value(&map);
     }
     return (Bytes){map.data, 0};
@@ -149,26 +163,30 @@ static int32_t number_at(Bytes map, const char *key) {
     enum { MOST = 1 << 30 };
     Bytes value = look_up(map, key);
     const uint64_t number = value.size ? take_kind(&value, ITEM_NUMBER).number : 0;
-    if (number > MOST)
+    if (number > MOST) {
         fail_damaged();
+    }
     return (int32_t)number;
 }
 
 const char *code_object_target(Arena *arena, Bytes image) {
     const Bytes triple = string_at(find_metadata(image), "amdhsa.target");
     const char *name = strstr(string_printf(arena, "%.*s", (int)triple.size, triple.data), "gfx");
-    if (!name)
+    if (!name) {
         fail_damaged();
+    }
     return string_printf(arena, "%.*s", (int)strcspn(name, ":"), name);
 }
 
 void code_object_usage(Bytes image, const char *kernel, pf_kernel_usage *usage) {
     Bytes rest = look_up(find_metadata(image), "amdhsa.kernels");
     uint64_t count = take_kind(&rest, ITEM_ARRAY).number;
-    for (; count && !spells(string_at(rest, ".name"), kernel); count--)
+    for (; count && !spells(string_at(rest, ".name"), kernel); count--) {
         skip_value(&rest);
-    if (!count)
+    }
+    if (!count) {
         fail(PF_BAD_INPUT, "the code object has no kernel %s", kernel);
+    }
     usage->vector_registers = number_at(rest, ".vgpr_count");
     usage->scalar_registers = number_at(rest, ".sgpr_count");
     usage->spilled_vector_registers = number_at(rest, ".vgpr_spill_count");

@@ -26,11 +26,13 @@ static void count_devices(Arena *scratch, void *data) {
         Platform platform;
         const char *absence = NULL;
         *count += platform_open(scratch, vendor, &platform, &absence);
-        if (absence)
+        if (absence) {
             text_printf(&absences, "%s%s", absences.length ? ". " : "", absence);
+        }
     }
-    if (!*count)
+    if (!*count) {
         fail(PF_SYSTEM, "%s", text_string(&absences));
+    }
 }
 
 pf_status hip_count_devices(int32_t *count, pf_report *report) {
@@ -40,8 +42,9 @@ pf_status hip_count_devices(int32_t *count, pf_report *report) {
 }
 
 static void check(Calls *calls) {
-    if (calls->status != PF_OK)
+    if (calls->status != PF_OK) {
         fail(calls->status, "%s", calls->report->text);
+    }
 }
 
 static HipDevice *new_device(Opening *opening) {
@@ -79,9 +82,10 @@ static int attribute(Calls *calls, int id, int number) {
 static const char *architecture(Calls *calls, int id) {
     enum { PROPERTIES_ROOM = 8192, NAME_ROOM = 256 };
     const HipDevice *device = calls->device;
-    if (device->platform.vendor == VENDOR_NVIDIA)
+    if (device->platform.vendor == VENDOR_NVIDIA) {
         return string_printf(device->arena, "sm_%d%d", attribute(calls, id, CUDA_CAPABILITY_MAJOR),
                              attribute(calls, id, CUDA_CAPABILITY_MINOR));
+    }
     char *properties = arena_alloc(device->arena, PROPERTIES_ROOM, 1);
     CALL(calls, GetDeviceProperties, properties, device->ordinal);
     check(calls);
@@ -89,9 +93,10 @@ static const char *architecture(Calls *calls, int id) {
     name[NAME_ROOM - 1] = '\0';
     /* Code that names no feature, as in gfx90a:xnack-, runs with any setting of them. */
     name[strcspn(name, ":")] = '\0';
-    if (!string_starts_with(name, "gfx"))
+    if (!string_starts_with(name, "gfx")) {
         fail(PF_SYSTEM, "this release of ROCm does not name the GPU's architecture where Portfire "
                         "expects it; please report this");
+    }
     return name;
 }
 
@@ -111,8 +116,9 @@ static void describe_device(Arena *scratch, Calls *calls, int id, pf_device_info
     CALL(calls, DeviceGetName, info->name, sizeof info->name - 1, id);
     check(calls);
     info->memory_bytes = info->max_buffer_bytes = (int64_t)bytes;
-    if (string_starts_with(info->name, "Simulated"))
+    if (string_starts_with(info->name, "Simulated")) {
         info->kind = PF_DEVICE_SIMULATED;
+    }
     (void)snprintf(info->driver, sizeof info->driver, "%s %d.%d%s",
                    vendor == VENDOR_AMD ? "HIP" : "CUDA", platform->major, platform->minor,
                    toolchain_identity(scratch, &device->target));
@@ -123,8 +129,9 @@ static void find_device(Arena *scratch, HipDevice *device, int index) {
     device->ordinal = index;
     for (Vendor vendor = 0; vendor < VENDOR_COUNT && index >= 0; vendor++) {
         const int count = platform_open(scratch, vendor, &device->platform, &absence);
-        if (device->ordinal < count)
+        if (device->ordinal < count) {
             return;
+        }
         device->ordinal -= count;
     }
     fail(PF_USAGE, "there is no HIP device %d; %s", index, absence);
@@ -140,8 +147,9 @@ static void open_device(Arena *scratch, void *data) {
     CALL(&calls, DeviceGet, &id, device->ordinal);
     check(&calls);
     describe_device(scratch, &calls, id, opening->info);
-    if (device->platform.vendor == VENDOR_NVIDIA)
+    if (device->platform.vendor == VENDOR_NVIDIA) {
         CALL(&calls, DevicePrimaryCtxRetain, &device->context, id);
+    }
     check(&calls);
 
     calls = calls_begin((pf_backend_device *)device, &report);
@@ -154,16 +162,18 @@ static void open_device(Arena *scratch, void *data) {
 
 static _Noreturn void fail_unknown_target(Arena *arena, const char *name) {
     Text known = {.arena = arena};
-    for (int i = 0; target_at(i); i++)
+    for (int i = 0; target_at(i); i++) {
         text_printf(&known, "%s%s", i ? ", " : "", target_at(i)->name);
+    }
     fail(PF_USAGE, "there is no target '%s'; the targets are %s", name, text_string(&known));
 }
 
 static void open_target(Arena *scratch, void *data) {
     Opening *opening = data;
     const Target *target = target_named(opening->target);
-    if (!target)
+    if (!target) {
         fail_unknown_target(scratch, opening->target);
+    }
     HipDevice *device = new_device(opening);
     device->target = *target;
     pf_device_info *info = opening->info;
@@ -176,12 +186,13 @@ static void open_target(Arena *scratch, void *data) {
 static pf_status open_with(void (*body)(Arena *scratch, void *data), Opening opening,
                            pf_backend_device **device, pf_report *report) {
     const pf_status status = report_guarded(report, body, &opening);
-    if (status == PF_OK)
+    if (status == PF_OK) {
         *device = (pf_backend_device *)opening.device;
-    else if (opening.device)
+    } else if (opening.device) {
         hip_close((pf_backend_device *)opening.device);
-    else
+    } else {
         arena_free(opening.arena);
+    }
     return status;
 }
 
@@ -200,15 +211,18 @@ void hip_close(pf_backend_device *device) {
     if (own->stream) {
         Calls calls = calls_begin(device, NULL);
         CALL_ANYWAY(&calls, StreamSynchronize, own->stream);
-        if (own->end)
+        if (own->end) {
             CALL_ANYWAY(&calls, EventDestroy, own->end);
-        if (own->start)
+        }
+        if (own->start) {
             CALL_ANYWAY(&calls, EventDestroy, own->start);
+        }
         CALL_ANYWAY(&calls, StreamDestroy, own->stream);
         calls_end(&calls);
     }
     int id = 0;
-    if (own->context && own->platform.DeviceGet(&id, own->ordinal) == 0)
+    if (own->context && own->platform.DeviceGet(&id, own->ordinal) == 0) {
         (void)own->platform.DevicePrimaryCtxRelease(id);
+    }
     arena_free(own->arena);
 }

@@ -38,8 +38,9 @@ pf_status hip_compile(pf_backend_device *device, const pf_module_source *source,
 static void measure(Arena *scratch, void *data) {
     (void)scratch;
     const Work *work = data;
-    if (!is_amd_code_object(work->binary))
+    if (!is_amd_code_object(work->binary)) {
         fail(PF_UNSUPPORTED, "only AMD's code objects are measured");
+    }
     code_object_usage(work->binary, work->kernel->name, work->usage);
     target_occupancy(&work->device->target, work->kernel->group_size, work->usage);
 }
@@ -57,19 +58,21 @@ static void check_image(Arena *scratch, void *data) {
     const char *ours = work->device->target.name;
     const char *theirs =
         is_amd_code_object(work->binary) ? code_object_target(scratch, work->binary) : ours;
-    if (!string_equal(theirs, ours))
+    if (!string_equal(theirs, ours)) {
         fail(PF_BAD_INPUT,
              "the code object is for %s, but the device is a %s; compile it with "
              "--target hip:%s",
              theirs, ours, ours);
+    }
 }
 
 pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
                    size_t bytes, pf_backend_module **module, pf_report *report) {
     const pf_status status =
         report_guarded(report, check_image, &(Work){(HipDevice *)device, NULL, {binary, bytes}});
-    if (status != PF_OK)
+    if (status != PF_OK) {
         return status;
+    }
     Module *own = calloc(1, sizeof *own + (size_t)source->kernel_count * sizeof(void *));
     if (!own || !(own->image = malloc(bytes))) {
         free(own);
@@ -77,14 +80,17 @@ pf_status hip_load(pf_backend_device *device, const pf_module_source *source, co
     }
     Calls calls = calls_begin(device, report);
     CALL(&calls, ModuleLoadData, &own->handle, memcpy(own->image, binary, bytes));
-    if (calls.status != PF_OK)
+    if (calls.status != PF_OK) {
         own->handle = NULL;
-    for (int i = 0; i < source->kernel_count; i++)
+    }
+    for (int i = 0; i < source->kernel_count; i++) {
         CALL(&calls, ModuleGetFunction, &own->functions[i], own->handle, source->kernels[i]->name);
-    if (calls_end(&calls) == PF_OK)
+    }
+    if (calls_end(&calls) == PF_OK) {
         *module = (pf_backend_module *)own;
-    else
+    } else {
         hip_unload(device, (pf_backend_module *)own);
+    }
     return calls.status;
 }
 

@@ -17,8 +17,9 @@ static const char *usual_root(Vendor vendor) {
 
 Strings vendor_roots(Arena *arena, Vendor vendor) {
     Strings roots = {0};
-    if (chosen_root(vendor))
+    if (chosen_root(vendor)) {
         PUSH(arena, roots, chosen_root(vendor));
+    }
     PUSH(arena, roots, usual_root(vendor));
     return roots;
 }
@@ -34,8 +35,9 @@ static void add_under(Arena *arena, Strings *paths, const char *root, const char
 static Strings library_paths(Arena *arena, Vendor vendor, const char *const *names) {
     Strings paths = {0};
     add_under(arena, &paths, chosen_root(vendor), names);
-    for (const char *const *name = names; *name; name++)
+    for (const char *const *name = names; *name; name++) {
         PUSH(arena, paths, *name);
+    }
     add_under(arena, &paths, usual_root(vendor), names);
     return paths;
 }
@@ -50,15 +52,17 @@ Strings compiler_libraries(Arena *arena, Vendor vendor) {
 
 static void *open_first(Strings paths, int flags) {
     void *library = NULL;
-    for (int i = 0; i < paths.count && !library; i++)
+    for (int i = 0; i < paths.count && !library; i++) {
         library = dlopen(paths.items[i], RTLD_LAZY | RTLD_LOCAL | flags);
+    }
     return library;
 }
 
 static bool has_nvrtc(Arena *arena) {
     void *library = open_first(compiler_libraries(arena, VENDOR_NVIDIA), 0);
-    if (library)
+    if (library) {
         (void)dlclose(library);
+    }
     return library != NULL;
 }
 
@@ -97,10 +101,11 @@ void platform_describe_failure(const Platform *platform, const char *function, i
                                pf_report *report) {
     const bool amd = platform->vendor == VENDOR_AMD;
     const char *name = NULL;
-    if (amd)
+    if (amd) {
         name = platform->hipGetErrorName(code);
-    else if (platform->cuGetErrorName(code, &name) != 0)
+    } else if (platform->cuGetErrorName(code, &name) != 0) {
         name = NULL;
+    }
     report_failure(report, PF_SYSTEM, "%s%s failed with %s (%d)%s", amd ? "hip" : "CUDA's ",
                    function, name ? name : "an unknown code", code,
                    code == CODE_OUT_OF_MEMORY
@@ -112,11 +117,12 @@ void platform_describe_failure(const Platform *platform, const char *function, i
 static const char *describe_absence(Arena *arena, const Platform *platform, const char *function,
                                     int code) {
     enum { CODE_INVALID_DEVICE = 101 }; /* from ROCm 5, for no GPU */
-    if (code == 0 || code == CODE_NO_DEVICE || code == CODE_INVALID_DEVICE)
+    if (code == 0 || code == CODE_NO_DEVICE || code == CODE_INVALID_DEVICE) {
         return platform->vendor == VENDOR_NVIDIA
                    ? "NVIDIA's driver finds no GPU"
                    : "ROCm finds no GPU; if there is one, you need access to /dev/kfd, which the "
                      "groups render and video give";
+    }
     pf_report report;
     platform_describe_failure(platform, function, code, &report);
     return string_copy(arena, report.text);
@@ -153,16 +159,18 @@ int platform_open(Arena *arena, Vendor vendor, Platform *platform, const char **
     /* Drivers start threads and register exit handlers, so the library is never closed. */
     void *library = open_first(library_paths(arena, vendor, names[vendor]), RTLD_NODELETE);
     const char *missing = library ? find_functions(library, platform) : NULL;
-    if (!library && vendor == VENDOR_NVIDIA)
+    if (!library && vendor == VENDOR_NVIDIA) {
         return 0; /* few who ask for HIP mean this */
-    if (!library)
+    }
+    if (!library) {
         *absence = "ROCm is not installed (libamdhip64.so.5, 6 or 7 does not load); if it is "
                    "elsewhere, set ROCM_PATH";
-    else if (missing)
+    } else if (missing) {
         *absence = string_printf(arena, "the driver's library lacks %s; update it", missing);
-    else if (vendor == VENDOR_NVIDIA && !has_nvrtc(arena))
+    } else if (vendor == VENDOR_NVIDIA && !has_nvrtc(arena)) {
         *absence = "NVIDIA's driver is installed, but not NVRTC; if it is elsewhere, set CUDA_PATH";
-    else
+    } else {
         return count_devices(arena, platform, absence);
+    }
     return 0;
 }

@@ -18,16 +18,20 @@
 static int spawn(pid_t *child, char *const *words, const char *log_path) {
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
-    if (error)
+    if (error) {
         return error;
+    }
     error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    if (!error)
+    if (!error) {
         error = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log_path,
                                                  O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    if (!error)
+    }
+    if (!error) {
         error = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    if (!error)
+    }
+    if (!error) {
         error = posix_spawn(child, words[0], &actions, NULL, words, environ);
+    }
     (void)posix_spawn_file_actions_destroy(&actions);
     return error;
 }
@@ -38,20 +42,23 @@ Outcome process_run(Arena *arena, Strings words, const char *folder) {
     PUSH(arena, words, NULL);
     pid_t child = 0;
     errno = spawn(&child, (char *const *)words.items, log_path);
-    if (errno)
+    if (errno) {
         return (Outcome){-1, string_printf(arena, "cannot be started: %m")};
+    }
     /* In a host that ignores SIGCHLD, this waits and then fails; the child's files must tell. */
     int status = 0;
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     }
     const Bytes log = file_read(arena, log_path);
     int length = log.size < MOST_LOG_BYTES ? (int)log.size : MOST_LOG_BYTES;
-    while (length && log.data[length - 1] == '\n')
+    while (length && log.data[length - 1] == '\n') {
         length--;
+    }
     const char *printed = length ? string_printf(arena, "%.*s", length, log.data) : "";
-    if (WIFSIGNALED(status))
+    if (WIFSIGNALED(status)) {
         return (Outcome){-1, string_printf(arena, "crashed (%s)%s%s", strsignal(WTERMSIG(status)),
                                            length ? ": " : "", printed)};
+    }
     return (Outcome){WEXITSTATUS(status), printed};
 }
 
@@ -60,8 +67,9 @@ const char *program_on_path(Arena *arena, const char *name) {
         const int length = (int)strcspn(rest, ":");
         const char *path = string_printf(arena, "%.*s/%s", length, rest, name);
         /* A relative entry would run whatever lies beside a downloaded model. */
-        if (*rest == '/' && access(path, X_OK) == 0)
+        if (*rest == '/' && access(path, X_OK) == 0) {
             return path;
+        }
         rest += length + (rest[length] == ':');
     }
     return NULL;
@@ -80,8 +88,9 @@ const char *program_of_ours(Arena *arena, const char *name) {
     /* From bin/, a build's folders, lib/, and lib/TRIPLET/. */
     static const char *const places[] = {".", "..", "../bin", "../../bin"};
     char *file = realpath(own_file(), NULL);
-    if (!file)
+    if (!file) {
         return NULL;
+    }
     arena_defer(arena, free, file);
     struct stat ours, found;
     const bool known = stat(file, &ours) == 0;
@@ -89,8 +98,9 @@ const char *program_of_ours(Arena *arena, const char *name) {
     for (int i = 0; i < COUNT_OF(places); i++) {
         const char *path = string_printf(arena, "%s/%s/%s", file, places[i], name);
         /* A parent folder may be one that anybody can write to. */
-        if (known && stat(path, &found) == 0 && found.st_uid == ours.st_uid)
+        if (known && stat(path, &found) == 0 && found.st_uid == ours.st_uid) {
             return path;
+        }
     }
     return program_on_path(arena, name);
 }

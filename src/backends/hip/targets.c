@@ -34,9 +34,11 @@ const Target *target_at(int index) {
 }
 
 const Target *target_named(const char *name) {
-    for (int i = 0; i < COUNT_OF(targets); i++)
-        if (string_equal(targets[i].name, name))
+    for (int i = 0; i < COUNT_OF(targets); i++) {
+        if (string_equal(targets[i].name, name)) {
             return &targets[i];
+        }
+    }
     return NULL;
 }
 
@@ -60,12 +62,15 @@ void target_occupancy(const Target *target, int group_size, pf_kernel_usage *usa
     enum { GFX9_SCALAR_REGISTERS = 800 };
     const Simd simd = target->simd;
     int waves = usage->most_waves = simd.most_waves;
-    if (waves && usage->vector_registers > 0)
+    if (waves && usage->vector_registers > 0) {
         waves = least(waves, simd.registers / simd.granule /
                                  divide_up(usage->vector_registers, simd.granule));
-    if (target->wave_size == 64 && usage->scalar_registers > 0)
+    }
+    if (target->wave_size == 64 && usage->scalar_registers > 0) {
         waves = least(waves, GFX9_SCALAR_REGISTERS / usage->scalar_registers);
-    if (usage->local_bytes > 0)
+    }
+    if (usage->local_bytes > 0) {
         waves = least(waves, waves_by_local_memory(target, group_size, usage->local_bytes));
+    }
     usage->waves = waves;
 }

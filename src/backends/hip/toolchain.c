@@ -26,8 +26,9 @@ typedef struct Job {
 } Job;
 
 static void add_clang(Arena *arena, Compilers *compilers, const char *path) {
-    if (path && access(path, X_OK) == 0)
+    if (path && access(path, X_OK) == 0) {
         PUSH(arena, *compilers, (Compiler){path});
+    }
 }
 
 /* The runtime's own compiler comes first, since it is sure to know the runtime's GPUs. */
@@ -46,14 +47,16 @@ static Compilers find_compilers(Arena *arena, Vendor vendor) {
         text_printf(&libraries, "%s:", *path);
     PUSH(arena, compilers,
          (Compiler){vendor == VENDOR_AMD ? "hiprtc" : "NVRTC", text_string(&libraries)});
-    if (vendor != VENDOR_AMD)
+    if (vendor != VENDOR_AMD) {
         return compilers;
+    }
     const Strings roots = vendor_roots(arena, vendor);
     EACH(root, roots)
         add_clang(arena, &compilers, string_printf(arena, "%s/llvm/bin/clang", *root));
-    for (int version = NEWEST_CLANG; version >= OLDEST_CLANG; version--)
+    for (int version = NEWEST_CLANG; version >= OLDEST_CLANG; version--) {
         add_clang(arena, &compilers,
                   program_on_path(arena, string_printf(arena, "clang-%d", version)));
+    }
     add_clang(arena, &compilers, program_on_path(arena, "clang"));
     return compilers;
 }
@@ -83,12 +86,14 @@ static const char *find_bitcode(Arena *arena) {
         PUSH(arena, patterns, string_printf(arena, "%s/amdgcn/bitcode", *root));
         PUSH(arena, patterns, string_printf(arena, "%s/lib/amdgcn/bitcode", *root));
     }
-    for (int i = 0; i < COUNT_OF(packaged); i++)
+    for (int i = 0; i < COUNT_OF(packaged); i++) {
         PUSH(arena, patterns, packaged[i]);
+    }
     EACH(pattern, patterns) {
         glob_t *found = NEW(arena, glob_t);
-        if (glob(string_printf(arena, "%s/ocml.bc", *pattern), 0, NULL, found) != 0)
+        if (glob(string_printf(arena, "%s/ocml.bc", *pattern), 0, NULL, found) != 0) {
             continue;
+        }
         arena_defer(arena, release_glob, found);
         const char *path = found->gl_pathv[0];
         return string_printf(arena, "%.*s", (int)(strrchr(path, '/') - path), path);
@@ -109,8 +114,9 @@ static void add_word(Job *job, const char *word) {
 
 static bool link_bitcode(Job *job, const char *folder, const char *name) {
     const char *path = string_printf(job->arena, "%s/%s.bc", folder, name);
-    if (access(path, R_OK) != 0)
+    if (access(path, R_OK) != 0) {
         return false;
+    }
     ADD_WORDS(job, "-Xclang", "-mlink-builtin-bitcode", "-Xclang", path);
     return true;
 }
@@ -120,13 +126,15 @@ static bool link_bitcode(Job *job, const char *folder, const char *name) {
 static void link_maths(Job *job, const char *folder) {
     static const char *const names[] = {"ocml", "oclc_daz_opt_off", "oclc_unsafe_math_off",
                                         "oclc_finite_only_off", "oclc_correctly_rounded_sqrt_on"};
-    for (int i = 0; i < COUNT_OF(names); i++)
+    for (int i = 0; i < COUNT_OF(names); i++) {
         link_bitcode(job, folder, names[i]);
+    }
     const char *number = job->device->target.name + strlen("gfx");
-    if (!link_bitcode(job, folder, string_printf(job->arena, "oclc_isa_version_%s", number)))
+    if (!link_bitcode(job, folder, string_printf(job->arena, "oclc_isa_version_%s", number))) {
         link_bitcode(job, folder,
                      job->device->target.wave_size == 64 ? "oclc_isa_version_90a"
                                                          : "oclc_isa_version_1030");
+    }
 }
 
 static void add_amd_options(Job *job) {
@@ -136,8 +144,9 @@ static void add_amd_options(Job *job) {
 
 static Outcome run_clang(Job *job, const Compiler *compiler) {
     const char *bitcode = find_bitcode(job->arena);
-    if (!bitcode)
+    if (!bitcode) {
         return (Outcome){-1, "needs ROCm's device libraries, and ocml.bc was not found"};
+    }
     const bool old_runtime = job->device->platform.major == 5;
     ADD_WORDS(job, compiler->name, "-x", "hip", "-nogpuinc", "-nogpulib", "--cuda-device-only",
               "--no-gpu-bundle-output", "-fno-crash-diagnostics", "-fno-caret-diagnostics",
@@ -150,18 +159,20 @@ static Outcome run_clang(Job *job, const Compiler *compiler) {
 
 static Outcome run_library(Job *job, const Compiler *compiler) {
     const char *helper = program_of_ours(job->arena, "portfire-rtc");
-    if (!helper)
+    if (!helper) {
         return (Outcome){-1,
                          "needs the program portfire-rtc, which is not installed with Portfire"};
+    }
     const Target *target = &job->device->target;
     const bool amd = target->vendor == VENDOR_AMD;
     ADD_WORDS(job, helper, amd ? "hiprtc" : "nvrtc", compiler->libraries, job->source_path,
               job->output_path);
-    if (amd)
+    if (amd) {
         add_amd_options(job);
-    else
+    } else {
         ADD_WORDS(job, string_printf(job->arena, "--gpu-architecture=%s", target->name),
                   "--std=c++17", "--fmad=false", "-w");
+    }
     return process_run(job->arena, job->words, job->folder);
 }
 
@@ -183,8 +194,9 @@ Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *so
     EACH(compiler, compilers) {
         job.words = (Strings){0};
         const Outcome outcome = (compiler->libraries ? run_library : run_clang)(&job, compiler);
-        if (outcome.status == 0 && access(job.output_path, R_OK) == 0)
+        if (outcome.status == 0 && access(job.output_path, R_OK) == 0) {
             return (Compiled){file_read(arena, job.output_path), compiler->name};
+        }
         (void)unlink(job.output_path);
         text_printf(&failures, "\n  %s: %s", compiler->name,
                     *outcome.log ? outcome.log : "gave no output");

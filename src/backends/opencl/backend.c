@@ -41,8 +41,9 @@ static void release(pf_backend_device *device, pf_backend_buffer *buffer) {
 
 static pf_status write_buffer(pf_backend_device *device, pf_backend_buffer *to, size_t offset,
                               const void *from, size_t bytes, pf_report *report) {
-    if (!bytes)
+    if (!bytes) {
         return PF_OK;
+    }
     return opencl_status(own(device)->cl.EnqueueWriteBuffer(own(device)->queue, (cl_mem)to,
                                                             CL_FALSE, offset, bytes, from, 0, NULL,
                                                             NULL),
@@ -51,8 +52,9 @@ static pf_status write_buffer(pf_backend_device *device, pf_backend_buffer *to, 
 
 static pf_status read_buffer(pf_backend_device *device, pf_backend_buffer *from, size_t offset,
                              void *to, size_t bytes, pf_report *report) {
-    if (!bytes)
+    if (!bytes) {
         return PF_OK;
+    }
     return opencl_status(own(device)->cl.EnqueueReadBuffer(own(device)->queue, (cl_mem)from,
                                                            CL_FALSE, offset, bytes, to, 0, NULL,
                                                            NULL),
@@ -63,18 +65,21 @@ static cl_int set_arguments(const OpenCL *cl, cl_kernel kernel,
                             const pf_launch_arguments *arguments) {
     cl_int code = CL_SUCCESS;
     cl_uint position = 0;
-    for (int i = 0; i < arguments->buffer_count && code == CL_SUCCESS; i++)
+    for (int i = 0; i < arguments->buffer_count && code == CL_SUCCESS; i++) {
         code = cl->SetKernelArg(kernel, position++, sizeof(cl_mem),
                                 (const void *)&arguments->buffers[i]);
-    for (int i = 0; i < arguments->scalar_count && code == CL_SUCCESS; i++)
+    }
+    for (int i = 0; i < arguments->scalar_count && code == CL_SUCCESS; i++) {
         code = cl->SetKernelArg(kernel, position++, sizeof(cl_long), &arguments->scalars[i]);
+    }
     return code;
 }
 
 static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
     const Launch *bound = (Launch *)launch;
-    if (bound->kernel)
+    if (bound->kernel) {
         (void)own(device)->cl.ReleaseKernel(bound->kernel);
+    }
     free(launch);
 }
 
@@ -84,20 +89,23 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
     const OpenCL *cl = &own(device)->cl;
     const OpenCLModule *from = (OpenCLModule *)module;
     Launch *bound = malloc(sizeof *bound);
-    if (!bound)
+    if (!bound) {
         return report_failure(report, PF_SYSTEM, "out of memory");
+    }
     cl_int code = CL_SUCCESS;
     bound->kernel = cl->CreateKernel(from->program, from->kernel_names[arguments->kernel], &code);
     bound->group_size = (size_t)arguments->group_size;
     bound->threads = (size_t)arguments->groups * bound->group_size;
     pf_status status = opencl_status(code, "clCreateKernel", report);
-    if (status == PF_OK)
+    if (status == PF_OK) {
         status =
             opencl_status(set_arguments(cl, bound->kernel, arguments), "clSetKernelArg", report);
-    if (status == PF_OK)
+    }
+    if (status == PF_OK) {
         *launch = (pf_backend_launch *)bound;
-    else
+    } else {
         unbind(device, (pf_backend_launch *)bound);
+    }
     return status;
 }
 
@@ -117,8 +125,9 @@ static pf_status event_seconds(const OpenCL *cl, cl_event event, double *seconds
     cl_ulong start = 0, end = 0;
     cl_int code =
         cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
-    if (code == CL_SUCCESS)
+    if (code == CL_SUCCESS) {
         code = cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
+    }
     *seconds = (double)(end - start) * 1e-9;
     return opencl_status(code, "clGetEventProfilingInfo", report);
 }
@@ -128,28 +137,34 @@ static pf_status launch_timed(OpenCLDevice *device, const Launch *launch, double
                               pf_report *report) {
     const OpenCL *cl = &device->cl;
     cl_int code = CL_SUCCESS;
-    if (!device->timed_queue)
+    if (!device->timed_queue) {
         device->timed_queue =
             cl->CreateCommandQueue(device->context, device->id, CL_QUEUE_PROFILING_ENABLE, &code);
+    }
     cl_event event = NULL;
     pf_status status = opencl_status(code, "clCreateCommandQueue", report);
-    if (status == PF_OK)
+    if (status == PF_OK) {
         status = opencl_status(cl->Finish(device->queue), "clFinish", report);
-    if (status == PF_OK)
+    }
+    if (status == PF_OK) {
         status = enqueue(cl, device->timed_queue, launch, &event, report);
-    if (status != PF_OK)
+    }
+    if (status != PF_OK) {
         return status;
+    }
     status = opencl_status(cl->Finish(device->timed_queue), "clFinish", report);
-    if (status == PF_OK)
+    if (status == PF_OK) {
         status = event_seconds(cl, event, seconds, report);
+    }
     (void)cl->ReleaseEvent(event);
     return status;
 }
 
 static pf_status launch_kernel(pf_backend_device *device, pf_backend_launch *launch,
                                double *seconds, pf_report *report) {
-    if (seconds)
+    if (seconds) {
         return launch_timed(own(device), (Launch *)launch, seconds, report);
+    }
     return enqueue(&own(device)->cl, own(device)->queue, (Launch *)launch, NULL, report);
 }
 

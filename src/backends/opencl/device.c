@@ -40,14 +40,17 @@ static bool is_usable(Arena *arena, const OpenCL *cl, cl_device_id id) {
 static void add_devices(Arena *arena, const OpenCL *cl, cl_platform_id platform, DeviceList *list) {
     cl_uint count = 0;
     /* A driver whose hardware is absent answers with an error; the other platforms still count. */
-    if (cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, NULL, &count) != CL_SUCCESS || !count)
+    if (cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, NULL, &count) != CL_SUCCESS || !count) {
         return;
+    }
     cl_device_id *ids = NEW_ARRAY(arena, cl_device_id, count);
     opencl_check(cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, ids, NULL),
                  "clGetDeviceIDs");
-    for (cl_uint i = 0; i < count; i++)
-        if (is_usable(arena, cl, ids[i]))
+    for (cl_uint i = 0; i < count; i++) {
+        if (is_usable(arena, cl, ids[i])) {
             PUSH(arena, *list, ids[i]);
+        }
+    }
 }
 
 static DeviceList list_devices(Arena *arena, OpenCL *cl) {
@@ -55,17 +58,20 @@ static DeviceList list_devices(Arena *arena, OpenCL *cl) {
     DeviceList list = {0};
     cl_uint count = 0;
     const cl_int code = cl->GetPlatformIDs(0, NULL, &count);
-    if (code != CL_PLATFORM_NOT_FOUND_KHR)
+    if (code != CL_PLATFORM_NOT_FOUND_KHR) {
         opencl_check(code, "clGetPlatformIDs");
+    }
     if (code == CL_SUCCESS && count) {
         cl_platform_id *platforms = NEW_ARRAY(arena, cl_platform_id, count);
         opencl_check(cl->GetPlatformIDs(count, platforms, NULL), "clGetPlatformIDs");
-        for (cl_uint i = 0; i < count; i++)
+        for (cl_uint i = 0; i < count; i++) {
             add_devices(arena, cl, platforms[i], &list);
+        }
     }
-    if (!list.count)
+    if (!list.count) {
         fail(PF_SYSTEM, "no driver offers an OpenCL 1.2 device; on Debian or Ubuntu, "
                         "`apt install pocl-opencl-icd` gives a CPU device");
+    }
     return list;
 }
 
@@ -82,16 +88,19 @@ pf_status opencl_count_devices(int32_t *count, pf_report *report) {
 
 static pf_device_kind device_kind(cl_device_type type) {
     /* Only a simulator, such as Oclgrind, claims to be both. */
-    if ((type & CL_DEVICE_TYPE_CPU) && (type & CL_DEVICE_TYPE_GPU))
+    if ((type & CL_DEVICE_TYPE_CPU) && (type & CL_DEVICE_TYPE_GPU)) {
         return PF_DEVICE_SIMULATED;
+    }
     return type & CL_DEVICE_TYPE_CPU ? PF_DEVICE_CPU : PF_DEVICE_GPU;
 }
 
 static int32_t wave_size(const OpenCLDevice *device, const char *extensions) {
-    if (strstr(extensions, "cl_nv_device_attribute_query"))
+    if (strstr(extensions, "cl_nv_device_attribute_query")) {
         return (int32_t)device_number(&device->cl, device->id, CL_DEVICE_WARP_SIZE_NV);
-    if (strstr(extensions, "cl_amd_device_attribute_query"))
+    }
+    if (strstr(extensions, "cl_amd_device_attribute_query")) {
         return (int32_t)device_number(&device->cl, device->id, CL_DEVICE_WAVEFRONT_WIDTH_AMD);
+    }
     return 32; /* without PF_HAS_SHUFFLE it only guides the choice of sizes */
 }
 
@@ -127,8 +136,9 @@ static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform
     info->local_memory_bytes = (int64_t)device_number(cl, id, CL_DEVICE_LOCAL_MEM_SIZE);
     info->memory_bytes = (int64_t)device_number(cl, id, CL_DEVICE_GLOBAL_MEM_SIZE);
     info->max_buffer_bytes = (int64_t)device_number(cl, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-    if (strstr(extensions, "cl_khr_fp64"))
+    if (strstr(extensions, "cl_khr_fp64")) {
         info->features |= PF_HAS_FLOAT64;
+    }
 
     const bool rounds =
         device_number(cl, id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
@@ -149,14 +159,17 @@ static bool works_in_host_memory(Arena *arena, const OpenCLDevice *device) {
     uint8_t *page = arena_pages(arena, PAGE), written = 1, seen = 0;
     cl_int code = CL_SUCCESS;
     cl_mem memory = cl->CreateBuffer(device->context, CL_MEM_USE_HOST_PTR, PAGE, page, &code);
-    if (code != CL_SUCCESS)
+    if (code != CL_SUCCESS) {
         return false;
+    }
     code = cl->EnqueueWriteBuffer(device->queue, memory, CL_TRUE, 0, 1, &written, 0, NULL, NULL);
-    if (code == CL_SUCCESS)
+    if (code == CL_SUCCESS) {
         code = cl->Finish(device->queue);
+    }
     page[1] = 2;
-    if (code == CL_SUCCESS)
+    if (code == CL_SUCCESS) {
         code = cl->EnqueueReadBuffer(device->queue, memory, CL_TRUE, 1, 1, &seen, 0, NULL, NULL);
+    }
     opencl_check(cl->ReleaseMemObject(memory), "clReleaseMemObject");
     return code == CL_SUCCESS && page[0] == written && seen == page[1];
 }
@@ -172,9 +185,10 @@ static void open_device(Arena *scratch, void *data) {
     OpenCLDevice *device = opening->device;
     const OpenCL *cl = &device->cl;
     const DeviceList list = list_devices(scratch, &device->cl);
-    if (opening->index < 0 || opening->index >= list.count)
+    if (opening->index < 0 || opening->index >= list.count) {
         fail(PF_USAGE, "there is no OpenCL device %d; `portfire devices` lists the %d there are",
              opening->index, list.count);
+    }
     device->id = list.items[opening->index];
     cl_platform_id platform = NULL;
     opencl_check(cl->GetDeviceInfo(device->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id),
@@ -189,33 +203,38 @@ static void open_device(Arena *scratch, void *data) {
     opencl_check(code, "clCreateContext");
     device->queue = cl->CreateCommandQueue(device->context, device->id, 0, &code);
     opencl_check(code, "clCreateCommandQueue");
-    if (opening->info->kind == PF_DEVICE_CPU && works_in_host_memory(scratch, device))
+    if (opening->info->kind == PF_DEVICE_CPU && works_in_host_memory(scratch, device)) {
         opening->info->features |= PF_HAS_HOST_MEMORY;
+    }
 }
 
 pf_status opencl_open(int32_t index, pf_backend_device **device, pf_device_info *info,
                       pf_report *report) {
     Opening opening = {index, calloc(1, sizeof(OpenCLDevice)), info};
-    if (!opening.device)
+    if (!opening.device) {
         return report_failure(report, PF_SYSTEM, "out of memory");
+    }
     const pf_status status = report_guarded(report, open_device, &opening);
-    if (status == PF_OK)
+    if (status == PF_OK) {
         *device = (pf_backend_device *)opening.device;
-    else
+    } else {
         opencl_close((pf_backend_device *)opening.device);
+    }
     return status;
 }
 
 /* Nothing can be done about a release that fails. */
 void opencl_close(pf_backend_device *device) {
     OpenCLDevice *own = (OpenCLDevice *)device;
-    if (own->timed_queue)
+    if (own->timed_queue) {
         (void)own->cl.ReleaseCommandQueue(own->timed_queue);
+    }
     if (own->queue) {
         (void)own->cl.Finish(own->queue);
         (void)own->cl.ReleaseCommandQueue(own->queue);
     }
-    if (own->context)
+    if (own->context) {
         (void)own->cl.ReleaseContext(own->context);
+    }
     free(own);
 }

@@ -6,11 +6,12 @@
 void opencl_open_library(OpenCL *cl) {
     /* Drivers start threads and register exit handlers, so the library is never closed. */
     void *library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (!library)
+    if (!library) {
         fail(PF_SYSTEM,
              "OpenCL is not installed (%s); on Debian or Ubuntu, `apt install pocl-opencl-icd` "
              "gives a CPU device",
              dlerror());
+    }
 #define X(name)                                                                                    \
     if (!find_function(library, "cl" #name, (void *)&cl->name))                                    \
         fail(PF_SYSTEM, "libOpenCL.so.1 lacks cl" #name "; install an OpenCL 1.2 ICD loader");
@@ -81,8 +82,9 @@ static const char *const code_names[] = {
 };
 
 pf_status opencl_status(cl_int code, const char *call, pf_report *report) {
-    if (code == CL_SUCCESS)
+    if (code == CL_SUCCESS) {
         return PF_OK;
+    }
     const char *name = code < 0 && code > -COUNT_OF(code_names) ? code_names[-code] : NULL;
     const bool memory = code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY ||
                         code == CL_INVALID_BUFFER_SIZE;
@@ -93,6 +95,7 @@ pf_status opencl_status(cl_int code, const char *call, pf_report *report) {
 
 void opencl_check(cl_int code, const char *call) {
     pf_report report;
-    if (opencl_status(code, call, &report) != PF_OK)
+    if (opencl_status(code, call, &report) != PF_OK) {
         fail(PF_SYSTEM, "%s", report.text);
+    }
 }

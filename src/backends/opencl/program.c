@@ -27,9 +27,10 @@ static const char *build_log(Arena *arena, const OpenCLDevice *device, cl_progra
 static void build_program(Arena *arena, const OpenCLDevice *device, cl_program program) {
     const cl_int code =
         device->cl.BuildProgram(program, 1, &device->id, device->build_options, NULL, NULL);
-    if (code == CL_BUILD_PROGRAM_FAILURE)
+    if (code == CL_BUILD_PROGRAM_FAILURE) {
         fail(PF_SYSTEM, "the OpenCL compiler rejected Portfire's kernels; please report this:\n%s",
              build_log(arena, device, program));
+    }
     opencl_check(code, "clBuildProgram");
 }
 
@@ -48,8 +49,9 @@ static void compile(Arena *scratch, void *data) {
     opencl_check(cl->GetProgramInfo(build->program, CL_PROGRAM_BINARIES, sizeof binary,
                                     (void *)&binary, NULL),
                  "clGetProgramInfo");
-    if (build->device->is_known_pocl)
+    if (build->device->is_known_pocl) {
         pocl_seal_binary(binary, build->bytes);
+    }
     build->made = binary_copy(binary, build->bytes);
 }
 
@@ -57,8 +59,9 @@ pf_status opencl_compile(pf_backend_device *device, const pf_module_source *sour
                          size_t *bytes, pf_report *report) {
     Build build = {.device = (OpenCLDevice *)device, .source = source};
     const pf_status status = report_guarded(report, compile, &build);
-    if (build.program)
+    if (build.program) {
         (void)build.device->cl.ReleaseProgram(build.program);
+    }
     *binary = build.made;
     *bytes = build.bytes;
     return status;
@@ -76,8 +79,9 @@ static void load(Arena *scratch, void *data) {
 
     Arena *arena = build->module_arena = arena_new(NULL);
     const char **names = NEW_ARRAY(arena, const char *, build->source->kernel_count);
-    for (int i = 0; i < build->source->kernel_count; i++)
+    for (int i = 0; i < build->source->kernel_count; i++) {
         names[i] = string_copy(arena, build->source->kernels[i]->name);
+    }
     const OpenCLModule module = {build->program, arena, names};
     build->made = arena_copy(arena, &module, 1, sizeof module);
 }
@@ -87,8 +91,9 @@ pf_status opencl_load(pf_backend_device *device, const pf_module_source *source,
     Build build = {(OpenCLDevice *)device, source, binary, bytes};
     const pf_status status = report_guarded(report, load, &build);
     if (status != PF_OK) {
-        if (build.program)
+        if (build.program) {
             (void)build.device->cl.ReleaseProgram(build.program);
+        }
         arena_free(build.module_arena);
     }
     *module = build.made;

@@ -27,8 +27,9 @@ static void spread_operands(Draft *draft, const pf_device_info *device, DType dt
             element_set_real(dtype, a++, element(A, thread % SIDE, k));
             element_set_real(dtype, b++, element(B, k, thread % SIDE));
         }
-        for (int i = 0; i < results; i++)
+        for (int i = 0; i < results; i++) {
             *c++ = (float)element(C, result_row(device, thread, i), thread % SIDE);
+        }
     }
 }
 
@@ -61,8 +62,9 @@ void check_matrix(Rig *rig, DType dtype) {
         const int row = result_row(&rig->info, at / results, at % results);
         const int column = at / results % SIDE;
         int want = element(C, row, column);
-        for (int k = 0; k < SIDE; k++)
+        for (int k = 0; k < SIDE; k++) {
             want += 2 * element(A, row, k) * element(B, k, column);
+        }
         ck_assert_float_eq(((float *)draft.data.items[C])[at], (float)want);
     }
 }

@@ -29,11 +29,12 @@ static void fill_input(DType dtype, uint8_t *data) {
     for (int i = 0; i < INPUTS; i++, data += dtype_bytes(dtype)) {
         const int64_t pick =
             i < COUNT_OF(reals) ? i : random_between(&seed, 0, COUNT_OF(reals) - 1);
-        if (dtype_is_float(dtype))
+        if (dtype_is_float(dtype)) {
             element_set_real(dtype, data, reals[pick]);
-        else
+        } else {
             element_set_integer(dtype, data,
                                 pick < COUNT_OF(integers) ? integers[pick] : (int64_t)(seed >> 1));
+        }
     }
 }
 
@@ -46,8 +47,9 @@ static void keep(Maker *m, int value) {
     const int stored =
         m->draft->code.items[value].dtype == PF_BOOL ? emit_cast(m->draft, value, PF_UINT8) : value;
     int d = 0;
-    while (dtypes[d] != m->draft->code.items[stored].dtype)
+    while (dtypes[d] != m->draft->code.items[stored].dtype) {
         d++;
+    }
     ck_assert_int_lt(m->result_count[d], MAX_RESULTS);
     const int slot = m->result_count[d]++;
     m->results[d][slot] = value;
@@ -67,8 +69,9 @@ static int choose(const Maker *m, int mask, int yes, int no) {
 static void add_integer_operations(Maker *m, int d) {
     Draft *draft = m->draft;
     const int a = m->a[d], b = m->b[d];
-    for (pf_op op = PF_OP_AND; op <= PF_OP_NOT; op++)
+    for (pf_op op = PF_OP_AND; op <= PF_OP_NOT; op++) {
         keep(m, emit_like(draft, op, a, op == PF_OP_NOT ? NONE : b));
+    }
     const int count =
         emit_like(draft, PF_OP_AND, b, constant(m, d, 8 * dtype_bytes(dtypes[d]) - 1));
     keep(m, emit_like(draft, PF_OP_SHL, a, count));
@@ -80,10 +83,11 @@ static void add_integer_operations(Maker *m, int d) {
     /* True only where the sum wraps, which a compiler that assumes no overflow denies. */
     keep(m, emit_like(draft, PF_OP_LT, emit_like(draft, PF_OP_ADD, a, constant(m, d, 1)), a));
     const int64_t limits[] = {dtype_least(dtypes[d]), dtype_greatest(dtypes[d])};
-    for (int i = 0; i < COUNT_OF(limits); i++)
+    for (int i = 0; i < COUNT_OF(limits); i++) {
         keep(m,
              emit_like(draft, PF_OP_MAX, a,
                        emit(draft, PF_OP_CONST, dtypes[d], m->lanes, NONE, NONE, NONE, limits[i])));
+    }
 }
 
 static void add_real_operations(Maker *m, int d) {
@@ -91,14 +95,16 @@ static void add_real_operations(Maker *m, int d) {
     const int a = m->a[d], b = m->b[d];
     keep(m, emit_like(draft, PF_OP_DIV, a, b));
     keep(m, emit_like(draft, PF_OP_REM, a, b));
-    for (pf_op op = PF_OP_FABS; op <= PF_OP_NEXTAFTER; op++)
+    for (pf_op op = PF_OP_FABS; op <= PF_OP_NEXTAFTER; op++) {
         keep(m, emit_like(draft, op, a, op < PF_OP_POW ? NONE : b));
+    }
     /* Not 0 if contracted. */
     keep(m, emit_like(draft, PF_OP_SUB, emit_like(draft, PF_OP_MUL, a, b),
                       emit_like(draft, PF_OP_MUL, b, a)));
     const double constants[] = {-0.0, NAN, -INFINITY, 1.0 / 3, 1e-310, 0x1p-149, FLT_MAX, 1e22, -3};
-    for (int i = 0; i < COUNT_OF(constants); i++)
+    for (int i = 0; i < COUNT_OF(constants); i++) {
         keep(m, constant(m, d, constants[i]));
+    }
 }
 
 static void add_conversions(Maker *m, int d) {
@@ -112,11 +118,13 @@ static void add_conversions(Maker *m, int d) {
     keep(m, emit_cast(draft, a, PF_BOOL));
     for (int e = 0; e < DTYPES; e++) {
         keep(m, emit_cast(draft, dtype_is_float(dtypes[e]) ? a : in_range, dtypes[e]));
-        if (e != d && dtype_bytes(dtypes[e]) == dtype_bytes(dtypes[d]))
+        if (e != d && dtype_bytes(dtypes[e]) == dtype_bytes(dtypes[d])) {
             keep(m, emit(draft, PF_OP_BITCAST, dtypes[e], m->lanes, a, NONE, NONE, 0));
+        }
     }
-    if (dtypes[d] == PF_UINT16)
+    if (dtypes[d] == PF_UINT16) {
         keep(m, emit(draft, PF_OP_HALF_TO_FLOAT, PF_FLOAT32, m->lanes, a, NONE, NONE, 0));
+    }
     if (dtypes[d] == PF_FLOAT32) {
         const int number = choose(m, emit_like(draft, PF_OP_EQ, a, a), a, constant(m, d, 2049));
         keep(m, emit(draft, PF_OP_FLOAT_TO_HALF, PF_UINT16, m->lanes, number, NONE, NONE, 0));
@@ -157,8 +165,9 @@ static void add_operations(Maker *m, int d) {
                                    PF_OP_EQ,  PF_OP_NE,  PF_OP_LT,  PF_OP_LE};
     Draft *draft = m->draft;
     const int a = m->a[d], b = m->b[d];
-    for (int i = 0; i < COUNT_OF(binary); i++)
+    for (int i = 0; i < COUNT_OF(binary); i++) {
         keep(m, emit_like(draft, binary[i], a, b));
+    }
     keep(m,
          emit_like(draft, PF_OP_NEG, emit_like(draft, PF_OP_NEG, constant(m, d, -3), NONE), NONE));
     keep(m, emit_like(draft, PF_OP_NEG, a, NONE));
@@ -183,18 +192,21 @@ static Maker *make(Draft *draft, int lanes, int subject) {
         m->b[d] = emit_load(draft, d, offset_by_round(m, 1, 3), lanes);
         m->mask[d] = emit_like(draft, PF_OP_LT, m->a[d], m->b[d]);
     }
-    for (int d = 0; d < DTYPES; d++)
+    for (int d = 0; d < DTYPES; d++) {
         add_memory(draft, PF_GLOBAL, dtypes[d], (int64_t)MAX_RESULTS * ROUNDS * MAX_LANES, true);
+    }
     add_operations(m, subject);
     return m;
 }
 
 static bool agree(pf_op op, DType dtype, const uint8_t *got, const uint8_t *want) {
-    if (memcmp(got, want, (size_t)dtype_bytes(dtype)) == 0)
+    if (memcmp(got, want, (size_t)dtype_bytes(dtype)) == 0) {
         return true;
+    }
     const double x = element_real(dtype, got), y = element_real(dtype, want);
-    if (isnan(x) && isnan(y))
+    if (isnan(x) && isnan(y)) {
         return true;
+    }
     /* OpenCL allows library functions up to 16 units in the last place. */
     const double unit = dtype == PF_FLOAT32 ? FLT_EPSILON : DBL_EPSILON;
     return op >= PF_OP_EXP && op <= PF_OP_HYPOT && isfinite(y) &&
@@ -207,10 +219,11 @@ static void compare(const Maker *m, const Draft *expected, int d) {
     for (int i = 0; i < m->result_count[d] * ROUNDS * MAX_LANES; i++) {
         const int value = m->results[d][i / (ROUNDS * MAX_LANES)];
         const pf_op op = m->draft->code.items[value].op;
-        if (!agree(op, dtype, got, want))
+        if (!agree(op, dtype, got, want)) {
             ck_abort_msg("v%d (operation %d, %s, round %d, lane %d of %d) is %.17g, not %.17g",
                          value, op, dtype_name(dtype), i / MAX_LANES % ROUNDS, i % MAX_LANES,
                          m->lanes, element_real(dtype, got), element_real(dtype, want));
+        }
         got += dtype_bytes(dtype);
         want += dtype_bytes(dtype);
     }
@@ -224,21 +237,25 @@ static void compare_with_host(const Maker *m, int subject) {
         expected.code.items[m->round].imm.integer = round;
         run_on_host(&expected);
     }
-    for (int d = 0; d < DTYPES; d++)
+    for (int d = 0; d < DTYPES; d++) {
         compare(m, &expected, d);
+    }
 }
 
 void draft_operations(Draft drafts[OPERATION_DRAFTS], int lanes) {
-    for (int d = 0; d < DTYPES; d++)
+    for (int d = 0; d < DTYPES; d++) {
         make(&drafts[d], lanes, d);
+    }
 }
 
 void check_operations(Rig *rig, int lanes) {
     Draft drafts[DTYPES];
     const Maker *makers[DTYPES];
-    for (int d = 0; d < DTYPES; d++)
+    for (int d = 0; d < DTYPES; d++) {
         makers[d] = make(&drafts[d], lanes, d);
+    }
     rig_run(rig, drafts, DTYPES);
-    for (int d = 0; d < DTYPES; d++)
+    for (int d = 0; d < DTYPES; d++) {
         compare_with_host(makers[d], d);
+    }
 }

@@ -6,8 +6,9 @@
 
 int add_memory(Draft *draft, pf_space space, DType dtype, int64_t count, bool written) {
     PUSH(test_arena, draft->memories, (pf_memory){space, dtype, written, count});
-    if (space == PF_GLOBAL)
+    if (space == PF_GLOBAL) {
         PUSH(test_arena, draft->data, arena_alloc(test_arena, count, dtype_bytes(dtype)));
+    }
     return draft->memories.count - 1;
 }
 
@@ -24,10 +25,11 @@ int emit_like(Draft *draft, pf_op op, int a, int b) {
 
 int emit_constant(Draft *draft, DType dtype, int lanes, double value) {
     const int position = emit(draft, PF_OP_CONST, dtype, lanes, NONE, NONE, NONE, 0);
-    if (dtype_is_float(dtype))
+    if (dtype_is_float(dtype)) {
         draft->code.items[position].imm.real = value;
-    else
+    } else {
         draft->code.items[position].imm.integer = (int64_t)value;
+    }
     return position;
 }
 
@@ -82,10 +84,11 @@ Rig *rig_open_target(const pf_backend *backend, const char *target) {
     Rig *rig = NEW(test_arena, Rig);
     rig->backend = backend;
     rig->info.size = sizeof rig->info;
-    if (target)
+    if (target) {
         RIG_CALL(rig, open_target, target, &rig->device, &rig->info);
-    else
+    } else {
         RIG_CALL(rig, open, 0, &rig->device, &rig->info);
+    }
     arena_defer(test_arena, close_rig, rig);
     return rig;
 }
@@ -121,13 +124,15 @@ static void launch_draft(Rig *rig, pf_backend_module *module, const Draft *draft
     pf_backend_launch *launch = NULL;
     RIG_CALL(rig, bind, rig->device, module, &arguments, &launch);
     RIG_CALL(rig, launch, rig->device, launch, NULL);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         RIG_CALL(rig, read, rig->device, buffers[i], 0, draft->data.items[i],
                  memory_bytes(draft, i));
+    }
     RIG_CALL(rig, finish, rig->device);
     rig->backend->unbind(rig->device, launch);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         rig->backend->release(rig->device, buffers[i]);
+    }
 }
 
 Bytes rig_compile(Rig *rig, const Draft *drafts, int count) {
@@ -144,7 +149,8 @@ void rig_run(Rig *rig, Draft *drafts, int count) {
     const pf_module_source source = rig_source(rig, drafts, count);
     pf_backend_module *module = NULL;
     RIG_CALL(rig, load, rig->device, &source, binary.data, binary.size, &module);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         launch_draft(rig, module, &drafts[i], i);
+    }
     rig->backend->unload(rig->device, module);
 }

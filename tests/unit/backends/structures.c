@@ -83,12 +83,14 @@ void check_control_flow(Rig *rig) {
     Draft drafts[PF_UNROLL_FULLY + 1] = {0};
     for (int i = 0; i < COUNT_OF(drafts); i++) {
         draft_recurrence(&drafts[i], (pf_unroll)i);
-        for (int l = 0; l < WIDTH; l++)
+        for (int l = 0; l < WIDTH; l++) {
             ((float *)drafts[i].data.items[0])[l] = starts[l];
+        }
     }
     rig_run(rig, drafts, COUNT_OF(drafts));
-    for (int i = 0; i < COUNT_OF(drafts); i++)
+    for (int i = 0; i < COUNT_OF(drafts); i++) {
         check_recurrence(starts, drafts[i].data.items[1]);
+    }
 }
 
 static int shuffling_threads(const pf_device_info *device) {
@@ -106,13 +108,15 @@ void draft_groups(Draft *draft, const pf_device_info *device, bool with_barrier)
     const int first = emit_like(draft, PF_OP_MUL, group, emit_index(draft, GROUP));
     const int number = emit_like(draft, PF_OP_ADD, first, thread);
     emit_store(draft, shared, thread, number);
-    if (with_barrier)
+    if (with_barrier) {
         emit(draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
+    }
     const int mirrored = emit_like(draft, PF_OP_SUB, emit_index(draft, GROUP - 1), thread);
     int sum = emit_cast(draft, emit_load(draft, shared, mirrored, 1), PF_FLOAT32);
-    for (int distance = 1; distance < wave; distance *= 2)
+    for (int distance = 1; distance < wave; distance *= 2) {
         sum = emit_like(draft, PF_OP_ADD, sum,
                         emit(draft, PF_OP_SHUFFLE_XOR, PF_FLOAT32, 1, sum, NONE, NONE, distance));
+    }
     emit_store(draft, out, number, emit_cast(draft, sum, PF_INT32));
 }
 
@@ -121,8 +125,9 @@ int count_group_faults(const Draft *draft, const pf_device_info *device) {
     int faults = 0;
     for (int i = 0; i < GROUP * GROUPS; i++) {
         int want = 0;
-        for (int j = i / wave * wave; j < (i / wave + 1) * wave; j++)
+        for (int j = i / wave * wave; j < (i / wave + 1) * wave; j++) {
             want += j ^ (GROUP - 1);
+        }
         faults += ((int32_t *)draft->data.items[0])[i] != want;
     }
     return faults;

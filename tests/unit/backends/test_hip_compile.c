@@ -21,10 +21,12 @@ START_TEST(builds_and_measures_each_target) {
     Draft drafts[3];
     int count = 0;
     draft_groups(&drafts[count++], &rig->info, true);
-    if (rig->info.matrix_unit != PF_MATRIX_NONE)
+    if (rig->info.matrix_unit != PF_MATRIX_NONE) {
         draft_matrix(&drafts[count++], &rig->info, PF_FLOAT16);
-    if (rig->info.features & PF_HAS_BFLOAT16_MATRIX)
+    }
+    if (rig->info.features & PF_HAS_BFLOAT16_MATRIX) {
         draft_matrix(&drafts[count++], &rig->info, PF_BFLOAT16);
+    }
     const Bytes binary = rig_compile(rig, drafts, count);
     const Plan *plan = draft_plan(drafts, count);
     for (int i = 0; i < count; i++) {
@@ -59,8 +61,9 @@ START_TEST(reports_spills) {
         values[i] = emit_load(&draft, memory, places[i], 1);
     }
     emit(&draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
-    for (int i = 0; i < VALUES; i++)
+    for (int i = 0; i < VALUES; i++) {
         emit_store(&draft, memory, places[i], values[VALUES - 1 - i]);
+    }
     Rig *rig = rig_open_target(&hip_backend, "gfx906");
     const pf_kernel_usage usage =
         measure(rig, rig_compile(rig, &draft, 1), draft_plan(&draft, 1)->kernels.items[0]);
@@ -127,8 +130,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, reports_spills);
     tcase_add_test(tests, measures_damaged_code_safely);
     tcase_add_test(tests, says_what_is_missing);
-    if (has_nvrtc())
+    if (has_nvrtc()) {
         tcase_add_test(tests, builds_every_operation_with_nvrtc);
-    else
+    } else {
         puts("NVRTC is not installed, so compiling for NVIDIA goes untested");
+    }
 }

@@ -37,8 +37,9 @@ static void expect_report(const Rig *rig, const char *words) {
 START_TEST(computes_every_operation) {
     Rig *rig = simulate("gfx90a");
     check_operations(rig, _i ? 2 : 1);
-    if (_i)
+    if (_i) {
         check_control_flow(rig);
+    }
 }
 
 START_TEST(runs_waves_and_matrix_units) {
@@ -86,8 +87,9 @@ static pf_status use_device(const pf_module_source *source, Bytes binary, Draft 
                                            draft->groups,    &buffer};
     double seconds = 0;
     pf_status status = hip->open(0, &device, &(pf_device_info){0}, report);
-    if (status != PF_OK)
+    if (status != PF_OK) {
         return status;
+    }
     if (!(status = hip->load(device, source, binary.data, binary.size, &module, report)) &&
         !(status = hip->allocate(device, bytes, &buffer, report)) &&
         !(status = hip->bind(device, module, &arguments, &launch, report)) &&
@@ -96,18 +98,23 @@ static pf_status use_device(const pf_module_source *source, Bytes binary, Draft 
         !(status = hip->write(device, buffer, 0, memset(draft->data.items[0], 0, bytes), bytes,
                               report)) &&
         !(status = hip->launch(device, graph, NULL, report)) &&
-        !(status = hip->read(device, buffer, 0, draft->data.items[0], bytes, report)))
+        !(status = hip->read(device, buffer, 0, draft->data.items[0], bytes, report))) {
         status = hip->finish(device, report);
+    }
     ck_assert(status != PF_OK || seconds > 0);
     (void)hip->finish(device, &(pf_report){0});
-    if (graph)
+    if (graph) {
         hip->unbind(device, graph);
-    if (launch)
+    }
+    if (launch) {
         hip->unbind(device, launch);
-    if (buffer)
+    }
+    if (buffer) {
         hip->release(device, buffer);
-    if (module)
+    }
+    if (module) {
         hip->unload(device, module);
+    }
     hip->close(device);
     return status;
 }

@@ -17,8 +17,9 @@ static void use_standard_opencl(Rig *rig) {
 START_TEST(computes_every_operation) {
     static const int lanes[] = {1, 16, 4};
     Rig *rig = rig_open(&opencl_backend);
-    if (_i == 2)
+    if (_i == 2) {
         use_standard_opencl(rig);
+    }
     check_operations(rig, lanes[_i]);
 }
 
@@ -33,8 +34,9 @@ START_TEST(follows_control_flow_in_groups) {
 
 static size_t count_matches(const char *folder, const char *pattern) {
     glob_t found;
-    if (glob(string_printf(test_arena, "%s/%s", folder, pattern), 0, NULL, &found) != 0)
+    if (glob(string_printf(test_arena, "%s/%s", folder, pattern), 0, NULL, &found) != 0) {
         return 0;
+    }
     const size_t count = found.gl_pathc;
     globfree(&found);
     return count;

@@ -52,7 +52,8 @@ START_TEST(keeps_the_archives_text_inside_one_comment) {
                                random_text(&seed), random_text(&seed)};
         const char *source = print_kernels_with_origins(test_arena, plan_of(&origin, 1), &plain_c);
         const char *start = strstr(source, "//"), *end = strchr(start, '\n');
-        ck_assert_str_eq(string_printf(test_arena, "%.*s%s", (int)(start - source), source, end + 1), bare);
+        ck_assert_str_eq(
+            string_printf(test_arena, "%.*s%s", (int)(start - source), source, end + 1), bare);
         ck_assert(!strstr(source, "??") && !strstr(source, "*/") && !strstr(source, "/*"));
         ck_assert_int_lt(end - start, 900);
         while (start < end && *start >= ' ' && *start <= '~' && *start != '\\') {
@@ -79,7 +80,8 @@ static void print_plainly(void *plan) {
 START_TEST(refuses_what_the_dialect_cannot_spell) {
     Draft draft = {0};
     emit(&draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
-    expect_failure(print_plainly, draft_plan(&draft, 1), PF_UNSUPPORTED, "no spelling for operation 36");
+    expect_failure(print_plainly, draft_plan(&draft, 1), PF_UNSUPPORTED,
+                   "no spelling for operation 36");
 }
 
 void add_tests(TCase *tests) {
