@@ -17,6 +17,7 @@ static const pf_spelling spellings[] = {
 
 const pf_dialect opencl_dialect = {
     OPENCL_FIELDS,
+    .unroll_never = "_Pragma(\"unroll 1\")",
     .prelude = OPENCL_DOUBLES "#pragma OPENCL FP_CONTRACT OFF\n",
     .kernel = "__kernel __attribute__((reqd_work_group_size($i, 1, 1))) void $F",
     .vector_type = "typedef $O $T;",

@@ -11,8 +11,7 @@
 #define OPENCL_FIELDS                                                                              \
     .size = sizeof(pf_dialect), .global_qualifier = "__global ", .local_qualifier = "__local ",    \
     .restrict_qualifier = "restrict ", .local_declarator = "__local ", .function32 = "$F",         \
-    .function64 = "$F", .unroll_fully = "_Pragma(\"unroll\")",                                     \
-    .unroll_never = "_Pragma(\"unroll 1\")"
+    .function64 = "$F", .unroll_fully = "_Pragma(\"unroll\")"
 
 #define OPENCL_GROUP_SPELLINGS                                                                     \
     {PF_OP_GROUP_ID, 0, 0, "($T)get_group_id(0)"}, {PF_OP_LOCAL_ID, 0, 0, "($T)get_local_id(0)"},  \

@@ -65,6 +65,12 @@
  * more deeply nested epilogue, and spill the accumulators of the loop that does the work. */
 #define LIKELY "#define LIKELY(x) __builtin_expect(x, 1)\n"
 
+/* Kernels bring their own vectors. And LLVM 15's vectoriser does a division that is under a
+ * condition for the first lane only, then loads through its result for the others. */
+#define PLAIN_LOOP                                                                                 \
+    "#define PLAIN_LOOP _Pragma(\"clang loop unroll(disable) vectorize(disable) "                  \
+    "interleave(disable)\")\n"
+
 static const pf_spelling spellings[] = {
     OPENCL_GROUP_SPELLINGS,
     {PF_OP_LOAD, 0, 1, "*($Sconst $T_unaligned *)($a)"},
@@ -96,8 +102,9 @@ static const pf_spelling spellings[] = {
 
 const pf_dialect pocl_dialect = {
     OPENCL_FIELDS,
-    .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY,
+    .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY PLAIN_LOOP,
     .likely = "LIKELY",
+    .unroll_never = "PLAIN_LOOP",
     /* Without min_vector_width, LLVM may split each AVX-512 vector in two. */
     .kernel = "__kernel __attribute__((reqd_work_group_size($i, 1, 1), min_vector_width(512)))\n"
               "void $F",
