@@ -6,6 +6,9 @@ import subprocess
 
 import pytest
 import torch
+from torch import nn
+from torch.export import Dim
+
 from harness import (
     BAD_INPUT,
     COMMAND,
@@ -18,8 +21,6 @@ from harness import (
     portfire,
     refused,
 )
-from torch import nn
-from torch.export import Dim
 
 STAND_IN = COMMAND.parent / "tests/rocm"
 PLUGIN = COMMAND.parent / "examples/plain_c.so"
