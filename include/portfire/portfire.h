@@ -222,6 +222,9 @@ PF_API const pf_tensor *pf_mutated_input(const pf_program *program, size_t index
 PF_API pf_error *pf_state_read(pf_program *program, pf_tensors **state);
 /* Gives the state the contents that it has in the archive. */
 PF_API pf_error *pf_state_reset(pf_program *program);
+/* Each run draws new random numbers, from a sequence that depends only on the seed, at first 0.
+ * This starts that sequence anew, and so does pf_state_reset. */
+PF_API pf_error *pf_seed(pf_program *program, uint64_t seed);
 
 /* Looking inside */
 

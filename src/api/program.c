@@ -25,6 +25,11 @@ typedef struct StateReading {
     pf_tensors **state;
 } StateReading;
 
+typedef struct Seeding {
+    pf_program *program;
+    uint64_t seed;
+} Seeding;
+
 typedef struct Profiling {
     pf_program *program;
     int runs;
@@ -182,6 +187,16 @@ static void reset_state(Arena *scratch, void *data) {
 
 pf_error *pf_state_reset(pf_program *program) {
     return api_call_with_scratch(reset_state, program);
+}
+
+static void restart_generator(void *data) {
+    const Seeding *call = data;
+    NEED(call->program);
+    state_seed(call->program->executable->weights, call->seed);
+}
+
+pf_error *pf_seed(pf_program *program, uint64_t seed) {
+    return api_call(restart_generator, &(Seeding){program, seed});
 }
 
 void pf_program_statistics(const pf_program *program, pf_statistics *statistics) {

@@ -22,6 +22,14 @@ static const char *step_title(Arena *arena, const Plan *plan, const Step *step) 
     if (step->kind == STEP_READ_SIZE) {
         return string_printf(arena, "read the size %s", step->symbol->name);
     }
+    if (step->kind == STEP_SET_SIZE) {
+        return string_printf(arena, "%s = %s", step->symbol->name, size_string(arena, step->value));
+    }
+    if (step->kind == STEP_JUMP) {
+        bool always = size_is(step->condition, 1);
+        return string_printf(arena, "go to step %d%s%s", step->destination, always ? "" : " if ",
+                             always ? "" : size_string(arena, step->condition));
+    }
     return string_printf(arena, "check: %s", step->message);
 }
 

@@ -25,6 +25,7 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_STATS] = {"--stats", NULL, NULL, "print each pass's time, and how often rewrites fired"},
     [FLAG_LIST_PASSES] = {"--list-passes", NULL, NULL, "list the passes"},
     [FLAG_STATE] = {"--save-state", NULL, "FILE", "write the buffers that the model changed"},
+    [FLAG_SEED] = {"--seed", NULL, "N", "seed the random operators (default 0)"},
     [FLAG_RUNS] = {"--runs", NULL, "N", "time this many runs (default 20)"},
     [FLAG_JSON] = {"--json", NULL, NULL, "print JSON"},
     [FLAG_PROFILE] = {"--profile", NULL, NULL,

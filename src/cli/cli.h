@@ -20,6 +20,7 @@ typedef enum Flag {
     FLAG_STATS,
     FLAG_LIST_PASSES,
     FLAG_STATE,
+    FLAG_SEED,
     FLAG_RUNS,
     FLAG_JSON,
     FLAG_PROFILE,

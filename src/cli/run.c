@@ -1,5 +1,9 @@
 #include "cli.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+
 /* Prints it, unless there is a list to add it to. */
 static void deliver(pf_tensors *results, const pf_port *port, const pf_tensor *tensor) {
     if (!results) {
@@ -33,8 +37,24 @@ static void save_state(pf_program *program, const char *path) {
     pf_tensors_free(state);
 }
 
+static uint64_t seed_wanted(const Arguments *arguments) {
+    const char *text = flag_value(arguments, FLAG_SEED);
+    if (!text) {
+        return 0;
+    }
+    char *end = NULL;
+    errno = 0;
+    uint64_t seed = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno) {
+        quit_with_usage(arguments, "--seed is a number from 0 to 2^64 - 1, not '%s'", text);
+    }
+    return seed;
+}
+
 static void run(const Arguments *arguments) {
+    uint64_t seed = seed_wanted(arguments);
     Session session = session_open(arguments);
+    check(pf_seed(session.program, seed));
     progress("running");
     check(pf_run(session.program));
     progress("");
@@ -48,6 +68,6 @@ static void run(const Arguments *arguments) {
 const Command run_command = {"run",
                              "MODEL [-i [NAME=]FILE]... [-o OUT.safetensors]",
                              "Compile a model and run it",
-                             {FLAG_INPUT, FLAG_OUTPUT, FLAG_STATE, FLAG_DEVICE, FLAG_PLUGIN,
-                              FLAG_SCHEDULE, FLAG_PASSES, FLAG_PRINT_AFTER},
+                             {FLAG_INPUT, FLAG_OUTPUT, FLAG_STATE, FLAG_SEED, FLAG_DEVICE,
+                              FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_PASSES, FLAG_PRINT_AFTER},
                              run};

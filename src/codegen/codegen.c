@@ -1,4 +1,4 @@
-/* The order of work: lower, fuse, let the family prepare, fuse again, schedule. */
+/* The order of work: lower, fuse, let the family prepare, fuse again, remove copies, schedule. */
 #include "codegen/codegen.h"
 
 #include "codegen/lower/lower.h"
@@ -15,14 +15,39 @@ static void prepare_stages(Codegen *g) {
 }
 
 static void add_host_step(Codegen *g, const Stage *stage) {
-    Step step = {.kind = stage->kind == STAGE_CHECK ? STEP_CHECK : STEP_READ_SIZE,
+    static const StepKind kinds[] = {[STAGE_READ_SIZE] = STEP_READ_SIZE,
+                                     [STAGE_CHECK] = STEP_CHECK,
+                                     [STAGE_SET_SIZE] = STEP_SET_SIZE,
+                                     [STAGE_JUMP] = STEP_JUMP};
+    Step step = {.kind = kinds[stage->kind],
                  .symbol = stage->symbol,
                  .condition = stage->condition,
+                 .value = stage->size,
+                 .destination = stage->label,
                  .message = stage->message};
     if (stage->kind == STAGE_READ_SIZE) {
         PUSH(g->plan_arena, step.buffers, buffer_in_plan(g, stage->operands[0]->buffer));
     }
     PUSH(g->plan_arena, g->plan->steps, step);
+}
+
+static void schedule_stages(Codegen *g) {
+    int *labelled_steps = NEW_ARRAY(g->arena, int, g->label_count);
+    for (int i = 0; i < g->stages.count;) {
+        StageKind kind = g->stages.items[i]->kind;
+        if (kind == STAGE_LABEL) {
+            labelled_steps[g->stages.items[i++]->label] = g->plan->steps.count;
+        } else if (kind >= STAGE_READ_SIZE) {
+            add_host_step(g, g->stages.items[i++]);
+        } else {
+            i += g->schedules->schedule(g, i);
+        }
+    }
+    EACH(step, g->plan->steps) {
+        if (step->kind == STEP_JUMP) {
+            step->destination = labelled_steps[step->destination];
+        }
+    }
 }
 
 static const Schedules *choose_family(const pf_device_info *device, ScheduleFamily family) {
@@ -49,14 +74,9 @@ Plan *generate_plan(Program *program, const pf_device_info *device, const Codege
     fuse_stages(&g);
     prepare_stages(&g);
     fuse_stages(&g);
+    remove_copies(&g);
     note_buffer_lifetimes(&g);
-    for (int i = 0; i < g.stages.count;) {
-        if (g.stages.items[i]->kind >= STAGE_READ_SIZE) {
-            add_host_step(&g, g.stages.items[i++]);
-        } else {
-            i += g.schedules->schedule(&g, i);
-        }
-    }
+    schedule_stages(&g);
     arena_free(arena);
     return g.plan;
 }

@@ -145,11 +145,13 @@ static void read_subgraph_input(Scope *scope, const Json *json, const Arg *opera
                     &(Value){.kind = VALUE_INT, .dtype = PF_INT64, .size = literal.size});
 }
 
-static Graph *read_subgraph(const Scope *outer, const Json *argument, Args operands,
+static Graph *read_subgraph(const Scope *outer, const Op *op, const Json *argument, Args operands,
                             bool autocast) {
     Program *program = outer->reader->program;
     const Json *json = json_get(argument, "graph"), *inputs = json_get(json, "inputs");
     Graph *graph = graph_new(program, json_string(program->arena, json_get(argument, "name")));
+    bool always_runs = op->id == OP_GRAD_REGION || op->id == OP_AUTOCAST_REGION;
+    graph->branch = always_runs ? outer->graph->branch : ++outer->reader->branch_count;
     Scope scope = scope_open(outer->reader, graph, json);
     scope.autocast = autocast;
     int position = 0;
@@ -212,7 +214,7 @@ static Args read_by_position(const Scope *scope, const Op *op, const Json *input
     EACH_JSON(input, inputs) {
         const Json *subgraph = json_find(json_get(input, "arg"), "as_graph");
         if (subgraph) {
-            arg->graph = read_subgraph(scope, subgraph, operands, autocast);
+            arg->graph = read_subgraph(scope, op, subgraph, operands, autocast);
         }
         arg++;
     }

@@ -18,6 +18,7 @@ typedef struct Reader {
     Map expressions;      /* Size, by its text */
     Map types;            /* a tensor that agrees with a recorded type, by the type's text */
     VEC(int) user_inputs; /* positions in the graph's inputs */
+    int branch_count;
 } Reader;
 
 /* One graph, which has names of its own. */

@@ -134,5 +134,5 @@ void require_with_message(Builder *b, Size condition, const char *format, ...) {
     va_start(arguments, format);
     text_vprintf(&message, format, arguments);
     va_end(arguments);
-    program_require(b->graph->program, condition, text_string(&message));
+    graph_require(b->graph, condition, text_string(&message));
 }

@@ -129,6 +129,7 @@ static void copy_node(Copier *c, Graph *graph, const Node *from) {
 
 static Graph *copy_graph(Copier *c, const Graph *from) {
     Graph *graph = graph_new(c->program, from->name);
+    graph->branch = from->branch;
     EACH(original, from->inputs) {
         Input input = *original;
         input.value = original->value ? copy_value(c, graph, original->value, NULL) : NULL;
@@ -166,10 +167,8 @@ Program *program_copy(Arena *arena, const Program *program) {
     }
     copy->graph = copy_graph(&c, program->graph);
     EACH(requirement, program->requirements) {
-        const Size condition = copy_size(&c, requirement->condition);
-        *map_slot(&copy->tables->requirements, &condition, sizeof condition) = copy;
-        PUSH(arena, copy->requirements,
-             (Requirement){condition, string_copy(arena, requirement->message)});
+        requirement_add(copy, (Requirement){copy_size(&c, requirement->condition),
+                                            requirement->message, requirement->branch});
     }
     arena_free(scratch);
     return copy;

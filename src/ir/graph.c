@@ -16,19 +16,29 @@ Program *program_new(Arena *arena) {
     return program;
 }
 
-void program_require(Program *program, Size condition, const char *message) {
+void requirement_add(Program *program, Requirement requirement) {
+    Size condition = requirement.condition;
     if (size_is(condition, 0)) {
-        fail(PF_BAD_INPUT, "%s", message);
+        fail(PF_BAD_INPUT, "%s", requirement.message);
     }
     if (size_is_constant(condition)) {
         return;
     }
-    void **recorded = map_slot(&program->tables->requirements, &condition, sizeof condition);
+    const int64_t key[] = {condition.constant, (intptr_t)condition.sum, requirement.branch};
+    void **recorded = map_slot(&program->tables->requirements, key, sizeof key);
     if (!*recorded) {
         *recorded = program;
-        PUSH(program->arena, program->requirements,
-             (Requirement){condition, string_copy(program->arena, message)});
+        requirement.message = string_copy(program->arena, requirement.message);
+        PUSH(program->arena, program->requirements, requirement);
     }
+}
+
+void program_require(Program *program, Size condition, const char *message) {
+    requirement_add(program, (Requirement){condition, message, 0});
+}
+
+void graph_require(const Graph *graph, Size condition, const char *message) {
+    requirement_add(graph->program, (Requirement){condition, message, graph->branch});
 }
 
 Graph *graph_new(Program *program, const char *name) {

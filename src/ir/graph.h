@@ -135,6 +135,7 @@ struct Graph {
     Program *program;
     Arena *arena;     /* the program's, or scratch memory while a rule is only tried out */
     const char *name; /* of a subgraph */
+    int branch;       /* numbers the subgraphs that may not run; a region has its caller's */
     VEC(Input) inputs;
     VEC(Output) outputs; /* mutations first */
     Node *first, *last;
@@ -146,6 +147,7 @@ struct Graph {
 typedef struct Requirement {
     Size condition;
     const char *message;
+    int branch; /* it counts only when that branch is taken; 0 for always */
 } Requirement;
 
 /* What the archive says that no pass needs, kept by the frontend so as to write it again. */
@@ -177,6 +179,8 @@ Program *program_new(Arena *arena);
 Program *program_copy(Arena *arena, const Program *program);
 /* Fails if the condition is known to be false, and records it unless it is known to be true. */
 void program_require(Program *program, Size condition, const char *message);
+/* The same, for whenever this graph runs. */
+void graph_require(const Graph *graph, Size condition, const char *message);
 const Schema *program_schema(Program *program, const Op *op);
 /* Finds "aten.add.Tensor", and "aten.add_.Tensor" with *in_place set. NULL if there is none. */
 const Op *program_find_op(Program *program, const char *name, bool *in_place);

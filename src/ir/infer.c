@@ -37,7 +37,8 @@ static Values in_place_types(Builder *b, const Node *node, Values types) {
 static const Text *key_of(const Node *node) {
     const Program *program = node->graph->program;
     Text *key = &program->tables->key;
-    const int head[] = {(int)node->op->id, node->in_place, program->functional};
+    const int head[] = {(int)node->op->id, node->in_place, program->functional,
+                        node->graph->branch};
     key->length = 0;
     text_append(key, head, sizeof head);
     for (int i = 0; i < node->arg_count; i++) {
@@ -101,7 +102,10 @@ void node_infer(Node *node, RuleState *outer, TypesFound *found, void *data) {
     Arena *arena = program->tables->spare_scratch;
     arena = arena ? arena : arena_new(program->arena);
     program->tables->spare_scratch = NULL;
-    Graph scratch = {.program = program, .arena = arena, .names = {.arena = arena}};
+    Graph scratch = {.program = program,
+                     .arena = arena,
+                     .branch = node->graph->branch,
+                     .names = {.arena = arena}};
     infer_in(&scratch, node, outer, found, data);
     arena_free(program->tables->spare_scratch);
     arena_clear(arena);

@@ -24,6 +24,8 @@ typedef struct RuleState {
     int depth;
 } RuleState;
 
+void requirement_add(Program *program, Requirement requirement);
+
 const Schema *schema_parse(Arena *arena, const Op *op);
 
 /* Deep, and not yet a use of anything. */

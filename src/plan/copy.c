@@ -70,6 +70,7 @@ static void move_step(Copier *copier, Step *step) {
         move_size(copier, scalar);
     move_size(copier, &step->groups);
     move_size(copier, &step->condition);
+    move_size(copier, &step->value);
     move_size(copier, &step->flops);
     move_size(copier, &step->bytes);
     move_string(copier, &step->message);

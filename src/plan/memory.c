@@ -30,6 +30,18 @@ typedef struct Placer {
     int freed_count;
 } Placer;
 
+/* What is used both in a loop and outside it may be carried from one round to the next. */
+static void stretch_over_loop(Lifetime *lives, int count, Lifetime loop) {
+    for (Lifetime *life = lives; life < lives + count; life++) {
+        if (life->first < loop.first && life->last >= loop.first && life->last < loop.last) {
+            life->last = loop.last;
+        }
+        if (life->last > loop.last && life->first <= loop.last && life->first > loop.first) {
+            life->first = loop.first;
+        }
+    }
+}
+
 Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
     Lifetime *lives = NEW_ARRAY(arena, Lifetime, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++) {
@@ -52,6 +64,12 @@ Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
         }
         if (role == BUFFER_FAULT || role == BUFFER_OUTPUT) {
             lives[i].last = plan->steps.count;
+        }
+    }
+    for (int i = 0; i < plan->steps.count; i++) {
+        const Step *step = &plan->steps.items[i];
+        if (step->kind == STEP_JUMP && step->destination <= i) {
+            stretch_over_loop(lives, plan->buffers.count, (Lifetime){step->destination, i});
         }
     }
     return lives;

@@ -29,6 +29,9 @@ typedef struct Piece {
     int64_t strides[MAX_RANK]; /* likewise */
 } Piece;
 
+/* State without a name is the random generator's, and has these int64 elements. */
+enum { GENERATOR_SEED, GENERATOR_COUNTER, GENERATOR_WORDS };
+
 typedef struct PlanBuffer {
     BufferRole role;
     const char *name; /* of state: the buffer's qualified name */
@@ -60,7 +63,9 @@ typedef struct Port {
 typedef enum StepKind {
     STEP_LAUNCH,    /* skipped when `groups` is 0 */
     STEP_READ_SIZE, /* `symbol` becomes the int64 in buffers[0], which must be in its range */
-    STEP_CHECK      /* the run fails with `message` unless `condition` holds */
+    STEP_CHECK,     /* the run fails with `message` unless `condition` holds */
+    STEP_SET_SIZE,  /* `symbol` becomes `value` */
+    STEP_JUMP       /* if `condition` holds, the next step is `destination`; loops nest properly */
 } StepKind;
 
 typedef struct Step {
@@ -70,7 +75,8 @@ typedef struct Step {
     VEC(int) buffers; /* for a launch: the kernel's global memories */
     VEC(Size) scalars;
     const Symbol *symbol;
-    Size condition;
+    Size condition, value;
+    int destination;
     const char *message;
     VEC(int) origins;  /* the nodes that it does the work of */
     Size flops, bytes; /* arithmetic and least memory traffic, for profiles */

@@ -118,6 +118,37 @@ int64_t solver_value(const Solver *solver, Size size) {
                                   : size_map(size, look_up, (void *)solver).constant;
 }
 
+static Size atom_extent(const Solver *solver, const Atom *atom) {
+    if (atom->kind == ATOM_SYMBOL) {
+        Size value;
+        look_up((void *)solver, atom, &value);
+        return value;
+    }
+    Size a = size_of(solver_extent(solver, atom->a));
+    Size b = size_of(solver_extent(solver, atom->b));
+    switch (atom->kind) {
+    case ATOM_DIV: return b.constant ? size_div(a, b) : b;
+    case ATOM_MOD: return b.constant ? size_mod(a, b) : b;
+    case ATOM_MIN: return size_min(a, b);
+    case ATOM_MAX: return size_max(a, b);
+    case ATOM_NEGATIVE: return size_of(a.constant < 0);
+    default: return size_of(a.constant == 0);
+    }
+}
+
+int64_t solver_extent(const Solver *solver, Size size) {
+    Size total = size_of(size.constant);
+    for (int t = 0; size.sum && t < size.sum->count; t++) {
+        SizeTerm term = size.sum->items[t];
+        Size product = size_of(term.coefficient);
+        for (int i = 0; i < term.product->count; i++) {
+            product = size_mul(product, atom_extent(solver, term.product->atoms[i]));
+        }
+        total = size_add(total, product);
+    }
+    return total.constant;
+}
+
 static bool is_read_from_data(void *solver, const Symbol *symbol) {
     const Unknown *unknown = find(solver, symbol);
     return unknown && !unknown->place;

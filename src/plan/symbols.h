@@ -20,6 +20,9 @@ bool solver_solve(Solver *solver, Arena *scratch, const Measure *measures);
 void solver_set(Solver *solver, const Symbol *symbol, int64_t value);
 
 int64_t solver_value(const Solver *solver, Size size);
+/* For buffers and launches: a division by 0 gives 0. Such a size is worked out ahead for a loop
+ * that has no steps, or for a branch that is not taken. */
+int64_t solver_extent(const Solver *solver, Size size);
 /* Whether the size can differ between runs whose inputs have equal sizes. */
 bool solver_depends_on_data(const Solver *solver, Size size);
 /* Such as "s0 is 5, from dimension 1 of input 'x'", for each symbol in the size. */

@@ -91,17 +91,8 @@ static void launch(const Run *run, int position) {
     }
     const Step *step = &self->plan->steps.items[position];
     PUSH(run->timeline->arena, run->timeline->launches,
-         (Timing){position, seconds, solver_value(self->solver, step->flops),
-                  solver_value(self->solver, step->bytes)});
-}
-
-static const char *node_prefix(const Executable *self, const Step *step) {
-    if (step->origins.count == 0) {
-        return "";
-    }
-    const Origin *origin = &self->plan->origins.items[step->origins.items[0]];
-    return string_printf(self->scratch, "node %s (%s)%s%s: ", origin->name, origin->op,
-                         *origin->source_line ? " at " : "", origin->source_line);
+         (Timing){position, seconds, solver_extent(self->solver, step->flops),
+                  solver_extent(self->solver, step->bytes)});
 }
 
 static void read_size(Executable *self, const Step *step) {
@@ -111,9 +102,10 @@ static void read_size(Executable *self, const Step *step) {
     Range range = step->symbol->range;
     if (value < range.min || value > range.max) {
         fail(PF_BAD_INPUT,
-             "%sthe data makes %s %" PRId64 ", but the model needs it to be at %s %" PRId64,
-             node_prefix(self, step), step->symbol->name, value,
-             value < range.min ? "least" : "most", value < range.min ? range.min : range.max);
+             "%s%sthe data makes %s %" PRId64 ", but the model needs it to be at %s %" PRId64,
+             step->message ? step->message : "", step->message ? ": " : "", step->symbol->name,
+             value, value < range.min ? "least" : "most",
+             value < range.min ? range.min : range.max);
     }
     solver_set(self->solver, step->symbol, value);
 }
@@ -134,6 +126,11 @@ static int take_step(const Run *run, int position) {
     case STEP_LAUNCH: launch(run, position); break;
     case STEP_READ_SIZE: read_size(self, step); break;
     case STEP_CHECK: check(self, step); break;
+    case STEP_SET_SIZE:
+        solver_set(self->solver, step->symbol, solver_value(self->solver, step->value));
+        break;
+    case STEP_JUMP:
+        return solver_value(self->solver, step->condition) ? step->destination : position + 1;
     }
     return position + 1;
 }

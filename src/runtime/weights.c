@@ -81,7 +81,7 @@ static StateBuffer remember_state(Arena *arena, const PlanBuffer *buffer, Region
     Tensor initial = source && tensor_count(source) == count
                          ? tensor_dense(buffer->dtype, source->rank, source->sizes, NULL)
                          : tensor_dense(buffer->dtype, 1, &count, NULL);
-    if (!is_zero(contents, tensor_bytes(&initial))) {
+    if (!buffer->name || !is_zero(contents, tensor_bytes(&initial))) {
         initial.data = arena_copy(arena, contents, tensor_bytes(&initial), 1);
     }
     return (StateBuffer){string_copy(arena, buffer->name), initial, region};
@@ -130,5 +130,16 @@ void state_reset(Arena *scratch, const Weights *weights) {
         region_write(weights->device, &state->region,
                      contents ? contents : arena_pages(scratch, bytes + 1), bytes);
         device_finish(weights->device);
+    }
+}
+
+void state_seed(const Weights *weights, uint64_t seed) {
+    EACH(state, weights->state) {
+        if (!state->name) {
+            ((uint64_t *)state->initial.data)[GENERATOR_SEED] = seed;
+            region_write(weights->device, &state->region, state->initial.data,
+                         tensor_bytes(&state->initial));
+            device_finish(weights->device);
+        }
     }
 }

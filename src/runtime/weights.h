@@ -5,7 +5,7 @@
 #include "runtime/storage.h"
 
 typedef struct StateBuffer {
-    const char *name; /* NULL if it is not the model's but Portfire's own */
+    const char *name; /* NULL if it is the random generator's */
     Tensor initial;   /* its data is NULL if it is all zeroes */
     Region region;
 } StateBuffer;
@@ -22,5 +22,7 @@ Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *
 void weight_pack(const PlanBuffer *buffer, uint8_t *memory);
 Tensor state_read(Arena *arena, const Weights *weights, const StateBuffer *state);
 void state_reset(Arena *scratch, const Weights *weights);
+/* Restarts the random generator, if there is one. A reset keeps this seed. */
+void state_seed(const Weights *weights, uint64_t seed);
 
 #endif

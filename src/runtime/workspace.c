@@ -93,7 +93,7 @@ void workspace_invalidate(Workspace *workspace) {
 static int64_t room_for(const Workspace *workspace, int index) {
     const PlanBuffer *buffer = &workspace->plan->buffers.items[index];
     return device_room_for(workspace->device, buffer,
-                           solver_value(workspace->solver, buffer->count));
+                           solver_extent(workspace->solver, buffer->count));
 }
 
 static bool shares_slabs(const Workspace *workspace, int buffer) {
@@ -200,10 +200,10 @@ pf_backend_launch *workspace_launch(Workspace *workspace, int step) {
         return launch->handle;
     }
     const Step *work = &workspace->plan->steps.items[step];
-    update(launch, &launch->groups, solver_value(workspace->solver, work->groups));
+    update(launch, &launch->groups, solver_extent(workspace->solver, work->groups));
     for (int i = 0; launch->groups > 0 && i < work->scalars.count; i++) {
         update(launch, &launch->scalars[i],
-               solver_value(workspace->solver, work->scalars.items[i]));
+               solver_extent(workspace->solver, work->scalars.items[i]));
     }
     for (int i = 0; i < work->buffers.count; i++) {
         launch->buffers[i] = workspace_region(workspace, work->buffers.items[i])->buffer;

@@ -1,4 +1,5 @@
-/* Gathers and scatters. An index out of range reports a fault, and touches element 0 instead. */
+/* Gathers and scatters. An index out of range reports a fault; a gather then reads element 0
+ * instead, and a scatter writes nothing. */
 #include "codegen/lower/lowering.h"
 #include "ir/ops/geometry.h"
 
@@ -8,6 +9,7 @@ typedef struct Lookup {
     int count;
     const Symbol *symbols[MAX_RANK];
     const Term *values[MAX_RANK];
+    const Term *valid;
 } Lookup;
 
 static void look_up(Lowering *l, Lookup *lookup, const View *self, int dim, const Term *value,
@@ -27,6 +29,7 @@ static void look_up(Lowering *l, Lookup *lookup, const View *self, int dim, cons
                                            dim, size_string(l->g->arena, extent)));
     const Symbol *symbol = symbol_below(l->g->sizes, "at", extent);
     lookup->index.dims[dim] = size_of_atom(symbol);
+    lookup->valid = lookup->count ? term_binary(PF_OP_AND, lookup->valid, valid) : valid;
     lookup->symbols[lookup->count] = symbol;
     lookup->values[lookup->count++] = term_check(valid, fault, term_select(valid, value, zero));
 }
@@ -101,15 +104,16 @@ static void scatter(Lowering *l, const View *into, const Lookup *lookup, const V
                     unsigned serial, Combiner combiner) {
     const Term *place = view_at(into, &lookup->index);
     const Term *address = term_size(l->g->terms, place->size);
+    const Term *nowhere = term_like(address, -1);
+    address = lookup->count ? term_select(lookup->valid, address, nowhere) : address;
     if (!size_is(shape_count(&source->shape), 0)) {
-        add_stage(l,
-                  &(Stage){.kind = STAGE_SCATTER,
-                           .loops = view_loops(source, ~serial),
-                           .inner = view_loops(source, serial),
-                           .combiner = combiner,
-                           .operands = {looked_up(lookup, into, address, term_like(address, -1))},
-                           .value = source->term,
-                           .target = place->buffer});
+        add_stage(l, &(Stage){.kind = STAGE_SCATTER,
+                              .loops = view_loops(source, ~serial),
+                              .inner = view_loops(source, serial),
+                              .combiner = combiner,
+                              .operands = {looked_up(lookup, into, address, nowhere)},
+                              .value = source->term,
+                              .target = place->buffer});
     }
 }
 

@@ -76,6 +76,38 @@ void add_store(Lowering *l, Stage stage, const Term *place) {
     add_stage(l, &stage);
 }
 
+View dense_view(Lowering *l, BufferRole role, const Value *like) {
+    Buffer *buffer = buffer_new(l->g, role, device_dtype(l, like), shape_count(&like->shape));
+    return view_of_buffer(l->g, buffer, &like->shape);
+}
+
+void copy_view(Lowering *l, const View *to, const View *from) {
+    add_store(l,
+              (Stage){.kind = STAGE_MAP,
+                      .loops = view_loops(to, ALL_DIMS),
+                      .value = view_at(from, &to->index)},
+              to->term);
+}
+
+void overwrite_all(Lowering *l, Overwrites overwrites) {
+    Lowered *copies = NEW_ARRAY(l->g->arena, Lowered, overwrites.count);
+    for (int i = 0; i < overwrites.count; i++) {
+        const Overwrite *overwrite = &overwrites.items[i];
+        start_node(l, l->node);
+        View copy = view_new(l->g, overwrite->target.dtype, &overwrite->target.shape);
+        Loops all = view_loops(&copy, ALL_DIMS);
+        give_storage(l, &copy, &all);
+        copy.term->buffer->pinned = true;
+        copy_view(l, &copy, view_of(l, overwrite->source));
+        copies[i] = (Lowered){copy, l->origins};
+    }
+    for (int i = 0; i < overwrites.count; i++) {
+        l->origins = copies[i].origins;
+        copy_view(l, &overwrites.items[i].target, &copies[i].view);
+    }
+    start_node(l, l->node);
+}
+
 /* The layout follows what is read, so that channels-last stays so. */
 static View stored(Lowering *l, const View *view, const Term *term, Loops loops) {
     View result = *view;

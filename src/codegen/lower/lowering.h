@@ -10,6 +10,13 @@ typedef struct Lowered {
     Nodes origins; /* the nodes that made the view and left no stage of their own */
 } Lowered;
 
+typedef struct Overwrite {
+    View target;
+    const Value *source;
+} Overwrite;
+
+typedef VEC(Overwrite) Overwrites;
+
 typedef struct Lowering {
     Codegen *g;
     const Program *program;
@@ -19,7 +26,10 @@ typedef struct Lowering {
     Nodes origins;   /* of the next stage */
     bool made_stage; /* for this node */
     VEC(const Symbol *) known_sizes;
-    bool *checked; /* for each of the program's requirements */
+    bool *checked;     /* for each of the program's requirements */
+    int branch;        /* of the graph being lowered */
+    Buffer *generator; /* NULL until a node draws random numbers */
+    int random_nodes;
 } Lowering;
 
 /* Each returns false if the node is not of its family. */
@@ -29,6 +39,15 @@ bool lower_reduction(Lowering *l, const Node *node);
 bool lower_indexing(Lowering *l, const Node *node);
 bool lower_contraction(Lowering *l, const Node *node);
 bool lower_scalar(Lowering *l, const Node *node);
+bool lower_control(Lowering *l, const Node *node);
+bool lower_random(Lowering *l, const Node *node);
+
+/* The graph's inputs must have their views. */
+void lower_nodes(Lowering *l, const Graph *graph);
+/* The stages that follow do the work of this node, or of none. */
+void start_node(Lowering *l, const Node *node);
+/* Gives new numbers to the random nodes that have run. */
+void advance_generator(Lowering *l);
 
 const View *view_of(Lowering *l, const Value *value);
 const View *view_of_arg(Lowering *l, const char *name);
@@ -47,6 +66,11 @@ void add_stage(Lowering *l, const Stage *stage);
 void give_storage(Lowering *l, View *view, const Loops *loops);
 /* Adds a stage that stores to `place`, a load. */
 void add_store(Lowering *l, Stage stage, const Term *place);
+/* A new row-major buffer for such a value. */
+View dense_view(Lowering *l, BufferRole role, const Value *like);
+void copy_view(Lowering *l, const View *to, const View *from);
+/* Overwrites each target with its source, which may read any of the targets. */
+void overwrite_all(Lowering *l, Overwrites overwrites);
 /* The view with this term: as it stands if that is cheap, else through a new buffer. */
 View computed(Lowering *l, const View *view, const Term *term);
 /* The view as a plain load: itself if it is one, else a copy. */
@@ -62,6 +86,10 @@ View scanned(Lowering *l, const View *view, Combiner combiner, int dim, const Te
 const char *node_description(Arena *arena, const Node *node);
 /* Registers a run-time error of the present node, and returns its number. */
 int add_fault(Lowering *l, const char *what);
+/* A one-element buffer that is sure to be written. Returns a load from it. */
+const Term *pinned_element(Lowering *l, DType dtype, const Term *value);
+/* `element` is a load that nothing reads from here to the next jump. */
+void add_to_element(Lowering *l, const Term *element, int64_t amount);
 /* Makes a data-dependent size known, from a view of rank 0. */
 void learn_size(Lowering *l, const Symbol *symbol, const View *from);
 /* Checks the program's requirements on the sizes that have become known. */

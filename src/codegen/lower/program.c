@@ -30,11 +30,6 @@ static Port tensor_port(Lowering *l, const char *name, const View *view) {
                   .buffer = buffer_in_plan(l->g, view->term->buffer)};
 }
 
-static View dense_view(Lowering *l, BufferRole role, const Value *like) {
-    Buffer *buffer = buffer_new(l->g, role, device_dtype(l, like), shape_count(&like->shape));
-    return view_of_buffer(l->g, buffer, &like->shape);
-}
-
 static View state_view(Lowering *l, const Input *input) {
     View view = dense_view(l, BUFFER_STATE, input->value);
     PlanBuffer *buffer = &view.term->buffer->plan;
@@ -70,14 +65,14 @@ static void lower_input(Lowering *l, const Input *input) {
 }
 
 static bool all_results_are_empty(const Node *node) {
-    bool empty = node->results.count > 0 && !node->fresh_sizes.count;
+    bool empty = node->results.count > 0 && !node->fresh_sizes.count && !node->has_subgraphs;
     EACH(result, node->results) {
         empty &= (*result)->kind == VALUE_TENSOR && size_is(shape_count(&(*result)->shape), 0);
     }
     return empty;
 }
 
-static void start_node(Lowering *l, const Node *node) {
+void start_node(Lowering *l, const Node *node) {
     l->node = node;
     l->made_stage = false;
     l->origins = (Nodes){0};
@@ -98,18 +93,18 @@ static void lower_node(Lowering *l, const Node *node) {
         }
     } else if (!lower_pointwise(l, node) && !lower_rearranging(l, node) &&
                !lower_reduction(l, node) && !lower_indexing(l, node) &&
-               !lower_contraction(l, node) && !lower_scalar(l, node)) {
+               !lower_contraction(l, node) && !lower_control(l, node) && !lower_random(l, node) &&
+               !lower_scalar(l, node)) {
         fail(PF_UNSUPPORTED, "Portfire cannot yet compile %s", node->op->name);
     }
     context_leave(&context);
 }
 
-static void copy_view(Lowering *l, const View *to, const View *from) {
-    add_store(l,
-              (Stage){.kind = STAGE_MAP,
-                      .loops = view_loops(to, ALL_DIMS),
-                      .value = view_at(from, &to->index)},
-              to->term);
+void lower_nodes(Lowering *l, const Graph *graph) {
+    check_requirements(l);
+    EACH_NODE(node, graph) {
+        lower_node(l, node);
+    }
 }
 
 static Port output_port(Lowering *l, const char *name, const Arg *arg) {
@@ -122,23 +117,18 @@ static Port output_port(Lowering *l, const char *name, const Arg *arg) {
     return tensor_port(l, name, &view);
 }
 
-/* All new contents are complete before any old ones are overwritten. */
 static void update_state(Lowering *l, const Graph *graph) {
-    VEC(Lowered) updates = {0};
-    VEC(const Value *) targets = {0};
+    Overwrites updates = {0};
     EACH(output, graph->outputs) {
         if (output->kind == OUTPUT_MUTATION && output->mutated->data) {
-            start_node(l, NULL);
-            View contents = dense_view(l, BUFFER_TEMPORARY, output->mutated);
-            contents.term->buffer->pinned = true;
-            copy_view(l, &contents, view_of(l, output->arg->value));
-            PUSH(l->g->arena, updates, (Lowered){contents, l->origins});
-            PUSH(l->g->arena, targets, output->mutated);
+            PUSH(l->g->arena, updates,
+                 (Overwrite){*view_of(l, output->mutated), output->arg->value});
         }
     }
-    for (int i = 0; i < updates.count; i++) {
-        l->origins = updates.items[i].origins;
-        copy_view(l, view_of(l, targets.items[i]), &updates.items[i].view);
+    start_node(l, NULL);
+    overwrite_all(l, updates);
+    if (l->generator) {
+        advance_generator(l);
     }
 }
 
@@ -168,9 +158,6 @@ void lower_program(Codegen *g, const Program *program) {
     EACH(input, program->graph->inputs) {
         lower_input(&l, input);
     }
-    check_requirements(&l);
-    EACH_NODE(node, program->graph) {
-        lower_node(&l, node);
-    }
+    lower_nodes(&l, program->graph);
     lower_outputs(&l, program->graph);
 }

@@ -146,8 +146,13 @@ static View concatenated(Lowering *l, const Node *node) {
 }
 
 static View with_slice_replaced(Lowering *l, const Node *node) {
-    View result = writable_copy(l, view_of(l, get_self(node)));
     const View *part = view_of_arg(l, "src");
+    const Value *self = get_self(node);
+    int dim = slice_range(node).dim;
+    if (size_same(part->shape.dims[dim], self->shape.dims[dim]) && part->dtype == self->dtype) {
+        return *part;
+    }
+    View result = writable_copy(l, view_of(l, self));
     Shape index = sliced_index(node, &part->index);
     write_part(l, &result, &index, part);
     return result;

@@ -19,19 +19,25 @@ static void add_check(Lowering *l, Size condition, const char *message) {
 void check_requirements(Lowering *l) {
     for (int i = 0; i < l->program->requirements.count; i++) {
         Requirement requirement = l->program->requirements.items[i];
-        if (!l->checked[i] && !size_any_symbol(requirement.condition, is_unknown, l)) {
+        bool applies = !requirement.branch || requirement.branch == l->branch;
+        if (applies && !l->checked[i] && !size_any_symbol(requirement.condition, is_unknown, l)) {
             l->checked[i] = true;
             add_check(l, requirement.condition, requirement.message);
         }
     }
 }
 
-/* A one-element buffer that is sure to be written. */
-static const Term *pinned_element(Lowering *l, DType dtype, const Term *value) {
+const Term *pinned_element(Lowering *l, DType dtype, const Term *value) {
     Stage *stage = stage_filling(l->g, dtype, &(Loops){0}, value);
     stage->target->pinned = true;
     add_stage(l, stage);
     return stage_load(l->g, stage);
+}
+
+void add_to_element(Lowering *l, const Term *element, int64_t amount) {
+    const Term *step = term_integer(l->g->terms, element->dtype, amount);
+    add_store(l, (Stage){.kind = STAGE_MAP, .value = term_binary(PF_OP_ADD, element, step)},
+              element);
 }
 
 static const Term *only_element(const View *view) {

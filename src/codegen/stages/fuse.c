@@ -9,15 +9,17 @@ typedef struct Traffic {
     int writers;
     Stage *reader; /* any one */
     bool many_readers;
+    int block; /* the reader's: how many jumps and labels follow it */
 } Traffic;
 
-static void note_reads(Codegen *g, Traffic *traffic, const Stage *of, Stage *reader) {
+static void note_reads(Codegen *g, Traffic *traffic, const Stage *of, Stage *reader, int block) {
     Terms terms = stage_terms(g, of);
     EACH(term, terms) {
         if ((*term)->kind == TERM_LOAD) {
             Traffic *buffer = &traffic[(*term)->buffer->id];
             buffer->many_readers |= buffer->reader && buffer->reader != reader;
             buffer->reader = reader;
+            buffer->block = block;
         }
     }
 }
@@ -141,18 +143,21 @@ void fuse_stages(Codegen *g) {
     }
     /* Backwards, so that all of a stage's readers are known and final when its turn comes. */
     int kept = g->stages.count;
+    int block = 0;
     for (int i = g->stages.count - 1; i >= 0; i--) {
         Stage *stage = g->stages.items[i];
+        block += stage->kind == STAGE_JUMP || stage->kind == STAGE_LABEL;
         const Traffic *use =
             stage->target && !stage->target->pinned ? &traffic[stage->target->id] : NULL;
         if (use && !use->reader) {
             continue;
         }
         stage_tidy_loops(g, stage);
-        if (use && use->writers == 1 && !use->many_readers && fuse_into(g, stage, use->reader)) {
-            note_reads(g, traffic, stage, use->reader);
+        if (use && use->writers == 1 && !use->many_readers && use->block == block &&
+            fuse_into(g, stage, use->reader)) {
+            note_reads(g, traffic, stage, use->reader, block);
         } else {
-            note_reads(g, traffic, stage, stage);
+            note_reads(g, traffic, stage, stage, block);
             g->stages.items[--kept] = stage;
         }
     }

@@ -8,6 +8,10 @@
  * epilogue of the reduction or contraction that it alone reads. Tidies every stage's loops. */
 void fuse_stages(Codegen *g);
 
+/* Makes one buffer of a copy and its original wherever the two are never needed apart, so that
+ * state, what loops carry, and tensors that are scattered into are updated in place. */
+void remove_copies(Codegen *g);
+
 /* Maps and reductions that one kernel runs row by row: each row needs only the same row of what
  * the earlier ones wrote. The stages are copies whose outer loops have become `row`. */
 typedef struct RowGroup {

@@ -1,7 +1,10 @@
 /* Stages: the program as a list of loop nests over flat buffers, between the graph and kernels.
  *
  * A temporary is written by consecutive stages and only then read, so a stage may be moved to any
- * later place before its readers. State is written last of all. */
+ * later place before its readers, though never across a jump or a label. State, and what a loop
+ * carries, is overwritten last of all, from pinned copies. After remove_copies, the last step
+ * before scheduling, this no longer holds, and a map may read the element that it stores: so a
+ * schedule must run each point exactly once. */
 #ifndef CODEGEN_STAGES_STAGE_H
 #define CODEGEN_STAGES_STAGE_H
 
@@ -27,7 +30,10 @@ typedef enum StageKind {
     STAGE_SCATTER, /* along `inner`, combines `value` into element operand 0, unless that is < 0 */
     /* No loops: */
     STAGE_READ_SIZE, /* `symbol` becomes operand 0, a load */
-    STAGE_CHECK      /* the run fails with `message` unless `condition` holds */
+    STAGE_CHECK,     /* the run fails with `message` unless `condition` holds */
+    STAGE_SET_SIZE,  /* `symbol` becomes `size` */
+    STAGE_JUMP,      /* goes on at `label` if `condition` holds */
+    STAGE_LABEL
 } StageKind;
 
 /* TERM_RESULT is the sum over `key` of softmax(score) times the value. A row of -inf gives 0.
@@ -65,7 +71,8 @@ typedef struct Stage {
     Attention attention;
     Sort sort;
     const Symbol *symbol;
-    Size condition;
+    Size condition, size;
+    int label;
     const char *message;
     bool alone; /* it has a better schedule than a row group would give it */
     Nodes origins;
@@ -86,6 +93,7 @@ typedef struct Codegen {
     Stages stages;
     VEC(Buffer *) buffers;
     VEC(int) plan_positions; /* by buffer id: its place in the plan, or -1 */
+    int label_count;
     Buffer *fault;
     Map weights, packed_weights, kernels, origins;
 } Codegen;

@@ -216,7 +216,7 @@ Value *expand_select_scatter(Builder *b, const Node *node) {
     Value *source = cast(b, unsqueeze(b, get_tensor(node, "src"), dim), x->dtype);
     Shape shape = with_size(x->shape, dim, size_of(1));
     require_shape(b, source, &shape, "`src`, with the selected dimension,");
-    return where(b, eq(b, iota_along(b, size_at(x, dim), dim, rank_of(x)), position), source, x);
+    return CALL(b, OP_SLICE_SCATTER, x, source, dim, position, size_plus(position, 1));
 }
 
 Value *expand_as_strided_scatter(Builder *b, const Node *node) {
