@@ -14,24 +14,6 @@ typedef struct Emitting {
     char **report;
 } Emitting;
 
-static pf_kernel_usage *measure(Arena *arena, Device *device, const Plan *plan, Bytes binary) {
-    if (!device->backend.measure || !binary.data) {
-        return NULL;
-    }
-    pf_kernel_usage *usages = NEW_ARRAY(arena, pf_kernel_usage, plan->kernels.count);
-    for (int i = 0; i < plan->kernels.count; i++) {
-        usages[i].size = sizeof usages[i];
-        pf_status status =
-            device->backend.measure(device->handle, binary.data, binary.size,
-                                    plan->kernels.items[i], &usages[i], &device->report);
-        if (status == PF_UNSUPPORTED) {
-            return NULL;
-        }
-        device_check(device, status);
-    }
-    return usages;
-}
-
 static void print_usages(Text *text, const Emitted *emitted) {
     text_printf(text, "%-36s %7s %5s %5s %6s %7s %9s %9s\n", "kernel", "threads", "VGPRs", "SGPRs",
                 "LDS", "scratch", "spills", "occupancy");
@@ -113,6 +95,24 @@ static void write_files(Arena *arena, const char *directory, Emitted *emitted, B
         file_commit(*file);
 }
 
+typedef struct Building {
+    Arena *arena;
+    Device *device;
+    const Listener *listener;
+    Emitted emitted;
+    Bytes binary;
+} Building;
+
+static const pf_kernel_usage *build(void *data, const Plan *plan) {
+    Building *b = data;
+    tell(b->listener, b->arena, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
+         plan->kernels.count, b->device->name);
+    pf_module_source source = module_source(b->arena, b->device, plan);
+    b->binary = plan->kernels.count ? module_compile(b->arena, b->device, &source) : (Bytes){0};
+    b->emitted = (Emitted){plan, b->device, module_measure(b->arena, b->device, plan, b->binary)};
+    return b->emitted.usages;
+}
+
 static void emit(Arena *scratch, void *data) {
     const Emitting *call = data;
     NEED(call->model);
@@ -123,19 +123,16 @@ static void emit(Arena *scratch, void *data) {
     pf_options options = read_options(call->options);
     Listener listener = listener_of(&options);
     Device *device = pipeline_device(scratch, &options);
-    const Plan *plan = pipeline_plan(program_copy(scratch, call->model->program), device, &options);
-    tell(&listener, scratch, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
-         plan->kernels.count, device->name);
-    pf_module_source source = module_source(scratch, device, plan);
-    Bytes binary = plan->kernels.count ? module_compile(scratch, device, &source) : (Bytes){0};
-    Emitted emitted = {plan, device, measure(scratch, device, plan, binary)};
+    Building building = {scratch, device, &listener};
+    pipeline_fit(program_copy(scratch, call->model->program), device, &options, build, &building);
+    Emitted emitted = building.emitted;
     if (call->directory) {
-        write_files(scratch, call->directory, &emitted, binary);
+        write_files(scratch, call->directory, &emitted, building.binary);
     }
     tell(&listener, scratch, PF_MESSAGE_PROGRESS, "%s", "");
     Text text = {.arena = scratch};
-    text_printf(&text, "Compiled %d kernels for %s (%s)\n", plan->kernels.count, device->name,
-                device->info.driver);
+    text_printf(&text, "Compiled %d kernels for %s (%s)\n", emitted.plan->kernels.count,
+                device->name, device->info.driver);
     if (emitted.usages) {
         print_usages(&text, &emitted);
     }

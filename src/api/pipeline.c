@@ -99,10 +99,14 @@ void pipeline_print_targets(Text *text, const pf_options *options) {
     targets_print(text, all_backends(text->arena, options));
 }
 
-Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options) {
+static ScheduleFamily schedule_family(const pf_options *options) {
     static const ScheduleFamily families[] = {[PF_SCHEDULE_FOR_DEVICE] = SCHEDULE_FOR_DEVICE,
                                               [PF_SCHEDULE_CPU] = SCHEDULE_CPU,
                                               [PF_SCHEDULE_GPU] = SCHEDULE_GPU};
+    return families[options->schedule];
+}
+
+static void prepare(Program *program, const pf_options *options) {
     check_print_after(options->print_after);
     Observer observer = {options->print_after, listener_of(options), NULL};
     PassOptions passes = {.after_pass = after_pass, .data = &observer};
@@ -112,8 +116,19 @@ Plan *pipeline_plan(Program *program, const Device *device, const pf_options *op
     }
     prepare_for_codegen(program, !options->passes, &passes);
     tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "generating kernels");
+}
+
+Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options) {
+    prepare(program, options);
     return generate_plan(program, &device->info,
-                         &(CodegenOptions){.family = families[options->schedule]});
+                         &(CodegenOptions){.family = schedule_family(options)});
+}
+
+void pipeline_fit(Program *program, const Device *device, const pf_options *options,
+                  PlanCompiler compile, void *data) {
+    Listener listener = listener_of(options);
+    prepare(program, options);
+    compile_to_fit(program, device, schedule_family(options), &listener, compile, data);
 }
 
 static void check_inputs(Arena *scratch, const Plan *plan, const pf_tensors *given) {
@@ -123,6 +138,27 @@ static void check_inputs(Arena *scratch, const Plan *plan, const pf_tensors *giv
     solver_solve(solver_new(scratch, plan), scratch, inputs_measure(inputs, scratch));
 }
 
+typedef struct Loading {
+    Arena *scratch;
+    Device *device;
+    const pf_options *options;
+    Executable *executable;
+} Loading;
+
+static const pf_kernel_usage *load(void *data, const Plan *plan) {
+    Loading *loading = data;
+    const pf_options *options = loading->options;
+    if (loading->executable) {
+        arena_free(loading->executable->arena);
+    } else if (options->inputs) {
+        check_inputs(loading->scratch, plan, options->inputs);
+    }
+    Listener listener = listener_of(options);
+    Cache cache = cache_locate(loading->scratch, options->cache_directory);
+    loading->executable = executable_new(loading->device, plan, &cache, &listener);
+    return loading->executable->module->usages;
+}
+
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options) {
     if (device->only_compiles) {
         fail(PF_USAGE,
@@ -130,11 +166,7 @@ Executable *pipeline_compile(Program *program, Device *device, const pf_options 
              "devices` lists",
              device->name);
     }
-    Listener listener = listener_of(options);
-    Cache cache = cache_locate(program->arena, options->cache_directory);
-    const Plan *plan = pipeline_plan(program, device, options);
-    if (options->inputs) {
-        check_inputs(program->arena, plan, options->inputs);
-    }
-    return executable_new(device, plan, &cache, &listener);
+    Loading loading = {program->arena, device, options};
+    pipeline_fit(program, device, options, load, &loading);
+    return loading.executable;
 }

@@ -2,6 +2,7 @@
 #ifndef API_PIPELINE_H
 #define API_PIPELINE_H
 
+#include "api/fitting.h"
 #include "ir/graph.h"
 #include "runtime/executable.h"
 
@@ -11,8 +12,11 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
 Device *pipeline_device(Arena *arena, const pf_options *options);
 void pipeline_print_devices(Text *text, const pf_options *options);
 void pipeline_print_targets(Text *text, const pf_options *options);
-/* These two use the program up. The plan lives in its arena, and the executable in the device's. */
+/* These three use the program up. The plan lives in its arena, and the executable in the device's.
+ */
 Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options);
+void pipeline_fit(Program *program, const Device *device, const pf_options *options,
+                  PlanCompiler compile, void *data);
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options);
 
 #endif

@@ -46,6 +46,24 @@ Bytes module_compile(Arena *arena, Device *device, const pf_module_source *sourc
     return (Bytes){binary, bytes};
 }
 
+pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Bytes binary) {
+    if (!device->backend.measure || !binary.data) {
+        return NULL;
+    }
+    pf_kernel_usage *usages = NEW_ARRAY(arena, pf_kernel_usage, plan->kernels.count);
+    for (int i = 0; i < plan->kernels.count; i++) {
+        usages[i].size = sizeof usages[i];
+        pf_status status =
+            device->backend.measure(device->handle, binary.data, binary.size,
+                                    plan->kernels.items[i], &usages[i], &device->report);
+        if (status == PF_UNSUPPORTED) {
+            return NULL;
+        }
+        device_check(device, status);
+    }
+    return usages;
+}
+
 static pf_status load(Module *module, const pf_module_source *source, Bytes binary) {
     Device *device = module->device;
     pf_backend_module *handle = NULL;
@@ -85,6 +103,7 @@ Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache 
         device_check(device, load(module, &source, binary));
         cache_put(scratch, cache, key, binary);
     }
+    module->usages = module_measure(arena, device, plan, binary);
     arena_free(scratch);
     return module;
 }

@@ -92,7 +92,9 @@ static Move loop_over_moves(const Feed *feed) {
 
     Size piece = k_loop(k, size_of(piece_count(feed)), gpu_unroll(k->g));
     Size number = size_add(size_times(piece, k->group_size), feed->thread);
-    k_if(k, size_lt(number, size_of((int64_t)vectors * others)));
+    Size count = size_of((int64_t)vectors * others);
+    k_if(k, size_lt(number, count));
+    number = k_narrow(k, number, count);
     Size other = size_div(number, run);
     Size vector = size_mod(number, run);
     if (run.constant < vectors) {
