@@ -70,7 +70,7 @@ typedef struct pf_dialect {
     const char *likely; /* a function or macro that marks its condition as nearly always true */
     /* The first match counts, and a NULL text ends the list. Needed if a kernel uses them:
      * GROUP_ID, LOCAL_ID, BARRIER, BITCAST, the half conversions, the wave operations, and with
-     * vector_type LOAD, STORE and CAST of vectors. */
+     * vector_type LOAD, STORE and CAST of vectors. Without it, a LOAD is for aligned vectors. */
     const pf_spelling *spellings;
 } pf_dialect;
 

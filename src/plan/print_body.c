@@ -156,7 +156,8 @@ static Term print_load(Printer *p, const pf_instruction *load, const char *name)
         return value;
     }
     if (is_struct(p, value.lanes)) {
-        value.text = fill_holes(p, "*(const $T *)($a)", &holes);
+        const char *text = find_spelling(p, PF_OP_LOAD, value.dtype, value.lanes);
+        value.text = fill_holes(p, text ? text : "*(const $T *)($a)", &holes);
     } else if (value.lanes > 1) {
         value.text = fill_holes(p, need_spelling(p, PF_OP_LOAD, value.dtype, value.lanes), &holes);
     }

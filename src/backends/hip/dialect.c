@@ -7,6 +7,7 @@
     "#define GROUP_ID blockIdx.x\n"                                                                \
     "#define LOCAL_ID threadIdx.x\n"                                                               \
     "#define MATH(name, type) name\n"                                                              \
+    "template <class T, class E> HELPER T load(const E *at) { return *(const T *)at; }\n"          \
     "HELPER void barrier() { __syncthreads(); }\n"                                                 \
     "template <int mask> HELPER i32 shuffle_xor(i32 x) { return __shfl_xor_sync(~0U, x, mask); "   \
     "}\n"                                                                                          \
@@ -28,7 +29,8 @@
     "HELPER f32 fused(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }\n"                  \
     "HELPER f64 fused(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }\n"
 
-/* ds_swizzle takes its pattern as an immediate, but reaches only 32 lanes. */
+/* ds_swizzle takes its pattern as an immediate, but reaches only 32 lanes. LLVM would cut the
+ * load of a struct into narrow ones, or leave its copy in scratch memory. */
 #define AMD_PRELUDE                                                                                \
     "#pragma clang fp contract(off)\n"                                                             \
     "#define KERNEL(n) extern \"C\" __global__ __attribute__((amdgpu_flat_work_group_size(n, "     \
@@ -48,6 +50,11 @@
     "template <class E, int n> using Native = E __attribute__((ext_vector_type(n)));\n"            \
     "template <class E, class A> HELPER auto native(A a) {\n"                                      \
     "    return bits_as<Native<E, sizeof a / sizeof(E)>>(a);\n"                                    \
+    "}\n"                                                                                          \
+    "template <class T, class E> HELPER T load(const E *at) {\n"                                   \
+    "    union { Native<E, sizeof(T) / sizeof(E)> from; T to; } both = "                           \
+    "{*(decltype(&both.from))at};\n"                                                               \
+    "    return both.to;\n"                                                                        \
     "}\n"
 
 static const char prelude[] =
@@ -72,7 +79,8 @@ static const char prelude[] =
 #define SPELLINGS(float16_matrix, bfloat16_matrix)                                                 \
     {                                                                                              \
         {PF_OP_GROUP_ID, 0, 0, "($T)GROUP_ID"}, {PF_OP_LOCAL_ID, 0, 0, "($T)LOCAL_ID"},            \
-            {PF_OP_BARRIER, 0, 0, "barrier()"}, {PF_OP_BITCAST, 0, 0, "bits_as<$T>(($A)$a)"},      \
+            {PF_OP_LOAD, 0, 1, "load<$T>($a)"}, {PF_OP_BARRIER, 0, 0, "barrier()"},                \
+            {PF_OP_BITCAST, 0, 0, "bits_as<$T>(($A)$a)"},                                          \
             {PF_OP_HALF_TO_FLOAT, 0, 0, "from_half($a)"},                                          \
             {PF_OP_FLOAT_TO_HALF, 0, 0, "to_half($a)"}, {PF_OP_FMA, 0, 0, "fused($a, $b, $c)"},    \
             {PF_OP_SHUFFLE_XOR, 0, 0, "bits_as<$T>(shuffle_xor<$i>(bits_as<i32>($a)))"},           \
@@ -80,7 +88,7 @@ static const char prelude[] =
             {PF_OP_MATRIX, PF_BFLOAT16, 0, bfloat16_matrix}, {0},                                  \
     }
 
-enum { SPELLING_COUNT = 11, MATRIX_UNITS = PF_MATRIX_WMMA_HALF + 1 };
+enum { SPELLING_COUNT = 12, MATRIX_UNITS = PF_MATRIX_WMMA_HALF + 1 };
 
 static const pf_spelling spellings[MATRIX_UNITS][SPELLING_COUNT] = {
     [PF_MATRIX_NONE] = SPELLINGS(NULL, NULL),

@@ -205,7 +205,9 @@ static void launch_tiles(Codegen *g, const Matmul *m, Stage *stage, const Loops 
     if (!size_is(part, 0)) {
         loops_remove(&counted.loops, 0);
     }
-    kernel_launch(k, stage->inner.count > 1 ? "convolution" : "matmul", &(Stage *){&counted}, 1);
+    const char *kind = string_printf(k->arena, "%s%s", size_is(part, 0) ? "" : "split_",
+                                     stage->inner.count > 1 ? "convolution" : "matmul");
+    kernel_launch(k, kind, &(Stage *){&counted}, 1);
 }
 
 void gpu_schedule_contraction(Codegen *g, Stage *stage) {

@@ -206,9 +206,7 @@ static pf_instruction access(Kernel *k, pf_op op, const Buffer *buffer, Size add
         PUSH(k->arena, k->memories, (KernelMemory){buffer});
     }
     k->memories.items[position].written |= op == PF_OP_STORE;
-    /* LLVM keeps a GPU's private array in memory if whole vectors are copied through it. */
-    bool in_registers = buffer->space == PF_PRIVATE && !k->for_cpu;
-    bool aligned = lanes > 1 && !in_registers && lanes * dtype_bytes(buffer->plan.dtype) <= 64 &&
+    bool aligned = lanes > 1 && lanes * dtype_bytes(buffer->plan.dtype) <= 64 &&
                    size_is(size_mod(address, size_of(lanes)), 0);
     Ref element = k_index(k, address);
     ENSURE(k_lanes(k, element) == 1);
