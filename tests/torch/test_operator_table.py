@@ -4,7 +4,8 @@ import re
 
 import torch
 
-from harness import ROOT
+import operator_page
+from harness import ROOT, portfire
 
 ROW = re.compile(r'^[A-Z]+\(\w+, "aten\.([\w.]+)", "(.*)", ([\w |]+), \w+', re.MULTILINE)
 ROWS = [
@@ -63,3 +64,9 @@ def test_views_are_flagged():
         return not schema.is_mutable and any(r.alias_info for r in schema.returns)
 
     assert not [n for n, _, flags in ROWS if is_view(n) and not flags & {"VIEW", "MAYBE_VIEW"}]
+
+
+def test_the_page_is_current():
+    page = operator_page.current_page(portfire("inspect", "--ops").stdout)
+    is_current = operator_page.PAGE.read_text() == page
+    assert is_current, "run: build/portfire inspect --ops | python3 tools/operator_page.py"
