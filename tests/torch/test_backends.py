@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.export import Dim
 
@@ -149,6 +150,7 @@ def test_compiles_for_a_gpu_that_is_not_here(program):
     for kernel in plan["kernels"]:
         assert kernel["name"] in report
         assert kernel["vector_registers"] > 0
+        assert kernel["scratch_bytes"] == 0
         assert 1 <= kernel["waves"] <= kernel["most_waves"] == 8
 
 
@@ -166,6 +168,17 @@ def test_the_toolchain_covers_the_promised_targets():
     built = portfire("devices", "--targets").stdout.partition("No installed compiler")[0].split()
     for number in ["900", "906", "908", "90a", "942", "1030", "1100", "1151", "1201"]:
         assert f"hip:gfx{number}" in built
+
+
+def test_oclgrind_finds_no_race(program):
+    line = ["oclgrind", "--data-races", COMMAND]
+    listing = subprocess.run([*line, "devices"], capture_output=True, text=True, check=True)
+    assert "simulated: Oclgrind" in listing.stdout
+    outputs = new_folder() / "out.safetensors"
+    line += ["run", program.path, "-i", program.write_feed(program.sample), "-o", outputs]
+    line += ["--device", "opencl", "--schedule", "gpu"]
+    assert subprocess.run(line, capture_output=True, text=True, check=True).stderr == ""
+    compare(load_file(outputs), program.module(*program.sample))
 
 
 def test_the_example_plugin_agrees_with_eager(program, monkeypatch):

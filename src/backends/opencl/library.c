@@ -4,8 +4,10 @@
 #include <dlfcn.h>
 
 void opencl_open_library(OpenCL *cl) {
+    /* If the process has OpenCL already, as under Oclgrind, that is the one to use. */
+    const char *file = dlsym(RTLD_DEFAULT, "clGetPlatformIDs") ? NULL : "libOpenCL.so.1";
     /* Drivers start threads and register exit handlers, so the library is never closed. */
-    void *library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library) {
         fail(PF_SYSTEM,
              "OpenCL is not installed (%s); on Debian or Ubuntu, `apt install pocl-opencl-icd` "
