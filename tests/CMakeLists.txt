@@ -21,6 +21,10 @@ foreach(source ${programs})
   set_tests_properties(${name} PROPERTIES LABELS unit)
 endforeach()
 
+add_library(other_cpu MODULE plugins/other_cpu.c)
+target_link_libraries(other_cpu PRIVATE portfire_internal)
+set_target_properties(other_cpu PROPERTIES PREFIX "")
+
 add_subdirectory(hip_stand_in)
 add_dependencies(backends_hip_run hip_stand_in)
 target_compile_definitions(backends_hip_run PRIVATE STAND_IN_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")

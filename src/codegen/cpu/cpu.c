@@ -64,7 +64,7 @@ static void accumulate_in_float64(Codegen *g, Stage *stage) {
 
 static void prepare_reduction(Codegen *g, Stage *stage, Stages *before) {
     accumulate_in_float64(g, stage);
-    stage->alone = cpu_slides_window(g, stage);
+
     int64_t cores = g->device->compute_units;
     if (cores > 1 && size_guess(loops_total(&stage->inner)) >= LONG_REDUCTION &&
         size_guess(loops_total(&stage->loops)) < cores &&
@@ -87,6 +87,17 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
     }
     if (stage->kind == STAGE_REDUCE) {
         prepare_reduction(g, stage, before);
+    }
+    stage->alone = cpu_slides_window(g, stage) || cpu_transposes(g, stage);
+}
+
+void cpu_schedule_alone(Codegen *g, Stage *stage) {
+    if (cpu_slides_window(g, stage)) {
+        cpu_schedule_window(g, stage);
+    } else if (cpu_transposes(g, stage)) {
+        cpu_schedule_transpose(g, stage);
+    } else {
+        cpu_schedule_nest(g, stage);
     }
 }
 
@@ -111,7 +122,7 @@ static int schedule(Codegen *g, int first) {
     }
     switch (stage->kind) {
     case STAGE_MAP:
-    case STAGE_REDUCE: (cpu_slides_window(g, stage) ? cpu_schedule_window : cpu_schedule_nest)(g, stage); break;
+    case STAGE_REDUCE: cpu_schedule_alone(g, stage); break;
     case STAGE_CONTRACT: schedule_contraction(g, stage); break;
     case STAGE_ATTENTION: cpu_schedule_attention(g, stage); break;
     default: schedule_serially(kernel_new(g, 1, true), stage);

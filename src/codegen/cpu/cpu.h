@@ -8,6 +8,9 @@
 /* How many elements of this dtype fill a vector register. */
 int cpu_lanes(const Codegen *g, DType dtype);
 
+/* A map or reduction in a kernel of its own, by whichever schedule suits it. */
+void cpu_schedule_alone(Codegen *g, Stage *stage);
+
 /* Maps and reductions: nest.c */
 
 void cpu_schedule_nest(Codegen *g, Stage *stage);
@@ -18,6 +21,10 @@ const Symbol *cpu_vector_loop(const Stage *stage);
  * far as they go. `result` may use the variable. */
 void cpu_store_run(Kernel *k, const Stage *stage, const Substitution *point, const Term *result,
                    const Symbol *variable, Size start, Size count, int width);
+
+/* Opens a loop over pieces of an extent that is at least one piece long, and returns their start.
+ * The last overlaps the one before, and so stores some results twice. */
+Size cpu_loop_over_pieces(Kernel *k, Size extent, int length);
 
 /* Register tiles: tile.c */
 
@@ -56,6 +63,10 @@ void cpu_schedule_window(Codegen *g, Stage *stage);
  * `from` is read in vectors along the column, and `to` is written in vectors along the row. */
 void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Symbol *row,
                           const Symbol *column);
+
+/* Whether the stage is a map that reads along one loop and writes along another. */
+bool cpu_transposes(const Codegen *g, const Stage *stage);
+void cpu_schedule_transpose(Codegen *g, Stage *stage);
 
 /* matmul.c */
 

@@ -32,7 +32,7 @@ static void pack_vector_operand(Codegen *g, Matmul *m) {
         Stage *packing = packing_stage(g, *operand, &panels, operand);
         stage_add_origins(g, packing, stage->origins);
         stage_tidy_loops(g, packing);
-        cpu_schedule_nest(g, packing);
+        cpu_schedule_alone(g, packing);
     }
     /* The outermost stays apart if it is blocked. */
     Loops joinable = stage->inner;

@@ -67,6 +67,12 @@ void cpu_store_run(Kernel *k, const Stage *stage, const Substitution *point, con
     }
 }
 
+Size cpu_loop_over_pieces(Kernel *k, Size extent, int length) {
+    Size start =
+        size_times(k_loop(k, size_ceil_div(extent, size_of(length)), PF_UNROLL_NEVER), length);
+    return k_narrow(k, size_min(start, size_plus(extent, -length)), size_plus(extent, 1 - length));
+}
+
 /* One result, from vectors along the innermost reduced loop. */
 static void reduce_along(Kernel *k, const Stage *stage, const Substitution *point) {
     Loops outer = stage->inner;

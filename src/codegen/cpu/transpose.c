@@ -43,3 +43,60 @@ void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Sym
         emit_store(k, term_with(to, column, size_of(c)), vectors[c], lanes);
     }
 }
+
+/* The position of the loop that a transposing map reads along, or -1. */
+static int reading_loop(const Codegen *g, const Stage *stage) {
+    const int64_t least_elements = 4096;
+    int lanes = cpu_lanes(g, PF_FLOAT32);
+    int last = stage->loops.count - 1;
+    if (stage->kind != STAGE_MAP || last < 1 || stage->value->dtype != PF_FLOAT32 ||
+        term_count(stage->value, TERM_OP) > 4 || term_count(stage->value, TERM_BIND) ||
+        size_guess(loops_total(&stage->loops)) < least_elements ||
+        size_range(stage->loops.items[last]->limit).min < lanes ||
+        contiguity(stage->value, stage->loops.items[last]) >= 0) {
+        return -1;
+    }
+    int along = last - 1;
+    while (along >= 0 && (contiguity(stage->value, stage->loops.items[along]) <= 0 ||
+                          size_range(stage->loops.items[along]->limit).min < lanes)) {
+        along--;
+    }
+    return along;
+}
+
+bool cpu_transposes(const Codegen *g, const Stage *stage) {
+    return reading_loop(g, stage) >= 0;
+}
+
+void cpu_schedule_transpose(Codegen *g, Stage *stage) {
+    Kernel *k = kernel_new(g, 1, true);
+    int side = cpu_lanes(g, PF_FLOAT32);
+    int along = reading_loop(g, stage);
+    const Symbol *read = stage->loops.items[along];
+    const Symbol *written = stage->loops.items[stage->loops.count - 1];
+    Loops items = stage->loops;
+    items.count--;
+    loops_remove(&items, along);
+    /* An item is two strips, and the last takes what is left: strips that overlap share a thread.
+     */
+    Size strips = size_ceil_div(read->limit, size_of(side));
+    Size pairs = size_max(size_div(strips, size_of(2)), size_of(1));
+    Size pair = loops_add(g, &items, pairs);
+    Substitution point = {0};
+    loops_unflatten(&items, k_items(k, loops_total(&items), size_guess(written->limit) * side * 2),
+                    &point);
+    pair = substitute_size(pair, &point);
+    Size start = size_times(pair, 2 * (int64_t)side);
+    Size length = size_select(size_eq(size_plus(pair, 1), pairs), size_sub(read->limit, start),
+                              size_of(2 * (int64_t)side));
+    const Symbol *row = symbol_below(g->sizes, "row", size_of(side));
+    const Symbol *column = symbol_below(g->sizes, "column", size_of(side));
+    substitution_add(&point, written,
+                     size_add(cpu_loop_over_pieces(k, written->limit, side), size_of_atom(row)));
+    Size first = k_narrow(k, size_add(start, cpu_loop_over_pieces(k, length, side)),
+                          size_plus(read->limit, 1 - side));
+    substitution_add(&point, read, size_add(first, size_of_atom(column)));
+    cpu_transpose_square(k, substitute(stage->value, &point),
+                         substitute(stage_load(g, stage), &point), row, column);
+    kernel_launch(k, "transpose", &stage, 1);
+}

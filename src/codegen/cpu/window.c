@@ -15,8 +15,9 @@ static int64_t window_stride(const Term *operand, const Window *w) {
     EACH(part, parts) {
         Size place;
         Size tap;
-        if ((*part)->kind == TERM_LOAD && size_stride((*part)->size, w->place, &place) && size_stride((*part)->size, w->tap, &tap) &&
-            size_is_constant(place) && size_is_constant(tap) && tap.constant > 0 && place.constant > 0) {
+        if ((*part)->kind == TERM_LOAD && size_stride((*part)->size, w->place, &place) &&
+            size_stride((*part)->size, w->tap, &tap) && size_is_constant(place) &&
+            size_is_constant(tap) && tap.constant > 0 && place.constant > 0) {
             return place.constant % tap.constant ? 0 : place.constant / tap.constant;
         }
     }
@@ -24,18 +25,21 @@ static int64_t window_stride(const Term *operand, const Window *w) {
 }
 
 static bool find_window(const Codegen *g, const Stage *stage, Window *w) {
-    if (stage->kind != STAGE_REDUCE || stage->loops.count < 2 || reduces_along_memory(stage) || !stage->inner.count ||
-        term_count(stage->operands[0], TERM_OP) > 2 || stage_result_dtype(stage) != PF_FLOAT32 ||
+    if (stage->kind != STAGE_REDUCE || stage->loops.count < 2 || reduces_along_memory(stage) ||
+        !stage->inner.count || term_count(stage->operands[0], TERM_OP) > 2 ||
+        stage_result_dtype(stage) != PF_FLOAT32 ||
         size_guess(size_mul(loops_total(&stage->loops), loops_total(&stage->inner))) < LEAST_WORK) {
         return false;
     }
-    *w = (Window){.place = stage->loops.items[stage->loops.count - 2], .channel = stage->loops.items[stage->loops.count - 1],
-                  .tap = stage->inner.items[stage->inner.count - 1], .lanes = cpu_lanes(g, PF_FLOAT32)};
+    *w = (Window){.place = stage->loops.items[stage->loops.count - 2],
+                  .channel = stage->loops.items[stage->loops.count - 1],
+                  .tap = stage->inner.items[stage->inner.count - 1],
+                  .lanes = cpu_lanes(g, PF_FLOAT32)};
     w->stride = window_stride(stage->operands[0], w);
     int64_t places = size_range(w->place->limit).min;
     int64_t taps = w->tap->limit.constant;
-    if (!size_is_constant(w->tap->limit) || taps > MAX_TAPS || w->stride < 1 || w->stride >= taps || places < 2 ||
-        size_range(w->channel->limit).min < w->lanes) {
+    if (!size_is_constant(w->tap->limit) || taps > MAX_TAPS || w->stride < 1 || w->stride >= taps ||
+        places < 2 || size_range(w->channel->limit).min < w->lanes) {
         return false;
     }
     int64_t most = taps > 3 && tile_most_rows(g, 2) >= MAX_RESULTS ? MAX_RESULTS : MAX_RESULTS / 2;
@@ -47,15 +51,9 @@ bool cpu_slides_window(const Codegen *g, const Stage *stage) {
     return find_window(g, stage, &(Window){0});
 }
 
-/* Opens a loop over pieces of an extent, and returns their start. The last overlaps the one before,
- * and so stores some results twice. */
-static Size loop_over_pieces(Kernel *k, Size extent, int length) {
-    Size start = size_times(k_loop(k, size_ceil_div(extent, size_of(length)), PF_UNROLL_NEVER), length);
-    return k_narrow(k, size_min(start, size_plus(extent, -length)), size_plus(extent, 1 - length));
-}
-
 /* One row of all the windows, taking each input in turn so that few are held at once. */
-static void accumulate_row(Kernel *k, const Stage *stage, const Window *w, const Term *operand, Size first, const Ref *sums, Lanes lanes) {
+static void accumulate_row(Kernel *k, const Stage *stage, const Window *w, const Term *operand,
+                           Size first, const Ref *sums, Lanes lanes) {
     const Term *running[MAX_RESULTS];
     for (int r = 0; r < w->results; r++) {
         running[r] = as_term(k, k_get(k, sums[r]), lanes);
@@ -66,8 +64,12 @@ static void accumulate_row(Kernel *k, const Stage *stage, const Window *w, const
         for (int r = 0; r < w->results; r++) {
             int64_t tap = input - r * w->stride;
             if (tap >= 0 && tap < taps) {
-                const Term *term = substitute(operand, &(Substitution){2, {w->place, w->tap}, {size_plus(first, r), size_of(tap)}});
-                running[r] = as_term(k, emit_term(shared, term_accumulate(stage->combiner, running[r], term)), lanes);
+                const Term *term = substitute(
+                    operand,
+                    &(Substitution){2, {w->place, w->tap}, {size_plus(first, r), size_of(tap)}});
+                running[r] = as_term(
+                    k, emit_term(shared, term_accumulate(stage->combiner, running[r], term)),
+                    lanes);
             }
         }
     }
@@ -83,11 +85,15 @@ void cpu_schedule_window(Codegen *g, Stage *stage) {
     Loops outer = stage->loops;
     outer.count -= 2;
     Substitution point = {0};
-    int64_t cost = size_guess(size_mul(size_mul(w.place->limit, w.channel->limit), loops_total(&stage->inner))) / 4;
+    int64_t cost = size_guess(size_mul(size_mul(w.place->limit, w.channel->limit),
+                                       loops_total(&stage->inner))) /
+                   4;
     loops_unflatten(&outer, k_items(k, loops_total(&outer), cost), &point);
-    Size first = loop_over_pieces(k, w.place->limit, w.results);
+    Size first = cpu_loop_over_pieces(k, w.place->limit, w.results);
     Lanes lanes = k_new_lanes(k, w.lanes);
-    substitution_add(&point, w.channel, size_add(loop_over_pieces(k, w.channel->limit, w.lanes), lane_index(lanes)));
+    substitution_add(
+        &point, w.channel,
+        size_add(cpu_loop_over_pieces(k, w.channel->limit, w.lanes), lane_index(lanes)));
 
     Ref sums[MAX_RESULTS];
     for (int r = 0; r < w.results; r++) {
@@ -107,6 +113,8 @@ void cpu_schedule_window(Codegen *g, Stage *stage) {
     }
     Size r = k_loop(k, size_of(w.results), PF_UNROLL_NEVER);
     substitution_add(&point, w.place, size_add(first, r));
-    emit_stage_store(k, stage, &point, term_load(g->terms, results, size_add(size_times(r, w.lanes), lane_index(lanes))), lanes);
+    emit_stage_store(
+        k, stage, &point,
+        term_load(g->terms, results, size_add(size_times(r, w.lanes), lane_index(lanes))), lanes);
     kernel_launch(k, "window", &stage, 1);
 }

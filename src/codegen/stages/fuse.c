@@ -60,12 +60,20 @@ static int64_t innermost_extent(const Stage *stage) {
     return loops->count ? size_guess(loops->items[loops->count - 1]->limit) : 1;
 }
 
+/* Whether a reduction that ran across memory would now have to jump about in it. */
+static bool loses_contiguity(const Stage *before, const Stage *after) {
+    return before->kind == STAGE_REDUCE && !reduces_along_memory(before) && after->loops.count &&
+           contiguity(after->operands[0], after->loops.items[after->loops.count - 1]) <
+               contiguity(before->operands[0], before->loops.items[before->loops.count - 1]);
+}
+
 /* Makes `fused` take the reader's place, unless its index arithmetic has grown costly. */
 static bool adopt(Codegen *g, Stage *fused, const Stage *writer, Stage *reader) {
     int64_t run = innermost_extent(fused);
     stage_tidy_loops(g, fused);
     int divisions = stage_division_count(g, writer) + stage_division_count(g, reader);
-    bool shredded = fused->kind == STAGE_CONTRACT && innermost_extent(fused) < run;
+    bool shredded = (fused->kind == STAGE_CONTRACT && innermost_extent(fused) < run) ||
+                    loses_contiguity(writer, fused);
     if (!is_small(g, fused) || shredded || stage_division_count(g, fused) > divisions) {
         return false;
     }

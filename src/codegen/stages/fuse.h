@@ -32,6 +32,9 @@ void row_group_move(Codegen *g, RowGroup *group, const Buffer *buffer, const Ter
 /* Moves it to memory of one row, in this space. */
 void row_group_localise(Codegen *g, RowGroup *group, Buffer *buffer, pf_space space);
 
+/* How many of the loads that vary with the variable do so by single elements, less the others.
+ * Weights do not count, as they can be packed either way. */
+int contiguity(const Term *term, const Symbol *variable);
 /* Whether neighbours in memory go to the same result, rather than to neighbouring ones. */
 bool reduces_along_memory(const Stage *stage);
 /* For a reduction with few results: returns a stage that reduces `parts` pieces of the outermost

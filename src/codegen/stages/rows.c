@@ -71,7 +71,8 @@ static bool rows_are_independent(Codegen *g, const RowGroup *group) {
 }
 
 static bool works_by_rows(const Codegen *g, int position) {
-    return position < g->stages.count && g->stages.items[position]->kind <= STAGE_REDUCE && !g->stages.items[position]->alone;
+    return position < g->stages.count && g->stages.items[position]->kind <= STAGE_REDUCE &&
+           !g->stages.items[position]->alone;
 }
 
 static int64_t stage_work(const Stage *stage) {
@@ -191,8 +192,7 @@ void note_buffer_lifetimes(Codegen *g) {
     }
 }
 
-/* How many of the loads that vary with the variable do so by single elements, less the others. */
-static int contiguity(const Term *term, const Symbol *variable) {
+int contiguity(const Term *term, const Symbol *variable) {
     int score = 0;
     Terms parts = term_parts(term);
     EACH(part, parts) {

@@ -1,0 +1,94 @@
+"""The CPU family's fast paths, at seeded sizes that are large enough to reach them, on the widths
+of AVX-512, AVX2 and NEON. PORTFIRE_SEEDS=100:120 tries more sizes."""
+
+import os
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional as F
+
+from harness import COMMAND, export, portfire
+
+FLAGS = "--plugin", COMMAND.parent / "tests/other_cpu.so", "--device", "other:0"
+CPUS = [(64, 2), (32, 5), (16, 1)]  # bytes to a vector, and cores
+SEEDS = range(*map(int, os.environ.get("PORTFIRE_SEEDS", "0:3").split(":")))
+
+
+@pytest.fixture(params=SEEDS)
+def sizes(request, monkeypatch):
+    vector_bytes, cores = CPUS[request.param % len(CPUS)]
+    monkeypatch.setenv("VECTOR_BYTES", str(vector_bytes))
+    monkeypatch.setenv("CORES", str(cores))
+    return random.Random(request.param)
+
+
+def assert_uses(program, *schedules):
+    listing = portfire("inspect", program.path, "--kernels", *FLAGS).stdout
+    assert [name for name in schedules if f" {name}_" not in listing] == []
+
+
+class Images(nn.Module):
+    def __init__(self, sizes):
+        super().__init__()
+        wide, taps = sizes.choice([32, 48, 64]), sizes.choice([3, 5, 7])
+        self.stem = nn.Conv2d(3, wide, 3, stride=sizes.choice([1, 2]))
+        self.padded = nn.Conv2d(wide, wide, 3, padding=sizes.choice([1, (1, 2)]))
+        self.plain = nn.Conv2d(wide, 96, 3)
+        self.odd = nn.Conv2d(96, 37, 1)
+        self.depthwise = nn.Conv2d(37, 37, taps, sizes.choice([1, 2]), taps // 2, groups=37)
+        self.deep = nn.Conv2d(96, 21, 5, stride=3)
+
+    def forward(self, x):
+        x = self.padded(self.stem(x).relu())
+        x = F.silu(self.plain(x)) + x[:, :1, 2:, 2:]
+        odd = self.odd(x)
+        return self.depthwise(odd), F.max_pool2d(odd, 3, 2, 1), self.deep(x)
+
+
+def test_convolutions(sizes):
+    shape = sizes.randint(1, 3), 3, sizes.randint(40, 60), sizes.randint(40, 60)
+    program = export(Images(sizes), torch.randn(shape)).check(*FLAGS)
+    assert_uses(program, "winograd", "window", "convolution", "matmul", "transpose")
+
+
+class Sequences(nn.Module):
+    def __init__(self, sizes):
+        super().__init__()
+        self.depth = sizes.choice([16, 24, 64])
+        self.qkv = nn.Linear(50, 3 * 2 * self.depth)
+        self.up = nn.Linear(2 * self.depth, sizes.randint(2800, 3200))
+        self.down = nn.Linear(self.up.out_features, sizes.randint(100, 200))
+
+    def forward(self, x, kept):
+        q, k, v = self.qkv(x).unflatten(-1, (3, 2, self.depth)).permute(2, 0, 3, 1, 4)
+        causal = F.scaled_dot_product_attention(q * 5, k, v, is_causal=True)
+        masked = F.scaled_dot_product_attention(q, k[:, :1], v[:, :1], kept, enable_gqa=True)
+        y = self.down(F.gelu(self.up((causal + masked).transpose(1, 2).flatten(2))))
+        return F.layer_norm(y, y.shape[-1:]), (y @ y.mT).softmax(-1), y.mT @ x, y.sum(1)
+
+
+def sequences(batch, length):
+    return torch.randn(batch, length, 50), torch.rand(batch, 1, 1, length) < 0.7
+
+
+def test_sequences(sizes):
+    program = export(Sequences(sizes), *sequences(2, sizes.randint(100, 260))).check(*FLAGS)
+    assert_uses(program, "attention", "matmul", "rows")
+
+
+def test_sequences_of_any_length(sizes):
+    batch, length = Dim("batch"), Dim("length")
+    dims = {0: batch, 1: length}, {0: batch, 3: length}
+    feeds = [sequences(3, 20), sequences(1, 2), sequences(2, sizes.randint(100, 260))]
+    program = export(Sequences(sizes), *feeds[0], dynamic_shapes=dims).check(*FLAGS, feeds=feeds)
+    assert_uses(program, "attention", "matmul", "rows")
+
+
+def test_polynomials_are_as_accurate_as_the_docs_say():
+    x = torch.cat([torch.linspace(-87, 88, 400_001), torch.linspace(-10, 10, 400_001) ** 3 / 100])
+    got = export(lambda x: (x.exp(), x.tanh(), x.erf()), x).run("--schedule", "cpu")
+    for k, want in enumerate([x.double().exp(), x.double().tanh(), x.double().erf()]):
+        torch.testing.assert_close(got[f"output_{k}"].double(), want, rtol=4e-7, atol=0)
