@@ -19,6 +19,8 @@ typedef struct Reader {
     Map types;            /* a tensor that agrees with a recorded type, by the type's text */
     VEC(int) user_inputs; /* positions in the graph's inputs */
     int branch_count;
+    /* Export gives an LSTM's final state a dimension too many, and so all that follows from it. */
+    bool records_misled;
 } Reader;
 
 /* One graph, which has names of its own. */

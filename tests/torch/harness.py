@@ -14,11 +14,13 @@ Every output is compared and all the wrong ones are reported, so one program can
 """
 
 import copy
+import json
 import math
 import os
 import shlex
 import subprocess
 import tempfile
+import zipfile
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -105,6 +107,18 @@ def call_on_copies(module, feed):
     """A program may write to its inputs and buffers, and every run must start from the same."""
     with torch.no_grad():
         return copy.deepcopy(module)(*pytree.tree_map_only(torch.Tensor, torch.clone, feed))
+
+
+def copy_with_program(source, path, edit):
+    """Copies an archive, letting `edit` change its program's JSON."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            data = old.read(name)
+            if name.endswith("models/model.json"):
+                program = json.loads(data)
+                edit(program)
+                data = json.dumps(program)
+            new.writestr(name, data)
 
 
 def new_folder():

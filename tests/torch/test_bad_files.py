@@ -1,6 +1,5 @@
 """Each file that cannot be used gets one message, with the cause and the remedy."""
 
-import json
 import zipfile
 
 import numpy as np
@@ -9,20 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from harness import BAD_INPUT, ROOT, UNSUPPORTED, export, portfire, refused
+from harness import BAD_INPUT, ROOT, UNSUPPORTED, copy_with_program, export, portfire, refused
 
 GOOD = ROOT / "tests/fixtures/archives/torch-2.16.pt2"
-
-
-def copy_with_program(source, path, edit):
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
-        for name in old.namelist():
-            data = old.read(name)
-            if name.endswith("models/model.json"):
-                program = json.loads(data)
-                edit(program)
-                data = json.dumps(program)
-            new.writestr(name, data)
 
 
 def future_schema(path):

@@ -97,6 +97,8 @@ def test_grouped_and_transposed_convolutions(schedule):
         (nn.Conv2d(19, 19, 3, stride=2, padding=1, groups=19), (2, 19, 9, 10)),
         (nn.Conv2d(5, 15, 3, dilation=2, groups=5), (1, 5, 9, 8)),
         (nn.ConvTranspose2d(5, 7, 3, stride=2, padding=1, output_padding=1), (2, 5, 4, 5)),
+        (nn.ConvTranspose2d(5, 18, (4, 3), stride=(2, 3), padding=(3, 1)), (2, 5, 4, 5)),
+        (nn.ConvTranspose2d(4, 6, 2, stride=2, output_padding=1, groups=2), (1, 4, 3, 1)),
         (nn.ConvTranspose1d(6, 4, 2, stride=3, dilation=2, groups=2), (1, 6, 9)),
     ]
     check_layers(cases, schedule)

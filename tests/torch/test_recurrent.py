@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import torch
 from torch import nn
 
-from harness import check
+from harness import check, copy_with_program, export
 
 
 class Layers(nn.Module):
@@ -27,3 +29,27 @@ class Layers(nn.Module):
 
 def test_recurrent_layers():
     check(Layers(), torch.randn(3, 2, 4), torch.randn(2, 2, 5))
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 6, num_layers=2)
+
+    def forward(self, x):
+        return self.lstm(x)[1][0][-1]
+
+
+def test_a_final_state_recorded_as_torch_2_10_does():
+    def add_a_dimension(program):
+        graph = program["graph_module"]["graph"]
+        lstm, select = graph["nodes"][-2:]
+        for result, dim in (lstm["outputs"][1], 1), (select["outputs"][0], 0):
+            recorded = graph["tensor_values"][result["as_tensor"]["name"]]
+            recorded["sizes"].insert(dim, {"as_int": 1})
+            recorded["strides"].insert(dim, {"as_int": 12})
+
+    program = export(Classifier(), torch.randn(3, 2, 4))
+    edited = program.path.with_name("edited.pt2")
+    copy_with_program(program.path, edited, add_a_dimension)
+    replace(program, path=edited).check()

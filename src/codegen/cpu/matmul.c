@@ -113,8 +113,8 @@ static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_
         scalars[r] = substitute(scalars[r], &at);
     }
     const Term *vector = substitute(stage->operands[!m->roles.scalar], &at);
-    prefetch_next_panel(m, vector, tile_in_block, steps, step);
     tile_step(k, &tile, scalars, vector, m->within);
+prefetch_next_panel(m, vector, tile_in_block, steps, step);
     k_end_until(k, depth);
     tile_store(k, &tile, sums, size_of(0));
 }

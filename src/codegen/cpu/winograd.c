@@ -150,17 +150,17 @@ static void multiply(const Convolve *c, Size panel) {
             term_load(k->g->terms, c->patches,
                       cell(position, block_rows(w), size_plus(first, r), patch_stride(w), channel));
     }
+    const Symbol *column = symbol_below(k->g->sizes, "column", size_of(width));
+    tile_step(k, &tile, scalars,
+              term_load(k->g->terms, c->weights,
+                        cell(matrix, channels, channel, width, size_of_atom(column))),
+              column);
     int64_t share = ceil_div(width, w->block_tiles);
     Size ahead = size_add(size_times(size_plus(matrix, 1), channels * width),
                           cell(tile_number, channels, channel, share, size_of(0)));
     for (int64_t done = 0; done < share; done += CACHE_LINE_FLOATS) {
         k_prefetch(k, c->weights, size_plus(ahead, done));
     }
-    const Symbol *column = symbol_below(k->g->sizes, "column", size_of(width));
-    tile_step(k, &tile, scalars,
-              term_load(k->g->terms, c->weights,
-                        cell(matrix, channels, channel, width, size_of_atom(column))),
-              column);
     k_end(k);
     tile_store(k, &tile, c->products, cell(position, block_rows(w), first, width, size_of(0)));
     k_end_until(k, depth);

@@ -197,18 +197,26 @@ DType storage_dtype(DType dtype) {
     return dtype == PF_BOOL ? PF_UINT8 : dtype_is_half(dtype) ? PF_UINT16 : dtype;
 }
 
+/* So that one kernel serves every slice of a tensor, such as each step of an unrolled RNN. */
+static Size offset_as_argument(Kernel *k, const Buffer *buffer, int64_t offset) {
+    if (buffer->space != PF_GLOBAL || offset <= 0) {
+        return size_of(0);
+    }
+    return size_plus(size_of_atom(symbol_new(k->g->sizes, "offset", (Range){offset, offset})), -offset);
+}
+
 static pf_instruction access(Kernel *k, pf_op op, const Buffer *buffer, Size address, int lanes) {
     int position = 0;
     while (position < k->memories.count && k->memories.items[position].buffer != buffer) {
         position++;
     }
     if (position == k->memories.count) {
-        PUSH(k->arena, k->memories, (KernelMemory){buffer});
+        PUSH(k->arena, k->memories, (KernelMemory){buffer, false, offset_as_argument(k, buffer, address.constant)});
     }
     k->memories.items[position].written |= op == PF_OP_STORE;
     bool aligned = lanes > 1 && lanes * dtype_bytes(buffer->plan.dtype) <= 64 &&
                    size_is(size_mod(address, size_of(lanes)), 0);
-    Ref element = k_index(k, address);
+    Ref element = k_index(k, size_add(address, k->memories.items[position].shift));
     ENSURE(k_lanes(k, element) == 1);
     return (pf_instruction){.op = op,
                             .flags = aligned ? PF_ALIGNED : 0,

@@ -12,6 +12,7 @@ enum { NO_REF = -1, MAX_LANES = 16 };
 typedef struct KernelMemory {
     const Buffer *buffer;
     bool written;
+    Size shift; /* 0 in value: it turns the constant of the first address into an argument */
 } KernelMemory;
 
 typedef struct Kernel {

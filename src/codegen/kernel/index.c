@@ -117,7 +117,7 @@ static Ref atom_value(Kernel *k, const Atom *atom, DType dtype) {
     Size whole = size_of_atom(atom);
     if (!size_any_symbol(whole, is_bound, k)) {
         ENSURE(!size_varies(whole));
-        return k_scalar(k, whole);
+        return k_scalar(k, atom->range.min == atom->range.max ? size_of(atom->range.min) : whole);
     }
     switch (atom->kind) {
     case ATOM_SYMBOL: return symbol_value(k, atom, dtype);
