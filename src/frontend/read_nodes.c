@@ -289,7 +289,8 @@ static void define_results(const Scope *scope, const Node *node, Records records
                                               "%s is result %d of an operator that gives %d",
                                               record->name, i + 1, node->results.count);
         }
-        scope->reader->records_misled |= i && record->objection && string_starts_with(node->op->name, "aten.lstm.");
+        scope->reader->records_misled |=
+            i && record->objection && string_starts_with(node->op->name, "aten.lstm.");
         if (record->value && scope->reader->records_misled) {
             record->objection = NULL;
         } else if (!i) {

@@ -114,7 +114,7 @@ static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_
     }
     const Term *vector = substitute(stage->operands[!m->roles.scalar], &at);
     tile_step(k, &tile, scalars, vector, m->within);
-prefetch_next_panel(m, vector, tile_in_block, steps, step);
+    prefetch_next_panel(m, vector, tile_in_block, steps, step);
     k_end_until(k, depth);
     tile_store(k, &tile, sums, size_of(0));
 }

@@ -202,7 +202,8 @@ static Size offset_as_argument(Kernel *k, const Buffer *buffer, int64_t offset) 
     if (buffer->space != PF_GLOBAL || offset <= 0) {
         return size_of(0);
     }
-    return size_plus(size_of_atom(symbol_new(k->g->sizes, "offset", (Range){offset, offset})), -offset);
+    return size_plus(size_of_atom(symbol_new(k->g->sizes, "offset", (Range){offset, offset})),
+                     -offset);
 }
 
 static pf_instruction access(Kernel *k, pf_op op, const Buffer *buffer, Size address, int lanes) {
@@ -211,7 +212,8 @@ static pf_instruction access(Kernel *k, pf_op op, const Buffer *buffer, Size add
         position++;
     }
     if (position == k->memories.count) {
-        PUSH(k->arena, k->memories, (KernelMemory){buffer, false, offset_as_argument(k, buffer, address.constant)});
+        PUSH(k->arena, k->memories,
+             (KernelMemory){buffer, false, offset_as_argument(k, buffer, address.constant)});
     }
     k->memories.items[position].written |= op == PF_OP_STORE;
     bool aligned = lanes > 1 && lanes * dtype_bytes(buffer->plan.dtype) <= 64 &&
