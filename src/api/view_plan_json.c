@@ -101,8 +101,11 @@ static void print_kernel(Text *text, const Emitted *emitted, const pf_kernel *co
 }
 
 static void print_step(Text *text, const Emitted *emitted, const Step *step) {
-    static const char *const kinds[] = {
-        [STEP_LAUNCH] = "launch", [STEP_READ_SIZE] = "read_size", [STEP_CHECK] = "check"};
+    static const char *const kinds[] = {[STEP_LAUNCH] = "launch",
+                                        [STEP_READ_SIZE] = "read_size",
+                                        [STEP_CHECK] = "check",
+                                        [STEP_SET_SIZE] = "set_size",
+                                        [STEP_JUMP] = "jump"};
     const Plan *plan = emitted->plan;
     begin_object(text, "kind", kinds[step->kind]);
     if (step->kind == STEP_LAUNCH) {
@@ -111,6 +114,12 @@ static void print_step(Text *text, const Emitted *emitted, const Step *step) {
         put_sizes(text, "scalars", step->scalars.items, step->scalars.count);
     } else if (step->kind == STEP_READ_SIZE) {
         put_string(text, "symbol", step->symbol->name);
+    } else if (step->kind == STEP_SET_SIZE) {
+        put_string(text, "symbol", step->symbol->name);
+        put_size(text, "value", step->value);
+    } else if (step->kind == STEP_JUMP) {
+        put_size(text, "condition", step->condition);
+        put_size(text, "destination", size_of(step->destination));
     } else {
         put_size(text, "condition", step->condition);
         put_string(text, "message", step->message);

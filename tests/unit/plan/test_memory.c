@@ -103,10 +103,30 @@ START_TEST(inputs_live_from_the_start_and_outputs_to_the_end) {
 }
 END_TEST
 
+START_TEST(what_crosses_the_edge_of_a_loop_lives_all_round_it) {
+    /* Buffer 0 enters the loop of steps 1 to 5, 1 stays inside it, and 2 leaves it. */
+    static const int used[] = {0, -1, 0, 1, 2, -1, 2};
+    Plan plan = {0};
+    for (int i = 0; i < COUNT_OF(used); i++) {
+        Step step = {.kind = i == 5 ? STEP_JUMP : STEP_LAUNCH, .destination = 1};
+        if (used[i] >= 0) {
+            PUSH(test_arena, step.buffers, used[i]);
+        }
+        PUSH(test_arena, plan.steps, step);
+    }
+    const Lifetime expected[] = {{0, 5}, {3, 3}, {1, 6}};
+    for (int i = 0; i < COUNT_OF(expected); i++) {
+        PUSH(test_arena, plan.buffers, (PlanBuffer){.role = BUFFER_TEMPORARY});
+    }
+    ck_assert_mem_eq(plan_lifetimes(test_arena, &plan), expected, sizeof expected);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, random_blocks_never_collide_and_waste_under_a_quarter);
     tcase_add_test(tests, no_block_straddles_two_slabs);
     tcase_add_test(tests, memory_freed_last_is_reused_first);
     tcase_add_test(tests, live_set_counts_both_ends_of_a_life);
+    tcase_add_test(tests, what_crosses_the_edge_of_a_loop_lives_all_round_it);
     tcase_add_test(tests, inputs_live_from_the_start_and_outputs_to_the_end);
 }

@@ -290,6 +290,30 @@ START_TEST(any_device_call_may_fail_without_a_leak) {
 }
 END_TEST
 
+START_TEST(a_loop_binds_its_launches_once) {
+    toy = (Toy){.host_memory = _i};
+    Plan *plan = make_plan();
+    const Symbol *n = plan->symbols.items[0];
+    const Symbol *round = symbol_new(n->pool, "round", (Range){0, INT64_MAX});
+    Size done = size_of_atom(round);
+    PUSH(test_arena, plan->steps, (Step){STEP_SET_SIZE, .symbol = round});
+    int start = plan->steps.count;
+    add_launch(plan, TOY_INCREMENT, size_of(1), size_of(1), (int[]){SUM, -1});
+    PUSH(test_arena, plan->steps,
+         (Step){STEP_SET_SIZE, .symbol = round, .value = size_plus(done, 1)});
+    PUSH(test_arena, plan->steps,
+         (Step){STEP_JUMP, .condition = size_lt(done, size_of_atom(n)), .destination = start});
+    Executable *executable = executable_new(device_open(test_arena, backends, "toy", &nobody), plan,
+                                            &(Cache){0}, &nobody);
+    bind_pattern(executable, 9);
+    for (int calls = 11; calls < 14; calls++) {
+        run(executable);
+        ck_assert_int_eq(result(executable, 0, 0), 100 + calls + 9);
+        ck_assert_int_eq(toy.binds, 6);
+    }
+}
+END_TEST
+
 START_TEST(a_profile_lists_the_launches) {
     Executable *executable = open_toy(false);
     bind_pattern(executable, 9);
@@ -310,6 +334,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, int32_data_is_converted, 0, 2);
     tcase_add_loop_test(tests, buffers_spread_over_small_allocations, 0, 2);
     tcase_add_loop_test(tests, any_device_call_may_fail_without_a_leak, 0, 2);
+    tcase_add_loop_test(tests, a_loop_binds_its_launches_once, 0, 2);
     tcase_add_test(tests, bindings_are_checked);
     tcase_add_test(tests, a_profile_lists_the_launches);
 }
