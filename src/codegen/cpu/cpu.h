@@ -65,7 +65,7 @@ void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Sym
                           const Symbol *column);
 
 /* Whether the stage is a map that reads along one loop and writes along another. */
-bool cpu_transposes(const Codegen *g, const Stage *stage);
+bool cpu_transposes(Codegen *g, const Stage *stage);
 void cpu_schedule_transpose(Codegen *g, Stage *stage);
 
 /* matmul.c */

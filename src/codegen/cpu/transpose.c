@@ -45,7 +45,7 @@ void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Sym
 }
 
 /* The position of the loop that a transposing map reads along, or -1. */
-static int reading_loop(const Codegen *g, const Stage *stage) {
+static int reading_loop(Codegen *g, const Stage *stage) {
     const int64_t least_elements = 4096;
     int lanes = cpu_lanes(g, PF_FLOAT32);
     int last = stage->loops.count - 1;
@@ -56,6 +56,10 @@ static int reading_loop(const Codegen *g, const Stage *stage) {
         contiguity(stage->value, stage->loops.items[last]) >= 0) {
         return -1;
     }
+    if (term_replace(stage->value, stage_load(g, stage), term_like(stage->value, 0)) !=
+        stage->value) {
+        return -1; /* it works in place, and squares may overlap */
+    }
     int along = last - 1;
     while (along >= 0 && (contiguity(stage->value, stage->loops.items[along]) <= 0 ||
                           size_range(stage->loops.items[along]->limit).min < lanes)) {
@@ -64,7 +68,7 @@ static int reading_loop(const Codegen *g, const Stage *stage) {
     return along;
 }
 
-bool cpu_transposes(const Codegen *g, const Stage *stage) {
+bool cpu_transposes(Codegen *g, const Stage *stage) {
     return reading_loop(g, stage) >= 0;
 }
 
