@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._higher_order_ops import map as map_over
 
-from harness import export
+from harness import USAGE, export
 
 COUNT = 20_000
 
@@ -70,3 +71,33 @@ def test_neighbours_are_uncorrelated(drawn):
 
 def test_randperm_is_a_permutation(drawn):
     assert torch.equal(drawn["randperm"][0].sort().values, torch.arange(COUNT))
+
+
+def philox(counter, key):
+    """Philox4x32-10, as its paper gives it."""
+    for _ in range(10):
+        left, right = 0xD2511F53 * counter[0], 0xCD9E8D57 * counter[2]
+        words = right >> 32 ^ counter[1] ^ key[0], right, left >> 32 ^ counter[3] ^ key[1], left
+        counter = [word % 2**32 for word in words]
+        key = (key[0] + 0x9E3779B9) % 2**32, (key[1] + 0xBB67AE85) % 2**32
+    return counter
+
+
+def test_numbers_follow_from_the_seed_alone():
+    def program(x):
+        first = torch.rand(37, dtype=torch.float64)
+        rounds = map_over(lambda row: row + torch.rand(20), x)
+        return first, rounds, first[:, None].expand(37, 3) + 0
+
+    seed = 2**63 + 5
+    exported = export(program, torch.zeros(6, 20))
+    got = exported.run("--seed", seed)
+    words = [philox((position, 0, 0, 0), (5, 2**31)) for position in range(37)]
+    assert got["output_0"].tolist() == [((w[1] << 32 | w[0]) >> 11) / 2**53 for w in words]
+    assert got["output_1"].unique().numel() == 6 * 20
+    assert torch.equal(got["output_2"][:, 2], got["output_0"])
+    on_gpu, by_default = exported.run("--seed", seed, "--schedule", "gpu"), exported.run()
+    for name, numbers in got.items():
+        assert torch.equal(on_gpu[name], numbers)
+        assert (by_default[name] != numbers).all()
+    exported.refused(USAGE, "--seed", flags=("--seed", "-1"))
