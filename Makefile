@@ -14,7 +14,7 @@ compile = MAKEFLAGS=-s cmake --build $(1) --parallel $(JOBS)
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build amd demo pretrained test lint style tidy lint-python unit sanitize install-check compare \
+.PHONY: build amd demo pretrained generate test lint style tidy lint-python unit sanitize install-check compare \
         format clean help configure-tests python-packages
 
 build: ## Build build/portfire, the library and the examples
@@ -32,6 +32,9 @@ demo: build ## Read handwritten digits with a small trained model
 
 pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging Face with PyTorch
 	@$(call VENV,examples/requirements.txt)/python examples/pretrained.py
+
+generate: build python-packages ## Have SmolLM2 answer a question from C, beside PyTorch
+	@$(call VENV,examples/requirements.txt)/python examples/generate/export.py
 
 # PyTorch installs in the background during the C stages. If that fails, the first stage that
 # needs it tries again, in view.
