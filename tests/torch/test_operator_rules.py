@@ -59,6 +59,26 @@ def test_pairs_of_special_values():
     check_both_ways(program, SPECIAL)
 
 
+def test_special_functions():
+    special = torch.special
+    functions = [torch.sinc, torch.erfinv, torch.digamma, special.ndtr, special.ndtri]
+    functions += [special.log_ndtr, special.entr, special.expit]
+
+    def program(x):
+        tails = torch.stack([special.ndtri(x.abs() * 1e-300), special.log_ndtr(-x.abs() - 9.5)])
+        return {
+            "float64": [function(x) for function in functions],
+            "float32": [function(x.float()) for function in functions],
+            "tails": tails,
+            "x log y": torch.stack([torch.xlogy(x[:, None], x), special.xlog1py(x[:, None], x)]),
+            "with numbers": torch.stack([torch.xlogy(2, x), torch.xlogy(x, 3)]),
+            "shifts": torch.stack([torch.fft.fftshift(x), torch.fft.ifftshift(x, 0)]),
+        }
+
+    inside = torch.tensor([1e-3, 0.1, -0.3, 0.49, 0.75, -0.99, 0.999999, 7.25])
+    check_both_ways(program, torch.cat([SPECIAL, inside]).double())
+
+
 def test_exponents_at_the_ends_of_the_range():
     def program(x):
         mantissa, exponent = x.frexp()

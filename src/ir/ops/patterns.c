@@ -50,6 +50,17 @@ Value *expand_roll(Builder *b, const Node *node) {
     return copy_of(b, x);
 }
 
+Value *expand_fftshift(Builder *b, const Node *node) {
+    Value *x = get_self(node);
+    Shape dims = has_arg(node, "dim") ? get_shape(node, "dim") : dims_in(dim_range(0, rank_of(x)));
+    for (int i = 0; i < dims.rank; i++) {
+        int dim = dim_of(dims.dims[i], rank_of(x));
+        Size half = size_div(size_at(x, dim), size_of(2));
+        x = roll_dim(b, x, dim, size_times(half, node->op->id == OP_FFTSHIFT ? 1 : -1));
+    }
+    return copy_of(b, x);
+}
+
 Value *expand_flip_side(Builder *b, const Node *node) {
     int dim = node->op->id == OP_FLIPLR;
     check_rank(get_self(node), "the tensor", dim + 1, MAX_RANK);
