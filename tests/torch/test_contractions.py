@@ -100,6 +100,8 @@ def test_grouped_and_transposed_convolutions(schedule):
         (nn.ConvTranspose2d(5, 18, (4, 3), stride=(2, 3), padding=(3, 1)), (2, 5, 4, 5)),
         (nn.ConvTranspose2d(4, 6, 2, stride=2, output_padding=1, groups=2), (1, 4, 3, 1)),
         (nn.ConvTranspose1d(6, 4, 2, stride=3, dilation=2, groups=2), (1, 6, 9)),
+        (nn.ConvTranspose2d(4, 6, (4, 3), (2, 3), (1, 0), (1, 2), groups=2), (2, 4, 3, 5)),
+        (nn.ConvTranspose3d(3, 2, 2, (2, 1, 2), bias=False), (3, 2, 3, 4)),
     ]
     check_layers(cases, schedule)
 

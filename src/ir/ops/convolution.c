@@ -51,7 +51,7 @@ static Size output_extent(Builder *b, const ConvolutionGeometry *geometry, int d
     return extent;
 }
 
-Value *infer_convolution(Builder *b, const Node *node) {
+static Shape convolved_shape(Builder *b, const Node *node) {
     const Value *x = get_self(node);
     const Value *weight = get_tensor(node, "weight");
     const Value *bias = get_optional_tensor(node, "bias");
@@ -76,7 +76,76 @@ Value *infer_convolution(Builder *b, const Node *node) {
                    output_extent(b, &geometry, d, size_at(x, d + 2), size_at(weight, d + 2)));
     }
     require_sizes(b, &shape);
-    return typed(b, x->dtype, &shape);
+    return shape;
+}
+
+Value *infer_convolution(Builder *b, const Node *node) {
+    Shape shape = convolved_shape(b, node);
+    return typed(b, get_self(node)->dtype, &shape);
+}
+
+bool convolution_has_phases(const Node *node) {
+    if (!get_bool(node, "transposed")) {
+        return false;
+    }
+    ConvolutionGeometry geometry = convolution_geometry(node);
+    bool strided = false;
+    for (int d = 0; d < geometry.spatial_rank; d++) {
+        Size kernel = size_at(get_tensor(node, "weight"), d + 2);
+        if (geometry.dilation[d] != 1 || !size_is_constant(kernel) ||
+            kernel.constant % geometry.stride[d]) {
+            return false;
+        }
+        strided |= geometry.stride[d] > 1;
+    }
+    return strided;
+}
+
+/* From (group and input, output, tap and phase...) to (group and phases and output, input, tap...)
+ */
+static Value *phase_weights(Builder *b, Value *weight, const ConvolutionGeometry *geometry) {
+    int count = geometry->spatial_rank;
+    Size groups = size_of(geometry->groups);
+    weight = unflatten(b, weight, 0, SHAPE(groups, size_div(size_at(weight, 0), groups)));
+    weight = transpose(b, weight, 1, 2);
+    for (int d = 0; d < count; d++) {
+        int dim = 3 + 2 * d;
+        Size stride = size_of(geometry->stride[d]);
+        weight = unflatten(b, weight, dim, SHAPE(size_div(size_at(weight, dim), stride), stride));
+        weight = move_dim(b, flip(b, weight, dim), dim + 1, 1 + d);
+    }
+    return flatten(b, weight, 0, count + 1);
+}
+
+/* Each phase of the stride is a plain convolution with its own share of the taps. Unlike spreading
+ * the input out, this multiplies no zeros. */
+Value *expand_convolution_by_phases(Builder *b, const Node *node) {
+    Shape shape = convolved_shape(b, node);
+    ConvolutionGeometry geometry = convolution_geometry(node);
+    int count = geometry.spatial_rank;
+    Value *weight = phase_weights(b, get_tensor(node, "weight"), &geometry);
+    Shape padding = {0};
+    Shape channels = SHAPE(geometry.groups);
+    for (int d = 0; d < count; d++) {
+        shape_push(&padding, size_plus(size_at(weight, d + 2), -1));
+        shape_push(&channels, size_of(geometry.stride[d]));
+    }
+    shape_push(&channels, size_at(get_tensor(node, "weight"), 1));
+    Value *y = CALL(b, OP_CONVOLUTION, get_self(node), weight, NONE, INTS(1), &padding, INTS(1),
+                    false, INTS(0), geometry.groups);
+    y = unflatten(b, y, 1, channels);
+    for (int d = 0; d < count; d++) {
+        y = flatten(b, move_dim(b, y, 2, count + 3), count + 2, count + 3);
+    }
+    y = flatten(b, y, 1, 2);
+    for (int d = 0; d < count; d++) {
+        int64_t cut = geometry.padding[d];
+        int64_t beyond = geometry.output_padding[d] - cut;
+        y = beyond > 0 ? pad_dim(b, y, d + 2, size_of(0), size_of(beyond), 0) : y;
+        y = narrow(b, y, d + 2, size_of(cut), shape.dims[d + 2]);
+    }
+    Value *bias = get_optional_tensor(node, "bias");
+    return bias ? add(b, y, along(b, bias, 1, shape.rank)) : y;
 }
 
 /* Pads the end of `*x` where the two sides differ, and returns the padding that is left. */
