@@ -7,6 +7,7 @@
 enum {
     ROW_BLOCK_BYTES = 400 << 10,
     PANEL_BYTES = 256 << 10,
+    RESIDENT_PANELS_BYTES = 300 << 10,
     PARTIAL_SUM_BYTES = 160 << 10,
     CACHE_WAY_BYTES = 4096 /* rows this far apart compete for the same eight lines */
 };
@@ -129,7 +130,10 @@ Blocking choose_blocking(const Codegen *g, const Stage *stage, const Roles *role
     b.depth_blocks = size_max(size_ceil_div(outermost, b.depth_step), size_of(1));
     int64_t step = b.depth_step.constant * unit;
 
-    b.block_tiles = even_block(tiles, ROW_BLOCK_BYTES / (step * b.tile.rows * bytes));
+    /* If all the panels stay in the cache, each tile meets them in turn and writes whole rows. */
+    bool panels_stay = tiles >= 16 && depth * panels * width * bytes <= RESIDENT_PANELS_BYTES;
+    b.block_tiles =
+        panels_stay ? 1 : even_block(tiles, ROW_BLOCK_BYTES / (step * b.tile.rows * bytes));
     b.block_panels = 1;
     int64_t cores = g->device->compute_units;
     int64_t batch = size_guess(loops_total(&roles->batch));
