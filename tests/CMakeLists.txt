@@ -1,4 +1,5 @@
 require_library(CHECK check check)
+require_header(CLBLAST_HEADER clblast_c.h libclblast-dev)
 stop_if_packages_are_missing()
 
 # Each unit/FOLDER/test_NAME.c is one program, linked with the other .c files of its folder.
@@ -28,6 +29,12 @@ set_target_properties(other_cpu PROPERTIES PREFIX "")
 add_subdirectory(hip_stand_in)
 add_dependencies(backends_hip_run hip_stand_in)
 target_compile_definitions(backends_hip_run PRIVATE STAND_IN_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
+
+# For test_conform.py
+add_library(faulty MODULE plugins/faulty.c)
+target_include_directories(faulty PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(faulty PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(faulty PROPERTIES PREFIX "")
 
 # The examples must read the pictures as the data set labels them.
 add_test(NAME example_minimal COMMAND minimal digits.pt2)

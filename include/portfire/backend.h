@@ -121,6 +121,22 @@ typedef struct pf_launch_arguments {
     const int64_t *scalars;
 } pf_launch_arguments;
 
+/* A batch of float32 matrices. Element [i][r][c] is number offset + i * batch_stride + r * leading
+ * + c of the buffer, or if transposed the same with r and c exchanged. Lines do not overlap. */
+typedef struct pf_matrices {
+    pf_backend_buffer *buffer;
+    int64_t offset, leading, batch_stride; /* never negative */
+    int32_t transposed;
+} pf_matrices;
+
+/* c[i] = a[i] b[i], whatever c held: m by k times k by n. No size is 0, and c is never transposed.
+ */
+typedef struct pf_matmul_arguments {
+    size_t size;
+    int64_t batches, m, n, k;
+    pf_matrices a, b, c;
+} pf_matmul_arguments;
+
 /* What a compiled kernel takes of a GPU. */
 typedef struct pf_kernel_usage {
     size_t size;
@@ -195,6 +211,12 @@ typedef struct pf_backend {
     /* `usage` comes zeroed, with its size set. PF_UNSUPPORTED if this binary does not tell. */
     pf_status (*measure)(pf_backend_device *device, const void *binary, size_t bytes,
                          const pf_kernel *kernel, pf_kernel_usage *usage, pf_report *report);
+
+    /* Readies a library of matrix products, or says how to get it. May be called again. */
+    pf_status (*open_matmul)(pf_backend_device *device, pf_report *report);
+    /* After that, like bind. The launch is never combined. */
+    pf_status (*bind_matmul)(pf_backend_device *device, const pf_matmul_arguments *arguments,
+                             pf_backend_launch **launch, pf_report *report);
 } pf_backend;
 
 /* A plugin's one exported symbol. `version` is the highest that the library speaks. */

@@ -113,6 +113,13 @@ typedef enum pf_schedule {
     PF_SCHEDULE_GPU = 2
 } pf_schedule;
 
+/* What computes products of float32 matrices. */
+typedef enum pf_matmul {
+    PF_MATMUL_GENERATED = 0,
+    PF_MATMUL_LIBRARY = 1, /* the backend's, which for OpenCL is CLBlast; an error if absent */
+    PF_MATMUL_MEASURE = 2  /* whichever makes the program faster on the options' inputs */
+} pf_matmul;
+
 /* Wherever options are taken, NULL gives the defaults. Lists of names are separated by commas. */
 typedef struct pf_options {
     size_t size;
@@ -134,6 +141,7 @@ typedef struct pf_options {
     /* Files of backends to load, beside those in the folders of $PORTFIRE_PLUGIN_PATH. They are
      * code: they must be trusted, and stay loaded. */
     const char *plugins;
+    pf_matmul matmul;
 } pf_options;
 
 /* Models: graphs and weights, before compiling */

@@ -75,6 +75,9 @@ pf_options read_options(const pf_options *options) {
     if ((unsigned)ours.schedule > PF_SCHEDULE_GPU) {
         fail(PF_USAGE, "pf_options.schedule is %d, which is no pf_schedule", (int)ours.schedule);
     }
+    if ((unsigned)ours.matmul > PF_MATMUL_MEASURE) {
+        fail(PF_USAGE, "pf_options.matmul is %d, which is no pf_matmul", (int)ours.matmul);
+    }
     return ours;
 }
 

@@ -121,6 +121,9 @@ static void emit(Arena *scratch, void *data) {
         fail(PF_USAGE, "the folder to write to has an empty name");
     }
     pf_options options = read_options(call->options);
+    if (options.matmul != PF_MATMUL_GENERATED) {
+        fail(PF_USAGE, "what is compiled ahead of time has generated matmuls only");
+    }
     Listener listener = listener_of(&options);
     Device *device = pipeline_device(scratch, &options);
     Building building = {scratch, device, &listener};

@@ -38,9 +38,8 @@ static const char *shrink_spilling(const Plan *plan, const pf_kernel_usage *usag
     return name;
 }
 
-void compile_to_fit(Program *program, const Device *device, ScheduleFamily family,
+void compile_to_fit(Program *program, const Device *device, CodegenOptions options,
                     const Listener *listener, PlanCompiler compile, void *data) {
-    CodegenOptions options = {.family = family};
     const Plan *plan = generate_plan(program, &device->info, &options);
     const pf_kernel_usage *usages = compile(data, plan);
     int *shrinkage = NEW_ARRAY(program->arena, int, plan->steps.count);

@@ -1,11 +1,13 @@
 #include "api/pipeline.h"
 
 #include "api/call.h"
+#include "api/measure.h"
 #include "api/tensors.h"
 #include "backends/builtin.h"
 #include "codegen/codegen.h"
 #include "ir/print.h"
 #include "passes/passes.h"
+#include "runtime/matmul.h"
 #include "runtime/plugins.h"
 
 #include <string.h>
@@ -88,7 +90,11 @@ static const pf_backend *const *all_backends(Arena *arena, const pf_options *opt
 
 Device *pipeline_device(Arena *arena, const pf_options *options) {
     Listener listener = listener_of(options);
-    return device_open(arena, all_backends(arena, options), options->device, &listener);
+    Device *device = device_open(arena, all_backends(arena, options), options->device, &listener);
+    if (options->matmul != PF_MATMUL_GENERATED) {
+        matmul_open(device);
+    }
+    return device;
 }
 
 void pipeline_print_devices(Text *text, const pf_options *options) {
@@ -99,11 +105,15 @@ void pipeline_print_targets(Text *text, const pf_options *options) {
     targets_print(text, all_backends(text->arena, options));
 }
 
-static ScheduleFamily schedule_family(const pf_options *options) {
+static CodegenOptions codegen_options(const pf_options *options) {
     static const ScheduleFamily families[] = {[PF_SCHEDULE_FOR_DEVICE] = SCHEDULE_FOR_DEVICE,
                                               [PF_SCHEDULE_CPU] = SCHEDULE_CPU,
                                               [PF_SCHEDULE_GPU] = SCHEDULE_GPU};
-    return families[options->schedule];
+    if (options->matmul == PF_MATMUL_MEASURE) {
+        fail(PF_USAGE, "matmuls cannot be measured without a run; choose generated or library");
+    }
+    return (CodegenOptions){.family = families[options->schedule],
+                            .library_matmul = options->matmul == PF_MATMUL_LIBRARY};
 }
 
 static void prepare(Program *program, const pf_options *options) {
@@ -119,16 +129,16 @@ static void prepare(Program *program, const pf_options *options) {
 }
 
 Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options) {
+    const CodegenOptions codegen = codegen_options(options);
     prepare(program, options);
-    return generate_plan(program, &device->info,
-                         &(CodegenOptions){.family = schedule_family(options)});
+    return generate_plan(program, &device->info, &codegen);
 }
 
 void pipeline_fit(Program *program, const Device *device, const pf_options *options,
                   PlanCompiler compile, void *data) {
     Listener listener = listener_of(options);
     prepare(program, options);
-    compile_to_fit(program, device, schedule_family(options), &listener, compile, data);
+    compile_to_fit(program, device, codegen_options(options), &listener, compile, data);
 }
 
 static void check_inputs(Arena *scratch, const Plan *plan, const pf_tensors *given) {
@@ -166,7 +176,11 @@ Executable *pipeline_compile(Program *program, Device *device, const pf_options 
              "devices` lists",
              device->name);
     }
-    Loading loading = {program->arena, device, options};
-    pipeline_fit(program, device, options, load, &loading);
+    pf_options chosen = *options;
+    if (options->matmul == PF_MATMUL_MEASURE) {
+        chosen.matmul = faster_matmul(program, device, options);
+    }
+    Loading loading = {program->arena, device, &chosen};
+    pipeline_fit(program, device, &chosen, load, &loading);
     return loading.executable;
 }

@@ -19,6 +19,13 @@ static const char *step_title(Arena *arena, const Plan *plan, const Step *step) 
         return string_printf(arena, "%s, %s groups of %d", kernel->name,
                              size_string(arena, step->groups), kernel->group_size);
     }
+    if (step->kind == STEP_MATMUL) {
+        const Size *sizes = step->scalars.items;
+        return string_printf(arena, "%s, batches = %s, m = %s, n = %s, k = %s",
+                             launch_name(plan, step), size_string(arena, sizes[0]),
+                             size_string(arena, sizes[1]), size_string(arena, sizes[2]),
+                             size_string(arena, sizes[3]));
+    }
     if (step->kind == STEP_READ_SIZE) {
         return string_printf(arena, "read the size %s", step->symbol->name);
     }
@@ -123,7 +130,7 @@ static void dot_clusters(Text *text, const Graph *graph, const Plan *plan) {
     for (int i = 0; i < plan->steps.count; i++) {
         members[i].arena = text->arena;
         EACH(origin, plan->steps.items[i].origins)
-            if (plan->steps.items[i].kind == STEP_LAUNCH) {
+            if (launch_name(plan, &plan->steps.items[i])) {
                 map_put_name(&homes, plan->origins.items[*origin].name, &members[i]);
             }
     }
@@ -138,8 +145,8 @@ static void dot_clusters(Text *text, const Graph *graph, const Plan *plan) {
             continue;
         }
         text_printf(text, "  subgraph cluster_%d { label=\"", i);
-        dot_line(text, string_printf(text->arena, "%d: %s", i,
-                                     plan->kernels.items[plan->steps.items[i].kernel]->name));
+        dot_line(text,
+                 string_printf(text->arena, "%d: %s", i, launch_name(plan, &plan->steps.items[i])));
         text_printf(text, "\";%s }\n", text_string(&members[i]));
     }
 }

@@ -110,7 +110,7 @@ void view_profile(Text *text, const Plan *plan, const Timeline *timeline) {
     Table modules = {.by_name = {.arena = text->arena}};
     EACH(timing, timeline->launches) {
         const Step *step = &plan->steps.items[timing->step];
-        add_timing(&kernels, plan->kernels.items[step->kernel]->name, step, timing);
+        add_timing(&kernels, launch_name(plan, step), step, timing);
         add_timing(&modules, module_of(text->arena, plan, step), step, timing);
     }
     print_table(text, &kernels, "kernel", plan);
@@ -135,7 +135,7 @@ void view_trace(Text *text, const Plan *plan, const Timeline *timeline) {
     EACH(timing, timeline->launches) {
         const Step *step = &plan->steps.items[timing->step];
         text_printf(text, "%s\n{\"name\": ", timing == timeline->launches.items ? "" : ",");
-        json_quote(text, plan->kernels.items[step->kernel]->name);
+        json_quote(text, launch_name(plan, step));
         text_printf(text, ", \"cat\": ");
         json_quote(text, module_of(text->arena, plan, step));
         /* Nanoseconds, written without printf's %f, whose decimal point follows the locale. */

@@ -18,6 +18,7 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_DEVICE] = {"--device", NULL, "DEVICE",
                      "opencl:N, hip:N or cpu (default: the first GPU, else the CPU)"},
     [FLAG_SCHEDULE] = {"--schedule", NULL, "cpu|gpu", "force a family of kernel schedules"},
+    [FLAG_MATMUL] = {"--matmul", NULL, "HOW", "generated (the default), library, or measure both"},
     [FLAG_PASSES] = {"--passes", NULL, "A,B", "graph passes in place of the default ones, or none"},
     [FLAG_PRINT_AFTER] = {"--print-after", NULL, "A,B",
                           "print the graph after these passes, or all"},
@@ -147,10 +148,22 @@ pf_schedule schedule_flag(const Arguments *arguments, Flag flag) {
     return family[0] == 'c' ? PF_SCHEDULE_CPU : PF_SCHEDULE_GPU;
 }
 
+static pf_matmul matmul_flag(const Arguments *arguments) {
+    static const char *const names[] = {"generated", "library", "measure"};
+    const char *name = flag_value(arguments, FLAG_MATMUL);
+    for (pf_matmul matmul = PF_MATMUL_GENERATED; matmul <= PF_MATMUL_MEASURE; matmul++) {
+        if (!name || strcmp(name, names[matmul]) == 0) {
+            return matmul;
+        }
+    }
+    quit_with_usage(arguments, "--matmul is generated, library or measure, not '%s'", name);
+}
+
 pf_options options_from(const Arguments *arguments) {
     return (pf_options){.size = sizeof(pf_options),
                         .device = flag_value(arguments, FLAG_DEVICE),
                         .schedule = schedule_flag(arguments, FLAG_SCHEDULE),
+                        .matmul = matmul_flag(arguments),
                         .passes = flag_value(arguments, FLAG_PASSES),
                         .print_after = flag_value(arguments, FLAG_PRINT_AFTER),
                         .plugins = flag_value(arguments, FLAG_PLUGIN),

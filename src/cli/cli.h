@@ -14,6 +14,7 @@ typedef enum Flag {
     FLAG_OUTPUT,
     FLAG_DEVICE,
     FLAG_SCHEDULE,
+    FLAG_MATMUL,
     FLAG_PASSES,
     FLAG_PRINT_AFTER,
     FLAG_KEEP,

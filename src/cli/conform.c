@@ -20,5 +20,5 @@ static void conform(const Arguments *arguments) {
 const Command conform_command = {"conform",
                                  "[--device DEVICE]",
                                  "Test a device and its backend against references on the host",
-                                 {FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE},
+                                 {FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL},
                                  conform};

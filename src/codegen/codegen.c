@@ -1,6 +1,7 @@
 /* The order of work: lower, fuse, let the family prepare, fuse again, remove copies, schedule. */
 #include "codegen/codegen.h"
 
+#include "codegen/library.h"
 #include "codegen/lower/lower.h"
 #include "codegen/schedules.h"
 #include "codegen/stages/fuse.h"
@@ -37,6 +38,8 @@ static void schedule_stages(Codegen *g) {
         StageKind kind = g->stages.items[i]->kind;
         if (kind == STAGE_LABEL) {
             labelled_steps[g->stages.items[i++]->label] = g->plan->steps.count;
+        } else if (kind == STAGE_LIBRARY) {
+            add_library_step(g, g->stages.items[i++]);
         } else if (kind >= STAGE_READ_SIZE) {
             add_host_step(g, g->stages.items[i++]);
         } else {
@@ -71,6 +74,9 @@ Plan *generate_plan(Program *program, const pf_device_info *device, const Codege
                  .plan = NEW(program->arena, Plan)};
     g.weights.arena = g.packed_weights.arena = g.kernels.arena = g.origins.arena = arena;
     lower_program(&g, program);
+    if (options->library_matmul) {
+        give_products_to_library(&g);
+    }
     fuse_stages(&g);
     prepare_stages(&g);
     fuse_stages(&g);

@@ -18,6 +18,7 @@ typedef struct Shrinkage {
 
 typedef struct CodegenOptions {
     ScheduleFamily family;
+    bool library_matmul;
     Shrinkage shrinkage;
 } CodegenOptions;
 

@@ -2,8 +2,9 @@
 
 int draft_memory(Draft *draft, pf_space space, DType dtype, int64_t count, bool written) {
     PUSH(draft->arena, draft->memories, (pf_memory){space, dtype, written, count});
-    if (space == PF_GLOBAL)
+    if (space == PF_GLOBAL) {
         PUSH(draft->arena, draft->data, arena_alloc(draft->arena, count, dtype_bytes(dtype)));
+    }
     return draft->memories.count - 1;
 }
 
@@ -24,10 +25,11 @@ int draft_leaf(Draft *draft, pf_op op, DType dtype, int64_t imm) {
 
 int draft_constant(Draft *draft, DType dtype, int lanes, double value) {
     const int position = draft_op(draft, PF_OP_CONST, dtype, lanes, UNUSED, UNUSED, UNUSED, 0);
-    if (dtype_is_float(dtype))
+    if (dtype_is_float(dtype)) {
         draft->code.items[position].imm.real = value;
-    else
+    } else {
         draft->code.items[position].imm.integer = (int64_t)value;
+    }
     return position;
 }
 

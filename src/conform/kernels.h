@@ -6,7 +6,6 @@
 
 /* operations.c: every operation that the dtype has, over awkward values. */
 void draft_operations(Draft *draft, const pf_device_info *device, DType dtype, int lanes);
-Trial operations_trial(const Suite *suite, DType dtype, int lanes);
 
 /* structures.c: each group reverses its threads' numbers through local memory; then, on a device
  * with shuffles, each wave sums them. */

@@ -27,8 +27,9 @@ static void spread_operands(Draft *draft, const pf_device_info *device, DType dt
             element_set_real(dtype, a++, element(A, thread % SIDE, k));
             element_set_real(dtype, b++, element(B, k, thread % SIDE));
         }
-        for (int i = 0; i < results; i++)
+        for (int i = 0; i < results; i++) {
             *c++ = (float)element(C, result_row(device, thread, i), thread % SIDE);
+        }
     }
 }
 

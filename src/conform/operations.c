@@ -16,6 +16,7 @@ enum { DTYPES = COUNT_OF(dtypes), ROUNDS = 16, INPUTS = 64, MAX_RESULTS = 64, MA
  * round, which starts at another element. */
 typedef struct Maker {
     Draft *draft;
+    const pf_device_info *device;
     int lanes, round;
     int dtype_count; /* without float64 on a device that lacks it */
     int a[DTYPES], b[DTYPES], mask[DTYPES];
@@ -35,6 +36,11 @@ static int position_of(DType dtype) {
     return d;
 }
 
+static int usual_lanes(const pf_device_info *device, DType dtype) {
+    const int vector_bytes = device->kind == PF_DEVICE_CPU ? device->vector_bytes : 16;
+    return vector_bytes / (dtype_bytes(dtype) > 4 ? 8 : 4);
+}
+
 static void fill_input(DType dtype, uint8_t *data) {
     const int64_t least = dtype_is_float(dtype) ? 0 : dtype_least(dtype);
     const int64_t greatest = dtype_is_float(dtype) ? 0 : dtype_greatest(dtype);
@@ -42,11 +48,12 @@ static void fill_input(DType dtype, uint8_t *data) {
     uint64_t seed = 1;
     for (int i = 0; i < INPUTS; i++, data += dtype_bytes(dtype)) {
         const int pick = i < COUNT_OF(reals) ? i : (int)(next_random(&seed) % COUNT_OF(reals));
-        if (dtype_is_float(dtype))
+        if (dtype_is_float(dtype)) {
             element_set_real(dtype, data, reals[pick]);
-        else
+        } else {
             element_set_integer(dtype, data,
                                 pick < COUNT_OF(integers) ? integers[pick] : (int64_t)(seed >> 1));
+        }
     }
 }
 
@@ -79,8 +86,9 @@ static int choose(const Maker *m, int mask, int yes, int no) {
 static void add_integer_operations(Maker *m, int d) {
     Draft *draft = m->draft;
     const int a = m->a[d], b = m->b[d];
-    for (pf_op op = PF_OP_AND; op <= PF_OP_NOT; op++)
+    for (pf_op op = PF_OP_AND; op <= PF_OP_NOT; op++) {
         keep(m, draft_like(draft, op, a, op == PF_OP_NOT ? UNUSED : b));
+    }
     const int count =
         draft_like(draft, PF_OP_AND, b, constant(m, d, 8 * dtype_bytes(dtypes[d]) - 1));
     keep(m, draft_like(draft, PF_OP_SHL, a, count));
@@ -92,10 +100,11 @@ static void add_integer_operations(Maker *m, int d) {
     /* True only where the sum wraps, which a compiler that assumes no overflow denies. */
     keep(m, draft_like(draft, PF_OP_LT, draft_like(draft, PF_OP_ADD, a, constant(m, d, 1)), a));
     const int64_t limits[] = {dtype_least(dtypes[d]), dtype_greatest(dtypes[d])};
-    for (int i = 0; i < COUNT_OF(limits); i++)
+    for (int i = 0; i < COUNT_OF(limits); i++) {
         keep(m, draft_like(draft, PF_OP_MAX, a,
                            draft_op(draft, PF_OP_CONST, dtypes[d], m->lanes, UNUSED, UNUSED, UNUSED,
                                     limits[i])));
+    }
 }
 
 static void add_real_operations(Maker *m, int d) {
@@ -103,14 +112,18 @@ static void add_real_operations(Maker *m, int d) {
     const int a = m->a[d], b = m->b[d];
     keep(m, draft_like(draft, PF_OP_DIV, a, b));
     keep(m, draft_like(draft, PF_OP_REM, a, b));
-    for (pf_op op = PF_OP_FABS; op <= PF_OP_NEXTAFTER; op++)
+    /* Inlined lane by lane at every width, these would take minutes to compile. */
+    const bool in_full = m->lanes == 1 || m->lanes == usual_lanes(m->device, dtypes[d]);
+    for (pf_op op = PF_OP_FABS; op <= (in_full ? PF_OP_NEXTAFTER : PF_OP_SQRT); op++) {
         keep(m, draft_like(draft, op, a, op < PF_OP_POW ? UNUSED : b));
+    }
     /* Not 0 if contracted. */
     keep(m, draft_like(draft, PF_OP_SUB, draft_like(draft, PF_OP_MUL, a, b),
                        draft_like(draft, PF_OP_MUL, b, a)));
     const double constants[] = {-0.0, NAN, -INFINITY, 1.0 / 3, 1e-310, 0x1p-149, FLT_MAX, 1e22, -3};
-    for (int i = 0; i < COUNT_OF(constants); i++)
+    for (int i = 0; i < COUNT_OF(constants); i++) {
         keep(m, constant(m, d, constants[i]));
+    }
 }
 
 static void add_conversions(Maker *m, int d) {
@@ -124,11 +137,13 @@ static void add_conversions(Maker *m, int d) {
     keep(m, draft_cast(draft, a, PF_BOOL));
     for (int e = 0; e < m->dtype_count; e++) {
         keep(m, draft_cast(draft, dtype_is_float(dtypes[e]) ? a : in_range, dtypes[e]));
-        if (e != d && dtype_bytes(dtypes[e]) == dtype_bytes(dtypes[d]))
+        if (e != d && dtype_bytes(dtypes[e]) == dtype_bytes(dtypes[d])) {
             keep(m, draft_op(draft, PF_OP_BITCAST, dtypes[e], m->lanes, a, UNUSED, UNUSED, 0));
+        }
     }
-    if (dtypes[d] == PF_UINT16)
+    if (dtypes[d] == PF_UINT16) {
         keep(m, draft_op(draft, PF_OP_HALF_TO_FLOAT, PF_FLOAT32, m->lanes, a, UNUSED, UNUSED, 0));
+    }
     if (dtypes[d] == PF_FLOAT32) {
         const int number = choose(m, draft_like(draft, PF_OP_EQ, a, a), a, constant(m, d, 2049));
         keep(m,
@@ -170,8 +185,9 @@ static void add_operations(Maker *m, int d) {
                                    PF_OP_EQ,  PF_OP_NE,  PF_OP_LT,  PF_OP_LE};
     Draft *draft = m->draft;
     const int a = m->a[d], b = m->b[d];
-    for (int i = 0; i < COUNT_OF(binary); i++)
+    for (int i = 0; i < COUNT_OF(binary); i++) {
         keep(m, draft_like(draft, binary[i], a, b));
+    }
     keep(m, draft_like(draft, PF_OP_NEG, draft_like(draft, PF_OP_NEG, constant(m, d, -3), UNUSED),
                        UNUSED));
     keep(m, draft_like(draft, PF_OP_NEG, a, UNUSED));
@@ -188,7 +204,7 @@ static void add_operations(Maker *m, int d) {
 static Maker *make(Draft *draft, const pf_device_info *device, DType subject, int lanes) {
     draft->groups = ROUNDS;
     Maker *m = NEW(draft->arena, Maker);
-    *m = (Maker){draft, lanes, draft_leaf(draft, PF_OP_GROUP_ID, PF_INT32, 0),
+    *m = (Maker){draft, device, lanes, draft_leaf(draft, PF_OP_GROUP_ID, PF_INT32, 0),
                  DTYPES - !(device->features & PF_HAS_FLOAT64)};
     for (int d = 0; d < m->dtype_count; d++) {
         draft_memory(draft, PF_GLOBAL, dtypes[d], INPUTS, false);
@@ -209,11 +225,13 @@ void draft_operations(Draft *draft, const pf_device_info *device, DType dtype, i
 }
 
 static bool agree(pf_op op, DType dtype, const uint8_t *got, const uint8_t *want) {
-    if (memcmp(got, want, (size_t)dtype_bytes(dtype)) == 0)
+    if (memcmp(got, want, (size_t)dtype_bytes(dtype)) == 0) {
         return true;
+    }
     const double x = element_real(dtype, got), y = element_real(dtype, want);
-    if (isnan(x) && isnan(y))
+    if (isnan(x) && isnan(y)) {
         return true;
+    }
     /* OpenCL allows library functions up to 16 units in the last place. */
     const double unit = dtype == PF_FLOAT32 ? FLT_EPSILON : DBL_EPSILON;
     const double scale =
@@ -335,7 +353,7 @@ static void verify(const Trial *trial) {
     }
 }
 
-Trial operations_trial(const Suite *suite, DType dtype, int lanes) {
+static Trial operations_trial(const Suite *suite, DType dtype, int lanes) {
     const bool lacks = dtype == PF_FLOAT64 && !(suite->device->info.features & PF_HAS_FLOAT64);
     return (Trial){string_printf(suite->arena, "%s, %d lane%s", dtype_name(dtype), lanes,
                                  lanes > 1 ? "s" : ""),
@@ -345,11 +363,9 @@ Trial operations_trial(const Suite *suite, DType dtype, int lanes) {
 
 /* Every dtype as a scalar and in the device's vectors; and every width in float32. */
 void check_operations(Suite *suite) {
-    const pf_device_info *info = &suite->device->info;
-    const int vector_bytes = info->kind == PF_DEVICE_CPU ? info->vector_bytes : 16;
     VEC(Trial) trials = {0};
     for (int d = 0; d < DTYPES; d++) {
-        const int usual = vector_bytes / (dtype_bytes(dtypes[d]) > 4 ? 8 : 4);
+        const int usual = usual_lanes(&suite->device->info, dtypes[d]);
         for (int lanes = 1; lanes <= MAX_LANES; lanes *= 2) {
             if (lanes == 1 || lanes == usual || dtypes[d] == PF_FLOAT32) {
                 PUSH(suite->arena, trials, operations_trial(suite, dtypes[d], lanes));

@@ -17,8 +17,9 @@ typedef struct Value {
 
 static Lane from_integer(DType dtype, uint64_t integer) {
     Lane lane = {0};
-    if (dtype == PF_BOOL)
+    if (dtype == PF_BOOL) {
         integer &= 1;
+    }
     memcpy(lane.bytes, &integer, (size_t)dtype_bytes(dtype));
     return lane;
 }
@@ -30,8 +31,9 @@ static Lane from_real(DType dtype, double real) {
 }
 
 static bool is_less(DType dtype, const Lane *a, const Lane *b) {
-    if (dtype_is_float(dtype))
+    if (dtype_is_float(dtype)) {
         return element_real(dtype, a) < element_real(dtype, b);
+    }
     const int64_t x = element_integer(dtype, a), y = element_integer(dtype, b);
     return dtype == PF_UINT64 ? (uint64_t)x < (uint64_t)y : x < y;
 }
@@ -83,22 +85,27 @@ static double real_result(pf_op op, DType dtype, double a, double b, double c) {
 }
 
 static Lane cast(DType from, DType to, const Lane *a) {
-    if (to == PF_BOOL)
+    if (to == PF_BOOL) {
         return from_integer(to, element_real(from, a) != 0);
-    if (dtype_is_float(from))
+    }
+    if (dtype_is_float(from)) {
         return from_real(to, element_real(from, a));
+    }
     const int64_t integer = element_integer(from, a);
-    if (to == PF_FLOAT32)
+    if (to == PF_FLOAT32) {
         return from_real(to, from == PF_UINT64 ? (float)(uint64_t)integer : (float)integer);
-    if (to == PF_FLOAT64)
+    }
+    if (to == PF_FLOAT64) {
         return from_real(to, from == PF_UINT64 ? (double)(uint64_t)integer : (double)integer);
+    }
     return from_integer(to, (uint64_t)integer);
 }
 
 static Lane arithmetic(pf_op op, DType dtype, const Lane *a, const Lane *b, const Lane *c) {
-    if (dtype_is_float(dtype))
+    if (dtype_is_float(dtype)) {
         return from_real(dtype, real_result(op, dtype, element_real(dtype, a),
                                             element_real(dtype, b), element_real(dtype, c)));
+    }
     return from_integer(dtype,
                         integer_result(op, dtype_is_signed(dtype), element_integer(dtype, a),
                                        element_integer(dtype, b), element_integer(dtype, c)));
@@ -138,10 +145,11 @@ static void move(const Draft *draft, const pf_instruction *access, const Value *
     uint8_t *at = draft->data.items[access->imm.integer];
     at += (size_t)element_integer(index->dtype, index->lanes) * size;
     for (int l = 0; l < value->count; l++, at += size) {
-        if (access->op == PF_OP_LOAD)
+        if (access->op == PF_OP_LOAD) {
             memcpy(&value->lanes[l], at, size);
-        else
+        } else {
             memcpy(at, &value->lanes[l], size);
+        }
     }
 }
 

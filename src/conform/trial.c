@@ -1,6 +1,7 @@
 #include "conform/trial.h"
 
 #include "conform/guarded.h"
+#include "runtime/matmul.h"
 
 #include <string.h>
 
@@ -76,7 +77,9 @@ static pf_backend_launch *bind_step(Arena *arena, const Entry *entry, const Step
     for (int i = 0; i < step->scalars.count; i++) {
         scalars[i] = step->scalars.items[i].constant;
     }
-    ENSURE(step->kind == STEP_LAUNCH);
+    if (step->kind == STEP_MATMUL) {
+        return matmul_bind(device, buffers, scalars);
+    }
     const pf_launch_arguments arguments = {
         .size = sizeof arguments,
         .kernel = entry->first_kernel + step->kernel,

@@ -62,6 +62,7 @@ typedef struct Port {
 
 typedef enum StepKind {
     STEP_LAUNCH,    /* skipped when `groups` is 0 */
+    STEP_MATMUL,    /* likewise; `buffers` and `scalars` are pf_matmul_arguments, each in order */
     STEP_READ_SIZE, /* `symbol` becomes the int64 in buffers[0], which must be in its range */
     STEP_CHECK,     /* the run fails with `message` unless `condition` holds */
     STEP_SET_SIZE,  /* `symbol` becomes `value` */
@@ -93,5 +94,13 @@ typedef struct Plan {
     VEC(Origin) origins;
     VEC(const char *) faults; /* messages that name the node */
 } Plan;
+
+/* NULL for a step that the host takes. */
+static inline const char *launch_name(const Plan *plan, const Step *step) {
+    if (step->kind == STEP_LAUNCH) {
+        return plan->kernels.items[step->kernel]->name;
+    }
+    return step->kind == STEP_MATMUL ? "library_matmul" : NULL;
+}
 
 #endif

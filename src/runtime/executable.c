@@ -123,6 +123,7 @@ static int take_step(const Run *run, int position) {
     Executable *self = run->executable;
     const Step *step = &self->plan->steps.items[position];
     switch (step->kind) {
+    case STEP_MATMUL:
     case STEP_LAUNCH: launch(run, position); break;
     case STEP_READ_SIZE: read_size(self, step); break;
     case STEP_CHECK: check(self, step); break;

@@ -1,6 +1,7 @@
 #include "runtime/workspace.h"
 
 #include "plan/memory.h"
+#include "runtime/matmul.h"
 
 typedef struct Launch {
     bool follows_data; /* its arguments can change while the input sizes stay */
@@ -177,7 +178,9 @@ static void bind(Workspace *workspace, Launch *launch, const Step *step) {
         device_finish(workspace->device);
     }
     unbind(workspace, launch);
-    if (launch->groups > 0) {
+    if (launch->groups > 0 && step->kind == STEP_MATMUL) {
+        launch->handle = matmul_bind(workspace->device, launch->buffers, launch->scalars);
+    } else if (launch->groups > 0) {
         pf_launch_arguments arguments = {
             .size = sizeof arguments,
             .kernel = step->kernel,

@@ -18,7 +18,7 @@ void workspace_prepare(Workspace *workspace);
 
 /* Also for a buffer whose size the data decides, once that size is known. */
 const Region *workspace_region(Workspace *workspace, int buffer);
-/* Of a STEP_LAUNCH; NULL if it has no groups. */
+/* Of a STEP_LAUNCH or STEP_MATMUL; NULL if it has no groups. */
 pf_backend_launch *workspace_launch(Workspace *workspace, int step);
 /* One launch in place of all the plan's `*launches`, from the second run with these sizes on. NULL
  * if the backend cannot combine them, or the host must read a size in between. */

@@ -1,11 +1,13 @@
 /* Buffers and launches, and the table of entries. A pf_backend_buffer is a cl_mem. */
-#include "backends/opencl/opencl.h"
+#include "backends/opencl/clblast.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 typedef struct Launch {
     cl_kernel kernel; /* its own, so that the arguments stay set */
     size_t threads, group_size;
+    pf_matmul_arguments product; /* for CLBlast, if there is no kernel */
 } Launch;
 
 static OpenCLDevice *own(pf_backend_device *device) {
@@ -160,8 +162,46 @@ static pf_status launch_timed(OpenCLDevice *device, const Launch *launch, double
     return status;
 }
 
+static pf_status bind_matmul(pf_backend_device *device, const pf_matmul_arguments *arguments,
+                             pf_backend_launch **launch, pf_report *report) {
+    (void)device;
+    const pf_status status = clblast_accepts(arguments, report);
+    if (status != PF_OK) {
+        return status;
+    }
+    Launch *bound = malloc(sizeof *bound);
+    if (!bound) {
+        return report_failure(report, PF_SYSTEM, "out of memory");
+    }
+    *bound = (Launch){.product = *arguments};
+    *launch = (pf_backend_launch *)bound;
+    return PF_OK;
+}
+
+/* By the host's clock, since CLBlast gives an event for only the last of its kernels. */
+static pf_status multiply_timed(pf_backend_device *device, const Launch *launch, double *seconds,
+                                pf_report *report) {
+    struct timespec start, end;
+    pf_status status = finish(device, report);
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    if (status == PF_OK) {
+        status = clblast_multiply(own(device), &launch->product, report);
+    }
+    if (status == PF_OK) {
+        status = finish(device, report);
+    }
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    *seconds = (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
+    return status;
+}
+
 static pf_status launch_kernel(pf_backend_device *device, pf_backend_launch *launch,
                                double *seconds, pf_report *report) {
+    const Launch *bound = (Launch *)launch;
+    if (!bound->kernel) {
+        return seconds ? multiply_timed(device, bound, seconds, report)
+                       : clblast_multiply(own(device), &bound->product, report);
+    }
     if (seconds) {
         return launch_timed(own(device), (Launch *)launch, seconds, report);
     }
@@ -188,4 +228,6 @@ const pf_backend opencl_backend = {
     .launch = launch_kernel,
     .finish = finish,
     .wrap = wrap,
+    .open_matmul = clblast_open,
+    .bind_matmul = bind_matmul,
 };

@@ -1,5 +1,5 @@
 /* Finds the devices of all platforms, describes them, and opens them. */
-#include "backends/opencl/opencl.h"
+#include "backends/opencl/clblast.h"
 #include "base/text.h"
 
 #include <CL/cl_ext.h>
@@ -233,6 +233,7 @@ void opencl_close(pf_backend_device *device) {
         (void)own->cl.Finish(own->queue);
         (void)own->cl.ReleaseCommandQueue(own->queue);
     }
+    clblast_close(own);
     if (own->context) {
         (void)own->cl.ReleaseContext(own->context);
     }

@@ -53,6 +53,7 @@ typedef struct OpenCLDevice {
     cl_command_queue queue, timed_queue;
     bool is_known_pocl;
     char build_options[128];
+    struct CLBlast *clblast; /* NULL until it is asked for */
 } OpenCLDevice;
 
 typedef struct OpenCLModule {

@@ -35,6 +35,7 @@ typedef struct Kernel {
 Kernel *kernel_new(Codegen *g, int group_size, bool for_cpu);
 /* Frees the kernel, and adds to the plan a launch that does the work of these stages. */
 void kernel_launch(Kernel *k, const char *kind, Stage *const *stages, int count);
+void step_add_origins(Codegen *g, Step *step, Stage *stage);
 
 Ref k_instruction(Kernel *k, pf_instruction instruction);
 DType k_dtype(const Kernel *k, Ref value);

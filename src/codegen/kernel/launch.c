@@ -114,7 +114,7 @@ static int by_position(const void *a, const void *b) {
     return ((const PlacedNode *)a)->position - ((const PlacedNode *)b)->position;
 }
 
-static void add_origins(Codegen *g, Step *step, Stage *stage) {
+void step_add_origins(Codegen *g, Step *step, Stage *stage) {
     if (stage->origins.count) {
         qsort(stage->origins.items, (size_t)stage->origins.count, sizeof(PlacedNode), by_position);
     }
@@ -148,7 +148,7 @@ void kernel_launch(Kernel *k, const char *kind, Stage *const *stages, int count)
     Step step = {.kind = STEP_LAUNCH, .groups = k->groups};
     step.kernel = intern_kernel(k, describe(k, &step), kind);
     for (int i = 0; i < count; i++) {
-        add_origins(g, &step, stages[i]);
+        step_add_origins(g, &step, stages[i]);
         step.flops = size_add(step.flops, stage_flops(stages[i]));
     }
     PUSH(g->plan_arena, g->plan->steps, step);

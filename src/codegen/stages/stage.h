@@ -28,6 +28,7 @@ typedef enum StageKind {
     STAGE_SCAN,      /* along `inner`, stores `value` of each running combination of operand 0 */
     STAGE_SORT,      /* along `inner`, stores the positions that sort operand 0; see Sort */
     STAGE_SCATTER, /* along `inner`, combines `value` into element operand 0, unless that is < 0 */
+    STAGE_LIBRARY, /* a plain contraction that is not scheduled: see library.h */
     /* No loops: */
     STAGE_READ_SIZE, /* `symbol` becomes operand 0, a load */
     STAGE_CHECK,     /* the run fails with `message` unless `condition` holds */

@@ -4,73 +4,6 @@
 
 #include <stdlib.h>
 
-int add_memory(Draft *draft, pf_space space, DType dtype, int64_t count, bool written) {
-    PUSH(test_arena, draft->memories, (pf_memory){space, dtype, written, count});
-    if (space == PF_GLOBAL) {
-        PUSH(test_arena, draft->data, arena_alloc(test_arena, count, dtype_bytes(dtype)));
-    }
-    return draft->memories.count - 1;
-}
-
-int emit(Draft *draft, pf_op op, DType dtype, int lanes, int a, int b, int c, int64_t imm) {
-    PUSH(test_arena, draft->code, (pf_instruction){op, dtype, lanes, 0, a, b, c, {imm}});
-    return draft->code.count - 1;
-}
-
-int emit_like(Draft *draft, pf_op op, int a, int b) {
-    const pf_instruction like = draft->code.items[a];
-    const bool compares = op >= PF_OP_EQ && op <= PF_OP_LE;
-    return emit(draft, op, compares ? PF_BOOL : like.dtype, like.lanes, a, b, NONE, 0);
-}
-
-int emit_constant(Draft *draft, DType dtype, int lanes, double value) {
-    const int position = emit(draft, PF_OP_CONST, dtype, lanes, NONE, NONE, NONE, 0);
-    if (dtype_is_float(dtype)) {
-        draft->code.items[position].imm.real = value;
-    } else {
-        draft->code.items[position].imm.integer = (int64_t)value;
-    }
-    return position;
-}
-
-int emit_index(Draft *draft, int value) {
-    return emit_constant(draft, PF_INT32, 1, value);
-}
-
-int emit_load(Draft *draft, int memory, int index, int lanes) {
-    return emit(draft, PF_OP_LOAD, draft->memories.items[memory].dtype, lanes, index, NONE, NONE,
-                memory);
-}
-
-void emit_store(Draft *draft, int memory, int index, int value) {
-    emit(draft, PF_OP_STORE, NO_DTYPE, 0, index, value, NONE, memory);
-}
-
-int emit_cast(Draft *draft, int value, DType dtype) {
-    return emit(draft, PF_OP_CAST, dtype, draft->code.items[value].lanes, value, NONE, NONE, 0);
-}
-
-void emit_end(Draft *draft) {
-    emit(draft, PF_OP_END, NO_DTYPE, 0, NONE, NONE, NONE, 0);
-}
-
-Plan *draft_plan(const Draft *drafts, int count) {
-    Plan *plan = NEW(test_arena, Plan);
-    for (const Draft *draft = drafts; draft < drafts + count; draft++) {
-        pf_kernel *kernel = NEW(test_arena, pf_kernel);
-        *kernel = (pf_kernel){sizeof *kernel,
-                              string_printf(test_arena, "k%d", plan->kernels.count),
-                              draft->group_size ? draft->group_size : 1,
-                              draft->scalars.count,
-                              draft->memories.count,
-                              draft->code.count,
-                              draft->memories.items,
-                              draft->code.items};
-        PUSH(test_arena, plan->kernels, kernel);
-    }
-    return plan;
-}
-
 static void close_rig(void *data) {
     const Rig *rig = data;
     rig->backend->close(rig->device);
@@ -153,4 +86,20 @@ void rig_run(Rig *rig, Draft *drafts, int count) {
         launch_draft(rig, module, &drafts[i], i);
     }
     rig->backend->unload(rig->device, module);
+}
+
+void rig_check(Rig *rig, void (*part)(Suite *suite)) {
+    Device device = {test_arena, *rig->backend, rig->device, rig->info, rig->backend->name};
+    Text table = {.arena = test_arena};
+    Suite suite = {arena_new(test_arena), &(Subject){&(pf_options){0}}, &device, &table, ""};
+    part(&suite);
+    ck_assert_msg(suite.passed > 1 && suite.failed == 0, "%.3000s", text_string(&table));
+    arena_free(suite.arena);
+}
+
+void check_groups(Rig *rig) {
+    Draft draft = {test_arena};
+    draft_groups(&draft, &rig->info, true);
+    rig_run(rig, &draft, 1);
+    ck_assert_int_eq(count_group_faults(&draft, &rig->info), 0);
 }

@@ -18,7 +18,7 @@ static pf_kernel_usage measure(Rig *rig, Bytes binary, const pf_kernel *kernel) 
 
 START_TEST(builds_and_measures_each_target) {
     Rig *rig = rig_open_target(&hip_backend, promised[_i]);
-    Draft drafts[3];
+    Draft drafts[] = {{test_arena}, {test_arena}, {test_arena}};
     int count = 0;
     draft_groups(&drafts[count++], &rig->info, true);
     if (rig->info.matrix_unit != PF_MATRIX_NONE) {
@@ -38,11 +38,22 @@ START_TEST(builds_and_measures_each_target) {
     }
 }
 
+enum { OPERATION_DRAFTS = 10 };
+
+static void draft_every_dtype(Draft *drafts, const Rig *rig, int lanes) {
+    for (DType dtype = PF_UINT8; dtype <= LAST_DTYPE; dtype++) {
+        if (!dtype_is_half(dtype)) {
+            *drafts = (Draft){test_arena};
+            draft_operations(drafts++, &rig->info, dtype, lanes);
+        }
+    }
+}
+
 /* The oldest and the newest, with the whole maths library. */
 START_TEST(builds_every_operation) {
-    Draft drafts[OPERATION_DRAFTS];
-    draft_operations(drafts, 1 + _i);
     Rig *rig = rig_open_target(&hip_backend, _i ? "gfx1201" : "gfx900");
+    Draft drafts[OPERATION_DRAFTS];
+    draft_every_dtype(drafts, rig, 1 + _i);
     const Bytes binary = rig_compile(rig, drafts, OPERATION_DRAFTS);
     const Plan *plan = draft_plan(drafts, OPERATION_DRAFTS);
     EACH(kernel, plan->kernels)
@@ -52,17 +63,17 @@ START_TEST(builds_every_operation) {
 /* More live values than a group of 1024 threads has registers for. */
 START_TEST(reports_spills) {
     enum { VALUES = 200 };
-    Draft draft = {.group_size = 1024};
-    const int memory = add_memory(&draft, PF_GLOBAL, PF_FLOAT32, 1, true);
-    const int thread = emit(&draft, PF_OP_LOCAL_ID, PF_INT32, 1, NONE, NONE, NONE, 0);
+    Draft draft = {test_arena, .group_size = 1024};
+    const int memory = draft_memory(&draft, PF_GLOBAL, PF_FLOAT32, 1, true);
+    const int thread = draft_op(&draft, PF_OP_LOCAL_ID, PF_INT32, 1, UNUSED, UNUSED, UNUSED, 0);
     int places[VALUES], values[VALUES];
     for (int i = 0; i < VALUES; i++) {
-        places[i] = emit_like(&draft, PF_OP_ADD, thread, emit_index(&draft, 1024 * i));
-        values[i] = emit_load(&draft, memory, places[i], 1);
+        places[i] = draft_like(&draft, PF_OP_ADD, thread, draft_index(&draft, 1024 * i));
+        values[i] = draft_load(&draft, memory, places[i], 1);
     }
-    emit(&draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
+    draft_op(&draft, PF_OP_BARRIER, NO_DTYPE, 0, UNUSED, UNUSED, UNUSED, 0);
     for (int i = 0; i < VALUES; i++) {
-        emit_store(&draft, memory, places[i], values[VALUES - 1 - i]);
+        draft_store(&draft, memory, places[i], values[VALUES - 1 - i]);
     }
     Rig *rig = rig_open_target(&hip_backend, "gfx906");
     const pf_kernel_usage usage =
@@ -74,7 +85,7 @@ START_TEST(reports_spills) {
 
 START_TEST(measures_damaged_code_safely) {
     Rig *rig = rig_open_target(&hip_backend, "gfx90a");
-    Draft draft;
+    Draft draft = {test_arena};
     draft_groups(&draft, &rig->info, true);
     const Bytes binary = rig_compile(rig, &draft, 1);
     const pf_kernel *kernel = draft_plan(&draft, 1)->kernels.items[0];
@@ -107,7 +118,8 @@ START_TEST(says_what_is_missing) {
 START_TEST(builds_every_operation_with_nvrtc) {
     Rig *rig = rig_open_target(&hip_backend, "sm_90");
     Draft drafts[OPERATION_DRAFTS + 1];
-    draft_operations(drafts, 2);
+    draft_every_dtype(drafts, rig, 2);
+    drafts[OPERATION_DRAFTS] = (Draft){test_arena};
     draft_groups(&drafts[OPERATION_DRAFTS], &rig->info, true);
     const Bytes binary = rig_compile(rig, drafts, COUNT_OF(drafts));
     ck_assert_ptr_nonnull(memmem(binary.data, binary.size, ".text.k10", strlen(".text.k10")));

@@ -34,27 +34,18 @@ static void expect_report(const Rig *rig, const char *words) {
                   words);
 }
 
-START_TEST(computes_every_operation) {
-    Rig *rig = simulate("gfx90a");
-    check_operations(rig, _i ? 2 : 1);
-    if (_i) {
-        check_control_flow(rig);
-    }
-}
-
 START_TEST(runs_waves_and_matrix_units) {
     static const char *const targets[] = {"gfx942", "gfx1100", "gfx1201"};
     Rig *rig = simulate(targets[_i]);
     ck_assert_int_eq(rig->info.wave_size, _i ? 32 : 64);
     ck_assert_int_eq(rig->info.matrix_unit, PF_MATRIX_MFMA + _i);
-    check_groups(rig);
-    check_matrix(rig, PF_FLOAT16);
-    check_matrix(rig, PF_BFLOAT16);
+    ck_assert(rig->info.features & PF_HAS_BFLOAT16_MATRIX);
+    rig_check(rig, check_structures);
 }
 
 START_TEST(the_stand_in_exposes_a_missing_barrier) {
     Rig *rig = simulate("gfx1100");
-    Draft draft;
+    Draft draft = {test_arena};
     draft_groups(&draft, &rig->info, false);
     rig_run(rig, &draft, 1);
     ck_assert_int_gt(count_group_faults(&draft, &rig->info), 0);
@@ -65,9 +56,9 @@ START_TEST(the_stand_in_exposes_a_missing_barrier) {
 
 START_TEST(the_stand_in_exposes_a_write_past_a_buffer) {
     Rig *rig = simulate("gfx90a");
-    Draft draft = {0};
-    const int out = add_memory(&draft, PF_GLOBAL, PF_INT32, 4, true);
-    emit_store(&draft, out, emit_index(&draft, 4), emit_index(&draft, 1));
+    Draft draft = {test_arena};
+    const int out = draft_memory(&draft, PF_GLOBAL, PF_INT32, 4, true);
+    draft_store(&draft, out, draft_index(&draft, 4), draft_index(&draft, 1));
     ck_assert_ptr_nonnull(freopen("/dev/null", "w", stderr));
     __sanitizer_set_death_callback(abort);
     rig_run(rig, &draft, 1);
@@ -121,7 +112,7 @@ static pf_status use_device(const pf_module_source *source, Bytes binary, Draft 
 
 START_TEST(survives_the_failure_of_each_call) {
     Rig *rig = simulate("gfx90a");
-    Draft draft;
+    Draft draft = {test_arena};
     draft_groups(&draft, &rig->info, true);
     const pf_module_source source = rig_source(rig, &draft, 1);
     const Bytes binary = rig_compile(rig, &draft, 1);
@@ -165,7 +156,7 @@ START_TEST(outlives_a_compiler_that_crashes) {
 }
 
 START_TEST(refuses_code_for_another_target) {
-    Draft draft;
+    Draft draft = {test_arena};
     Rig *other = rig_open_target(&hip_backend, "gfx1100");
     draft_groups(&draft, &other->info, true);
     const Bytes binary = rig_compile(other, &draft, 1);
@@ -183,7 +174,6 @@ START_TEST(refuses_code_for_another_target) {
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, computes_every_operation, 0, 2);
     tcase_add_loop_test(tests, runs_waves_and_matrix_units, 0, 3);
     tcase_add_test(tests, the_stand_in_exposes_a_missing_barrier);
 #ifdef __SANITIZE_ADDRESS__

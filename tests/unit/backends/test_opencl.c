@@ -1,7 +1,8 @@
-#include "backends/opencl/opencl.h"
+#include "backends/opencl/clblast.h"
 #include "backends/rig.h"
 #include "base/text.h"
 
+#include <clblast_c.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,24 +13,31 @@ static void use_standard_opencl(Rig *rig) {
     rig->info.dialect = &opencl_dialect;
 }
 
-/* Scalars and the widest vectors in the device's dialect; then those of a GPU in the standard one.
- */
-START_TEST(computes_every_operation) {
-    static const int lanes[] = {1, 16, 4};
+/* `portfire conform` checks PoCL's own dialect. This is the one that a GPU gets, at its widths. */
+START_TEST(conforms_in_standard_opencl) {
     Rig *rig = rig_open(&opencl_backend);
-    if (_i == 2) {
-        use_standard_opencl(rig);
-    }
-    check_operations(rig, lanes[_i]);
+    use_standard_opencl(rig);
+    rig->info.kind = PF_DEVICE_GPU;
+    rig_check(rig, check_operations);
+    rig_check(rig, check_structures);
 }
 
-START_TEST(follows_control_flow_in_groups) {
-    Rig *rig = rig_open(&opencl_backend);
-    check_control_flow(rig);
-    check_groups(rig);
-    use_standard_opencl(rig);
-    check_control_flow(rig);
-    check_groups(rig);
+START_TEST(declares_clblast_as_its_header_does) {
+    ck_assert(__builtin_types_compatible_p(Sgemm, __typeof__(CLBlastSgemm)));
+    ck_assert(
+        __builtin_types_compatible_p(SgemmStridedBatched, __typeof__(CLBlastSgemmStridedBatched)));
+    ck_assert_int_eq(CLBLAST_ROW_MAJOR, CLBlastLayoutRowMajor);
+    ck_assert_int_eq(CLBLAST_AS_IT_IS, CLBlastTransposeNo);
+    ck_assert_int_eq(CLBLAST_TRANSPOSED, CLBlastTransposeYes);
+}
+
+START_TEST(keeps_clblast_within_its_indices) {
+    pf_report report;
+    const pf_matrices square = {NULL, 0, 1024, 1 << 20};
+    pf_matmul_arguments product = {sizeof product, 2047, 1024, 1024, 1024, square, square, square};
+    ck_assert_int_eq(clblast_accepts(&product, &report), PF_OK);
+    product.batches++;
+    ck_assert_int_eq(clblast_accepts(&product, &report), PF_UNSUPPORTED);
 }
 
 static size_t count_matches(const char *folder, const char *pattern) {
@@ -104,8 +112,9 @@ START_TEST(says_why_there_is_no_device) {
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, computes_every_operation, 0, 3);
-    tcase_add_test(tests, follows_control_flow_in_groups);
+    tcase_add_test(tests, conforms_in_standard_opencl);
+    tcase_add_test(tests, declares_clblast_as_its_header_does);
+    tcase_add_test(tests, keeps_clblast_within_its_indices);
     tcase_add_test(tests, compiles_each_kernel_once);
     tcase_add_test(tests, shares_host_memory_through_views);
     tcase_add_test(tests, names_its_failures);

@@ -7,9 +7,9 @@ static const pf_dialect plain_c = {.size = sizeof plain_c};
 
 /* One kernel that stores a constant, launched once for each of these nodes. */
 static Plan *plan_of(const Origin *origins, int count) {
-    Draft draft = {0};
-    const int out = add_memory(&draft, PF_GLOBAL, PF_FLOAT32, 1, true);
-    emit_store(&draft, out, emit_index(&draft, 0), emit_constant(&draft, PF_FLOAT32, 1, 0.1));
+    Draft draft = {test_arena};
+    const int out = draft_memory(&draft, PF_GLOBAL, PF_FLOAT32, 1, true);
+    draft_store(&draft, out, draft_index(&draft, 0), draft_constant(&draft, PF_FLOAT32, 1, 0.1));
     Plan *plan = draft_plan(&draft, 1);
     for (int i = 0; i < count; i++) {
         Step step = {STEP_LAUNCH};
@@ -78,8 +78,8 @@ static void print_plainly(void *plan) {
 }
 
 START_TEST(refuses_what_the_dialect_cannot_spell) {
-    Draft draft = {0};
-    emit(&draft, PF_OP_BARRIER, NO_DTYPE, 0, NONE, NONE, NONE, 0);
+    Draft draft = {test_arena};
+    draft_op(&draft, PF_OP_BARRIER, NO_DTYPE, 0, UNUSED, UNUSED, UNUSED, 0);
     expect_failure(print_plainly, draft_plan(&draft, 1), PF_UNSUPPORTED,
                    "no spelling for operation 36");
 }

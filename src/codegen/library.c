@@ -1,0 +1,139 @@
+#include "codegen/library.h"
+
+#include "codegen/kernel/builder.h"
+
+/* The loops of a contraction, by their part in C[batch] = A[batch] B[batch]. */
+typedef struct Parts {
+    Loops batch, rows, columns, depth;
+} Parts;
+
+typedef struct Layout {
+    Size offset, leading, batch_stride;
+    bool transposed;
+} Layout;
+
+/* Moves to a nest of their own the last of the loops, as far as the term uses none of them. */
+static Loops take_unused(Loops *loops, const Term *term) {
+    int first = loops->count;
+    while (first > 0 && !term_uses(term, loops->items[first - 1])) {
+        first--;
+    }
+    Loops taken = {0};
+    for (int i = first; i < loops->count; i++) {
+        loops_push(&taken, loops->items[i]);
+    }
+    loops->count = first;
+    return taken;
+}
+
+static Parts parts_of(const Stage *stage) {
+    Parts parts = {.batch = stage->loops, .depth = stage->inner};
+    parts.columns = take_unused(&parts.batch, stage->operands[0]);
+    parts.rows = take_unused(&parts.batch, stage->operands[1]);
+    return parts;
+}
+
+/* Whether the loops step through the address evenly, as one would; takes them out of it. */
+static bool take_stride(Size *address, const Loops *loops, Size *stride) {
+    *stride = size_of(0);
+    if (loops->count && !size_stride(*address, loops->items[loops->count - 1], stride)) {
+        return false;
+    }
+    *address = size_sub(*address, size_mul(*stride, loops_flatten(loops)));
+    return !size_varies(*stride) && size_range(*stride).min >= 0;
+}
+
+/* False unless the term reads float32 matrices that BLAS can describe. */
+static bool find_layout(const Term *term, const Loops *batch, const Loops *rows,
+                        const Loops *columns, Layout *layout) {
+    if (term->kind != TERM_LOAD || term->buffer->plan.dtype != PF_FLOAT32) {
+        return false;
+    }
+    Size down;
+    Size across;
+    layout->offset = term->size;
+    if (!take_stride(&layout->offset, batch, &layout->batch_stride) ||
+        !take_stride(&layout->offset, rows, &down) ||
+        !take_stride(&layout->offset, columns, &across) || size_varies(layout->offset)) {
+        return false;
+    }
+    layout->transposed = !size_is(across, 1);
+    layout->leading = layout->transposed ? across : down;
+    return size_is(layout->transposed ? down : across, 1) &&
+           size_known_le(loops_total(layout->transposed ? rows : columns), layout->leading);
+}
+
+/* Copies the operand beforehand, unless it is in memory as such matrices already. */
+static void settle_operand(Codegen *g, Stage *stage, int position, Stages *before) {
+    const Parts parts = parts_of(stage);
+    const Loops *rows = position ? &parts.depth : &parts.rows;
+    const Loops *columns = position ? &parts.columns : &parts.depth;
+    const Term **operand = &stage->operands[position];
+    if (!find_layout(*operand, &parts.batch, rows, columns, &(Layout){0})) {
+        Loops all = parts.batch;
+        EACH(loop, *rows) {
+            loops_push(&all, *loop);
+        }
+        EACH(loop, *columns) {
+            loops_push(&all, *loop);
+        }
+        Stage *copy = stage_filling(g, PF_FLOAT32, &all, *operand);
+        stage_add_origins(g, copy, stage->origins);
+        PUSH(g->arena, *before, copy);
+        *operand = stage_load(g, copy);
+    }
+    (*operand)->buffer->pinned = true;
+}
+
+/* Products with a vector, and convolutions over a window, are left to the generated kernels. */
+static bool suits_library(const Stage *stage) {
+    if (stage->kind != STAGE_CONTRACT || stage->target->plan.dtype != PF_FLOAT32 ||
+        stage->value->kind != TERM_RESULT || stage->inner.count != 1) {
+        return false;
+    }
+    const Parts parts = parts_of(stage);
+    return parts.rows.count && parts.columns.count &&
+           size_range(loops_total(&parts.depth)).min > 0 &&
+           size_same(stage->address, loops_flatten(&stage->loops));
+}
+
+void give_products_to_library(Codegen *g) {
+    Stages stages = {0};
+    EACH(stage, g->stages) {
+        if (suits_library(*stage)) {
+            settle_operand(g, *stage, 0, &stages);
+            settle_operand(g, *stage, 1, &stages);
+            (*stage)->kind = STAGE_LIBRARY;
+            (*stage)->target->pinned = true;
+        }
+        PUSH(g->arena, stages, *stage);
+    }
+    g->stages = stages;
+}
+
+static void add_matrix(Codegen *g, Step *step, const Term *load, const Loops *batch,
+                       const Loops *rows, const Loops *columns) {
+    Layout layout = {0};
+    ENSURE(find_layout(load, batch, rows, columns, &layout));
+    PUSH(g->plan_arena, step->buffers, buffer_in_plan(g, load->buffer));
+    PUSH(g->plan_arena, step->scalars, layout.offset);
+    PUSH(g->plan_arena, step->scalars, layout.leading);
+    PUSH(g->plan_arena, step->scalars, layout.batch_stride);
+    PUSH(g->plan_arena, step->scalars, size_of(layout.transposed));
+    step->bytes = size_add(step->bytes, size_times(load->buffer->plan.count, sizeof(float)));
+}
+
+void add_library_step(Codegen *g, Stage *stage) {
+    const Parts parts = parts_of(stage);
+    Step step = {.kind = STEP_MATMUL, .groups = loops_total(&stage->loops)};
+    step.flops = size_times(size_mul(step.groups, loops_total(&parts.depth)), 2);
+    const Loops *const extents[] = {&parts.batch, &parts.rows, &parts.columns, &parts.depth};
+    for (int i = 0; i < COUNT_OF(extents); i++) {
+        PUSH(g->plan_arena, step.scalars, loops_total(extents[i]));
+    }
+    add_matrix(g, &step, stage->operands[0], &parts.batch, &parts.rows, &parts.depth);
+    add_matrix(g, &step, stage->operands[1], &parts.batch, &parts.depth, &parts.columns);
+    add_matrix(g, &step, stage_load(g, stage), &parts.batch, &parts.rows, &parts.columns);
+    step_add_origins(g, &step, stage);
+    PUSH(g->plan_arena, g->plan->steps, step);
+}

@@ -1,0 +1,58 @@
+"""`portfire conform` passes on every backend here, and finds planted faults."""
+
+import re
+
+import pytest
+
+from harness import COMMAND, MISMATCH, USAGE, portfire, refused
+
+PLUGIN = COMMAND.parent / "examples/plain_c.so"
+
+
+def verdicts(*flags, **options):
+    """Maps each check's name to the rest of its row and the lines below."""
+    table = portfire("conform", *flags, **options).stdout
+    rows = re.findall(r"^[a-z]+ +(.+?) +((?:ok|FAILED|skipped).*(?:\n    .*)*)$", table, re.M)
+    assert len(rows) > 50
+    return dict(rows)
+
+
+def not_passed(rows):
+    return {name for name, verdict in rows.items() if verdict != "ok"}
+
+
+def test_opencl_conforms_with_both_schedules():
+    for schedule in "cpu", "gpu":
+        rows = verdicts("--device", "cpu", "--schedule", schedule)
+        assert rows["local memory and barriers"] == "ok"
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_the_stand_in_conforms_at_both_wave_sizes(target):
+    env = {"ROCM_PATH": str(COMMAND.parent / "tests/rocm"), "HIP_STAND_IN_TARGET": target}
+    assert not_passed(verdicts("--device", "hip", env=env)) == {"wrap host memory"}
+
+
+def test_the_example_plugin_conforms():
+    assert verdicts("--plugin", PLUGIN, "--device", "c")["wrap host memory"] == "ok"
+
+
+def test_planted_faults_are_found():
+    flags = "--plugin", COMMAND.parent / "tests/faulty.so", "--device", "faulty"
+    rows = verdicts(*flags, status=MISMATCH, env={"SOUND_PLUGIN": str(PLUGIN)})
+    faults = {
+        "int16, 1 lane": "PF_OP_SHR gave the int16 ",
+        "int16, 4 lanes": "PF_OP_SHR gave the int16 ",
+        "launch many groups": "guard byte 1 after buffer 1 ",
+        "float16 rounding": "after buffer 2 ",
+        "float32, 16 lanes": "PF_OP_FABS gave the float32 -0 ",
+        "matmul, float32": "the result at [",
+    }
+    assert rows["uint16, 4 lanes"] == rows["time a launch"] == rows["gather, float32"] == "ok"
+    for name, words in faults.items():
+        assert words in rows[name]
+
+
+def test_only_a_device_can_be_tested():
+    refused(["conform", "--device", "hip:gfx942"], USAGE, "target")
+    refused(["conform", "model.pt2"], USAGE, "too many")

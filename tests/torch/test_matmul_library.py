@@ -1,0 +1,71 @@
+"""Matrix products by CLBlast. It compiles for many seconds, so one program holds every case."""
+
+import torch
+from torch import nn
+from torch.export import Dim
+
+from harness import COMMAND, ROOT, SYSTEM, UNSUPPORTED, USAGE, export, portfire, refused
+
+LIBRARY = "--device", "cpu", "--matmul", "library"
+
+
+class Products(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(37, 19)
+        self.pointwise = nn.Conv2d(3, 5, 1)
+
+    def forward(self, x, a, b, large):
+        heads = x.reshape(3, -1, 1, 37).expand(-1, -1, 2, -1)[..., 2:].transpose(1, 2)
+        by_library = {
+            "epilogue": self.linear(x).relu(),
+            "batched": a @ b,
+            "first transposed": a[0].T @ x[1, :1].expand(29, 37).cos(),
+            "second transposed": x[0] @ x[2].T,
+            "both transposed": b[1].T @ a[2].T,
+            "offsets and gaps": a[1:, 3:, 5:36] @ b[:2, 1:32, 2:],
+            "no unit stride": a[0, :, ::2] @ b[0, ::2, ::3],
+            "reversed": a[1].flip(0) @ b[2],
+            "shared first": a[0] @ b,
+            "two batch loops": heads @ heads.mT,
+            "1x1 convolution": self.pointwise(a[None]),
+            # Whole tiles without gaps, at a size where CLBlast would read them from offset 0.
+            "large at an offset": large[1:].mT @ large[1:],
+        }
+        return by_library, a[0] @ x[0, 0], a.double() @ b.double()
+
+
+def feed(rows):
+    sizes = (3, rows, 37), (3, 29, 37), (3, 37, 23), (3, 640, 640)
+    return tuple(torch.randn(size) for size in sizes)
+
+
+def test_clblast_agrees_with_eager(monkeypatch):
+    # PoCL would spend minutes optimising each of CLBlast's kernels, and again for a group size.
+    monkeypatch.setenv("CLBLAST_BUILD_OPTIONS", "-cl-opt-disable ")  # it adds no space
+    monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "loops")
+    monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    torch.manual_seed(0)
+    shapes = {1: Dim("rows", min=2, max=99)}, None, None, None
+    program = export(Products(), *feed(11), dynamic_shapes=shapes)
+    steps = portfire("inspect", program.path, "--kernels", *LIBRARY).stdout
+    assert steps.count("library_matmul") == 12
+    program.check(*LIBRARY, feeds=[feed(35)])
+    assert "library_matmul" not in portfire("inspect", program.path, "--kernels").stdout
+
+    flags = "--device", "cpu", "--matmul", "measure"
+    done = portfire("bench", program.path, *flags, "--runs", 1, "--profile")
+    assert "with the library's, so using --matmul" in done.stderr
+    assert ("library_matmul" in done.stdout) == ("using --matmul library" in done.stderr)
+
+
+def test_an_absent_library_is_named():
+    digits = ROOT / "examples/digits/digits.pt2"
+    for mode in "library", "measure":
+        line = ["run", digits, "--device", "cpu", "--matmul", mode]
+        refused(line, SYSTEM, "CLBlast is not installed", env={"PORTFIRE_CLBLAST": "/nonexistent"})
+    refused(line, SYSTEM, "lacks functions", env={"PORTFIRE_CLBLAST": "libm.so.6"})
+    plugin = "--plugin", COMMAND.parent / "examples/plain_c.so", "--device", "c"
+    refused(["run", digits, *plugin, "--matmul", "library"], UNSUPPORTED, "no matmul library")
+    refused(["run", digits, "--matmul", "fast"], USAGE, "generated, library or measure")
+    refused(["inspect", digits, "--kernels", "--matmul", "measure"], USAGE, "cannot be measured")
