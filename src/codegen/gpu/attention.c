@@ -195,13 +195,13 @@ static void attend_to_keys(const Attend *a, const Panel *queries) {
 
     Size first_key =
         size_times(k_loop(k, size_ceil_div(reach, size_of(block)), PF_UNROLL_NEVER), block);
-    feed_put(&keys);
+    feed_put(&keys, first_key, size_of(0));
     k_barrier(k);
     feed_fetch(&values, size_of(0), first_key);
     Sums dots = sums_begin(k, &b->scores, a->thread);
     sums_add_product(&dots, queries, &keys.panel);
     soften_block(a, &dots, first_key);
-    feed_put(&values);
+    feed_put(&values, size_of(0), first_key);
     k_barrier(k);
     feed_fetch(&keys, size_plus(first_key, block), size_of(0));
     sums_add_product(&a->outputs, &a->weights, &values.panel);
@@ -229,7 +229,7 @@ void gpu_schedule_attention(Codegen *g, Stage *stage) {
     Feed queries = operand_feed(&a, OPERAND_QUERY, attention->query, scores->rows, attention->depth,
                                 a.blocks.depth);
     feed_fetch(&queries, a.first_query, size_of(0));
-    feed_put(&queries);
+    feed_put(&queries, a.first_query, size_of(0));
     a.weights = panel_new(k, scores, scores->rows, scores->columns);
     a.outputs = sums_begin(k, &a.blocks.outputs, a.thread);
     a.softmax = softmax_begin(k, scores->dtype, a.outputs.rows);

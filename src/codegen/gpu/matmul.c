@@ -185,9 +185,11 @@ static void launch_tiles(Codegen *g, const Matmul *m, Stage *stage, const Loops 
         feed_fetch(&feeds[side], first[side], start);
     }
     Sums sums = sums_begin(k, &m->tiling, thread);
-    Size next = size_plus(k_loop(k, steps, PF_UNROLL_NEVER), 1);
-    feed_put(&feeds[ROWS]);
-    feed_put(&feeds[COLUMNS]);
+    Size step = k_loop(k, steps, PF_UNROLL_NEVER);
+    Size next = size_plus(step, 1);
+    for (int side = ROWS; side <= COLUMNS; side++) {
+        feed_put(&feeds[side], first[side], size_add(start, size_times(step, depth)));
+    }
     k_barrier(k);
     if (!size_is(steps, 1)) {
         k_if(k, size_lt(next, steps));

@@ -4,7 +4,12 @@
  * of lines, so theirs lie step by step. Either has gaps that spread a wave over all the banks. */
 #include "codegen/gpu/product.h"
 
-enum { GAP = 8, STEPS_BETWEEN_GAPS = 4, ALIGNMENT = 64 };
+enum {
+    GAP = 8,
+    STEPS_BETWEEN_GAPS = 4,
+    ALIGNMENT = 64,
+    NO_FETCHING_AHEAD = 2 /* the shrinkage that gives up those registers */
+};
 
 static int64_t panel_count(const Tiling *tiling, int64_t lines, int64_t depth) {
     return lines * depth + GAP * (tiling->half ? lines : depth / STEPS_BETWEEN_GAPS);
@@ -69,8 +74,10 @@ Feed feed_new(Kernel *k, Size thread, const Source *source, Panel panel) {
                                                     : NO_DTYPE;
     }
     feed.source.term = feed.half ? raw_bits(k->g, term, feed.half) : term;
-    feed.registers =
-        k_array(k, PF_PRIVATE, feed.source.term->dtype, (int64_t)piece_count(&feed) * feed.width);
+    if (gpu_shrinkage(k->g) < NO_FETCHING_AHEAD) {
+        feed.registers = k_array(k, PF_PRIVATE, feed.source.term->dtype,
+                                 (int64_t)piece_count(&feed) * feed.width);
+    }
     return feed;
 }
 
@@ -90,7 +97,8 @@ static Move loop_over_moves(const Feed *feed) {
     bool transposes = feed->along_depth != (panel->half != NO_DTYPE);
     Size run = size_of(transposes ? FRAGMENT / feed->width : vectors);
 
-    Size piece = k_loop(k, size_of(piece_count(feed)), gpu_unroll(k->g));
+    Size piece =
+        k_loop(k, size_of(piece_count(feed)), feed->registers ? gpu_unroll(k->g) : PF_UNROLL_NEVER);
     Size number = size_add(size_times(piece, k->group_size), feed->thread);
     Size count = size_of((int64_t)vectors * others);
     k_if(k, size_lt(number, count));
@@ -102,30 +110,37 @@ static Move loop_over_moves(const Feed *feed) {
         other = size_mod(other, size_of(others));
     }
     Lanes lanes = k_new_lanes(k, feed->width);
-    const Term *held = term_load(k->g->terms, feed->registers,
-                                 size_add(size_times(piece, feed->width), lane_index(lanes)));
+    const Term *held = feed->registers
+                           ? term_load(k->g->terms, feed->registers,
+                                       size_add(size_times(piece, feed->width), lane_index(lanes)))
+                           : NULL;
     return feed->along_depth ? (Move){other, vector, SCALAR, lanes, lanes, held}
                              : (Move){vector, other, lanes, SCALAR, lanes, held};
 }
 
-void feed_fetch(const Feed *feed, Size first_line, Size first_step) {
-    Kernel *k = feed->k;
+static const Term *fetched(const Feed *feed, const Move *move, Size first_line, Size first_step) {
     const Source *source = &feed->source;
-    int depth = k_depth(k);
-    Move move = loop_over_moves(feed);
-    Size line = size_add(size_div(first_line, size_of(move.line_lanes.count)), move.line);
-    Size step = size_add(size_div(first_step, size_of(move.step_lanes.count)), move.step);
+    Size line = size_add(size_div(first_line, size_of(move->line_lanes.count)), move->line);
+    Size step = size_add(size_div(first_step, size_of(move->step_lanes.count)), move->step);
     if (!source->packed) {
-        Size lines = vector_count(&source->lines, move.line_lanes.count);
+        Size lines = vector_count(&source->lines, move->line_lanes.count);
         line = size_min(line, size_plus(lines, -1));
     }
     Substitution point = {0};
-    place_vector(&source->lines, line, move.line_lanes, &point);
-    place_vector(&source->depth, step, move.step_lanes, &point);
-    const Term *value =
-        term_guard(size_lt(step, vector_count(&source->depth, move.step_lanes.count)),
-                   substitute(source->term, &point), term_like(source->term, 0));
-    emit_store(k, move.held, emit(k, value, move.lanes), move.lanes);
+    place_vector(&source->lines, line, move->line_lanes, &point);
+    place_vector(&source->depth, step, move->step_lanes, &point);
+    return term_guard(size_lt(step, vector_count(&source->depth, move->step_lanes.count)),
+                      substitute(source->term, &point), term_like(source->term, 0));
+}
+
+void feed_fetch(const Feed *feed, Size first_line, Size first_step) {
+    Kernel *k = feed->k;
+    int depth = k_depth(k);
+    if (feed->registers) {
+        Move move = loop_over_moves(feed);
+        emit_store(k, move.held, emit(k, fetched(feed, &move, first_line, first_step), move.lanes),
+                   move.lanes);
+    }
     k_end_until(k, depth);
 }
 
@@ -133,12 +148,12 @@ static Size position_of(Size vector, Lanes lanes) {
     return size_add(size_times(vector, lanes.count), lane_index(lanes));
 }
 
-void feed_put(const Feed *feed) {
+void feed_put(const Feed *feed, Size first_line, Size first_step) {
     Kernel *k = feed->k;
     int depth = k_depth(k);
     Move move = loop_over_moves(feed);
-    const Term *value =
-        feed->half && !feed->panel.half ? half_from_bits(move.held, feed->half) : move.held;
+    const Term *value = move.held ? move.held : fetched(feed, &move, first_line, first_step);
+    value = feed->half && !feed->panel.half ? half_from_bits(value, feed->half) : value;
     emit_store(k,
                panel_element(k, &feed->panel, position_of(move.line, move.line_lanes),
                              position_of(move.step, move.step_lanes)),

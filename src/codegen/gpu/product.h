@@ -56,15 +56,16 @@ typedef struct Feed {
     Panel panel;
     bool along_depth;
     int width;
-    DType half; /* if the registers hold the bits of one */
-    Buffer *registers;
+    DType half;        /* if the registers hold the bits of one */
+    Buffer *registers; /* NULL if there are none to spare, so that the second move does it all */
 } Feed;
 
 Feed feed_new(Kernel *k, Size thread, const Source *source, Panel panel);
 /* Beyond the source's depth it gives zeroes. Lines beyond its last, which must exist, hold
  * anything. The first line and step are multiples of the panel's sides. */
 void feed_fetch(const Feed *feed, Size first_line, Size first_step);
-void feed_put(const Feed *feed);
+/* Of the same part as was last fetched. */
+void feed_put(const Feed *feed, Size first_line, Size first_step);
 
 /* The sums: product.c */
 

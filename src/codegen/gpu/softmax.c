@@ -33,8 +33,6 @@ Ref emit_score(Kernel *k, const Stage *stage, const Substitution *point, Ref dot
     DType dtype = k_dtype(k, dot);
     const Term *score = term_replace(substitute(stage->operands[OPERAND_SCORE], point),
                                      term_result(k->g->terms, dtype), as_term(k, dot, lanes));
-    Ref value = k_splat(k, emit(k, score, lanes), lanes.count);
-    return size_is(exists, 1)
-               ? value
-               : k_select(k, k_condition(k, exists), value, k_real(k, dtype, -INFINITY));
+    const Term *value = as_term(k, k_splat(k, emit(k, score, lanes), lanes.count), lanes);
+    return emit(k, term_guard(exists, value, term_like(value, -INFINITY)), lanes);
 }

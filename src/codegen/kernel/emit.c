@@ -151,11 +151,24 @@ static Ref emit_check(Emission *e, const Term *term) {
     return emit_term(e, term->b);
 }
 
+/* In 32 bits where those are enough, as for a causal mask. */
+static Ref compare_sizes(Kernel *k, pf_op op, Size left, Size right) {
+    Ref a = k_index(k, left);
+    Ref b = k_index(k, right);
+    DType dtype = k_dtype(k, a) == PF_INT32 ? k_dtype(k, b) : PF_INT64;
+    a = k_cast(k, a, dtype);
+    return k_binary(k, op, a, k_cast(k, b, dtype));
+}
+
 static Ref emit_operation(Emission *e, const Term *term) {
     Kernel *k = e->k;
     bool integer_power = term->op == PF_OP_POW && !dtype_is_float(term->dtype);
     if (integer_power && e->lanes.symbol && term_uses(term, e->lanes.symbol)) {
         return lane_by_lane(e, term);
+    }
+    if (!k->for_cpu && term->dtype == PF_BOOL && term->a->kind == TERM_SIZE && term->b &&
+        term->b->kind == TERM_SIZE) {
+        return compare_sizes(k, term->op, term->a->size, term->b->size);
     }
     Ref a = emit_term(e, term->a);
     Ref b = term->b ? emit_term(e, term->b) : NO_REF;
