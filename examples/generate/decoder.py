@@ -81,8 +81,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, position: Tensor, angles: Tensor, visible: Tensor) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), position, angles, visible)
-        change: Tensor = self.mlp(self.post_attention_layernorm(x))
-        return x + change
+        return torch.add(x, self.mlp(self.post_attention_layernorm(x)))
 
 
 class Decoder(nn.Module):
