@@ -377,6 +377,20 @@ static Fraction parse_call(Parser *p, const char *name) {
     return result;
 }
 
+/* Guards against overflow, and those from slices with open ends, compare sizes with numbers around
+ * 2^63, in Python's unbounded integers. No size comes near 2^60 either, so moving all such numbers
+ * there keeps the answers, and leaves room to add to them. */
+static Fraction parse_guard_number(Parser *p) {
+    const uint64_t edge = (uint64_t)1 << 63, margin = (uint64_t)1 << 32;
+    char *end;
+    uint64_t number = strtoull(p->at, &end, 10);
+    if (number < edge - margin || number > edge + margin) {
+        return parse_number(p);
+    }
+    p->at = end;
+    return whole(size_of((int64_t)(number - edge + (edge >> 3))));
+}
+
 static Fraction parse_primary(Parser *p) {
     if (accept(p, "L")) {
         return parse_source(p);
@@ -388,7 +402,7 @@ static Fraction parse_primary(Parser *p) {
         return whole(size_of(0));
     }
     if (strspn(p->at, DIGITS)) {
-        return parse_number(p);
+        return p->vocabulary->source ? parse_guard_number(p) : parse_number(p);
     }
     const char *name = take(p, strspn(p->at, WORD_CHARACTERS "."));
     if (!accept(p, "(")) {

@@ -124,6 +124,7 @@ def test_sizes_that_vary():
             "windows": x.unfold(0, 3, 2),
             "statistics": torch.stack([x.mean(0), x.var(0), x.std(0, correction=0.5)]),
             "softmax": x.softmax(0),
+            "kernel": F.conv1d(x.t()[None], x.t()[None], padding="same"),
             "ranges": torch.arange(n, 0, -2).sum(),
             "floats": x * (n / 3) + x / torch.sym_sqrt(n) + torch.sym_max(n, 9),
             "sizes from floats": torch.ones(torch.sym_int(n * 1.5), math.trunc(n / 4)),

@@ -148,7 +148,8 @@ Value *expand_convolution_by_phases(Builder *b, const Node *node) {
     return bias ? add(b, y, along(b, bias, 1, shape.rank)) : y;
 }
 
-/* Pads the end of `*x` where the two sides differ, and returns the padding that is left. */
+/* Pads `*x` where the two sides differ or the kernel varies, and returns the padding that is left.
+ */
 static Shape named_padding(Builder *b, const Node *node, Value **x) {
     const char *name = get_string(node, "padding");
     if (string_equal(name, "valid")) {
@@ -163,8 +164,10 @@ static Shape named_padding(Builder *b, const Node *node, Value **x) {
     for (int d = 0; d < count; d++) {
         CHECK(size_is(stride.dims[d], 1), "padding \"same\" needs a stride of 1");
         Size total = size_mul(size_plus(size_at(weight, d + 2), -1), dilation.dims[d]);
-        shape_push(&padding, size_div(total, size_of(2)));
-        *x = pad_dim(b, *x, d + 2, size_of(0), size_mod(total, size_of(2)), 0);
+        Size half = size_div(total, size_of(2));
+        Size left = size_is_constant(half) ? half : size_of(0);
+        shape_push(&padding, left);
+        *x = pad_dim(b, *x, d + 2, size_sub(half, left), size_sub(size_sub(total, half), left), 0);
     }
     return padding;
 }
