@@ -27,8 +27,9 @@ def mirrored(x):
 def nests():
     def function(wide, odd, cube, image, whole, long):
         return {
+            "rows in local memory": read_twice(mirrored(cube.exp())),
             "vectors": wide * 2,
-            "vectors and a tail": odd.flatten() - 1,
+            "vectors and a tail": long - 1,
             "transpose": cube.transpose(1, 2).contiguous() + cube.flatten(1)[:, :35, None],
             "along": odd.amax(1),
             "across": wide.sum(0),
@@ -38,7 +39,6 @@ def nests():
             "split": long.sum(),
             "rows in registers": read_twice(F.layer_norm(wide.tanh(), (520,))),
             "rows with a tail": read_twice(odd.softmax(1)),
-            "rows in local memory": read_twice(mirrored(cube.exp())),
         }
 
     shapes = (19, 520), (9, 131), (2, 45, 35), (1, 4, 7, 6)

@@ -4,7 +4,7 @@
 #include "codegen/gpu/gpu.h"
 
 enum {
-    LEAST_ROWS = 8,
+    LEAST_ROWS = 2,
     SMALL_WORK = 1 << 16,
     LONG_ROW = 1 << 14,   /* too much for one group while others are idle */
     SHORT_REDUCTION = 32, /* left to a single thread */
@@ -37,8 +37,8 @@ static bool suits_a_team(Codegen *g, const RowGroup *group, const Stage *stage,
            (fills_device || size_guess(loops_total(&stage->loops)) * inner <= LONG_ROW);
 }
 
-static RowGroup suitable_group(Codegen *g, int first) {
-    RowGroup group = find_row_group(g, first, LEAST_ROWS, SMALL_WORK);
+static RowGroup suitable_group(Codegen *g, int first, int64_t small_work) {
+    RowGroup group = find_row_group(g, first, LEAST_ROWS, small_work);
     int count = 0;
     while (count < group.stages.count &&
            suits_a_team(g, &group, group.stages.items[count], g->stages.items[first + count])) {
@@ -172,7 +172,9 @@ static void choose_team(Rows *r) {
 }
 
 int gpu_schedule_rows(Codegen *g, int first) {
-    Rows r = {.group = suitable_group(g, first)};
+    /* Small stages could also make a longer run as one single row, but only for one group. */
+    Rows r = {.group = suitable_group(g, first, 0)};
+    r.group = r.group.stages.count ? r.group : suitable_group(g, first, SMALL_WORK);
     Stage **stages = r.group.stages.items;
     if (!r.group.stages.count) {
         return 0;
