@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <stdalign.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,8 +10,9 @@
 #ifdef __SANITIZE_ADDRESS__
 enum { FIRST_BLOCK = 0, LARGEST_BLOCK = 0 }; /* a block each, so that overruns are seen */
 #else
-enum { FIRST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
+enum { FIRST_BLOCK = 4096, LARGEST_BLOCK = 1 << 24 };
 #endif
+enum { OWN_BLOCK = 1 << 18, HUGE_PAGE = 1 << 21 };
 
 typedef struct Block {
     struct Block *older;
@@ -79,18 +81,35 @@ void arena_free(Arena *arena) {
     free(arena);
 }
 
+/* A large graph spends a third of its time on page faults and TLB misses without this advice. */
+static void prefer_huge_pages(char *start, size_t bytes) {
+    const size_t lead = -(uintptr_t)start % HUGE_PAGE;
+    if (bytes >= lead + HUGE_PAGE) {
+        (void)madvise(start + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    }
+}
+
+static void *new_memory(size_t bytes, bool zeroed) {
+    if (zeroed || bytes < HUGE_PAGE) {
+        return zeroed ? calloc(1, bytes) : malloc(bytes);
+    }
+    void *memory = NULL;
+    return posix_memalign(&memory, HUGE_PAGE, bytes) ? NULL : memory;
+}
+
 static char *add_block(Arena *arena, size_t bytes, bool zeroed) {
-    Block *block = zeroed ? calloc(1, sizeof(Block) + bytes) : malloc(sizeof(Block) + bytes);
+    Block *block = new_memory(sizeof(Block) + bytes, zeroed);
     if (!block) {
         return NULL;
     }
+    prefer_huge_pages((char *)block, sizeof(Block) + bytes);
     block->older = arena->blocks;
     arena->blocks = block;
     return block->data;
 }
 
 static void *try_alloc(Arena *arena, size_t bytes) {
-    if (bytes >= arena->block_bytes / 4) {
+    if (bytes >= arena->block_bytes / 4 || bytes >= OWN_BLOCK) {
         return add_block(arena, bytes, true);
     }
     size_t padded = (bytes / alignof(max_align_t) + (bytes % alignof(max_align_t) || !bytes)) *

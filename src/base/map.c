@@ -5,12 +5,18 @@
 
 struct MapEntry {
     const void *key; /* NULL in a free entry */
-    size_t bytes;
-    uint64_t hash;
     void *value;
+    uint32_t bytes, hash;
 };
 
-static MapEntry *probe(const Map *map, const void *key, size_t bytes, uint64_t hash) {
+static uint32_t hash_of(const void *key, size_t bytes) {
+    if (bytes > UINT32_MAX) {
+        fail_out_of_memory();
+    }
+    return (uint32_t)XXH3_64bits(key, bytes);
+}
+
+static MapEntry *probe(const Map *map, const void *key, size_t bytes, uint32_t hash) {
     for (size_t i = hash;; i++) {
         MapEntry *entry = &map->entries[i & (map->capacity - 1)];
         if (!entry->key || (entry->hash == hash && entry->bytes == bytes &&
@@ -24,6 +30,8 @@ static void grow(Map *map) {
     Map larger = *map;
     larger.capacity = map->capacity ? 4 * map->capacity : 16;
     larger.entries = NEW_ARRAY(map->arena, MapEntry, larger.capacity);
+    /* Fresh pages that are read before they are written fault twice, and never become huge. */
+    memset(larger.entries, 0, larger.capacity * sizeof(MapEntry));
     for (size_t i = 0; i < map->capacity; i++) {
         const MapEntry *entry = &map->entries[i];
         if (entry->key) {
@@ -34,17 +42,17 @@ static void grow(Map *map) {
 }
 
 void *map_get(const Map *map, const void *key, size_t bytes) {
-    return map->count ? probe(map, key, bytes, XXH3_64bits(key, bytes))->value : NULL;
+    return map->count ? probe(map, key, bytes, hash_of(key, bytes))->value : NULL;
 }
 
 void **map_slot(Map *map, const void *key, size_t bytes) {
     if (4 * map->count >= 3 * map->capacity) {
         grow(map);
     }
-    uint64_t hash = XXH3_64bits(key, bytes);
+    uint32_t hash = hash_of(key, bytes);
     MapEntry *entry = probe(map, key, bytes, hash);
     if (!entry->key) {
-        *entry = (MapEntry){arena_copy(map->arena, key, bytes, 1), bytes, hash, NULL};
+        *entry = (MapEntry){arena_copy(map->arena, key, bytes, 1), NULL, (uint32_t)bytes, hash};
         map->count++;
     }
     return &entry->value;

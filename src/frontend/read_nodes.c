@@ -324,6 +324,7 @@ static void read_node(const Scope *scope, const Json *json) {
     if (scope->autocast && !in_place && op_has_schema(op)) {
         autocast_operands(&b, op, args.items, args.count, dtype);
     }
+    b.name = first ? first->name : NULL;
     Node *node = (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
     if (name && node->results.count != 1) {
         node_rename(node, meta->name);

@@ -19,6 +19,7 @@ Values rule_run(Builder b, OpRule *rule, Node *node) {
     RuleState state = {.outer = b.rule, .node = node, .depth = b.rule ? b.rule->depth + 1 : 0};
     ENSURE(state.depth < MAX_EXPANSION_DEPTH);
     b.rule = &state;
+    b.name = NULL;
     Value *result = rule(&b, node);
     if (result) {
         give(&b, result);
@@ -53,7 +54,7 @@ static Node *build(Builder *b, const Op *op, bool in_place, const Arg *args, int
         }
     } else {
         node->id = graph->program->node_count++;
-        node_name_afresh(node);
+        node_name_afresh(node, b->name);
         node_link(node, b->before);
     }
     return node;

@@ -10,6 +10,7 @@ struct Builder {
     Arena *arena;           /* for a rule's temporary arrays */
     Node *before;           /* where new nodes go; NULL for the end */
     const Meta *meta;       /* what they carry */
+    const char *name;       /* wanted for a node with one result; NULL for its operator's */
     struct RuleState *rule; /* private to this folder */
 };
 

@@ -53,7 +53,7 @@ const char *name_claim(Graph *graph, const char *wanted, void *owner);
 /* Does nothing if the name has gone to another owner. */
 void name_release(Graph *graph, const char *name, const void *owner);
 /* Names a node and its results after its operator. */
-void node_name_afresh(Node *node);
+void node_name_afresh(Node *node, const char *wanted);
 
 void use_link(Arg *use, Node *user);
 void use_unlink(Arg *use);

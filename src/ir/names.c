@@ -46,7 +46,7 @@ void name_release(Graph *graph, const char *name, const void *owner) {
     }
 }
 
-void node_name_afresh(Node *node) {
+void node_name_afresh(Node *node, const char *wanted) {
     const char *dot = strchr(node->op->name, '.');
     const char *start = dot ? dot + 1 : node->op->name;
     char stem[MAX_STEM] = {0};
@@ -54,7 +54,7 @@ void node_name_afresh(Node *node) {
     memcpy(stem, start, length < MAX_STEM ? length : MAX_STEM - 1);
     if (node->results.count == 1) {
         Value *result = node->results.items[0];
-        node->name = result->name = name_claim(node->graph, stem, result);
+        node->name = result->name = name_claim(node->graph, wanted ? wanted : stem, result);
         return;
     }
     node->name = name_claim(node->graph, stem, node);
