@@ -34,6 +34,23 @@ static bool is_row_major_clone(const Node *node) {
            size_is(get_arg(node, "memory_format")->size, FORMAT_CONTIGUOUS);
 }
 
+/* Contiguous tensors with dimensions of size 1 may also pass for channels-last, and so may a cat
+ * of them, which then is not contiguous. One input that cannot pass settles it. */
+static bool may_give_channels_last(const Node *cat) {
+    const int rank = cat->results.items[0]->shape.rank;
+    if (rank != 4 && rank != 5) {
+        return false;
+    }
+    EACH(item, cat->args[0].list) {
+        const Shape *shape = &item->value->shape;
+        if (shape->rank == rank && size_known_le(size_of(2), shape->dims[1]) &&
+            size_known_le(size_of(2), shape_product(shape, 2, rank))) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool results_are_row_major(const Node *node, const bool *row_major) {
     static const char *const always[] = {"aten.mm.",        "aten.bmm.",     "aten.addmm.",
                                          "aten.embedding.", "aten.full.",    "aten.arange.",
@@ -50,6 +67,9 @@ bool results_are_row_major(const Node *node, const bool *row_major) {
     }
     if (has_arg(node, "memory_format") &&
         !size_is(get_arg(node, "memory_format")->size, FORMAT_PRESERVE)) {
+        return false;
+    }
+    if (node->op->id == OP_CAT && may_give_channels_last(node)) {
         return false;
     }
     Operands operands = {row_major, true};

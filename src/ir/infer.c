@@ -19,6 +19,10 @@ static Values in_place_types(Builder *b, const Node *node, Values types) {
         return types;
     }
     const Value *result = types.items[0];
+    if ((node->op->id == OP_RESIZE || node->op->id == OP_RESIZE_AS) &&
+        !shape_same(&result->shape, &self->shape)) {
+        fail(PF_UNSUPPORTED, "a tensor cannot be resized in place; use reshape or a slice");
+    }
     Size fits = size_of(result->shape.rank == self->shape.rank);
     for (int d = 0; d < self->shape.rank && d < result->shape.rank; d++) {
         fits = size_and(fits, size_eq(result->shape.dims[d], self->shape.dims[d]));

@@ -2,9 +2,25 @@
 
 #include "passes/query.h"
 
+/* Unlike `contiguous`, `to` heeds the strides of dimensions of size 1. It also never takes a
+ * tensor with one element per batch entry for channels-last. */
+static bool converts_format(const Node *node) {
+    if (!has_param(node, "copy") || !has_arg(node, "memory_format")) {
+        return false;
+    }
+    const Value *self = get_self(node), *result = node->results.items[0];
+    const Size format = get_arg(node, "memory_format")->size;
+    if ((size_is(format, FORMAT_CHANNELS_LAST) || size_is(format, FORMAT_CHANNELS_LAST_3D)) &&
+        size_is(shape_product(&self->shape, 1, self->shape.rank), 1)) {
+        return true;
+    }
+    return self->layout && result->layout &&
+           !shape_same(&self->layout->strides, &result->layout->strides);
+}
+
 static bool eager_copies(const Node *node) {
     const Value *self = get_self(node), *result = node->results.items[0];
-    if (result->dtype != self->dtype || node_drops_out(node) ||
+    if (result->dtype != self->dtype || node_drops_out(node) || converts_format(node) ||
         (has_arg(node, "copy") && get_bool(node, "copy"))) {
         return true;
     }

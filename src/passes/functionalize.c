@@ -223,9 +223,23 @@ static Node *rewrite_node(Walk *w, Node *node) {
     return node->next;
 }
 
+/* The addresses from a tensor's lowest element to just past its highest. */
+static Range span_of(const Tensor *tensor) {
+    const int64_t bytes = dtype_bytes(tensor->dtype), start = (int64_t)(intptr_t)tensor->data;
+    Range span = {start, start + bytes};
+    for (int d = 0; d < tensor->rank; d++) {
+        const int64_t reach = (tensor->sizes[d] - 1) * tensor->strides[d] * bytes;
+        *(reach < 0 ? &span.min : &span.max) += reach;
+    }
+    return span;
+}
+
 static bool shares_data(const Value *a, const Value *b) {
-    return a != b && a->data && b && b->data && a->data->data == b->data->data &&
-           tensor_count(a->data);
+    if (a == b || !a->data || !b || !b->data || !tensor_count(a->data) || !tensor_count(b->data)) {
+        return false;
+    }
+    const Range first = span_of(a->data), second = span_of(b->data);
+    return first.min < second.max && second.min < first.max;
 }
 
 static void check_can_update(const Graph *graph, const Input *input) {
@@ -239,7 +253,8 @@ static void check_can_update(const Graph *graph, const Input *input) {
     }
     EACH(other, graph->inputs) {
         if (shares_data(input->value, other->value) && other->value->uses) {
-            fail(PF_UNSUPPORTED, "the program writes to '%s', which is tied to '%s'; untie them",
+            fail(PF_UNSUPPORTED,
+                 "the program writes to '%s', which shares memory with '%s'; clone one of them",
                  input->target, other->target);
         }
     }
@@ -299,9 +314,10 @@ static bool has_in_place_node(const Graph *graph) {
 
 /* The results of these may be views of the tensors in their list, as their expansions show. */
 static bool may_view_list(const Node *node) {
-    return has_param(node, "tensors") &&
-           (node->op->flags & RETURNS_LIST ||
-            (node->op->id == OP_EINSUM && get_arg(node, "tensors")->list.count == 1));
+    if (node->op->id == OP_EINSUM || node->op->id == OP_CARTESIAN_PROD) {
+        return get_arg(node, "tensors")->list.count == 1;
+    }
+    return node->op->flags & RETURNS_LIST && has_param(node, "tensors");
 }
 
 static void expose_list_views(Graph *graph) {

@@ -69,6 +69,13 @@ def writes(a, half):
     grid.reshape(-1).zero_()
     row.add_(1)
     out["views in a list"] = grid * 1
+    b = a * 1
+    torch.einsum("ij->j", b[:1]).zero_()
+    torch.cartesian_prod(b[1]).zero_()
+    for shape in [(4, 1, 2, 3), (4, 6, 1, 1), (24, 1, 1, 1)]:
+        b.view(shape).to(memory_format=torch.channels_last).zero_()
+        b.view(shape).contiguous(memory_format=torch.channels_last).add_(1)
+    out["copies that look like views, and the reverse"] = b
     b = a[:, :4] * 1
     b.fill_diagonal_(7)
     with torch.no_grad():
@@ -122,6 +129,32 @@ def test_storage_outside_the_graph_is_refused():
     path = new_folder() / "model.pt2"
     torch.export.save(torch.export.export(Gaps(), (x(2),)), path)
     refused(["opt", path, "-o", path.with_name("out.pt2")], UNSUPPORTED, "odd", "clone")
+
+
+def test_writes_to_overlapping_buffers_and_resizing_are_refused():
+    class Halves(nn.Module):
+        def __init__(self, start):
+            super().__init__()
+            whole = x(6)
+            self.register_buffer("front", whole[:2])
+            self.register_buffer("back", whole[start : start + 4])
+
+        def forward(self, a):
+            self.front.add_(1)
+            return a * self.back
+
+    export(Halves(2), x(4)).opt()
+    export(Halves(1), x(4)).refused(UNSUPPORTED, "front", "back", "clone")
+    export(lambda a: (a * 2).resize_(2), x(4)).refused(UNSUPPORTED, "resize_", "reshape")
+
+
+def test_a_cat_that_comes_out_channels_last_can_be_viewed():
+    def program(a, b):
+        return torch.cat([a.sin(), b.sin()], 1).flatten(1)
+
+    export(program, *(x(2, 3, 4, 1).permute(0, 3, 1, 2) for _ in range(2))).opt()
+    channels = [x(2, 3, 1, 1).to(memory_format=torch.channels_last) for _ in range(2)]
+    export(lambda *t: torch.cat([p.sum(0, keepdim=True) for p in t], 2).flatten(), *channels).opt()
 
 
 def cancelling(a):

@@ -196,8 +196,8 @@ static Equation read_equation(Builder *b, const char *text, Values tensors) {
     return equation;
 }
 
-/* Takes the diagonal for a repeated label, and drops dimensions of size 1, which broadcast. */
-static Labelled simplified(Builder *b, Labelled x) {
+/* Takes the diagonal for a repeated label. */
+static Labelled without_repeats(Builder *b, Labelled x) {
     for (int d = 0; d < x.labels.rank; d++) {
         int first = find_label(&x.labels, label_at(&x.labels, d));
         if (first == d) {
@@ -208,6 +208,12 @@ static Labelled simplified(Builder *b, Labelled x) {
         x.value = move_dim(b, CALL(b, OP_DIAGONAL, x.value, 0, first, d), -1, first);
         shape_remove(&x.labels, d--);
     }
+    return x;
+}
+
+/* Also drops dimensions of size 1, which broadcast. */
+static Labelled simplified(Builder *b, Labelled x) {
+    x = without_repeats(b, x);
     LabelSet units = 0;
     for (int d = 0; d < x.labels.rank; d++) {
         units |= size_is(size_at(x.value, d), 1) ? LABEL(label_at(&x.labels, d)) : 0;
@@ -248,7 +254,8 @@ Value *expand_einsum(Builder *b, const Node *node) {
     CHECK(!path.count || path.count == 2 * (tensors.count - 1),
           "the path does not fit the operands");
     EACH(operand, equation.operands) {
-        *operand = simplified(b, *operand);
+        /* A lone operand's sum over a dimension of size 1 still copies and promotes. */
+        *operand = tensors.count > 1 ? simplified(b, *operand) : without_repeats(b, *operand);
     }
     for (int step = 0; step < tensors.count - 1; step++) {
         contract_next_pair(b, &equation, path, step);
