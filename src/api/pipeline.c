@@ -81,7 +81,8 @@ static void after_pass(void *data, const PassReport *report, const Program *prog
 void pipeline_optimize(Program *program, const pf_options *options, Text *statistics) {
     check_print_after(options->print_after);
     Observer observer = {options->print_after, listener_of(options), statistics};
-    run_passes(program, options->passes, &(PassOptions){options->keep, after_pass, &observer});
+    const bool observed = statistics || options->print_after;
+    run_passes(program, options->passes, &(PassOptions){options->keep, observed ? after_pass : NULL, &observer});
 }
 
 static const pf_backend *const *all_backends(Arena *arena, const pf_options *options) {

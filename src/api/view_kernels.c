@@ -1,4 +1,5 @@
 /* Which kernel does the work of which nodes: as a list, and as a drawing. */
+#include "api/model.h"
 #include "api/views.h"
 #include "base/printable.h"
 #include "ir/print.h"
@@ -95,16 +96,37 @@ static void dot_edge(void *data, Arg *operand) {
     }
 }
 
-static void dot_signature(Text *text, const Graph *graph) {
+static void dot_inputs(Text *text, const Graph *graph) {
     EACH(input, graph->inputs) {
         if (!input->value || input->value->data) {
             continue;
         }
         text_printf(text, "  v%d [shape=ellipse, label=\"", input->value->id);
+        dot_line(text, graph->name);
         dot_line(text, input->name);
         dot_line(text, type_string(text->arena, input->value));
         text_printf(text, "\"];\n");
     }
+}
+
+/* Dashed edges lead from a node to its subgraph's inputs, and from the outputs back. */
+static void dot_subgraph(Text *text, const Node *node, const Graph *graph) {
+    dot_inputs(text, graph);
+    text_printf(text, "  edge [style=dashed];\n");
+    EACH(input, graph->inputs) {
+        if (input->value) {
+            text_printf(text, "  n%d -> v%d;\n", node->id, input->value->id);
+        }
+    }
+    EACH(output, graph->outputs) {
+        if (output->arg->kind == ARG_VALUE) {
+            dot_edge(&(Drawing){text, string_printf(text->arena, "n%d", node->id)}, output->arg);
+        }
+    }
+    text_printf(text, "  edge [style=solid];\n");
+}
+
+static void dot_outputs(Text *text, const Graph *graph) {
     int position = 0;
     EACH(output, graph->outputs) {
         if (output->kind != OUTPUT_USER) {
@@ -118,26 +140,33 @@ static void dot_signature(Text *text, const Graph *graph) {
     }
 }
 
-static const char *archive_name(const Node *node) {
-    return node->meta->name ? node->meta->name : node->name;
+/* Subgraphs reuse names, so the line tells their nodes apart. */
+static const char *origin_key(Arena *arena, const char *name, const char *source_line) {
+    return string_printf(arena, "%s %s", name, source_line);
+}
+
+static const char *key_of(Arena *arena, const Node *node) {
+    return origin_key(arena, node->meta->name ? node->meta->name : node->name,
+                      meta_source_line(arena, node->meta));
 }
 
 /* A node goes in the last launch that works on it, and a launch with no node of its own is left
- * out. `homes` maps a node's name to that launch. */
-static void dot_clusters(Text *text, const Graph *graph, const Plan *plan) {
+ * out. `homes` maps a node's key to that launch. */
+static void dot_clusters(Text *text, NodeList nodes, const Plan *plan) {
     Map homes = {.arena = text->arena};
     Text *members = NEW_ARRAY(text->arena, Text, plan->steps.count);
     for (int i = 0; i < plan->steps.count; i++) {
         members[i].arena = text->arena;
         EACH(origin, plan->steps.items[i].origins)
             if (launch_name(plan, &plan->steps.items[i])) {
-                map_put_name(&homes, plan->origins.items[*origin].name, &members[i]);
+                const Origin *from = &plan->origins.items[*origin];
+map_put_name(&homes, origin_key(text->arena, from->name, from->source_line), &members[i]);
             }
     }
-    EACH_NODE(node, graph) {
-        Text *home = map_get_name(&homes, archive_name(node));
+    EACH(node, nodes) {
+        Text *home = map_get_name(&homes, key_of(text->arena, *node));
         if (home) {
-            text_printf(home, " n%d;", node->id);
+            text_printf(home, " n%d;", (*node)->id);
         }
     }
     for (int i = 0; i < plan->steps.count; i++) {
@@ -158,12 +187,18 @@ void view_dot(Text *text, const Program *program, const Plan *plan) {
                 "fontname=sans, fontsize=10, labeljust=l];\n"
                 "  node [shape=box, style=filled, fillcolor=white, fontname=sans, "
                 "fontsize=10];\n");
-    EACH_NODE(node, program->graph) {
+    const NodeList nodes = list_nodes(text->arena, program);
+    EACH(item, nodes) {
+        const Node *node = *item;
         dot_node(text, node);
         node_each_operand(node, dot_edge,
                           &(Drawing){text, string_printf(text->arena, "n%d", node->id)});
+        EACH_SUBGRAPH(arg, node) {
+            dot_subgraph(text, node, arg->graph);
+        }
     }
-    dot_signature(text, program->graph);
-    dot_clusters(text, program->graph, plan);
+    dot_inputs(text, program->graph);
+    dot_outputs(text, program->graph);
+    dot_clusters(text, nodes, plan);
     text_printf(text, "}\n");
 }

@@ -4,6 +4,7 @@
 
 #include "frontend/archive.h"
 #include "frontend/input_tree.h"
+#include "frontend/module_calls.h"
 #include "frontend/zip.h"
 
 /* Of a parameter, buffer or constant. */
@@ -30,7 +31,7 @@ struct ArchiveExtras {
     VEC(MetaField) ranges; /* of the inputs' sizes */
     const char *opset, *verifiers, *guards, *argument_names, *named_tuples, *device;
     VEC(MetaField) metadata; /* the graph's, other than `custom` */
-    VEC(const char *) modules;
+    ModuleCalls modules;
 };
 
 /* PyTorch has no schema for higher-order and scalar operators, and binds theirs by position. */

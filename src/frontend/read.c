@@ -39,9 +39,6 @@ static void keep_extras(const Reader *reader, const Json *top, const Json *modul
             PUSH(arena, extras->metadata, {json_key(arena, field), value});
         }
     }
-    EACH_JSON(entry, json_get(module, "module_call_graph")) {
-        PUSH(arena, extras->modules, json_string(arena, json_get(entry, "fqn")));
-    }
 }
 
 Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
@@ -74,6 +71,7 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
     read_guards(&reader, json_find(top, "guards_code"));
     read_nodes(&scope, graph);
     read_outputs(&scope, module);
+    reader.extras->modules = read_module_calls(scratch, scope.graph, json_get(module, "module_call_graph"));
 
     if (zip_is_mapped(container.zip, container.program)) {
         file_release_pages(text);

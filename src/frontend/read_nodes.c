@@ -29,14 +29,8 @@ static Meta *read_meta(Arena *arena, const Json *node) {
     return meta;
 }
 
-static const char *describe_meta(Arena *arena, const Meta *meta) {
-    const char *module = meta_module(arena, meta), *line = meta_source_line(arena, meta);
-    return string_printf(arena, "%s%s%s%s%s", meta->op, *module ? " in " : "", module,
-                         *line ? " at " : "", line);
-}
-
 const char *describe_node(Arena *arena, const Json *node) {
-    return describe_meta(arena, read_meta(arena, node));
+    return meta_describe(arena, read_meta(arena, node), NULL);
 }
 
 typedef struct Missing {
@@ -305,7 +299,7 @@ static void read_node(const Scope *scope, const Json *json) {
     Program *program = scope->reader->program;
     Meta *meta = read_meta(program->arena, json);
     Context context;
-    context_enter(&context, NULL, describe_meta(scope->scratch, meta));
+    context_enter(&context, NULL, meta_describe(scope->scratch, meta, NULL));
     bool in_place;
     const Op *op = program_find_op(program, meta->op, &in_place);
     Records records = find_results(scope, json);

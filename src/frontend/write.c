@@ -115,19 +115,14 @@ static const ArchiveExtras *flat_extras(Arena *arena, const Graph *graph) {
     return extras;
 }
 
-/* Inner modules' signatures name values that passes do not keep, so they are left out. */
-static void write_modules(const ArchiveExtras *extras, Text *text) {
+static void write_modules(const ArchiveExtras *extras, const Graph *graph, Text *text) {
     text_printf(text, ",\"module_call_graph\":[{\"fqn\":\"\",\"signature\":"
                       "{\"inputs\":[],\"outputs\":[]");
     write_field(text, "in_spec", extras->facts.input_tree);
     write_field(text, "out_spec", extras->facts.output_tree);
     write_json_field(text, "forward_arg_names", extras->argument_names, "null");
     text_printf(text, "}}");
-    for (int i = 1; i < extras->modules.count; i++) {
-        text_printf(text, ",{\"signature\":null");
-        write_field(text, "fqn", extras->modules.items[i]);
-        text_printf(text, "}");
-    }
+    write_module_calls(text, graph, extras->modules);
     text_printf(text, "]");
 }
 
@@ -142,7 +137,7 @@ static Bytes write_program(Writer *writer) {
 
     text_printf(&text, "{\"graph_module\":{\"graph\":");
     write_signature(writer, &text, write_graph(writer, &text, program->graph, false));
-    write_modules(extras, &text);
+    write_modules(extras, program->graph, &text);
     write_metadata(&text, extras->metadata.items, extras->metadata.count, program->custom);
     write_json_field(&text, "treespec_namedtuple_fields", extras->named_tuples, "{}");
     text_printf(&text, "},\"schema_version\":{\"major\":8,\"minor\":14}");

@@ -90,6 +90,12 @@ const char *meta_source_line(Arena *arena, const Meta *meta) {
                          strtol(name_end + strlen(middle), NULL, 10));
 }
 
+const char *meta_describe(Arena *arena, const Meta *meta, const char *op) {
+    const char *module = meta_module(arena, meta), *line = meta_source_line(arena, meta);
+    return string_printf(arena, "%s%s%s%s%s", meta->op ? meta->op : op, *module ? " in " : "",
+                         module, *line ? " at " : "", line);
+}
+
 const Meta *meta_with_custom(Arena *arena, const Meta *meta, const char *custom) {
     Meta *copy = arena_copy(arena, meta, 1, sizeof *meta);
     copy->custom = string_copy(arena, custom);

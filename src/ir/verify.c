@@ -12,6 +12,7 @@ typedef struct Verifier {
     Arena *scratch;
     const Graph **homes; /* by value id: the graph that has defined it so far */
     int *use_counts;     /* by value id */
+    const Value **values; /* by id; NULL for those no longer in the program */
 } Verifier;
 
 /* Where the walk stands. */
@@ -33,6 +34,7 @@ static void define(Verifier *v, const Graph *graph, const Value *value, const No
     INSIST(v, value->node == node, "'%s' does not know what defines it", value->name);
     INSIST(v, value->dtype != NO_DTYPE, "'%s' has no dtype", value->name);
     v->homes[value->id] = graph;
+    v->values[value->id] = value;
 }
 
 static const char *user_of(const Place *place) {
@@ -40,9 +42,8 @@ static const char *user_of(const Place *place) {
     if (!node) {
         return "an output";
     }
-    const char *line = meta_source_line(place->v->scratch, node->meta);
-    return string_printf(place->v->scratch, "'%s' (%s%s%s)", node->name, node->op->name,
-                         *line ? " at " : "", line);
+    return string_printf(place->v->scratch, "'%s' (%s)", node->name,
+                         meta_describe(place->v->scratch, node->meta, node->op->name));
 }
 
 static void verify_operand(void *data, Arg *operand) {
@@ -156,23 +157,18 @@ static void verify_graph(Verifier *v, Graph *graph) {
             verify_mutation(v, graph, output, &mutated);
         }
     }
-    EACH(input, graph->inputs) {
-        if (input->value) {
-            verify_uses(v, input->value);
-        }
-    }
-    EACH_NODE(node, graph) {
-        EACH(result, node->results) {
-            verify_uses(v, *result);
-        }
-    }
 }
 
 void program_verify(Program *program, pf_status status) {
     Arena *scratch = arena_new(program->arena);
     Verifier v = {program, status, scratch, NEW_ARRAY(scratch, const Graph *, program->value_count),
-                  NEW_ARRAY(scratch, int, program->value_count)};
+                  NEW_ARRAY(scratch, int, program->value_count), NEW_ARRAY(scratch, const Value *, program->value_count)};
     verify_graph(&v, program->graph);
+    for (int id = 0; id < program->value_count; id++) {
+        if (v.values[id]) {
+            verify_uses(&v, v.values[id]);
+        }
+    }
     arena_free(scratch);
 }
 

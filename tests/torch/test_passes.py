@@ -259,6 +259,30 @@ def test_weights_are_folded_but_never_grown():
     assert result.exported.state_dict["packed"].dtype == torch.int8
 
 
+def test_inner_signatures_last_as_long_as_their_values():
+    layers = nn.Sequential(nn.Linear(2, 3), nn.SiLU(), nn.Dropout(), nn.Tanh()).eval()
+    a, path = x(4, 2), new_folder() / "model.pt2"
+    exported = torch.export.export(layers, (a,), preserve_module_call_signature=("0", "1", "2"))
+    torch.export.save(exported, path)
+    for passes, kept in [("none", ["0", "1", "2"]), ("drop-identities,decompose", ["0", "1"])]:
+        portfire("opt", path, "--passes", passes, "-o", path.with_name("out.pt2"))
+        result = torch.export.load(path.with_name("out.pt2"))
+        assert [call.fqn for call in result.module_call_graph[1:] if call.signature] == kept
+        inner = torch.export.unflatten(result).get_submodule("1")
+        assert difference(inner(a.new_ones(4, 3)), F.silu(a.new_ones(4, 3))) is None
+
+
+def test_the_drawing_shows_nodes_of_subgraphs_in_their_kernels():
+    def program(a):
+        with torch.no_grad():
+            a = a.sin()
+        return a.sum(0)
+
+    drawing = portfire("inspect", export(program, x(3, 4)).path, "--dot").stdout.splitlines()
+    (inner,) = (line.split()[0] for line in drawing if "aten.sin" in line)
+    assert any("cluster" in line and f" {inner};" in line for line in drawing)
+
+
 def test_named_operators_stay_whole():
     program = export(nn.Sequential(nn.Linear(2, 2), nn.SiLU()), x(3, 2))
     out = program.path.with_name("kept.pt2")

@@ -197,12 +197,9 @@ View scanned(Lowering *l, const View *view, Combiner combiner, int dim, const Te
 }
 
 const char *node_description(Arena *arena, const Node *node) {
-    const Meta *meta = node->meta->part_count ? node->meta->parts[0] : node->meta;
-    const char *module = meta_module(arena, meta);
-    const char *line = meta_source_line(arena, meta);
-    return string_printf(arena, "node %s (%s%s%s%s%s)", meta->name ? meta->name : node->name,
-                         meta->op ? meta->op : node->op->name, *module ? ", module " : "", module,
-                         *line ? ", " : "", line);
+    const Meta *meta = node->meta;
+    return string_printf(arena, "node %s (%s)", meta->name ? meta->name : node->name,
+                         meta_describe(arena, meta, node->op->name));
 }
 
 int add_fault(Lowering *l, const char *what) {
