@@ -157,7 +157,7 @@ const char *pf_model_tag(const pf_model *model, size_t node) {
 static void check_json(Arena *scratch, const char *json) {
     Context context;
     context_enter(&context, "the tag", NULL);
-    json_parse_string(scratch, json);
+    json_check(scratch, json_parse_string(scratch, json));
     context_leave(&context);
 }
 

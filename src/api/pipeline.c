@@ -82,7 +82,8 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
     check_print_after(options->print_after);
     Observer observer = {options->print_after, listener_of(options), statistics};
     const bool observed = statistics || options->print_after;
-    run_passes(program, options->passes, &(PassOptions){options->keep, observed ? after_pass : NULL, &observer});
+    run_passes(program, options->passes,
+               &(PassOptions){options->keep, observed ? after_pass : NULL, &observer});
 }
 
 static const pf_backend *const *all_backends(Arena *arena, const pf_options *options) {

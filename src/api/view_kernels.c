@@ -160,7 +160,8 @@ static void dot_clusters(Text *text, NodeList nodes, const Plan *plan) {
         EACH(origin, plan->steps.items[i].origins)
             if (launch_name(plan, &plan->steps.items[i])) {
                 const Origin *from = &plan->origins.items[*origin];
-map_put_name(&homes, origin_key(text->arena, from->name, from->source_line), &members[i]);
+                map_put_name(&homes, origin_key(text->arena, from->name, from->source_line),
+                             &members[i]);
             }
     }
     EACH(node, nodes) {

@@ -368,6 +368,67 @@ const char *json_source(Arena *arena, const Json *json) {
     return json ? string_printf(arena, "%.*s", (int)json->length, json->text) : NULL;
 }
 
+static bool skip_digits(const char **at, const char *end) {
+    const char *first = *at;
+    while (*at < end && **at >= '0' && **at <= '9') {
+        ++*at;
+    }
+    return *at > first;
+}
+
+static bool skip_one_of(const char **at, const char *end, const char *choices) {
+    const bool found = *at < end && strchr(choices, **at);
+    *at += found;
+    return found;
+}
+
+static bool is_number(const Json *json) {
+    const char *at = json->text, *end = at + json->length;
+    skip_one_of(&at, end, "-");
+    bool right = skip_one_of(&at, end, "0") || skip_digits(&at, end);
+    if (skip_one_of(&at, end, ".")) {
+        right &= skip_digits(&at, end);
+    }
+    if (skip_one_of(&at, end, "eE")) {
+        skip_one_of(&at, end, "+-");
+        right &= skip_digits(&at, end);
+    }
+    return right && at == end;
+}
+
+static bool is_word(const Json *json) {
+    static const char *const words[] = {"true", "false", "null", "NaN", "Infinity", "-Infinity"};
+    for (int i = 0; i < COUNT_OF(words); i++) {
+        if (spells(json, words[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void check_string(Arena *arena, const char *quote, const char *limit) {
+    const char *end = closing_quote(quote + 1, limit);
+    for (const char *at = quote; at < end; at++) {
+        if ((uint8_t)*at < ' ') {
+            fail_damaged("a JSON string has a control character that is not escaped");
+        }
+    }
+    decode(arena, quote + 1, end);
+}
+
+void json_check(Arena *arena, const Json *json) {
+    for (const Json *item = json; item < json + json->extent; item++) {
+        if (item->key_back) {
+            check_string(arena, item->text - item->key_back, item->text);
+        }
+        if (json_is_string(item)) {
+            check_string(arena, item->text, item->text + item->length);
+        } else if (!strchr("[{", *item->text) && !is_word(item) && !is_number(item)) {
+            fail_expected("a value", item);
+        }
+    }
+}
+
 /* Decodes one character and moves past it; U+FFFD stands for a byte that starts none. */
 static int32_t take_code_point(const uint8_t **at) {
     int32_t point = *(*at)++;

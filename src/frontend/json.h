@@ -21,6 +21,9 @@ typedef struct Json {
 /* The text must outlive the result. */
 const Json *json_parse(Arena *arena, Bytes text);
 const Json *json_parse_string(Arena *arena, const char *text);
+/* Parsing leaves the spelling of words, numbers and strings to whoever reads them. This checks all.
+ */
+void json_check(Arena *arena, const Json *json);
 
 /* Runs over an array's items or an object's members; over nothing for NULL or any other value. */
 #define EACH_JSON(item, container)                                                                 \

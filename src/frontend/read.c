@@ -71,7 +71,8 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
     read_guards(&reader, json_find(top, "guards_code"));
     read_nodes(&scope, graph);
     read_outputs(&scope, module);
-    reader.extras->modules = read_module_calls(scratch, scope.graph, json_get(module, "module_call_graph"));
+    reader.extras->modules =
+        read_module_calls(scratch, scope.graph, json_get(module, "module_call_graph"));
 
     if (zip_is_mapped(container.zip, container.program)) {
         file_release_pages(text);

@@ -27,7 +27,8 @@ const char *meta_field(const Meta *meta, const char *key);
 const char *meta_module(Arena *arena, const Meta *meta);
 /* The innermost frame of the user's own code, as "model.py:12"; "" when unknown. */
 const char *meta_source_line(Arena *arena, const Meta *meta);
-/* For messages, such as "aten.relu.default in layer1.0 at model.py:12". `op` serves if it has none. */
+/* For messages, such as "aten.relu.default in layer1.0 at model.py:12". `op` serves if it has none.
+ */
 const char *meta_describe(Arena *arena, const Meta *meta, const char *op);
 
 const Meta *meta_with_custom(Arena *arena, const Meta *meta, const char *custom);

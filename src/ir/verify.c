@@ -10,8 +10,8 @@ typedef struct Verifier {
     Program *program;
     pf_status status;
     Arena *scratch;
-    const Graph **homes; /* by value id: the graph that has defined it so far */
-    int *use_counts;     /* by value id */
+    const Graph **homes;  /* by value id: the graph that has defined it so far */
+    int *use_counts;      /* by value id */
     const Value **values; /* by id; NULL for those no longer in the program */
 } Verifier;
 
@@ -161,8 +161,12 @@ static void verify_graph(Verifier *v, Graph *graph) {
 
 void program_verify(Program *program, pf_status status) {
     Arena *scratch = arena_new(program->arena);
-    Verifier v = {program, status, scratch, NEW_ARRAY(scratch, const Graph *, program->value_count),
-                  NEW_ARRAY(scratch, int, program->value_count), NEW_ARRAY(scratch, const Value *, program->value_count)};
+    Verifier v = {program,
+                  status,
+                  scratch,
+                  NEW_ARRAY(scratch, const Graph *, program->value_count),
+                  NEW_ARRAY(scratch, int, program->value_count),
+                  NEW_ARRAY(scratch, const Value *, program->value_count)};
     verify_graph(&v, program->graph);
     for (int id = 0; id < program->value_count; id++) {
         if (v.values[id]) {
