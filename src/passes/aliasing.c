@@ -18,24 +18,34 @@ static bool converts_format(const Node *node) {
            !shape_same(&self->layout->strides, &result->layout->strides);
 }
 
-static bool eager_copies(const Node *node) {
-    const Value *self = get_self(node), *result = node->results.items[0];
-    if (result->dtype != self->dtype || node_drops_out(node) || converts_format(node) ||
-        (has_arg(node, "copy") && get_bool(node, "copy"))) {
-        return true;
+static bool always_copies(const Node *node) {
+    return node->results.items[0]->dtype != get_self(node)->dtype || node_drops_out(node) ||
+           converts_format(node) || (has_arg(node, "copy") && get_bool(node, "copy"));
+}
+
+/* As it would be if `unit`, which may be NULL, were 1. */
+static Shape with_unit(Shape shape, const Symbol *unit) {
+    for (int d = 0; unit && d < shape.rank; d++) {
+        shape.dims[d] = size_replace(shape.dims[d], unit, size_of(1));
     }
+    return shape;
+}
+
+static bool strides_force_copy(const Node *node, const Symbol *unit) {
+    const Value *self = get_self(node), *result = node->results.items[0];
     if (!self->layout) {
         return false;
     }
+    const Shape from = with_unit(self->shape, unit), to = with_unit(result->shape, unit);
+    const Shape strides = with_unit(self->layout->strides, unit);
     if (shape_same(&self->shape, &result->shape)) {
-        return result->layout &&
-               !strides_same(&self->shape, &self->layout->strides, &result->layout->strides);
+        const Shape wanted = result->layout ? with_unit(result->layout->strides, unit) : strides;
+        return !strides_same(&from, &strides, &wanted);
     }
     /* ravel is the one reshape whose result is always contiguous. */
-    const Shape dense = shape_strides(&self->shape);
-    return node->op->id == OP_RAVEL
-               ? !strides_same(&self->shape, &self->layout->strides, &dense)
-               : !can_view(&self->shape, &self->layout->strides, &result->shape);
+    const Shape dense = shape_strides(&from);
+    return node->op->id == OP_RAVEL ? !strides_same(&from, &strides, &dense)
+                                    : !can_view(&from, &strides, &to);
 }
 
 bool node_writes(const Node *node) {
@@ -57,7 +67,8 @@ Aliasing find_aliasing(Arena *arena, const Graph *graph) {
     Aliasing aliasing = {SIDE_TABLE(arena, Value *), SIDE_TABLE(arena, bool)};
     EACH_NODE(node, graph) {
         if (node->op->flags & MAYBE_VIEW) {
-            *(bool *)side_record(&aliasing.copies, node->id) = eager_copies(node);
+            *(bool *)side_record(&aliasing.copies, node->id) =
+                always_copies(node) || strides_force_copy(node, NULL);
         }
         if (node_aliases(&aliasing, node)) {
             Value *root = storage_root(&aliasing, get_self(node));
@@ -67,4 +78,76 @@ Aliasing find_aliasing(Arena *arena, const Graph *graph) {
         }
     }
     return aliasing;
+}
+
+/* What happens to one storage later in the graph. Times count back from its end; 0 is never. */
+typedef struct Future {
+    int next_write, last_read;
+} Future;
+
+typedef struct Hindsight {
+    Aliasing *aliasing;
+    SideTable futures;
+    int time;
+} Hindsight;
+
+static Future *future_of(Hindsight *h, Value *value) {
+    return side_record(&h->futures, storage_root(h->aliasing, value)->id);
+}
+
+static void note_read(void *data, Arg *operand) {
+    Hindsight *h = data;
+    Future *future = future_of(h, operand->value);
+    future->last_read = future->last_read ? future->last_read : h->time;
+}
+
+static bool sees_write(const Future *reader, const Future *writer) {
+    return reader->last_read && reader->last_read < writer->next_write;
+}
+
+static bool reads_elements(const Node *node) {
+    return node->fresh_sizes.count ||
+           (node->results.count && node->results.items[0]->kind < VALUE_INT);
+}
+
+static bool require_copy(void *data, const Symbol *symbol) {
+    const Node *node = data;
+    Program *program = node->graph->program;
+    const Size is_unit = size_eq(size_of_atom(symbol), size_of(1));
+    if (!size_is(is_unit, 0) && !strides_force_copy(node, symbol)) {
+        program_require(program, size_not(is_unit),
+                        string_printf(program->arena,
+                                      "%s copies, but is a view if %s is 1, which changes what a "
+                                      "later write does; call .clone() on its result",
+                                      meta_describe(program->arena, node->meta, node->op->name),
+                                      symbol->name));
+    }
+    return false;
+}
+
+void require_steady_aliasing(Aliasing *aliasing, Graph *graph) {
+    Hindsight h = {aliasing, SIDE_TABLE(aliasing->roots.arena, Future), 1};
+    EACH(output, graph->outputs) {
+        if (output->arg->kind == ARG_VALUE) {
+            note_read(&h, output->arg);
+        }
+    }
+    for (Node *node = graph->last; node; node = node->previous) {
+        h.time++;
+        if (node->op->flags & MAYBE_VIEW && !node_aliases(aliasing, node) && !always_copies(node)) {
+            Value *self = get_self(node);
+            const Future *source = future_of(&h, self),
+                         *copy = future_of(&h, node->results.items[0]);
+            const bool matters = sees_write(source, copy) || sees_write(copy, source);
+            for (int d = 0; matters && d < self->shape.rank; d++) {
+                size_any_symbol(self->shape.dims[d], require_copy, node);
+            }
+        }
+        if (reads_elements(node)) {
+            node_each_operand(node, note_read, &h);
+        }
+        if (node->in_place) {
+            future_of(&h, get_self(node))->next_write = h.time;
+        }
+    }
 }

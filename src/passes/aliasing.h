@@ -13,6 +13,9 @@ typedef struct Aliasing {
 Aliasing find_aliasing(Arena *arena, const Graph *graph);
 /* The input or result that brought the value's memory into being. */
 Value *storage_root(Aliasing *aliasing, Value *value);
+/* Strides that force a copy may allow a view when a size is 1. Where a write would show the
+ * difference, the program is made to require another size. */
+void require_steady_aliasing(Aliasing *aliasing, Graph *graph);
 /* Whether the node's results share its first argument's memory. */
 bool node_aliases(Aliasing *aliasing, const Node *node);
 /* An in-place node that changes elements, unlike squeeze_ or dropout_ in evaluation. */

@@ -292,6 +292,7 @@ static void remove_writes(PassRun *run, Graph *graph) {
     Walk w = {run, .states = SIDE_TABLE(run->arena, State),
               .aliasing = find_aliasing(run->arena, graph),
               .first_new_node = run->program->node_count};
+    require_steady_aliasing(&w.aliasing, graph);
     EACH_NODE(node, graph) {
         if (node->in_place) {
             state_of(&w, storage_root(&w.aliasing, get_self(node)))->writes_left++;

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from harness import UNSUPPORTED, USAGE, difference, export, new_folder, portfire, refused
+from harness import BAD_INPUT, UNSUPPORTED, USAGE, difference, export, new_folder, portfire, refused
 
 x = torch.randn
 
@@ -155,6 +155,19 @@ def test_a_cat_that_comes_out_channels_last_can_be_viewed():
     export(program, *(x(2, 3, 4, 1).permute(0, 3, 1, 2) for _ in range(2))).opt()
     channels = [x(2, 3, 1, 1).to(memory_format=torch.channels_last) for _ in range(2)]
     export(lambda *t: torch.cat([p.sum(0, keepdim=True) for p in t], 2).flatten(), *channels).opt()
+
+
+def test_a_copy_that_is_a_view_at_size_one_is_refused_only_where_that_shows():
+    def program(a, b, c):
+        a, b, c = a * 1, b * 1, c * 1
+        a.t().contiguous().add_(5)
+        b.transpose(1, 2).reshape(-1).add_(5)  # a copy at any batch size
+        return a, b, c.t().contiguous().add_(5)  # nothing reads c again
+
+    shapes = [{0: Dim(name, min=1)} for name in "abc"]
+    exported = export(program, x(3, 4), x(5, 2, 2), x(6, 4), dynamic_shapes=shapes)
+    exported.check(feeds=[(x(2, 4), x(1, 2, 2), x(1, 4))])
+    exported.refused(BAD_INPUT, "contiguous", "clone", feed=(x(1, 4), x(2, 2, 2), x(2, 4)))
 
 
 def cancelling(a):
