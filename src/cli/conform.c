@@ -11,6 +11,7 @@ static void conform(const Arguments *arguments) {
     pf_error *error = pf_conform(&options, &report);
     if (pf_error_status(error) == PF_MISMATCH) {
         puts(pf_error_message(error));
+        fflush(stdout);
         quit(PF_MISMATCH, "the device does not conform");
     }
     check(error);

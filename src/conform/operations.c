@@ -12,6 +12,10 @@ static const double reals[] = {0.0,  -0.0, 1,      -1,    0.5,         -2.5, 3.5
 
 enum { DTYPES = COUNT_OF(dtypes), ROUNDS = 16, INPUTS = 64, MAX_RESULTS = 64, MAX_LANES = 16 };
 
+typedef struct Kept {
+    int value, d, slot;
+} Kept;
+
 /* Memory d is the input of dtypes[d], and memory dtype_count + d its output. Each group is one
  * round, which starts at another element. */
 typedef struct Maker {
@@ -20,7 +24,8 @@ typedef struct Maker {
     int lanes, round;
     int dtype_count; /* without float64 on a device that lacks it */
     int a[DTYPES], b[DTYPES], mask[DTYPES];
-    int results[DTYPES][MAX_RESULTS], result_count[DTYPES];
+    int result_count[DTYPES];
+    VEC(Kept) kept; /* in order, so that a fault is reported before what follows from it */
 } Maker;
 
 typedef struct Variant {
@@ -69,7 +74,7 @@ static void keep(Maker *m, int value) {
     const int d = position_of(m->draft->code.items[stored].dtype);
     ENSURE(m->result_count[d] < MAX_RESULTS);
     const int slot = m->result_count[d]++;
-    m->results[d][slot] = value;
+    PUSH(m->draft->arena, m->kept, (Kept){value, d, slot});
     draft_store(m->draft, m->dtype_count + d,
                 offset_by_round(m, slot * ROUNDS * MAX_LANES, MAX_LANES), stored);
 }
@@ -113,7 +118,7 @@ static void add_real_operations(Maker *m, int d) {
     keep(m, draft_like(draft, PF_OP_DIV, a, b));
     keep(m, draft_like(draft, PF_OP_REM, a, b));
     /* Inlined lane by lane at every width, these would take minutes to compile. */
-    const bool in_full = m->lanes == 1 || m->lanes == usual_lanes(m->device, dtypes[d]);
+    const bool in_full = m->lanes <= 2 || m->lanes == usual_lanes(m->device, dtypes[d]);
     for (pf_op op = PF_OP_FABS; op <= (in_full ? PF_OP_NEXTAFTER : PF_OP_SQRT); op++) {
         keep(m, draft_like(draft, op, a, op < PF_OP_POW ? UNUSED : b));
     }
@@ -314,16 +319,17 @@ static const char *element_text(Arena *arena, DType dtype, const void *element) 
                          (long long)element_integer(dtype, element));
 }
 
-static void compare(const Maker *m, const Draft *expected, int d) {
-    const DType dtype = dtypes[d];
-    const uint8_t *got = m->draft->data.items[m->dtype_count + d];
-    const uint8_t *want = expected->data.items[m->dtype_count + d];
-    for (int i = 0; i < m->result_count[d] * ROUNDS * MAX_LANES; i++) {
-        const pf_instruction *code = &m->draft->code.items[m->results[d][i / (ROUNDS * MAX_LANES)]];
+static void compare(const Maker *m, const Draft *expected, Kept kept) {
+    const DType dtype = dtypes[kept.d];
+    const pf_instruction *code = &m->draft->code.items[kept.value];
+    const int start = kept.slot * ROUNDS * MAX_LANES * dtype_bytes(dtype);
+    const uint8_t *got = (uint8_t *)m->draft->data.items[m->dtype_count + kept.d] + start;
+    const uint8_t *want = (uint8_t *)expected->data.items[m->dtype_count + kept.d] + start;
+    for (int i = 0; i < ROUNDS * MAX_LANES; i++) {
         if (!agree(code->op, dtype, got, want)) {
             fail(PF_MISMATCH, "PF_OP_%s gave the %s %s in lane %d of group %d, not %s",
                  op_name(code->op), dtype_name(code->dtype),
-                 element_text(expected->arena, dtype, got), i % MAX_LANES, i / MAX_LANES % ROUNDS,
+                 element_text(expected->arena, dtype, got), i % MAX_LANES, i / MAX_LANES,
                  element_text(expected->arena, dtype, want));
         }
         got += dtype_bytes(dtype);
@@ -348,8 +354,8 @@ static void verify(const Trial *trial) {
     for (int round = 0; round < ROUNDS; round++) {
         draft_interpret(expected->draft, round);
     }
-    for (int d = 0; d < expected->dtype_count; d++) {
-        compare(trial->state, expected->draft, d);
+    EACH(kept, expected->kept) {
+        compare(trial->state, expected->draft, *kept);
     }
 }
 
