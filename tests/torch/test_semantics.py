@@ -119,6 +119,7 @@ def test_nan_infinity_and_signed_zero(schedule):
 
 def test_statistics_far_from_zero(schedule):
     def program(x):
-        return x.var(1), x.std(0), F.layer_norm(x, (301,)), x.softmax(1), x.log_softmax(0)
+        norms = F.layer_norm(x, (301,)), F.group_norm(x[None], 3), F.group_norm(x, 7)
+        return x.var(1), x.std(0), norms, x.softmax(1), x.log_softmax(0)
 
     check(program, torch.randn(9, 301) + 200, flags=schedule)

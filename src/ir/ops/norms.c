@@ -104,12 +104,21 @@ static Value *in_groups(Builder *b, const Node *node, Value *x) {
                          get_size(node, "HxW")));
 }
 
+/* The groups' moments come from the channels', so that no loop over the whole input has to split
+ * its channels into groups: where they lie innermost, that would leave only short vectors. */
 Value *expand_native_group_norm(Builder *b, const Node *node) {
     Value *x = wide_input(b, node);
     Value *groups = in_groups(b, node, x);
-    Moments moments = moments_of(b, groups, dim_range(2, 4));
-    Value *scale = inverse_deviation(b, node, moments.variance);
-    give(b, channel_affine(b, node, reshape(b, mul(b, moments.centred, scale), x->shape)));
+    Moments channels = moments_of(b, x, dim_range(2, rank_of(x)));
+    Shape grouped = leading_sizes(groups, 3);
+    Moments moments = moments_of(b, reshape(b, channels.mean, grouped), DIM(2));
+    Value *within = reduce(b, OP_MEAN, reshape(b, channels.variance, grouped), DIM(2), true);
+    Value *scale = inverse_deviation(b, node, add(b, within, moments.variance));
+    Value *gain = reshape(b, expand(b, scale, grouped), channels.mean->shape);
+    gain = affine(b, gain, per_channel(b, node, "weight", rank_of(x)), NULL);
+    Value *offset = reshape(b, moments.centred, channels.mean->shape);
+    offset = affine(b, offset, gain, per_channel(b, node, "bias", rank_of(x)));
+    give(b, like_self(b, node, affine(b, channels.centred, gain, offset)));
     give(b, like_self(b, node, reshape(b, moments.mean, leading_sizes(groups, 2))));
     give(b, like_self(b, node, reshape(b, scale, leading_sizes(groups, 2))));
     return NULL;
