@@ -7,7 +7,7 @@
 
 enum { MAX_LISTED_ORIGINS = 24, MAX_QUOTED_BYTES = 160 };
 
-static const char scalar_types[] = "#ifdef __OPENCL_VERSION__\n"
+static const char scalar_types[] = "#ifdef __OPENCL_C_VERSION__\n"
                                    "typedef char i8; typedef unsigned char u8;\n"
                                    "#else\n"
                                    "typedef signed char i8; typedef unsigned char u8;\n"

@@ -25,6 +25,23 @@ static uint64_t device_number(const OpenCL *cl, cl_device_id id, cl_device_info 
     return number;
 }
 
+/* An extension's property, or 0: a driver that does not answer is no reason to lose the device. */
+static uint64_t optional_number(const OpenCLDevice *device, cl_device_info what) {
+    uint64_t number = 0;
+    const cl_int code = device->cl.GetDeviceInfo(device->id, what, sizeof number, &number, NULL);
+    return code == CL_SUCCESS ? number : 0;
+}
+
+bool opencl_has_extension(const char *extensions, const char *name) {
+    const size_t length = strlen(name);
+    for (const char *at = strstr(extensions, name); at; at = strstr(at + 1, name)) {
+        if ((at == extensions || at[-1] == ' ') && (!at[length] || at[length] == ' ')) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool is_usable(Arena *arena, const OpenCL *cl, cl_device_id id) {
     const char *version = device_text(arena, cl, id, CL_DEVICE_VERSION);
     const char *profile = device_text(arena, cl, id, CL_DEVICE_PROFILE);
@@ -94,14 +111,21 @@ static pf_device_kind device_kind(cl_device_type type) {
     return type & CL_DEVICE_TYPE_CPU ? PF_DEVICE_CPU : PF_DEVICE_GPU;
 }
 
-static int32_t wave_size(const OpenCLDevice *device, const char *extensions) {
-    if (strstr(extensions, "cl_nv_device_attribute_query")) {
-        return (int32_t)device_number(&device->cl, device->id, CL_DEVICE_WARP_SIZE_NV);
+int32_t opencl_vendor_wave_size(const OpenCLDevice *device, const char *extensions) {
+    if (opencl_has_extension(extensions, "cl_nv_device_attribute_query")) {
+        return (int32_t)optional_number(device, CL_DEVICE_WARP_SIZE_NV);
     }
-    if (strstr(extensions, "cl_amd_device_attribute_query")) {
-        return (int32_t)device_number(&device->cl, device->id, CL_DEVICE_WAVEFRONT_WIDTH_AMD);
+    if (opencl_has_extension(extensions, "cl_amd_device_attribute_query")) {
+        return (int32_t)optional_number(device, CL_DEVICE_WAVEFRONT_WIDTH_AMD);
     }
-    return 32; /* without PF_HAS_SHUFFLE it only guides the choice of sizes */
+    return 0;
+}
+
+/* A device may offer the type, yet flush its subnormals, which vload_half never does. */
+static bool has_halves(const OpenCLDevice *device, const char *extensions) {
+    const uint64_t needed = CL_FP_DENORM | CL_FP_INF_NAN | CL_FP_ROUND_TO_NEAREST;
+    return opencl_has_extension(extensions, "cl_khr_fp16") &&
+           (optional_number(device, CL_DEVICE_HALF_FP_CONFIG) & needed) == needed;
 }
 
 static int32_t max_group_size(Arena *arena, const OpenCL *cl, cl_device_id id) {
@@ -130,20 +154,25 @@ static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform
     info->compute_units = (int32_t)device_number(cl, id, CL_DEVICE_MAX_COMPUTE_UNITS);
     const int32_t floats = (int32_t)device_number(cl, id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
     info->vector_bytes = floats < 4 ? 16 : 4 * floats;
-    info->wave_size = wave_size(device, extensions);
+    const int32_t wave_size = opencl_vendor_wave_size(device, extensions);
+    /* Without PF_HAS_SHUFFLE it only guides the choice of sizes. */
+    info->wave_size = wave_size ? wave_size : 32;
     info->max_group_size = max_group_size(arena, cl, id);
     info->buffer_alignment = (int32_t)device_number(cl, id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
     info->local_memory_bytes = (int64_t)device_number(cl, id, CL_DEVICE_LOCAL_MEM_SIZE);
     info->memory_bytes = (int64_t)device_number(cl, id, CL_DEVICE_GLOBAL_MEM_SIZE);
     info->max_buffer_bytes = (int64_t)device_number(cl, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-    if (strstr(extensions, "cl_khr_fp64")) {
+    if (opencl_has_extension(extensions, "cl_khr_fp64")) {
         info->features |= PF_HAS_FLOAT64;
     }
 
-    const bool rounds =
-        device_number(cl, id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    const uint64_t floats_have = device_number(cl, id, CL_DEVICE_SINGLE_FP_CONFIG);
+    const bool rounds = floats_have & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     const bool is_pocl = info->kind == PF_DEVICE_CPU && strcasestr(platform_version, "pocl");
-    info->dialect = is_pocl ? &pocl_dialect : &opencl_dialect;
+    device->standard.has_halves = has_halves(device, extensions);
+    device->standard.has_fma = floats_have & CL_FP_FMA;
+    opencl_make_dialect(&device->standard);
+    info->dialect = is_pocl ? &pocl_dialect : &device->standard.dialect;
     info->source_suffix = "cl";
     device->is_known_pocl = is_pocl && pocl_is_known(platform_version);
     /* Without -w, some drivers count warnings on the host's standard error. */
@@ -206,6 +235,12 @@ static void open_device(Arena *scratch, void *data) {
     if (opening->info->kind == PF_DEVICE_CPU && works_in_host_memory(scratch, device)) {
         opening->info->features |= PF_HAS_HOST_MEMORY;
     }
+    /* A loader would pass the call on to an entry that an older driver does not have. */
+    if (strcmp(device_text(scratch, cl, device->id, CL_DEVICE_VERSION), "OpenCL 2.1") < 0) {
+        device->cl.GetKernelSubGroupInfo = NULL;
+    }
+    subgroups_enable(scratch, device, device_text(scratch, cl, device->id, CL_DEVICE_EXTENSIONS),
+                     opening->info);
 }
 
 pf_status opencl_open(int32_t index, pf_backend_device **device, pf_device_info *info,

@@ -1,25 +1,51 @@
-/* Standard OpenCL C 1.2. */
+/* Standard OpenCL C 1.2, and the extensions of it that Portfire has a use for. */
 #include "backends/opencl/dialect.h"
 
 #include "backends/opencl/opencl.h"
 
-static const pf_spelling spellings[] = {
-    OPENCL_GROUP_SPELLINGS,
-    {PF_OP_LOAD, 0, 1, "vload$N(0, $a)"},
-    {PF_OP_STORE, 0, 1, "vstore$N($b, 0, $a)"},
-    {PF_OP_CAST, 0, 1, "convert_$O($a)"},
-    {PF_OP_BITCAST, 0, 0, "as_$O($a)"},
-    {PF_OP_HALF_TO_FLOAT, 0, 0, "{ $A bits = $a; $r = vload_half$N(0, (const half *)&bits); }"},
-    {PF_OP_FLOAT_TO_HALF, 0, 0, "vstore_half$N_rte($a, 0, (half *)&$r);"},
-    {PF_OP_FMA, 0, 0, "fma($a, $b, $c)"},
-    {0},
-};
+#include <stdio.h>
 
-const pf_dialect opencl_dialect = {
-    OPENCL_FIELDS,
-    .unroll_never = "_Pragma(\"unroll 1\")",
-    .prelude = OPENCL_DOUBLES "#pragma OPENCL FP_CONTRACT OFF\n",
-    .kernel = "__kernel __attribute__((reqd_work_group_size($i, 1, 1))) void $F",
-    .vector_type = "typedef $O $T;",
-    .spellings = spellings,
-};
+#define SPELLINGS(from_half, to_half)                                                              \
+    {                                                                                              \
+        OPENCL_GROUP_SPELLINGS, {PF_OP_LOAD, 0, 1, "vload$N(0, $a)"},                              \
+            {PF_OP_STORE, 0, 1, "vstore$N($b, 0, $a)"}, {PF_OP_CAST, 0, 1, "convert_$O($a)"},      \
+            {PF_OP_BITCAST, 0, 0, "as_$O($a)"}, {PF_OP_HALF_TO_FLOAT, 0, 0, from_half},            \
+            {PF_OP_FLOAT_TO_HALF, 0, 0, to_half}, {PF_OP_FMA, 0, 0, "FMA($a, $b, $c)"},            \
+            {PF_OP_SHUFFLE_XOR, 0, 0, "SHUFFLE_XOR($a, $iu)"}, {0},                                \
+    }
+
+static const pf_spelling halves_in_memory[] =
+    SPELLINGS("{ $A bits = $a; $r = vload_half$N(0, (const half *)&bits); }",
+              "vstore_half$N_rte($a, 0, (half *)&$r);");
+static const pf_spelling native_halves[] =
+    SPELLINGS("convert_$O(as_half$N(($A)$a))", "as_$O(convert_half$N_rte($a))");
+
+#define FUSED "#pragma OPENCL FP_CONTRACT OFF\n#define FMA fma\n"
+/* Without the instruction, fma() is a long routine. The printer puts no other product in one
+ * expression with a sum, so nothing else is contracted. */
+#define CONTRACTED "#pragma OPENCL FP_CONTRACT ON\n#define FMA(a, b, c) ((a) * (b) + (c))\n"
+
+void opencl_make_dialect(OpenCLDialect *made) {
+    const Subgroups subgroups = made->subgroups;
+    char shuffle[64] = "", size[64] = "";
+    if (subgroups.shuffle) {
+        (void)snprintf(shuffle, sizeof shuffle, "#define SHUFFLE_XOR %s\n", subgroups.shuffle);
+    }
+    if (subgroups.is_required) {
+        (void)snprintf(size, sizeof size, ", intel_reqd_sub_group_size(%d)", subgroups.size);
+    }
+    (void)snprintf(made->prelude, sizeof made->prelude, "%s%s%s%s", OPENCL_DOUBLES,
+                   made->has_fma ? FUSED : CONTRACTED,
+                   made->has_halves ? "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n" : "",
+                   shuffle);
+    (void)snprintf(made->kernel, sizeof made->kernel,
+                   "__kernel __attribute__((reqd_work_group_size($i, 1, 1)%s)) void $F", size);
+    made->dialect = (pf_dialect){
+        OPENCL_FIELDS,
+        .unroll_never = "_Pragma(\"unroll 1\")",
+        .prelude = made->prelude,
+        .kernel = made->kernel,
+        .vector_type = "typedef $O $T;",
+        .spellings = made->has_halves ? native_halves : halves_in_memory,
+    };
+}

@@ -19,6 +19,7 @@ void opencl_open_library(OpenCL *cl) {
         fail(PF_SYSTEM, "libOpenCL.so.1 lacks cl" #name "; install an OpenCL 1.2 ICD loader");
     OPENCL_FUNCTIONS(X)
 #undef X
+    (void)find_function(library, "clGetKernelSubGroupInfo", (void *)&cl->GetKernelSubGroupInfo);
 }
 
 #define NAMED(code) [-(code)] = #code

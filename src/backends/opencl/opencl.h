@@ -44,7 +44,27 @@ typedef struct OpenCL {
 #define X(name) __typeof__(&cl##name) name;
     OPENCL_FUNCTIONS(X)
 #undef X
+    /* From OpenCL 2.1 on; NULL if the loader or the device is older. */
+    cl_int (*GetKernelSubGroupInfo)(cl_kernel kernel, cl_device_id device, cl_uint what,
+                                    size_t input_bytes, const void *input, size_t room, void *value,
+                                    size_t *bytes);
 } OpenCL;
+
+/* All zeroes where they are not used. */
+typedef struct Subgroups {
+    const char *shuffle; /* the function's name */
+    int size;            /* divides that of every kernel's subgroups */
+    bool is_required;    /* kernels ask for the size */
+} Subgroups;
+
+typedef struct OpenCLDialect {
+    bool has_halves; /* as a type, which converts as IEEE 754 says */
+    bool has_fma;
+    Subgroups subgroups;
+    /* Made from those */
+    pf_dialect dialect;
+    char prelude[512], kernel[192];
+} OpenCLDialect;
 
 typedef struct OpenCLDevice {
     OpenCL cl;
@@ -52,6 +72,7 @@ typedef struct OpenCLDevice {
     cl_context context;
     cl_command_queue queue, timed_queue;
     bool is_known_pocl;
+    OpenCLDialect standard;
     char build_options[128];
     struct CLBlast *clblast; /* NULL until it is asked for */
 } OpenCLDevice;
@@ -74,8 +95,22 @@ pf_status opencl_count_devices(int32_t *count, pf_report *report);
 pf_status opencl_open(int32_t index, pf_backend_device **device, pf_device_info *info,
                       pf_report *report);
 void opencl_close(pf_backend_device *device);
+bool opencl_has_extension(const char *extensions, const char *name);
+/* What AMD's or NVIDIA's extension says; 0 with neither. */
+int32_t opencl_vendor_wave_size(const OpenCLDevice *device, const char *extensions);
+
+/* subgroups.c */
+/* From the sizes that the device supports; `wanted` if kernels can ask for that one. */
+Subgroups subgroups_choose(const char *extensions, const size_t *sizes, int count, int wanted);
+/* Gives an open device PF_HAS_SHUFFLE, if it is shown to work. */
+void subgroups_enable(Arena *arena, OpenCLDevice *device, const char *extensions,
+                      pf_device_info *info);
+/* Fails if a kernel that shuffles was built for subgroups that are too narrow. */
+void subgroups_check(const OpenCLDevice *device, cl_program program,
+                     const pf_module_source *source);
 
 /* program.c */
+void opencl_build_program(Arena *arena, const OpenCLDevice *device, cl_program program);
 pf_status opencl_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
                          size_t *bytes, pf_report *report);
 pf_status opencl_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
@@ -83,7 +118,7 @@ pf_status opencl_load(pf_backend_device *device, const pf_module_source *source,
 void opencl_unload(pf_backend_device *device, pf_backend_module *module);
 
 /* dialect.c */
-extern const pf_dialect opencl_dialect; /* standard OpenCL C 1.2 */
+void opencl_make_dialect(OpenCLDialect *made);
 
 /* pocl.c: for PoCL's CPU devices */
 extern const pf_dialect pocl_dialect;

@@ -24,7 +24,7 @@ static const char *build_log(Arena *arena, const OpenCLDevice *device, cl_progra
     return log;
 }
 
-static void build_program(Arena *arena, const OpenCLDevice *device, cl_program program) {
+void opencl_build_program(Arena *arena, const OpenCLDevice *device, cl_program program) {
     const cl_int code =
         device->cl.BuildProgram(program, 1, &device->id, device->build_options, NULL, NULL);
     if (code == CL_BUILD_PROGRAM_FAILURE) {
@@ -41,7 +41,7 @@ static void compile(Arena *scratch, void *data) {
     cl_int code = CL_SUCCESS;
     build->program = cl->CreateProgramWithSource(build->device->context, 1, &text, NULL, &code);
     opencl_check(code, "clCreateProgramWithSource");
-    build_program(scratch, build->device, build->program);
+    opencl_build_program(scratch, build->device, build->program);
     opencl_check(cl->GetProgramInfo(build->program, CL_PROGRAM_BINARY_SIZES, sizeof build->bytes,
                                     &build->bytes, NULL),
                  "clGetProgramInfo");
@@ -75,7 +75,8 @@ static void load(Arena *scratch, void *data) {
     build->program = device->cl.CreateProgramWithBinary(device->context, 1, &device->id,
                                                         &build->bytes, &binary, NULL, &code);
     opencl_check(code, "clCreateProgramWithBinary");
-    build_program(scratch, device, build->program);
+    opencl_build_program(scratch, device, build->program);
+    subgroups_check(device, build->program, build->source);
 
     Arena *arena = build->module_arena = arena_new(NULL);
     const char **names = NEW_ARRAY(arena, const char *, build->source->kernel_count);

@@ -10,7 +10,7 @@
 static void use_standard_opencl(Rig *rig) {
     OpenCLDevice *device = (OpenCLDevice *)rig->device;
     strcpy(device->build_options, "-cl-std=CL1.2 -w");
-    rig->info.dialect = &opencl_dialect;
+    rig->info.dialect = &device->standard.dialect;
 }
 
 /* `portfire conform` checks PoCL's own dialect. This is the one that a GPU gets, at its widths. */
