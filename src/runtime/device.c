@@ -49,7 +49,7 @@ static Device *new_device(Arena *parent, const pf_backend *backend) {
 }
 
 /* Takes the status of opening it, and gives NULL if that is a failure. */
-static Device *opened(Device *device, pf_status status) {
+static Device *opened(Device *device, pf_status status, pf_report *report) {
     if (status != PF_OK) {
         arena_free(device->arena);
         return NULL;
@@ -59,6 +59,12 @@ static Device *opened(Device *device, pf_status status) {
     info->name[sizeof info->name - 1] = '\0';
     info->driver[sizeof info->driver - 1] = '\0';
     info->target[sizeof info->target - 1] = '\0';
+    if (info->compute_units < 1 || info->wave_size < 1 || info->max_group_size < 1) {
+        *report = (pf_report){"the backend must set compute_units, wave_size and max_group_size of "
+                              "its pf_device_info to at least 1"};
+        arena_free(device->arena);
+        return NULL;
+    }
     return device;
 }
 
@@ -67,7 +73,7 @@ static Device *try_open(Arena *parent, const pf_backend *backend, int index, pf_
     Device *device = new_device(parent, backend);
     device->name = string_printf(device->arena, "%s:%d", backend->name, index);
     report->text[0] = '\0';
-    return opened(device, backend->open(index, &device->handle, &device->info, report));
+    return opened(device, backend->open(index, &device->handle, &device->info, report), report);
 }
 
 static Device *try_open_target(Arena *parent, const pf_backend *backend, const char *target,
@@ -77,7 +83,7 @@ static Device *try_open_target(Arena *parent, const pf_backend *backend, const c
     device->only_compiles = true;
     report->text[0] = '\0';
     *status = backend->open_target(target, &device->handle, &device->info, report);
-    return opened(device, *status);
+    return opened(device, *status, report);
 }
 
 static int count_devices(const pf_backend *backend, pf_report *report) {
@@ -137,6 +143,12 @@ static _Noreturn void fail_unknown_device(Arena *arena, const pf_backend *const 
                                           const char *name) {
     Text forms = {.arena = arena};
     for (; *backends; backends++) {
+        const pf_backend entries = backend_entries(*backends);
+        for (int i = 0; entries.target_name && entries.target_name(i); i++) {
+            if (string_equal(entries.target_name(i), name)) {
+                fail(PF_USAGE, "'%s' lacks its backend; write %s:%s", name, entries.name, name);
+            }
+        }
         text_printf(&forms, "%s:N, ", (*backends)->name);
     }
     fail(PF_USAGE, "'%s' does not name a device; write %sor cpu, as `portfire devices` lists them",

@@ -156,6 +156,7 @@ def test_compiles_for_a_gpu_that_is_not_here(program):
 
 def test_targets_cannot_be_misused(program):
     refused(["compile", program.path, "--target", "hip:gfx1"], USAGE, "gfx1'", "gfx942")
+    refused(["compile", program.path, "--target", "gfx942"], USAGE, "write hip:gfx942")
     refused(["run", program.path, "--device", "hip:gfx942"], USAGE, "cannot run")
     nothing = {"PORTFIRE_HIP_COMPILER": "/nonexistent/clang"}
     folder = new_folder() / "emitted"
@@ -187,6 +188,13 @@ def test_the_example_plugin_agrees_with_eager(program, monkeypatch):
     assert "Plain C" in portfire("devices").stdout
 
 
+def build_plugin(source):
+    plugin = new_folder() / "plugin.so"
+    line = ["cc", "-shared", "-fPIC", "-I", ROOT / "include", "-xc", "-", "-o", plugin]
+    subprocess.run(line, input=source, text=True, check=True)
+    return plugin
+
+
 ENTRY = "const pf_backend *pf_backend_entry(uint32_t version)"
 
 
@@ -201,10 +209,27 @@ ENTRY = "const pf_backend *pf_backend_entry(uint32_t version)"
     ],
 )
 def test_a_faulty_plugin_is_refused(source, words):
-    plugin = new_folder() / "faulty.so"
-    line = ["cc", "-shared", "-fPIC", "-I", ROOT / "include", "-xc", "-", "-o", plugin]
-    subprocess.run(line, input=f"#include <portfire/backend.h>\n{source}", text=True, check=True)
+    plugin = build_plugin(f"#include <portfire/backend.h>\n{source}")
     refused(["devices", "--plugin", plugin], BAD_INPUT, str(plugin), words)
+
+
+def test_a_plugin_must_describe_its_device(program):
+    source = (ROOT / "examples/plugin/plain_c.c").read_text().replace("info->compute_units = ", "")
+    plugin = build_plugin(source)
+    refused(["run", program.path, "--plugin", plugin, "--device", "c"], SYSTEM, "compute_units")
+
+
+def test_a_plugin_may_be_older_or_newer(program):
+    example = (ROOT / "examples/plugin/plain_c.c").read_text()
+    size = ".size = sizeof backend,"
+    assert size in example
+    assert ".wrap = wrap," in example
+    # Beyond a short table lies what must not be called; beyond a long one, what is not known.
+    older = example.replace(size, ".size = __builtin_offsetof(pf_backend, wrap),")
+    older = older.replace(".wrap = wrap,", ".wrap = (void *)1, .combine = (void *)1,")
+    newer = example.replace(size, ".size = sizeof backend + 64,")
+    for source in [older, newer]:
+        program.check("--plugin", build_plugin(source), "--device", "c")
 
 
 def test_plugins_must_exist_and_differ():

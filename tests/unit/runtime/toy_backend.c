@@ -66,6 +66,7 @@ static pf_status open_device(int32_t index, pf_backend_device **device, pf_devic
     snprintf(info->driver, sizeof info->driver, "%s", toy.driver ? toy.driver : "");
     info->kind = kinds[index];
     info->features = toy.host_memory ? PF_HAS_HOST_MEMORY : 0;
+    info->compute_units = info->wave_size = info->max_group_size = 1;
     info->buffer_alignment = 128;
     info->max_buffer_bytes = toy.max_buffer_bytes;
     return PF_OK;
