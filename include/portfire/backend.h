@@ -1,7 +1,8 @@
 /* The interface between Portfire and a device API. Built-in backends use it as plugins do.
  *
- * Structs start with their size and only ever grow at the end; a field beyond the size counts as
- * zero. One device is used by one thread at a time. Work runs in the order it was submitted. */
+ * A struct that starts with its size only ever grows at the end: a field beyond the size counts as
+ * zero, and must not be written. The other structs never change. One device is used by one thread
+ * at a time. Work runs in the order it was submitted. */
 #ifndef PORTFIRE_BACKEND_H
 #define PORTFIRE_BACKEND_H
 
@@ -82,8 +83,8 @@ typedef struct pf_device_info {
     char target[64];  /* such as "gfx942"; may be empty */
     int32_t kind;     /* pf_device_kind */
     uint32_t features;
-    int32_t compute_units;
-    int32_t vector_bytes; /* of one SIMD register of a CPU */
+    int32_t compute_units; /* this, wave_size and max_group_size are at least 1 */
+    int32_t vector_bytes;  /* of one SIMD register of a CPU */
     int32_t wave_size;
     int32_t max_group_size;
     int32_t matrix_unit;      /* pf_matrix_unit */

@@ -7,7 +7,10 @@
  *
  * No value or memory has a half-precision dtype: such data is moved as PF_UINT16. Memory holds
  * bools as PF_UINT8. Integer arithmetic wraps. Floating-point arithmetic is IEEE, and only
- * PF_OP_FMA may be contracted. */
+ * PF_OP_FMA may be contracted.
+ *
+ * An operation that is added later goes only to devices that declare a feature for it. A flag or a
+ * pf_unroll that a plugin does not know is a hint, which it may ignore. */
 #ifndef PORTFIRE_KERNEL_H
 #define PORTFIRE_KERNEL_H
 
