@@ -203,8 +203,8 @@ Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *so
     }
     fail(PF_SYSTEM, "no compiler could build for %s. Install %s.%s", target->name,
          target->vendor == VENDOR_AMD
-             ? "a ROCm that knows it; or on Debian or Ubuntu a recent Clang with its LLD and "
-               "rocm-device-libs, as `make amd` does"
+             ? "a ROCm that knows it; or on Debian or Ubuntu a Clang that does, with its LLD and "
+               "rocm-device-libs (`make amd` installs Clang 19; gfx950 needs a later one)"
              : "NVRTC, or set CUDA_PATH",
          text_string(&failures));
 }
