@@ -5,20 +5,23 @@
 
 #include <stdio.h>
 
-#define SPELLINGS(from_half, to_half)                                                              \
+#define SPELLINGS(from_half, to_half, ...)                                                         \
     {                                                                                              \
-        OPENCL_GROUP_SPELLINGS, {PF_OP_LOAD, 0, 1, "vload$N(0, $a)"},                              \
+        __VA_ARGS__, {PF_OP_LOAD, 0, 1, "vload$N(0, $a)"},                                         \
             {PF_OP_STORE, 0, 1, "vstore$N($b, 0, $a)"}, {PF_OP_CAST, 0, 1, "convert_$O($a)"},      \
             {PF_OP_BITCAST, 0, 0, "as_$O($a)"}, {PF_OP_HALF_TO_FLOAT, 0, 0, from_half},            \
             {PF_OP_FLOAT_TO_HALF, 0, 0, to_half}, {PF_OP_FMA, 0, 0, "FMA($a, $b, $c)"},            \
             {PF_OP_SHUFFLE_XOR, 0, 0, "SHUFFLE_XOR($a, $iu)"}, {0},                                \
     }
 
-static const pf_spelling halves_in_memory[] =
-    SPELLINGS("{ $A bits = $a; $r = vload_half$N(0, (const half *)&bits); }",
-              "vstore_half$N_rte($a, 0, (half *)&$r);");
-static const pf_spelling native_halves[] =
-    SPELLINGS("convert_$O(as_half$N(($A)$a))", "as_$O(convert_half$N_rte($a))");
+#define HALVES_IN_MEMORY(...)                                                                      \
+    SPELLINGS("{ $A bits = $a; $r = vload_half$N(0, (const half *)&bits); }",                      \
+              "vstore_half$N_rte($a, 0, (half *)&$r);", __VA_ARGS__)
+
+static const pf_spelling halves_in_memory[] = HALVES_IN_MEMORY(OPENCL_GROUP_SPELLINGS);
+static const pf_spelling for_pocl[] = HALVES_IN_MEMORY(OPENCL_GROUP_SPELLINGS, POCL_LANE_SPELLINGS);
+static const pf_spelling native_halves[] = SPELLINGS(
+    "convert_$O(as_half$N(($A)$a))", "as_$O(convert_half$N_rte($a))", OPENCL_GROUP_SPELLINGS);
 
 #define FUSED "#pragma OPENCL FP_CONTRACT OFF\n#define FMA fma\n"
 /* Without the instruction, fma() is a long routine. The printer puts no other product in one
@@ -34,10 +37,10 @@ void opencl_make_dialect(OpenCLDialect *made) {
     if (subgroups.is_required) {
         (void)snprintf(size, sizeof size, ", intel_reqd_sub_group_size(%d)", subgroups.size);
     }
-    (void)snprintf(made->prelude, sizeof made->prelude, "%s%s%s%s", OPENCL_DOUBLES,
+    (void)snprintf(made->prelude, sizeof made->prelude, "%s%s%s%s%s", OPENCL_DOUBLES,
                    made->has_fma ? FUSED : CONTRACTED,
                    made->has_halves ? "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n" : "",
-                   shuffle);
+                   shuffle, made->replaces_pocl ? POCL_CALL_EACH : "");
     (void)snprintf(made->kernel, sizeof made->kernel,
                    "__kernel __attribute__((reqd_work_group_size($i, 1, 1)%s)) void $F", size);
     made->dialect = (pf_dialect){
@@ -48,4 +51,7 @@ void opencl_make_dialect(OpenCLDialect *made) {
         .vector_type = "typedef $O $T;",
         .spellings = made->has_halves ? native_halves : halves_in_memory,
     };
+    if (made->replaces_pocl) {
+        made->dialect.spellings = for_pocl;
+    }
 }

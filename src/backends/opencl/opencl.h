@@ -60,10 +60,11 @@ typedef struct Subgroups {
 typedef struct OpenCLDialect {
     bool has_halves; /* as a type, which converts as IEEE 754 says */
     bool has_fma;
+    bool replaces_pocl; /* so it must keep clear of the same faults as that dialect */
     Subgroups subgroups;
     /* Made from those */
     pf_dialect dialect;
-    char prelude[512], kernel[192];
+    char prelude[1024], kernel[192];
 } OpenCLDialect;
 
 typedef struct OpenCLDevice {

@@ -36,9 +36,7 @@
     "#define INLINE(function, builtin, x) function(x)\n"                                           \
     "#endif\n"                                                                                     \
     "#define EACH_LANE(r, x, n, f) \\\n"                                                           \
-    "    r = x; _Pragma(\"unroll\") for (int l = 0; l < n; l++) r[l] = f(r[l])\n"                  \
-    "#define CALL_EACH(r, x, y, n, call) { __typeof__(r) a = x, b = y; \\\n"                       \
-    "    _Pragma(\"unroll 1\") for (int l = 0; l < n; l++) r[l] = call; }\n"                       \
+    "    r = x; _Pragma(\"unroll\") for (int l = 0; l < n; l++) r[l] = f(r[l])\n" POCL_CALL_EACH   \
     "#if __clang_major__ >= 15 && (__F16C__ || __aarch64__)\n"                                     \
     "#define HALVES(n) typedef _Float16 f16x##n __attribute__((ext_vector_type(n)));\n"            \
     "HALVES(2) HALVES(4) HALVES(8) HALVES(16)\n"                                                   \
@@ -91,12 +89,7 @@ static const pf_spelling spellings[] = {
     {PF_OP_SQRT, PF_FLOAT64, 1, "EACH_LANE($r, $a, $N, __builtin_sqrt);"},
     {PF_OP_SQRT, PF_FLOAT32, 0, "__builtin_sqrtf($a)"},
     {PF_OP_SQRT, PF_FLOAT64, 0, "__builtin_sqrt($a)"},
-    /* PoCL 3.1's vector forms of these go wrong in one lane when another holds a large value. */
-    {PF_OP_SIN, 0, 1, "CALL_EACH($r, $a, 0, $N, sin(a[l]))"},
-    {PF_OP_COS, 0, 1, "CALL_EACH($r, $a, 0, $N, cos(a[l]))"},
-    {PF_OP_TAN, 0, 1, "CALL_EACH($r, $a, 0, $N, tan(a[l]))"},
-    {PF_OP_POW, PF_FLOAT64, 1, "CALL_EACH($r, $a, $b, $N, pow(a[l], b[l]))"},
-    {PF_OP_REM, PF_FLOAT64, 1, "CALL_EACH($r, $a, $b, $N, fmod(a[l], b[l]))"},
+    POCL_LANE_SPELLINGS,
     {0},
 };
 

@@ -193,6 +193,7 @@ void subgroups_enable(Arena *arena, OpenCLDevice *device, const char *extensions
     if (offer.shuffle && device->cl.GetKernelSubGroupInfo &&
         (chosen == NOT_CHOSEN || chosen == offer.size)) {
         device->standard.subgroups = offer;
+        device->standard.replaces_pocl = info->dialect == &pocl_dialect;
         opencl_make_dialect(&device->standard);
         if (passes_trial(device, &report)) {
             info->features |= PF_HAS_SHUFFLE;

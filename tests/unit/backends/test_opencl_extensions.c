@@ -135,6 +135,14 @@ START_TEST(refuses_a_kernel_with_narrower_subgroups) {
     ck_assert_ptr_nonnull(strstr(rig->report.text, "k0 for subgroups of 16"));
 }
 
+START_TEST(keeps_clear_of_the_faults_of_pocl) {
+    Rig *rig = open_dressed(RIGHT, WAVE);
+    enable(rig);
+    Draft draft = {test_arena};
+    draft_operations(&draft, &rig->info, PF_FLOAT32, 2);
+    ck_assert_ptr_nonnull(strstr(rig_source(rig, &draft, 1).text, "sin(a[l])"));
+}
+
 /* Debian's PoCL and Oclgrind have neither extension, but Clang knows both. */
 START_TEST(clang_accepts_every_extension) {
     OpenCLDialect made = {.has_halves = true, .has_fma = _i};
@@ -177,6 +185,7 @@ START_TEST(clang_accepts_every_extension) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, chooses_a_size_that_every_kernel_has);
     tcase_add_loop_test(tests, offers_no_shuffle_that_fails_the_trial, 0, 2);
+    tcase_add_test(tests, keeps_clear_of_the_faults_of_pocl);
     tcase_add_test(tests, obeys_the_environment);
     tcase_add_test(tests, refuses_a_kernel_with_narrower_subgroups);
     tcase_add_loop_test(tests, clang_accepts_every_extension, 0, 2);
