@@ -14,6 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness import BAD_INPUT, COMMAND, UNSUPPORTED, as_tensor, difference, export
 
@@ -65,10 +66,20 @@ def sample_of(op, given, name):
     return Sample(name, function, [dense(leaf) for leaf in leaves if torch.is_tensor(leaf)])
 
 
+class NoDropout(TorchDispatchMode):
+    """Some samples of attention drop weights at random, so they have no single answer."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if re.search("bernoulli|native_dropout", str(operator)):
+            raise ValueError("the sample is random")
+        return operator(*args, **(kwargs or {}))
+
+
 def is_traceable(sample):
     """Cheaper than finding out by exporting. Complex numbers have a refusal test of their own."""
     try:
-        results = sample.eager()
+        with NoDropout():
+            results = sample.eager()
         with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True) as mode:
             sample.eager(mode.from_tensor)
     except Exception:
