@@ -24,13 +24,15 @@ static bool same_code(const Plan *a, const Plan *b) {
 }
 
 /* Gives the name of a kernel that spills, or NULL. Scalar registers spill to vector registers,
- * which costs less than a smaller tile would. */
+ * which is cheap, and worth no more than one size. */
 static const char *shrink_spilling(const Plan *plan, const pf_kernel_usage *usages,
                                    int *shrinkage) {
     const char *name = NULL;
     for (int i = 0; usages && i < plan->steps.count; i++) {
         const pf_kernel *kernel = kernel_of_step(plan, i);
-        if (kernel && usages[plan->steps.items[i].kernel].spilled_vector_registers) {
+        const pf_kernel_usage *usage = kernel ? &usages[plan->steps.items[i].kernel] : NULL;
+        if (usage && (usage->spilled_vector_registers ||
+                      (usage->spilled_scalar_registers && !shrinkage[i]))) {
             shrinkage[i]++;
             name = kernel->name;
         }
