@@ -45,13 +45,13 @@ START_TEST(a_failure_leaves_the_model_as_it_was) {
     for (size_t i = 0; i < sizeof misspelt / sizeof *misspelt; i++) {
         expect_error(pf_model_set_tag(model, 0, misspelt[i]), PF_BAD_INPUT, "the tag");
     }
-    expect_success(pf_model_set_tag(model, 0, "[-0.5e+3, 0, NaN, null, {\"\\u00e9\": \"\"}]"));
     expect_error(pf_model_set_tag(model, 4, "1"), PF_USAGE, "no node 4");
     pf_options options = {.size = sizeof options, .passes = "functionalize,nonsense"};
     expect_error(pf_model_optimize(model, &options, &after), PF_USAGE, "nonsense");
     ck_assert_ptr_null(after);
     expect_success(pf_model_describe(model, PF_VIEW_GRAPH, NULL, &after));
     ck_assert_str_eq(before, after);
+    expect_success(pf_model_set_tag(model, 0, "[-0.5e+3, 0, NaN, null, {\"\\u00e9\": \"\"}]"));
     pf_text_free(before);
     pf_text_free(after);
     pf_model_free(model);
