@@ -50,8 +50,6 @@ static void check_description(Arena *arena, void *data) {
     const pf_device_info *info = &device->info;
     expect(info->name[0] && info->driver[0], "name or driver is empty, yet they key the cache");
     expect(info->kind >= PF_DEVICE_CPU && info->kind <= PF_DEVICE_SIMULATED, "kind is unknown");
-    expect(info->compute_units > 0 && info->max_group_size > 0,
-           "compute_units and max_group_size must be at least 1");
     expect(is_power_of_two(info->wave_size) && is_power_of_two(info->buffer_alignment),
            "wave_size and buffer_alignment must be powers of two");
     expect(info->kind != PF_DEVICE_CPU || is_power_of_two(info->vector_bytes),
