@@ -13,6 +13,21 @@ static const char *read_target(Arena *arena, const Json *node) {
     return target + (string_starts_with(target, "torch.ops.") ? strlen("torch.ops.") : 0);
 }
 
+/* A form with `out=`, such as add.out or pow.Tensor_Scalar_out, is read as the plain operator. */
+static const Op *find_op(const Reader *reader, const char *target, bool *in_place) {
+    const Op *op = program_find_op(reader->program, target, in_place);
+    const char *const endings[][2] = {{".out", ".Tensor"}, {".out", ".default"}, {"_out", ""}};
+    for (int i = 0; !op && i < COUNT_OF(endings); i++) {
+        if (string_ends_with(target, endings[i][0])) {
+            int stem = (int)(strlen(target) - strlen(endings[i][0]));
+            op = program_find_op(
+                reader->program,
+                string_printf(reader->scratch, "%.*s%s", stem, target, endings[i][1]), in_place);
+        }
+    }
+    return op;
+}
+
 static Meta *read_meta(Arena *arena, const Json *node) {
     const Json *json = json_find(node, "metadata");
     MetaField *fields = NEW_ARRAY(arena, MetaField, json ? json->count : 0);
@@ -54,7 +69,7 @@ static void survey_target(Survey *survey, const Json *node) {
         entry->first = node;
         *map_slot(&survey->by_target, target->text, target->length) = entry;
         bool in_place;
-        if (!program_find_op(survey->reader->program, read_target(arena, node), &in_place)) {
+        if (!find_op(survey->reader, read_target(arena, node), &in_place)) {
             PUSH(arena, survey->missing, entry);
         }
     }
@@ -231,13 +246,20 @@ static int find_param(const Schema *schema, bool in_place, const char *name) {
     fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
 }
 
-static Args read_by_name(const Scope *scope, const Op *op, bool in_place, const Json *inputs) {
+static Args read_by_name(const Scope *scope, const Op *op, bool in_place, const Json *inputs,
+                         Arg *out) {
     const Schema *schema = program_schema(scope->reader->program, op);
     Args args = {NEW_ARRAY(scope->scratch, Arg, schema->count), schema->count, schema->count};
     bool *given = NEW_ARRAY(scope->scratch, bool, schema->count);
     EACH_JSON(input, inputs) {
-        int i = find_param(schema, in_place, json_string(scope->scratch, json_get(input, "name")));
-        args.items[i] = read_argument(scope, json_get(input, "arg"));
+        const char *name = json_string(scope->scratch, json_get(input, "name"));
+        Arg arg = read_argument(scope, json_get(input, "arg"));
+        if (string_equal(name, "out")) {
+            *out = arg;
+            continue;
+        }
+        int i = find_param(schema, in_place, name);
+        args.items[i] = arg;
         given[i] = true;
     }
     for (int i = 0; i < schema->count; i++) {
@@ -295,13 +317,23 @@ static void define_results(const Scope *scope, const Node *node, Records records
     }
 }
 
+/* Eager would resize `out`, and outside pointwise operators would compute in its dtype. */
+static Node *write_to_out(Builder *b, const Node *node, const Arg *out) {
+    Value *result = node->results.count == 1 && arg_is_tensor(out) ? node->results.items[0] : NULL;
+    if (!result || !shape_same(&result->shape, &out->value->shape) ||
+        (result->dtype != out->value->dtype && !(node->op->flags & POINTWISE))) {
+        fail(PF_UNSUPPORTED, "`out` differs from the result in shape or dtype; drop that argument");
+    }
+    return build_in_place(b, &op_table[OP_COPY], (const Arg[]){*out, arg_value(result)}, 2);
+}
+
 static void read_node(const Scope *scope, const Json *json) {
     Program *program = scope->reader->program;
     Meta *meta = read_meta(program->arena, json);
     Context context;
     context_enter(&context, NULL, meta_describe(scope->scratch, meta, NULL));
     bool in_place;
-    const Op *op = program_find_op(program, meta->op, &in_place);
+    const Op *op = find_op(scope->reader, meta->op, &in_place);
     Records records = find_results(scope, json);
     meta->result_count = records.count;
     const Record *first = records.count ? records.items[0] : NULL;
@@ -312,14 +344,18 @@ static void read_node(const Scope *scope, const Json *json) {
             name ? json_string(program->arena, name) : string_copy(program->arena, first->name);
     }
 
-    Args args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs)
+    Arg out = arg_none();
+    Args args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs, &out)
                                   : read_by_position(scope, op, inputs);
     Builder b = builder_at_end(scope->graph, meta);
     if (scope->autocast && !in_place && op_has_schema(op)) {
         autocast_operands(&b, op, args.items, args.count, dtype);
     }
-    b.name = first ? first->name : NULL;
+    b.name = first && out.kind == ARG_NONE ? first->name : NULL;
     Node *node = (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
+    if (out.kind != ARG_NONE) {
+        node = write_to_out(&b, node, &out);
+    }
     if (name && node->results.count != 1) {
         node_rename(node, meta->name);
     }

@@ -123,3 +123,15 @@ def test_statistics_far_from_zero(schedule):
         return x.var(1), x.std(0), norms, x.softmax(1), x.log_softmax(0)
 
     check(program, torch.randn(9, 301) + 200, flags=schedule)
+
+
+def test_results_go_to_out():
+    def program(a, b):
+        wide = torch.zeros(3, 6, dtype=torch.float64)
+        torch.atan2(a, b, out=wide[:, 1::2])
+        product = torch.mm(a, b, out=torch.empty(3, 3))
+        return wide, torch.pow(product, 2, out=product), torch.add(a, b, alpha=2, out=a.clone())
+
+    program = check(program, torch.randn(3, 3), torch.randn(3, 3))
+    assert program.operators()["aten.atan2.out"] == 1
+    program.opt()
