@@ -3,6 +3,7 @@
 #include "api/views.h"
 #include "base/printable.h"
 #include "ir/print.h"
+#include "plan/collective.h"
 
 #include <string.h>
 
@@ -37,6 +38,12 @@ static const char *step_title(Arena *arena, const Plan *plan, const Step *step) 
         bool always = size_is(step->condition, 1);
         return string_printf(arena, "go to step %d%s%s", step->destination, always ? "" : " if ",
                              always ? "" : size_string(arena, step->condition));
+    }
+    if (step->kind == STEP_START) {
+        return string_printf(arena, "start %s", collective_title(arena, &step->collective));
+    }
+    if (step->kind == STEP_WAIT) {
+        return string_printf(arena, "wait for step %d", step->destination);
     }
     return string_printf(arena, "check: %s", step->message);
 }

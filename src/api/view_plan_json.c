@@ -1,6 +1,7 @@
 /* plan.json: one buffer, kernel or step a line. */
 #include "api/emit.h"
 #include "api/views.h"
+#include "plan/collective.h"
 
 #include <inttypes.h>
 
@@ -100,12 +101,21 @@ static void print_kernel(Text *text, const Emitted *emitted, const pf_kernel *co
     text_printf(text, "}");
 }
 
+static void put_collective(Text *text, const Step *step) {
+    const Collective *collective = &step->collective;
+    put_string(text, "collective", collective_kind_name(collective->kind));
+    put_string(text, "reduction", reduction_name(collective->reduction));
+    put_string(text, "group", collective->group);
+    put_size(text, "members", size_of(collective->members));
+    put_size(text, "root", size_of(collective->root));
+    put_sizes(text, "scalars", step->scalars.items, step->scalars.count);
+}
+
 static void print_step(Text *text, const Emitted *emitted, const Step *step) {
-    static const char *const kinds[] = {[STEP_LAUNCH] = "launch",
-                                        [STEP_READ_SIZE] = "read_size",
-                                        [STEP_CHECK] = "check",
-                                        [STEP_SET_SIZE] = "set_size",
-                                        [STEP_JUMP] = "jump"};
+    static const char *const kinds[] = {
+        [STEP_LAUNCH] = "launch",     [STEP_READ_SIZE] = "read_size", [STEP_CHECK] = "check",
+        [STEP_SET_SIZE] = "set_size", [STEP_JUMP] = "jump",           [STEP_START] = "start",
+        [STEP_WAIT] = "wait"};
     const Plan *plan = emitted->plan;
     begin_object(text, "kind", kinds[step->kind]);
     if (step->kind == STEP_LAUNCH) {
@@ -120,6 +130,10 @@ static void print_step(Text *text, const Emitted *emitted, const Step *step) {
     } else if (step->kind == STEP_JUMP) {
         put_size(text, "condition", step->condition);
         put_size(text, "destination", size_of(step->destination));
+    } else if (step->kind == STEP_START) {
+        put_collective(text, step);
+    } else if (step->kind == STEP_WAIT) {
+        put_size(text, "start", size_of(step->destination));
     } else {
         put_size(text, "condition", step->condition);
         put_string(text, "message", step->message);

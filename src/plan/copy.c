@@ -74,6 +74,7 @@ static void move_step(Copier *copier, Step *step) {
     move_size(copier, &step->flops);
     move_size(copier, &step->bytes);
     move_string(copier, &step->message);
+    move_string(copier, &step->collective.group);
     if (step->symbol) {
         step->symbol = moved_symbol(copier, step->symbol);
     }

@@ -60,13 +60,45 @@ typedef struct Port {
     const char *string;
 } Port;
 
+typedef enum CollectiveKind {
+    COLLECTIVE_ALL_REDUCE,
+    COLLECTIVE_ALL_GATHER,
+    COLLECTIVE_REDUCE_SCATTER,
+    COLLECTIVE_ALL_TO_ALL, /* `scalars`: the elements sent to each member, then those received */
+    COLLECTIVE_BROADCAST,
+    COLLECTIVE_KINDS
+} CollectiveKind;
+
+typedef enum ReduceOp {
+    REDUCE_NONE,
+    REDUCE_SUM,
+    REDUCE_AVG,
+    REDUCE_MIN,
+    REDUCE_MAX,
+    REDUCE_PRODUCT,
+    REDUCE_BAND,
+    REDUCE_BOR,
+    REDUCE_BXOR,
+    REDUCE_OPS
+} ReduceOp;
+
+typedef struct Collective {
+    CollectiveKind kind;
+    ReduceOp reduction;
+    const char *group; /* the archive's name for it */
+    int members;       /* 0 if the archive does not say */
+    int root;          /* of a broadcast: a position in the group */
+} Collective;
+
 typedef enum StepKind {
     STEP_LAUNCH,    /* skipped when `groups` is 0 */
     STEP_MATMUL,    /* likewise; `buffers` and `scalars` are pf_matmul_arguments, each in order */
     STEP_READ_SIZE, /* `symbol` becomes the int64 in buffers[0], which must be in its range */
     STEP_CHECK,     /* the run fails with `message` unless `condition` holds */
     STEP_SET_SIZE,  /* `symbol` becomes `value` */
-    STEP_JUMP       /* if `condition` holds, the next step is `destination`; loops nest properly */
+    STEP_JUMP,      /* if `condition` holds, the next step is `destination`; loops nest properly */
+    STEP_START,     /* begins `collective`, from all of buffers[0] to all of buffers[1] */
+    STEP_WAIT       /* ends the one begun at step `destination`, whose buffers it repeats */
 } StepKind;
 
 typedef struct Step {
@@ -79,6 +111,7 @@ typedef struct Step {
     Size condition, value;
     int destination;
     const char *message;
+    Collective collective;
     VEC(int) origins;  /* the nodes that it does the work of */
     Size flops, bytes; /* arithmetic and least memory traffic, for profiles */
 } Step;

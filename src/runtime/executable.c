@@ -132,6 +132,8 @@ static int take_step(const Run *run, int position) {
         break;
     case STEP_JUMP:
         return solver_value(self->solver, step->condition) ? step->destination : position + 1;
+    case STEP_START:
+    case STEP_WAIT: fail(PF_UNSUPPORTED, "Portfire cannot yet run collectives");
     }
     return position + 1;
 }
