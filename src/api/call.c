@@ -1,6 +1,8 @@
 #include "api/call.h"
 
+#include "backends/builtin.h"
 #include "base/printable.h"
+#include "runtime/plugins.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -83,6 +85,10 @@ pf_options read_options(const pf_options *options) {
 
 Listener listener_of(const pf_options *options) {
     return (Listener){options->listen, options->listener};
+}
+
+const pf_backend *const *backends_of(Arena *arena, const pf_options *options) {
+    return backends_with_plugins(arena, builtin_backends, options->plugins);
 }
 
 char *give_text(const Text *text) {

@@ -4,6 +4,8 @@
 
 #include "runtime/listener.h"
 
+#include <portfire/backend.h>
+
 /* Like guard(), and the error's message is safe to print. */
 pf_error *api_call(void (*body)(void *data), void *data);
 /* The same, with an arena that is freed afterwards. */
@@ -26,6 +28,7 @@ static inline void need(const void *pointer, const char *name) {
 void read_sized(void *ours, size_t our_size, const void *theirs, const char *type);
 pf_options read_options(const pf_options *options);
 Listener listener_of(const pf_options *options);
+const pf_backend *const *backends_of(Arena *arena, const pf_options *options);
 
 /* For pf_text_free. */
 char *give_text(const Text *text);

@@ -1,39 +1,19 @@
+/* The views and listings that need the compiler. */
 #include "api/call.h"
 #include "api/model.h"
 #include "api/pipeline.h"
-#include "api/program.h"
 #include "api/views.h"
 #include "ir/print.h"
 #include "passes/passes.h"
-#include "plan/print.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct Describing {
-    const pf_model *model;
-    const pf_program *program;
-    pf_view view;
-    const pf_options *options;
-    char **text;
-} Describing;
 
 typedef struct Listing {
     pf_listing listing;
     const pf_options *options;
     char **text;
 } Listing;
-
-static void view_plan(Text *text, pf_view view, const Plan *plan, const Device *device) {
-    if (view == PF_VIEW_KERNELS) {
-        view_kernels(text, plan);
-        return;
-    }
-    if (!device->info.dialect) {
-        fail(PF_UNSUPPORTED, "%s takes the kernel IR, so there is no source to show", device->name);
-    }
-    text_printf(text, "%s", print_kernels_with_origins(text->arena, plan, device->info.dialect));
-}
 
 static void view_generated(Text *text, pf_view view, const Program *program,
                            const pf_options *options) {
@@ -56,57 +36,17 @@ static Program *after_passes(Arena *scratch, Program *program, const pf_options 
     return copy;
 }
 
-static void describe_model(Arena *scratch, void *data) {
-    const Describing *call = data;
-    NEED(call->model);
-    NEED(call->text);
-    pf_options options = read_options(call->options);
-    Program *program = call->model->program;
-    Text text = {.arena = scratch};
-    switch (call->view) {
-    case PF_VIEW_SUMMARY: view_summary(&text, after_passes(scratch, program, &options)); break;
-    case PF_VIEW_JSON: view_json(&text, after_passes(scratch, program, &options)); break;
-    case PF_VIEW_GRAPH: program_print(&text, after_passes(scratch, program, &options)); break;
+void describe_graph(Text *text, const pf_model *model, pf_view view, const pf_options *options) {
+    Program *program = model->program;
+    switch (view) {
+    case PF_VIEW_SUMMARY: view_summary(text, after_passes(text->arena, program, options)); break;
+    case PF_VIEW_JSON: view_json(text, after_passes(text->arena, program, options)); break;
+    case PF_VIEW_GRAPH: program_print(text, after_passes(text->arena, program, options)); break;
     case PF_VIEW_DOT:
     case PF_VIEW_KERNELS:
-    case PF_VIEW_SOURCE: view_generated(&text, call->view, program, &options); break;
-    default: fail(PF_USAGE, "a model has no view %d", (int)call->view);
+    case PF_VIEW_SOURCE: view_generated(text, view, program, options); break;
+    default: fail(PF_USAGE, "a model has no view %d", (int)view);
     }
-    *call->text = give_text(&text);
-}
-
-pf_error *pf_model_describe(const pf_model *model, pf_view view, const pf_options *options,
-                            char **text) {
-    CLEAR_RESULT(text);
-    return api_call_with_scratch(describe_model, &(Describing){model, NULL, view, options, text});
-}
-
-static const Timeline *profile_of(const pf_program *program) {
-    if (!program->profile.arena) {
-        fail(PF_USAGE, "the program has no profile; call pf_profile first");
-    }
-    return &program->profile;
-}
-
-static void describe_program(Arena *scratch, void *data) {
-    const Describing *call = data;
-    NEED(call->program);
-    NEED(call->text);
-    const Executable *executable = call->program->executable;
-    Text text = {.arena = scratch};
-    switch (call->view) {
-    case PF_VIEW_KERNELS:
-    case PF_VIEW_SOURCE: view_plan(&text, call->view, executable->plan, executable->device); break;
-    case PF_VIEW_PROFILE: view_profile(&text, executable->plan, profile_of(call->program)); break;
-    case PF_VIEW_TRACE: view_trace(&text, executable->plan, profile_of(call->program)); break;
-    default: fail(PF_USAGE, "a program has no view %d", (int)call->view);
-    }
-    *call->text = give_text(&text);
-}
-
-pf_error *pf_program_describe(const pf_program *program, pf_view view, char **text) {
-    CLEAR_RESULT(text);
-    return api_call_with_scratch(describe_program, &(Describing){NULL, program, view, NULL, text});
 }
 
 static int by_name(const void *left, const void *right) {

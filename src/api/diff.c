@@ -133,7 +133,6 @@ static void check_recorded_inputs(const Diff *diff) {
 }
 
 static Diff prepare(Arena *arena, const Request *request) {
-    NEED(request->model);
     NEED(request->inputs);
     pf_comparison comparison;
     read_sized(&comparison, sizeof comparison, request->comparison, "pf_comparison");
@@ -141,7 +140,7 @@ static Diff prepare(Arena *arena, const Request *request) {
         fail(PF_USAGE, "the tolerance is %g, but must not be negative", comparison.tolerance);
     }
     Diff diff = {.arena = arena,
-                 .program = request->model->program,
+                 .program = model_graph(request->model),
                  .inputs = request->inputs,
                  .reference = comparison.recorded,
                  .subject = read_options(comparison.subject),

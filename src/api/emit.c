@@ -115,7 +115,6 @@ static const pf_kernel_usage *build(void *data, const Plan *plan) {
 
 static void emit(Arena *scratch, void *data) {
     const Emitting *call = data;
-    NEED(call->model);
     NEED(call->report);
     if (call->directory && !*call->directory) {
         fail(PF_USAGE, "the folder to write to has an empty name");
@@ -127,7 +126,8 @@ static void emit(Arena *scratch, void *data) {
     Listener listener = listener_of(&options);
     Device *device = pipeline_device(scratch, &options);
     Building building = {scratch, device, &listener};
-    pipeline_fit(program_copy(scratch, call->model->program), device, &options, build, &building);
+    pipeline_fit(program_copy(scratch, model_graph(call->model)), device, &options, build,
+                 &building);
     Emitted emitted = building.emitted;
     if (call->directory) {
         write_files(scratch, call->directory, &emitted, building.binary);

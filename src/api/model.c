@@ -6,16 +6,6 @@
 #include "frontend/archive.h"
 #include "frontend/json.h"
 
-typedef struct Loading {
-    const char *path;
-    pf_model **model;
-} Loading;
-
-typedef struct Sampling {
-    const pf_model *model;
-    pf_tensors **inputs;
-} Sampling;
-
 typedef struct Optimizing {
     pf_model *model;
     const pf_options *options;
@@ -51,22 +41,6 @@ NodeList list_nodes(Arena *arena, const Program *program) {
     return nodes;
 }
 
-static void load(Arena *arena, void *data) {
-    const Loading *call = data;
-    NEED(call->path);
-    NEED(call->model);
-    pf_model *model = NEW(arena, pf_model);
-    model->arena = arena;
-    model->program = archive_read(arena, call->path);
-    model->nodes = list_nodes(arena, model->program);
-    *call->model = model;
-}
-
-pf_error *pf_model_load(const char *path, pf_model **model) {
-    CLEAR_RESULT(model);
-    return api_create(load, &(Loading){path, model});
-}
-
 static bool takes_input(const Program *program) {
     EACH(input, program->graph->inputs)
         if (input->kind == INPUT_USER) {
@@ -75,34 +49,49 @@ static bool takes_input(const Program *program) {
     return false;
 }
 
-static void take_samples(Arena *arena, void *data) {
-    const Sampling *call = data;
-    NEED(call->model);
-    NEED(call->inputs);
-    Arena *scratch = arena_new(arena);
-    NamedTensors samples = archive_sample_inputs(scratch, call->model->program);
-    if (samples.count == 0 && takes_input(call->model->program)) {
+static void add_samples(pf_tensors *inputs, const pf_model *model) {
+    Arena *scratch = arena_new(inputs->arena);
+    NamedTensors samples = archive_sample_inputs(scratch, model->program);
+    if (samples.count == 0 && takes_input(model->program)) {
         fail(PF_BAD_INPUT, "the archive holds no sample inputs; give the inputs yourself");
     }
-    pf_tensors *inputs = tensors_new(arena);
     EACH(sample, samples)
         tensors_add_copy(inputs, sample->name, &sample->tensor);
     arena_free(scratch);
-    *call->inputs = inputs;
 }
 
-pf_error *pf_model_samples(const pf_model *model, pf_tensors **inputs) {
-    CLEAR_RESULT(inputs);
-    return api_create(take_samples, &(Sampling){model, inputs});
+static Executable *compile_graph(Arena *arena, const pf_model *model, const pf_options *options) {
+    Device *device = pipeline_device(arena, options);
+    Arena *scratch = arena_new(arena);
+    Executable *executable =
+        pipeline_compile(program_copy(scratch, model->program), device, options);
+    arena_free(scratch);
+    return executable;
+}
+
+void model_read_archive(pf_model *model, Bytes file) {
+    static const ModelKind archive = {add_samples, compile_graph, describe_graph};
+    model->kind = &archive;
+    model->program = archive_parse(model->arena, file, true);
+    model->nodes = list_nodes(model->arena, model->program);
+}
+
+Program *model_graph(const pf_model *model) {
+    NEED(model);
+    if (!model->program) {
+        fail(PF_USAGE, "a .pfx is compiled already, and has no graph; give the .pt2 that it was "
+                       "compiled from");
+    }
+    return model->program;
 }
 
 static void optimize(Arena *scratch, void *data) {
     Optimizing *call = data;
-    NEED(call->model);
+    const Program *old = model_graph(call->model);
     pf_options options = read_options(call->options);
     /* The old graph stays, since the new one shares its constants. */
     call->unfinished = arena_new(call->model->arena);
-    Program *program = program_copy(call->unfinished, call->model->program);
+    Program *program = program_copy(call->unfinished, old);
     Text statistics = {.arena = scratch};
     pipeline_optimize(program, &options, &statistics);
     NodeList nodes = list_nodes(call->unfinished, program);
@@ -124,19 +113,12 @@ pf_error *pf_model_optimize(pf_model *model, const pf_options *options, char **s
 
 static void save(Arena *scratch, void *data) {
     const Saving *call = data;
-    NEED(call->model);
     NEED(call->path);
-    archive_write(scratch, call->model->program, call->path);
+    archive_write(scratch, model_graph(call->model), call->path);
 }
 
 pf_error *pf_model_save(const pf_model *model, const char *path) {
     return api_call_with_scratch(save, &(Saving){model, path});
-}
-
-void pf_model_free(pf_model *model) {
-    if (model) {
-        arena_free(model->arena);
-    }
 }
 
 size_t pf_model_node_count(const pf_model *model) {
@@ -149,7 +131,7 @@ const char *pf_model_node_name(const pf_model *model, size_t node) {
 
 const char *pf_model_tag(const pf_model *model, size_t node) {
     if (model && node == PF_GRAPH) {
-        return model->program->custom;
+        return model->program ? model->program->custom : NULL;
     }
     return node < pf_model_node_count(model) ? model->nodes.items[node]->meta->custom : NULL;
 }
@@ -163,8 +145,7 @@ static void check_json(Arena *scratch, const char *json) {
 
 static void set_tag(Arena *scratch, void *data) {
     const Tagging *call = data;
-    NEED(call->model);
-    Program *program = call->model->program;
+    Program *program = model_graph(call->model);
     if (call->node != PF_GRAPH && call->node >= pf_model_node_count(call->model)) {
         fail(PF_USAGE, "there is no node %zu; the model has %zu", call->node,
              pf_model_node_count(call->model));

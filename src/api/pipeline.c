@@ -3,12 +3,10 @@
 #include "api/call.h"
 #include "api/measure.h"
 #include "api/tensors.h"
-#include "backends/builtin.h"
 #include "codegen/codegen.h"
 #include "ir/print.h"
 #include "passes/passes.h"
 #include "runtime/matmul.h"
-#include "runtime/plugins.h"
 
 #include <string.h>
 
@@ -86,13 +84,9 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
                &(PassOptions){options->keep, observed ? after_pass : NULL, &observer});
 }
 
-static const pf_backend *const *all_backends(Arena *arena, const pf_options *options) {
-    return backends_with_plugins(arena, builtin_backends, options->plugins);
-}
-
 Device *pipeline_device(Arena *arena, const pf_options *options) {
     Listener listener = listener_of(options);
-    Device *device = device_open(arena, all_backends(arena, options), options->device, &listener);
+    Device *device = device_open(arena, backends_of(arena, options), options->device, &listener);
     if (options->matmul != PF_MATMUL_GENERATED) {
         matmul_open(device);
     }
@@ -100,11 +94,11 @@ Device *pipeline_device(Arena *arena, const pf_options *options) {
 }
 
 void pipeline_print_devices(Text *text, const pf_options *options) {
-    devices_print(text, all_backends(text->arena, options));
+    devices_print(text, backends_of(text->arena, options));
 }
 
 void pipeline_print_targets(Text *text, const pf_options *options) {
-    targets_print(text, all_backends(text->arena, options));
+    targets_print(text, backends_of(text->arena, options));
 }
 
 static CodegenOptions codegen_options(const pf_options *options) {
@@ -143,13 +137,6 @@ void pipeline_fit(Program *program, const Device *device, const pf_options *opti
     compile_to_fit(program, device, codegen_options(options), &listener, compile, data);
 }
 
-static void check_inputs(Arena *scratch, const Plan *plan, const pf_tensors *given) {
-    Inputs *inputs = inputs_new(scratch, plan);
-    EACH(input, given->list)
-        inputs_bind(inputs, scratch, &(Listener){0}, (*input)->name, &(*input)->tensor, false);
-    solver_solve(solver_new(scratch, plan), scratch, inputs_measure(inputs, scratch));
-}
-
 typedef struct Loading {
     Arena *scratch;
     Device *device;
@@ -163,7 +150,7 @@ static const pf_kernel_usage *load(void *data, const Plan *plan) {
     if (loading->executable) {
         arena_free(loading->executable->arena);
     } else if (options->inputs) {
-        check_inputs(loading->scratch, plan, options->inputs);
+        tensors_check_as_inputs(loading->scratch, options->inputs, plan);
     }
     Listener listener = listener_of(options);
     Cache cache = cache_locate(loading->scratch, options->cache_directory);

@@ -2,7 +2,6 @@
 
 #include "api/call.h"
 #include "api/model.h"
-#include "api/pipeline.h"
 #include "api/tensors.h"
 #include "runtime/profile.h"
 
@@ -83,11 +82,7 @@ static void compile(Arena *arena, void *data) {
     pf_options options = read_options(call->options);
     pf_program *program = NEW(arena, pf_program);
     program->arena = arena;
-    Device *device = pipeline_device(arena, &options);
-    Arena *scratch = arena_new(arena);
-    program->executable =
-        pipeline_compile(program_copy(scratch, call->model->program), device, &options);
-    arena_free(scratch);
+    program->executable = call->model->kind->compile(arena, call->model, &options);
     list_ports(program);
     program->compile_seconds = seconds_now() - start;
     *call->program = program;

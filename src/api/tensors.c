@@ -1,25 +1,15 @@
 #include "api/tensors.h"
 
 #include "api/call.h"
-#include "frontend/tensor_file.h"
+#include "runtime/inputs.h"
 
 #include <math.h>
-
-typedef struct Creation {
-    const char *path;
-    pf_tensors **tensors;
-} Creation;
 
 typedef struct Addition {
     pf_tensors *tensors;
     const char *name;
     const pf_tensor *tensor;
 } Addition;
-
-typedef struct Saving {
-    const pf_tensors *tensors;
-    const char *path;
-} Saving;
 
 const char *pf_dtype_name(pf_dtype dtype) {
     return dtype >= PF_BOOL && dtype <= LAST_DTYPE ? dtype_name(dtype) : NULL;
@@ -84,6 +74,13 @@ void tensors_add_copy(pf_tensors *tensors, const char *name, const Tensor *tenso
     tensors_adopt(tensors, name, &copy);
 }
 
+void tensors_check_as_inputs(Arena *scratch, const pf_tensors *given, const Plan *plan) {
+    Inputs *inputs = inputs_new(scratch, plan);
+    EACH(input, given->list)
+        inputs_bind(inputs, scratch, &(Listener){0}, (*input)->name, &(*input)->tensor, false);
+    solver_solve(solver_new(scratch, plan), scratch, inputs_measure(inputs, scratch));
+}
+
 static void create(Arena *arena, void *data) {
     pf_tensors **tensors = data;
     NEED(tensors);
@@ -93,22 +90,6 @@ static void create(Arena *arena, void *data) {
 pf_error *pf_tensors_new(pf_tensors **tensors) {
     CLEAR_RESULT(tensors);
     return api_create(create, tensors);
-}
-
-static void load(Arena *arena, void *data) {
-    const Creation *call = data;
-    NEED(call->path);
-    NEED(call->tensors);
-    pf_tensors *tensors = tensors_new(arena);
-    NamedTensors found = tensor_file_read(arena, call->path);
-    EACH(named, found)
-        tensors_adopt(tensors, named->name ? named->name : "", &named->tensor);
-    *call->tensors = tensors;
-}
-
-pf_error *pf_tensors_load(const char *path, pf_tensors **tensors) {
-    CLEAR_RESULT(tensors);
-    return api_create(load, &(Creation){path, tensors});
 }
 
 static void add(void *data) {
@@ -124,20 +105,6 @@ static void add(void *data) {
 
 pf_error *pf_tensors_add(pf_tensors *tensors, const char *name, const pf_tensor *tensor) {
     return api_call(add, &(Addition){tensors, name, tensor});
-}
-
-static void save(Arena *scratch, void *data) {
-    const Saving *call = data;
-    NEED(call->tensors);
-    NEED(call->path);
-    NamedTensors named = {0};
-    EACH(listed, call->tensors->list)
-        PUSH(scratch, named, (NamedTensor){(*listed)->name, (*listed)->tensor});
-    tensor_file_write(scratch, call->path, named.items, named.count);
-}
-
-pf_error *pf_tensors_save(const pf_tensors *tensors, const char *path) {
-    return api_call_with_scratch(save, &(Saving){tensors, path});
 }
 
 size_t pf_tensors_count(const pf_tensors *tensors) {

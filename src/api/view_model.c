@@ -3,7 +3,6 @@
 #include "api/views.h"
 #include "base/printable.h"
 #include "frontend/archive.h"
-#include "frontend/json.h"
 #include "ir/print.h"
 #include "passes/passes.h"
 
@@ -179,14 +178,6 @@ void view_summary(Text *text, const Program *program) {
     text_printf(text, "operators, in %d nodes\n", overview.nodes.count);
     EACH(tally, overview.operators)
         text_printf(text, "  %6d %s\n", tally->count, tally->op);
-}
-
-void json_quote(Text *text, const char *string) {
-    if (string) {
-        json_print_string(text, string);
-    } else {
-        text_printf(text, "null");
-    }
 }
 
 static void json_field(Text *text, const char *before, const char *key, const char *string) {

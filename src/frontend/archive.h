@@ -5,10 +5,8 @@
 #include "frontend/tensor_file.h"
 #include "ir/graph.h"
 
-/* The program lives in `arena`, and its weights point into the mapped file. Failures name the
- * path. A value's `size` or dims may be any expression of program->symbols, such as 2*s0 + 1. */
-Program *archive_read(Arena *arena, const char *path);
-/* The same for bytes that outlive the program. `mapped` says that file_read gave them. */
+/* The program lives in `arena`, and its weights point into `bytes`; `mapped` says that file_read
+ * gave them. A value's `size` or dims may be any expression of program->symbols, as 2*s0 + 1. */
 Program *archive_parse(Arena *arena, Bytes bytes, bool mapped);
 
 /* What the program was exported with, one for each INPUT_USER and named after it; an int is an

@@ -7,7 +7,7 @@
 #define FRONTEND_JSON_H
 
 #include "base/file.h"
-#include "base/text.h"
+#include "base/json_string.h"
 
 /* Values lie in one array, each container ahead of its contents. */
 typedef struct Json {
@@ -54,7 +54,6 @@ const char *json_key(Arena *arena, const Json *member);
 /* The value's own text; NULL for NULL. */
 const char *json_source(Arena *arena, const Json *json);
 
-void json_print_string(Text *text, const char *string);
 /* Infinities and NaN go in quotes. */
 void json_print_real(Text *text, double value);
 /* Prints a comma, unless the text is empty or has just opened a container. */

@@ -81,15 +81,6 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
     return reader.program;
 }
 
-Program *archive_read(Arena *arena, const char *path) {
-    Bytes bytes = file_read(arena, path);
-    Context context;
-    context_enter(&context, NULL, path);
-    Program *program = archive_parse(arena, bytes, true);
-    context_leave(&context);
-    return program;
-}
-
 ArchiveFacts archive_facts(const Program *program) {
     return program->extras ? program->extras->facts : (ArchiveFacts){0};
 }
