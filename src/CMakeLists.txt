@@ -12,7 +12,7 @@ add_library(portfire_internal STATIC ${sources})
 target_include_directories(portfire_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_definitions(portfire_internal PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(portfire_internal PUBLIC PkgConfig::XXHASH PkgConfig::ZLIB
-                      OPENCL_HEADERS ${CMAKE_DL_LIBS} m)
+                      OPENCL_HEADERS ${CMAKE_DL_LIBS} m pthread)
 
 # The library for embedders, which exports the pf_ functions alone.
 add_library(portfire_library SHARED $<TARGET_OBJECTS:portfire_internal>)
@@ -23,9 +23,9 @@ target_include_directories(portfire_library INTERFACE ${PROJECT_SOURCE_DIR}/incl
 target_link_libraries(portfire_library PRIVATE portfire_internal)
 add_library(portfire::portfire ALIAS portfire_library)
 
-# hiprtc and NVRTC run in this program, since they can kill the process that calls them.
-add_executable(portfire-rtc rtc/main.c)
-target_link_libraries(portfire-rtc PRIVATE ${CMAKE_DL_LIBS})
+# Compilers that can kill the process that calls them, or use one core of it, run in this program.
+add_executable(portfire-rtc rtc/main.c rtc/hip.c rtc/opencl.c)
+target_link_libraries(portfire-rtc PRIVATE OPENCL_HEADERS ${CMAKE_DL_LIBS})
 add_dependencies(portfire_internal portfire-rtc)
 
 # The command sees the public headers alone.

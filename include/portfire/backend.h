@@ -35,9 +35,10 @@ typedef enum pf_matrix_unit {
 
 enum {
     PF_HAS_FLOAT64 = 1,
-    PF_HAS_SHUFFLE = 2,         /* PF_OP_SHUFFLE_XOR within wave_size threads */
-    PF_HAS_BFLOAT16_MATRIX = 4, /* matrix_unit takes bfloat16 as well as float16 */
-    PF_HAS_HOST_MEMORY = 8      /* device memory is the host's */
+    PF_HAS_SHUFFLE = 2,            /* PF_OP_SHUFFLE_XOR within wave_size threads */
+    PF_HAS_BFLOAT16_MATRIX = 4,    /* matrix_unit takes bfloat16 as well as float16 */
+    PF_HAS_HOST_MEMORY = 8,        /* device memory is the host's */
+    PF_HAS_CONCURRENT_COMPILE = 16 /* several threads may be in `compile` at once */
 };
 
 /* How a language writes one operation. In any text of a dialect these holes are filled:
@@ -55,7 +56,8 @@ typedef struct pf_spelling {
 } pf_spelling;
 
 /* How a C-family language differs from what Portfire's printer writes by itself, which is C's
- * operators and control flow. Any field may be NULL, for what plain C has. */
+ * operators and control flow. Any field may be NULL, for what plain C has. Only the prelude may
+ * hold an empty line. */
 typedef struct pf_dialect {
     size_t size;
     const char *prelude; /* starts the source; the scalar types such as f32 are defined before it */
@@ -73,6 +75,9 @@ typedef struct pf_dialect {
      * GROUP_ID, LOCAL_ID, BARRIER, BITCAST, the half conversions, the wave operations, and with
      * vector_type LOAD, STORE and CAST of vectors. Without it, a LOAD is for aligned vectors. */
     const pf_spelling *spellings;
+    /* What precedes the parameters of a function, with $F. If given, a kernel whose threads do not
+     * work together only calls such a function, for a driver that compiles kernels many times. */
+    const char *body_function;
 } pf_dialect;
 
 /* Schedules follow these facts, never the names. */
@@ -103,7 +108,7 @@ typedef struct pf_backend_module pf_backend_module;
 typedef struct pf_backend_buffer pf_backend_buffer;
 typedef struct pf_backend_launch pf_backend_launch;
 
-/* All the kernels of one program. */
+/* The kernels of one program; with PF_HAS_CONCURRENT_COMPILE, perhaps only some. */
 typedef struct pf_module_source {
     size_t size;
     const char *text; /* in the device's dialect; NULL if it has none */

@@ -108,7 +108,7 @@ static const pf_kernel_usage *build(void *data, const Plan *plan) {
     tell(b->listener, b->arena, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
          plan->kernels.count, b->device->name);
     pf_module_source source = module_source(b->arena, b->device, plan);
-    b->binary = plan->kernels.count ? module_compile(b->arena, b->device, &source) : (Bytes){0};
+    b->binary = plan->kernels.count ? parts_compile(b->arena, b->device, &source, 1) : (Bytes){0};
     b->emitted = (Emitted){plan, b->device, module_measure(b->arena, b->device, plan, b->binary)};
     return b->emitted.usages;
 }

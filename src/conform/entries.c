@@ -118,7 +118,7 @@ static void check_compile(Arena *scratch, void *data) {
     draft_store(&draft, sums, at,
                 draft_like(&draft, PF_OP_ADD, old, draft_like(&draft, PF_OP_ADD, term, shift)));
     entries->source = module_source(draft.arena, entries->device, draft_plan(&draft, 1));
-    entries->binary = module_compile(draft.arena, entries->device, &entries->source);
+    entries->binary = parts_compile(draft.arena, entries->device, &entries->source, 1);
 }
 
 static void unload(void *resource) {

@@ -1,7 +1,5 @@
 #include "conform/guarded.h"
 
-#include "runtime/module.h"
-
 #include <string.h>
 
 enum { LEAST_GUARD_BYTES = 4096 };
@@ -74,6 +72,6 @@ pf_backend_launch *hold_launch(Arena *arena, Device *device, pf_backend_launch *
     return launch;
 }
 
-pf_backend_module *fresh_module(Arena *arena, Device *device, const Plan *plan) {
-    return module_load(arena, device, plan, &(Cache){0}, &(Listener){0})->handle;
+const Module *fresh_module(Arena *arena, Device *device, const Plan *plan) {
+    return module_load(arena, device, plan, &(Cache){0}, &(Listener){0});
 }

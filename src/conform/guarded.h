@@ -3,8 +3,7 @@
 #ifndef CONFORM_GUARDED_H
 #define CONFORM_GUARDED_H
 
-#include "plan/plan.h"
-#include "runtime/device.h"
+#include "runtime/module.h"
 
 typedef struct Guarded {
     Device *device;
@@ -26,6 +25,6 @@ const void *guarded_read(Guarded *guarded);
 /* Unbinds the launch with the arena. */
 pf_backend_launch *hold_launch(Arena *arena, Device *device, pf_backend_launch *launch);
 /* Compiles and loads, with no cache. */
-pf_backend_module *fresh_module(Arena *arena, Device *device, const Plan *plan);
+const Module *fresh_module(Arena *arena, Device *device, const Plan *plan);
 
 #endif

@@ -8,7 +8,7 @@
 typedef struct Entry {
     Trial *trial;
     const char *failure;
-    pf_backend_module *module; /* NULL if it must have its own */
+    const Module *module; /* NULL if it must have its own */
     int first_kernel;
 } Entry;
 
@@ -60,7 +60,7 @@ static void compile_together(Arena *scratch, void *data) {
         }
         entry->first_kernel = first;
     }
-    pf_backend_module *module = fresh_module(batch->arena, batch->device, &all);
+    const Module *module = fresh_module(batch->arena, batch->device, &all);
     EACH(entry, *batch) {
         entry->module = module;
     }
@@ -89,9 +89,7 @@ static pf_backend_launch *bind_step(Arena *arena, const Entry *entry, const Step
         .groups = step->groups.constant,
         .buffers = buffers,
         .scalars = scalars};
-    pf_backend_launch *launch = NULL;
-    DEVICE_CALL(device, bind, entry->module, &arguments, &launch);
-    return launch;
+    return module_bind(entry->module, arguments);
 }
 
 static void read_back(const Trial *trial, Guarded *guarded, int buffer) {

@@ -70,28 +70,83 @@ static bool is_identifier(const char *name) {
     return name[0] > '9' && !name[strspn(name, allowed)];
 }
 
-static void print_signature(Printer *p) {
+/* With their types, or as the arguments of a call. */
+static void print_parameters(Printer *p, bool with_types) {
     const pf_kernel *kernel = p->kernel;
     Text *text = &p->source->text;
-    ENSURE(is_identifier(kernel->name));
-    const Holes holes = {.name = kernel->name, .integer = kernel->group_size};
-    text_printf(text, "%s(", fill_holes(p, p->dialect->kernel, &holes));
-    const char *separator = "\n    ";
+    const char *separator = with_types ? "\n    " : "";
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
         if (memory->space != PF_GLOBAL) {
             continue;
         }
-        text_printf(text, "%s%s%s%s *%sm%d", separator, p->dialect->global_qualifier,
-                    memory->written ? "" : "const ", type_name(p, memory->dtype, 1),
-                    p->dialect->restrict_qualifier, i);
-        separator = ",\n    ";
+        text_printf(text, "%s", separator);
+        if (with_types) {
+            text_printf(text, "%s%s%s *%s", p->dialect->global_qualifier,
+                        memory->written ? "" : "const ", type_name(p, memory->dtype, 1),
+                        p->dialect->restrict_qualifier);
+        }
+        text_printf(text, "m%d", i);
+        separator = with_types ? ",\n    " : ", ";
     }
     for (int i = 0; i < kernel->scalar_count; i++) {
-        text_printf(text, "%si64 n%d", separator, i);
+        text_printf(text, "%s%sn%d", separator, with_types ? "i64 " : "", i);
         separator = ", ";
     }
-    text_printf(text, ")\n");
+}
+
+static bool can_be_function(const pf_kernel *kernel) {
+    bool has_parameters = false;
+    for (int i = 0; i < kernel->memory_count; i++) {
+        if (kernel->memories[i].space == PF_LOCAL) {
+            return false;
+        }
+        has_parameters |= kernel->memories[i].space == PF_GLOBAL;
+    }
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        const pf_op op = kernel->instructions[i].op;
+        if (op == PF_OP_BARRIER || op == PF_OP_SHUFFLE_XOR || op == PF_OP_MATRIX) {
+            return false;
+        }
+    }
+    return has_parameters;
+}
+
+static const char *id_text(Printer *p, pf_op op) {
+    return fill_holes(p, need_spelling(p, op, PF_INT64, 1),
+                      &(Holes){.result = {NULL, PF_INT64, 1}});
+}
+
+/* There is no empty line in it, so that a source can be divided between its kernels. */
+static void print_kernel(Printer *p) {
+    const pf_kernel *kernel = p->kernel;
+    Text *text = &p->source->text;
+    ENSURE(is_identifier(kernel->name));
+    const char *function = string_printf(p->arena, "%s_body", kernel->name);
+    p->is_in_function = p->dialect->body_function && can_be_function(kernel);
+    if (p->is_in_function) {
+        text_printf(text, "%s(",
+                    fill_holes(p, p->dialect->body_function, &(Holes){.name = function}));
+        print_parameters(p, true);
+        text_printf(text, ", i64 group, i64 thread)\n{\n");
+        print_body(p);
+        text_printf(text, "}\n");
+    }
+    const Holes holes = {.name = kernel->name, .integer = kernel->group_size};
+    text_printf(text, "%s(", fill_holes(p, p->dialect->kernel, &holes));
+    print_parameters(p, true);
+    text_printf(text, ")\n{\n");
+    if (p->dialect->kernel_start) {
+        text_printf(text, "    %s\n", fill_holes(p, p->dialect->kernel_start, &holes));
+    }
+    if (p->is_in_function) {
+        text_printf(text, "    %s(", function);
+        print_parameters(p, false);
+        text_printf(text, ", %s, %s);\n", id_text(p, PF_OP_GROUP_ID), id_text(p, PF_OP_LOCAL_ID));
+    } else {
+        print_body(p);
+    }
+    text_printf(text, "}\n");
 }
 
 static void print_vector_type(Printer *p, DType dtype, int lanes) {
@@ -156,10 +211,7 @@ static const char *print_source(Arena *arena, const Plan *plan, const pf_dialect
         if (with_origins) {
             print_origins(kernel_arena, &source.text, plan, i);
         }
-        print_signature(&printer);
-        text_printf(&source.text, "{\n");
-        print_body(&printer);
-        text_printf(&source.text, "}\n");
+        print_kernel(&printer);
         arena_clear(kernel_arena);
     }
     /* The start comes last, when it is known which vector types it must declare. */

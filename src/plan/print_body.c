@@ -267,10 +267,7 @@ void print_body(Printer *p) {
     const pf_kernel *kernel = p->kernel;
     p->depth = 1;
     p->terms = NEW_ARRAY(p->arena, Term, kernel->instruction_count);
-    if (p->dialect->kernel_start) {
-        line(p, "%s",
-             fill_holes(p, p->dialect->kernel_start, &(Holes){.integer = kernel->group_size}));
-    }
+
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
         if (memory->space != PF_GLOBAL) {

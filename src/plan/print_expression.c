@@ -295,7 +295,9 @@ const char *operation_text(Printer *p, const pf_instruction *instruction, Holes 
     holes->result.dtype = instruction->dtype;
     switch (op) {
     case PF_OP_GROUP_ID:
+        return p->is_in_function ? "($T)group" : need_spelling(p, op, instruction->dtype, 1);
     case PF_OP_LOCAL_ID:
+        return p->is_in_function ? "($T)thread" : need_spelling(p, op, instruction->dtype, 1);
     case PF_OP_BITCAST:
     case PF_OP_HALF_TO_FLOAT:
     case PF_OP_FLOAT_TO_HALF:

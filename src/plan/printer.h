@@ -32,6 +32,7 @@ typedef struct Printer {
     const pf_kernel *kernel;
     Term *terms; /* by instruction */
     int depth;
+    bool is_in_function; /* which gets the group and the thread as arguments */
 } Printer;
 
 /* What fills the holes of a dialect's text. */

@@ -1,7 +1,10 @@
 /* portfire-rtc hiprtc|nvrtc LIBRARY[:LIBRARY...] SOURCE OUTPUT [OPTION...]
+ * portfire-rtc opencl DEVICE SOURCE OUTPUT OPTIONS
  *
- * Compiles a file with the first of the libraries that loads. libportfire runs this program rather
- * than call them itself: hiprtc aborts on some input, and its LLVM clashes with PoCL's. */
+ * Compiles a file. libportfire runs this program rather than call hiprtc itself, which aborts on
+ * some input and whose LLVM clashes with PoCL's; and to give PoCL more than one core. */
+#include "rtc.h"
+
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,20 +12,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-/* The two libraries' functions differ in name alone. */
-typedef int Create(void **program, const char *source, const char *name, int header_count,
-                   const char *const *headers, const char *const *header_names);
-typedef int Compile(void *program, int option_count, char *const *options);
-typedef int GetSize(void *program, size_t *bytes);
-typedef int Get(void *program, char *data);
-typedef void Function(void);
-
-typedef struct Compiler {
-    const char *prefix;
-    void *library, *program;
-} Compiler;
-
-static _Noreturn __attribute__((format(printf, 1, 2))) void quit(const char *format, ...) {
+void quit(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     vfprintf(stderr, format, arguments);
@@ -32,20 +22,18 @@ static _Noreturn __attribute__((format(printf, 1, 2))) void quit(const char *for
     _Exit(EXIT_FAILURE);
 }
 
-static Function *find(const Compiler *compiler, const char *name, const char *suffix) {
-    char whole[64];
-    snprintf(whole, sizeof whole, "%s%s%s", compiler->prefix, name, suffix);
+Function *find_function(void *library, const char *name) {
     union {
         void *address;
         Function *function;
-    } found = {dlsym(compiler->library, whole)};
+    } found = {dlsym(library, name)};
     if (!found.address) {
-        quit("the library lacks %s", whole);
+        quit("the library lacks %s", name);
     }
     return found.function;
 }
 
-static void *open_first(char *names) {
+void *open_library(char *names) {
     for (const char *name = strtok(names, ":"); name; name = strtok(NULL, ":")) {
         void *library = dlopen(name, RTLD_NOW);
         if (library) {
@@ -65,41 +53,22 @@ static char *read_text(const char *path) {
     return text;
 }
 
-/* Calls the pair of functions NAMESize and NAME. */
-static char *fetch(const Compiler *compiler, const char *name, size_t *bytes) {
-    char *data = NULL;
-    if (((GetSize *)find(compiler, name, "Size"))(compiler->program, bytes) != 0 ||
-        !(data = calloc(*bytes + 1, 1)) ||
-        (*bytes && ((Get *)find(compiler, name, ""))(compiler->program, data) != 0)) {
-        quit("%s%s failed", compiler->prefix, name);
-    }
-    return data;
-}
-
 int main(int argc, char **argv) {
-    enum { FIRST_OPTION = 5 };
+    enum { KIND = 1, WHICH, SOURCE, OUTPUT, FIRST_OPTION };
     if (argc < FIRST_OPTION) {
         quit("portfire-rtc is a part of Portfire, and is not meant to be run by hand");
     }
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-    Compiler compiler = {argv[1], open_first(argv[2])};
-    int code = ((Create *)find(&compiler, "CreateProgram", ""))(
-        &compiler.program, read_text(argv[3]), "kernels.hip", 0, NULL, NULL);
-    if (code != 0) {
-        quit("%sCreateProgram failed with code %d", compiler.prefix, code);
-    }
-    code = ((Compile *)find(&compiler, "CompileProgram", ""))(compiler.program, argc - FIRST_OPTION,
-                                                              argv + FIRST_OPTION);
-    size_t bytes = 0;
-    if (code != 0) {
-        quit("%sCompileProgram failed with code %d\n%s", compiler.prefix, code,
-             fetch(&compiler, "GetProgramLog", &bytes));
-    }
-    const char *binary =
-        fetch(&compiler, strcmp(compiler.prefix, "nvrtc") == 0 ? "GetCUBIN" : "GetCode", &bytes);
-    FILE *file = fopen(argv[4], "w");
-    if (!file || fwrite(binary, 1, bytes, file) != bytes || fclose(file) != 0) {
-        quit("cannot write %s: %m", argv[4]);
+    const char *source = read_text(argv[SOURCE]);
+    const Binary binary = strcmp(argv[KIND], "opencl") == 0
+                              ? compile_opencl(argv[WHICH], source, argv[FIRST_OPTION])
+                              : compile_hip(argv[KIND], argv[WHICH], source, argv + FIRST_OPTION);
+    /* Under another name until it is whole: the caller may not learn the exit status. */
+    char *partial = NULL;
+    FILE *file = asprintf(&partial, "%s.partial", argv[OUTPUT]) < 0 ? NULL : fopen(partial, "w");
+    if (!file || fwrite(binary.data, 1, binary.bytes, file) != binary.bytes || fclose(file) != 0 ||
+        rename(partial, argv[OUTPUT]) != 0) {
+        quit("cannot write %s: %m", argv[OUTPUT]);
     }
     _Exit(EXIT_SUCCESS);
 }

@@ -2,8 +2,6 @@
 
 #include "plan/print.h"
 
-#include <stdlib.h>
-
 static void append_kernel(Text *key, const pf_kernel *kernel) {
     text_printf(key, "%s %d %d %d %d\n", kernel->name, kernel->group_size, kernel->scalar_count,
                 kernel->memory_count, kernel->instruction_count);
@@ -39,23 +37,30 @@ pf_module_source module_source(Arena *arena, const Device *device, const Plan *p
 }
 
 Bytes module_compile(Arena *arena, Device *device, const pf_module_source *source) {
-    void *binary = NULL;
-    size_t bytes = 0;
-    DEVICE_CALL(device, compile, source, &binary, &bytes);
-    arena_defer(arena, free, binary);
-    return (Bytes){binary, bytes};
+    return parts_compile(arena, device, source, parts_wanted(device, source));
+}
+
+static const Part *part_with(const Parts *parts, int kernel) {
+    const Part *part = parts->items;
+    while (kernel >= part->first + part->count) {
+        part++;
+    }
+    return part;
 }
 
 pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Bytes binary) {
     if (!device->backend.measure || !binary.data) {
         return NULL;
     }
+    const Parts parts = parts_of_binary(arena, binary, plan->kernels.count);
+    ENSURE(parts.count > 0);
     pf_kernel_usage *usages = NEW_ARRAY(arena, pf_kernel_usage, plan->kernels.count);
     for (int i = 0; i < plan->kernels.count; i++) {
         usages[i].size = sizeof usages[i];
+        const Bytes own = part_with(&parts, i)->binary;
         pf_status status =
-            device->backend.measure(device->handle, binary.data, binary.size,
-                                    plan->kernels.items[i], &usages[i], &device->report);
+            device->backend.measure(device->handle, own.data, own.size, plan->kernels.items[i],
+                                    &usages[i], &device->report);
         if (status == PF_UNSUPPORTED) {
             return NULL;
         }
@@ -64,22 +69,47 @@ pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, 
     return usages;
 }
 
-static pf_status load(Module *module, const pf_module_source *source, Bytes binary) {
-    Device *device = module->device;
-    pf_backend_module *handle = NULL;
-    pf_status status = device->backend.load(device->handle, source, binary.data, binary.size,
-                                            &handle, &device->report);
-    if (status == PF_OK) {
-        module->handle = handle;
+static void unload(void *resource) {
+    Module *module = resource;
+    for (int i = 0; module->handles && i < module->parts.count && module->handles[i]; i++) {
+        module->device->backend.unload(module->device->handle, module->handles[i]);
     }
+    module->handles = NULL;
+}
+
+/* All parts or none. */
+static pf_status load(Arena *arena, Module *module, const pf_module_source *source, Bytes binary) {
+    Device *device = module->device;
+    Arena *scratch = arena_new(arena);
+    const Parts parts = parts_of_binary(scratch, binary, source->kernel_count);
+    module->parts = (Parts){0};
+    EACH(part, parts) {
+        PUSH(arena, module->parts, (Part){part->first, part->count});
+    }
+    module->handles = NEW_ARRAY(arena, pf_backend_module *, parts.count);
+    pf_status status = parts.count ? PF_OK : PF_BAD_INPUT;
+    for (int i = 0; i < parts.count && status == PF_OK; i++) {
+        const Part *part = &parts.items[i];
+        const pf_module_source own = part_source(scratch, source, part);
+        pf_backend_module *handle = NULL;
+        status = device->backend.load(device->handle, &own, part->binary.data, part->binary.size,
+                                      &handle, &device->report);
+        module->handles[i] = status == PF_OK ? handle : NULL;
+    }
+    if (status != PF_OK) {
+        unload(module);
+    }
+    arena_free(scratch);
     return status;
 }
 
-static void unload(void *resource) {
-    const Module *module = resource;
-    if (module->handle) {
-        module->device->backend.unload(module->device->handle, module->handle);
-    }
+pf_backend_launch *module_bind(const Module *module, pf_launch_arguments arguments) {
+    const Part *part = part_with(&module->parts, arguments.kernel);
+    arguments.kernel -= part->first;
+    pf_backend_launch *launch = NULL;
+    DEVICE_CALL(module->device, bind, module->handles[part - module->parts.items], &arguments,
+                &launch);
+    return launch;
 }
 
 Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache *cache,
@@ -95,12 +125,12 @@ Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache 
     pf_module_source source = module_source(scratch, device, plan);
     Bytes key = cache_key(scratch, device, &source);
     Bytes binary = cache_get(scratch, cache, key);
-    module->from_cache = binary.data && load(module, &source, binary) == PF_OK;
+    module->from_cache = binary.data && load(arena, module, &source, binary) == PF_OK;
     if (!module->from_cache) {
         tell(listener, scratch, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
              plan->kernels.count, device->name);
         binary = module_compile(scratch, device, &source);
-        device_check(device, load(module, &source, binary));
+        device_check(device, load(arena, module, &source, binary));
         cache_put(scratch, cache, key, binary);
     }
     module->usages = module_measure(arena, device, plan, binary);

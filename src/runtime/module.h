@@ -4,21 +4,26 @@
 
 #include "plan/plan.h"
 #include "runtime/cache.h"
-#include "runtime/device.h"
+#include "runtime/parts.h"
 
 typedef struct Module {
     Device *device;
-    pf_backend_module *handle; /* NULL if the plan has no kernels */
+    Parts parts;
+    pf_backend_module **handles; /* by part */
     bool from_cache;
     const pf_kernel_usage *usages; /* as from module_measure */
 } Module;
 
 pf_module_source module_source(Arena *arena, const Device *device, const Plan *plan);
+/* In as many parts as pay; parts_compile can make it one. */
 Bytes module_compile(Arena *arena, Device *device, const pf_module_source *source);
 /* What each kernel takes of the device, or NULL if the backend cannot tell. */
 pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Bytes binary);
 /* The module is unloaded with `arena`, after that arena's children are freed. */
 Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache *cache,
                     const Listener *listener);
+
+/* `arguments.kernel` is a position in the plan. */
+pf_backend_launch *module_bind(const Module *module, pf_launch_arguments arguments);
 
 #endif

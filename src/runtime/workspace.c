@@ -190,9 +190,7 @@ static void bind(Workspace *workspace, Launch *launch, const Step *step) {
             .groups = launch->groups,
             .buffers = launch->buffers,
             .scalars = launch->scalars};
-        pf_backend_launch *handle = NULL;
-        DEVICE_CALL(workspace->device, bind, workspace->module->handle, &arguments, &handle);
-        launch->handle = handle;
+        launch->handle = module_bind(workspace->module, arguments);
     }
     launch->current = true;
 }

@@ -58,7 +58,7 @@ static void describe_target(const Target *target, pf_device_info *info) {
     const bool amd = target->vendor == VENDOR_AMD;
     (void)snprintf(info->target, sizeof info->target, "%s", target->name);
     info->kind = PF_DEVICE_GPU;
-    info->features = PF_HAS_FLOAT64 | PF_HAS_SHUFFLE |
+    info->features = PF_HAS_CONCURRENT_COMPILE | PF_HAS_FLOAT64 | PF_HAS_SHUFFLE |
                      (target->has_bfloat16_matrix ? PF_HAS_BFLOAT16_MATRIX : 0);
     info->compute_units = target->compute_units;
     info->vector_bytes = 16;

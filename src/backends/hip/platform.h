@@ -4,6 +4,7 @@
 #define BACKENDS_HIP_PLATFORM_H
 
 #include "backends/entry.h"
+#include "backends/process.h"
 
 typedef enum Vendor { VENDOR_AMD, VENDOR_NVIDIA, VENDOR_COUNT } Vendor;
 
@@ -81,8 +82,6 @@ int platform_open(Arena *arena, Vendor vendor, Platform *platform, const char **
 /* Such as "hipMalloc failed with hipErrorOutOfMemory (2)", with a remedy where there is one. */
 void platform_describe_failure(const Platform *platform, const char *function, int code,
                                pf_report *report);
-
-typedef VEC(const char *) Strings;
 
 /* Where the vendor's software may be installed, the user's choice first. */
 Strings vendor_roots(Arena *arena, Vendor vendor);

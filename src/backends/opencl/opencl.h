@@ -3,9 +3,11 @@
 #define BACKENDS_OPENCL_OPENCL_H
 
 #include "backends/entry.h"
+#include "base/file.h"
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <stdatomic.h>
 
 extern const pf_backend opencl_backend;
 
@@ -73,6 +75,8 @@ typedef struct OpenCLDevice {
     cl_context context;
     cl_command_queue queue, timed_queue;
     bool is_known_pocl;
+    atomic_int compiling; /* calls at work */
+    char identity[512];   /* its name and its driver's version */
     OpenCLDialect standard;
     char build_options[128];
     struct CLBlast *clblast; /* NULL until it is asked for */
@@ -117,6 +121,9 @@ pf_status opencl_compile(pf_backend_device *device, const pf_module_source *sour
 pf_status opencl_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
                       size_t bytes, pf_backend_module **module, pf_report *report);
 void opencl_unload(pf_backend_device *device, pf_backend_module *module);
+
+/* elsewhere.c: compiles in portfire-rtc. Gives no bytes if that fails or is not installed. */
+Bytes opencl_compile_elsewhere(Arena *arena, const OpenCLDevice *device, const char *source);
 
 /* dialect.c */
 void opencl_make_dialect(OpenCLDialect *made);

@@ -105,6 +105,8 @@ const pf_dialect pocl_dialect = {
     .vector_type = "typedef $O $T, $T_unaligned __attribute__((aligned(sizeof($A))));"
                    " DECLARE_MATH($T)",
     .spellings = spellings,
+    /* PoCL optimises three copies of a kernel, and of all that is inlined into it. */
+    .body_function = "__attribute__((noinline, min_vector_width(512)))\nstatic void $F",
 };
 
 bool pocl_is_known(const char *platform_version) {

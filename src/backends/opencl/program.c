@@ -10,6 +10,7 @@ typedef struct Build {
     void *made;
     cl_program program;
     Arena *module_arena;
+    bool beside_another;
 } Build;
 
 static const char *build_log(Arena *arena, const OpenCLDevice *device, cl_program program) {
@@ -34,31 +35,46 @@ void opencl_build_program(Arena *arena, const OpenCLDevice *device, cl_program p
     opencl_check(code, "clBuildProgram");
 }
 
-static void compile(Arena *scratch, void *data) {
-    Build *build = data;
+static Bytes compile_here(Arena *scratch, Build *build) {
     const OpenCL *cl = &build->device->cl;
     const char *text = build->source->text;
     cl_int code = CL_SUCCESS;
     build->program = cl->CreateProgramWithSource(build->device->context, 1, &text, NULL, &code);
     opencl_check(code, "clCreateProgramWithSource");
     opencl_build_program(scratch, build->device, build->program);
-    opencl_check(cl->GetProgramInfo(build->program, CL_PROGRAM_BINARY_SIZES, sizeof build->bytes,
-                                    &build->bytes, NULL),
-                 "clGetProgramInfo");
-    uint8_t *binary = NEW_ARRAY(scratch, uint8_t, build->bytes);
+    size_t bytes = 0;
+    opencl_check(
+        cl->GetProgramInfo(build->program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL),
+        "clGetProgramInfo");
+    uint8_t *binary = NEW_ARRAY(scratch, uint8_t, bytes);
     opencl_check(cl->GetProgramInfo(build->program, CL_PROGRAM_BINARIES, sizeof binary,
                                     (void *)&binary, NULL),
                  "clGetProgramInfo");
-    if (build->device->is_known_pocl) {
-        pocl_seal_binary(binary, build->bytes);
+    return (Bytes){binary, bytes};
+}
+
+static void compile(Arena *scratch, void *data) {
+    Build *build = data;
+    Bytes binary = {0};
+    if (build->beside_another) {
+        binary = opencl_compile_elsewhere(scratch, build->device, build->source->text);
     }
-    build->made = binary_copy(binary, build->bytes);
+    if (!binary.size) {
+        binary = compile_here(scratch, build);
+    }
+    build->made = binary_copy(binary.data, binary.size);
+    build->bytes = binary.size;
+    if (build->device->is_known_pocl) {
+        pocl_seal_binary(build->made, build->bytes);
+    }
 }
 
 pf_status opencl_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
                          size_t *bytes, pf_report *report) {
-    Build build = {.device = (OpenCLDevice *)device, .source = source};
+    OpenCLDevice *own = (OpenCLDevice *)device;
+    Build build = {own, source, .beside_another = atomic_fetch_add(&own->compiling, 1) > 0};
     const pf_status status = report_guarded(report, compile, &build);
+    atomic_fetch_sub(&own->compiling, 1);
     if (build.program) {
         (void)build.device->cl.ReleaseProgram(build.program);
     }

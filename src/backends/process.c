@@ -1,4 +1,4 @@
-#include "backends/hip/process.h"
+#include "backends/process.h"
 
 #include "base/file.h"
 #include "base/text.h"

@@ -1,8 +1,10 @@
 /* Child processes, in a way that is safe in a host with threads. */
-#ifndef BACKENDS_HIP_PROCESS_H
-#define BACKENDS_HIP_PROCESS_H
+#ifndef BACKENDS_PROCESS_H
+#define BACKENDS_PROCESS_H
 
-#include "backends/hip/platform.h"
+#include "base/arena.h"
+
+typedef VEC(const char *) Strings;
 
 typedef struct Outcome {
     int status;      /* its exit status; -1 if it crashed or did not start */
