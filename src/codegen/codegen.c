@@ -1,6 +1,7 @@
 /* The order of work: lower, fuse, let the family prepare, fuse again, remove copies, schedule. */
 #include "codegen/codegen.h"
 
+#include "codegen/choice.h"
 #include "codegen/library.h"
 #include "codegen/lower/lower.h"
 #include "codegen/schedules.h"
@@ -32,18 +33,30 @@ static void add_host_step(Codegen *g, const Stage *stage) {
     PUSH(g->plan_arena, g->plan->steps, step);
 }
 
+/* Returns how many stages it took. */
+static int schedule_site(Codegen *g, int first) {
+    const Stage *stage = g->stages.items[first];
+    if (stage->kind == STAGE_CONTRACT || stage->kind == STAGE_ATTENTION) {
+        site_open(g, first, 1);
+    }
+    return schedule_by_library(g, stage) ? 1 : g->schedules->schedule(g, first);
+}
+
 static void schedule_stages(Codegen *g) {
     int *labelled_steps = NEW_ARRAY(g->arena, int, g->label_count);
     for (int i = 0; i < g->stages.count;) {
         StageKind kind = g->stages.items[i]->kind;
         if (kind == STAGE_LABEL) {
             labelled_steps[g->stages.items[i++]->label] = g->plan->steps.count;
-        } else if (kind == STAGE_LIBRARY) {
-            add_library_step(g, g->stages.items[i++]);
         } else if (kind >= STAGE_READ_SIZE) {
             add_host_step(g, g->stages.items[i++]);
         } else {
-            i += g->schedules->schedule(g, i);
+            int taken = schedule_site(g, i);
+            const Site *site = site_close(g, taken);
+            if (site && site->alternatives.count) {
+                PUSH(g->plan_arena, *g->options.sites, *site);
+            }
+            i += taken;
         }
     }
     EACH(step, g->plan->steps) {
@@ -61,28 +74,98 @@ static const Schedules *choose_family(const pf_device_info *device, ScheduleFami
     return &cpu_schedules;
 }
 
-Plan *generate_plan(Program *program, const pf_device_info *device, const CodegenOptions *options) {
+/* All that comes before scheduling. */
+static Codegen *make_stages(Program *program, const pf_device_info *device,
+                            const CodegenOptions *options) {
     Arena *arena = arena_new(program->arena);
-    TermPool terms = {.interned = {.arena = arena}};
-    Codegen g = {.arena = arena,
-                 .plan_arena = program->arena,
-                 .sizes = program->sizes,
-                 .terms = &terms,
-                 .device = device,
-                 .schedules = choose_family(device, options->family),
-                 .shrinkage = options->shrinkage,
-                 .plan = NEW(program->arena, Plan)};
-    g.weights.arena = g.packed_weights.arena = g.kernels.arena = g.origins.arena = arena;
-    lower_program(&g, program);
-    if (options->library_matmul) {
-        give_products_to_library(&g);
+    Codegen *g = NEW(arena, Codegen);
+    *g = (Codegen){.arena = arena,
+                   .plan_arena = program->arena,
+                   .sizes = program->sizes,
+                   .terms = NEW(arena, TermPool),
+                   .device = device,
+                   .schedules = choose_family(device, options->family),
+                   .options = *options,
+                   .plan = NEW(program->arena, Plan)};
+    g->terms->interned.arena = arena;
+    g->weights.arena = g->packed_weights.arena = g->kernels.arena = g->origins.arena = arena;
+    lower_program(g, program);
+    fuse_stages(g);
+    prepare_stages(g);
+    fuse_stages(g);
+    remove_copies(g);
+    note_buffer_lifetimes(g);
+    return g;
+}
+
+Plan *generate_plan(Program *program, const pf_device_info *device, const CodegenOptions *options) {
+    Codegen *g = make_stages(program, device, options);
+    if (options->sites) {
+        options->sites->count = 0;
     }
-    fuse_stages(&g);
-    prepare_stages(&g);
-    fuse_stages(&g);
-    remove_copies(&g);
-    note_buffer_lifetimes(&g);
-    schedule_stages(&g);
-    arena_free(arena);
-    return g.plan;
+    schedule_stages(g);
+    Plan *plan = g->plan;
+    arena_free(g->arena);
+    return plan;
+}
+
+static const char *picks_of_trial(void *trial, const char *key) {
+    (void)key;
+    return ((const Site *)trial)->picks;
+}
+
+/* On copies of its stages, since schedules change them. */
+static void schedule_trial(Codegen *g, Site *trial) {
+    const Stages originals = g->stages;
+    const int first = trial->first_stage;
+    g->stages.items =
+        arena_copy(g->arena, originals.items, (size_t)originals.count, sizeof(Stage *));
+    for (int i = first; i < first + trial->stage_count; i++) {
+        g->stages.items[i] = stage_copy(g, originals.items[i]);
+    }
+    g->options.picks_for = picks_of_trial;
+    g->options.picker = trial;
+    const int taken = schedule_site(g, first);
+    const Site *site = site_close(g, taken);
+    ENSURE(site && taken == trial->stage_count);
+    *trial = *site;
+    g->stages = originals;
+    for (int i = first; i < first + taken; i++) {
+        const Buffer *target = originals.items[i]->target;
+        if (target->pinned || target->last_use >= first + taken) {
+            PUSH(g->plan_arena, trial->results, buffer_in_plan(g, target));
+        }
+    }
+}
+
+/* Of the first `count` buffers, those that the trials use become state, and the others vanish. */
+static void isolate_buffers(Codegen *g, int count) {
+    Plan *plan = g->plan;
+    bool *used = NEW_ARRAY(g->arena, bool, plan->buffers.count);
+    EACH(step, plan->steps) {
+        EACH(buffer, step->buffers) {
+            used[*buffer] = true;
+        }
+    }
+    for (int id = 0; id < count; id++) {
+        int position = g->plan_positions.items[id];
+        PlanBuffer *buffer = position < 0 ? NULL : &plan->buffers.items[position];
+        if (buffer && !(used[position] && buffer->role == BUFFER_CONSTANT)) {
+            *buffer = (PlanBuffer){used[position] ? BUFFER_STATE : BUFFER_TEMPORARY, "",
+                                   buffer->dtype, buffer->count};
+        }
+    }
+}
+
+Plan *generate_trials(Program *program, const pf_device_info *device,
+                      const CodegenOptions *options) {
+    Codegen *g = make_stages(program, device, options);
+    const int buffers = g->buffers.count;
+    EACH(trial, *options->sites) {
+        schedule_trial(g, trial);
+    }
+    isolate_buffers(g, buffers);
+    Plan *plan = g->plan;
+    arena_free(g->arena);
+    return plan;
 }

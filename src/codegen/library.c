@@ -1,6 +1,8 @@
 #include "codegen/library.h"
 
+#include "codegen/choice.h"
 #include "codegen/kernel/builder.h"
+#include "codegen/schedules.h"
 
 /* The loops of a contraction, by their part in C[batch] = A[batch] B[batch]. */
 typedef struct Parts {
@@ -63,52 +65,48 @@ static bool find_layout(const Term *term, const Loops *batch, const Loops *rows,
            size_known_le(loops_total(layout->transposed ? rows : columns), layout->leading);
 }
 
+static void add_map(Codegen *g, Stage *map) {
+    stage_tidy_loops(g, map);
+    g->schedules->schedule_map(g, map);
+}
+
 /* Copies the operand beforehand, unless it is in memory as such matrices already. */
-static void settle_operand(Codegen *g, Stage *stage, int position, Stages *before) {
-    const Parts parts = parts_of(stage);
-    const Loops *rows = position ? &parts.depth : &parts.rows;
-    const Loops *columns = position ? &parts.columns : &parts.depth;
+static void settle_operand(Codegen *g, Stage *stage, const Parts *parts, int position) {
+    const Loops *rows = position ? &parts->depth : &parts->rows;
+    const Loops *columns = position ? &parts->columns : &parts->depth;
     const Term **operand = &stage->operands[position];
-    if (!find_layout(*operand, &parts.batch, rows, columns, &(Layout){0})) {
-        Loops all = parts.batch;
-        EACH(loop, *rows) {
-            loops_push(&all, *loop);
-        }
-        EACH(loop, *columns) {
-            loops_push(&all, *loop);
-        }
-        Stage *copy = stage_filling(g, PF_FLOAT32, &all, *operand);
-        stage_add_origins(g, copy, stage->origins);
-        PUSH(g->arena, *before, copy);
-        *operand = stage_load(g, copy);
+    if (find_layout(*operand, &parts->batch, rows, columns, &(Layout){0})) {
+        return;
     }
-    (*operand)->buffer->pinned = true;
+    Loops all = parts->batch;
+    EACH(loop, *rows) {
+        loops_push(&all, *loop);
+    }
+    EACH(loop, *columns) {
+        loops_push(&all, *loop);
+    }
+    Stage *copy = stage_filling(g, PF_FLOAT32, &all, *operand);
+    stage_add_origins(g, copy, stage->origins);
+    *operand = stage_load(g, copy);
+    add_map(g, copy);
+}
+
+static bool reads_halves(const Term *operand) {
+    Terms parts = term_parts(operand);
+    EACH(part, parts) {
+        if ((*part)->kind == TERM_LOAD && dtype_is_half((*part)->buffer->plan.dtype)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Products with a vector, and convolutions over a window, are left to the generated kernels. */
-static bool suits_library(const Stage *stage) {
-    if (stage->kind != STAGE_CONTRACT || stage->target->plan.dtype != PF_FLOAT32 ||
-        stage->value->kind != TERM_RESULT || stage->inner.count != 1) {
-        return false;
-    }
-    const Parts parts = parts_of(stage);
-    return parts.rows.count && parts.columns.count &&
-           size_range(loops_total(&parts.depth)).min > 0 &&
-           size_same(stage->address, loops_flatten(&stage->loops));
-}
-
-void give_products_to_library(Codegen *g) {
-    Stages stages = {0};
-    EACH(stage, g->stages) {
-        if (suits_library(*stage)) {
-            settle_operand(g, *stage, 0, &stages);
-            settle_operand(g, *stage, 1, &stages);
-            (*stage)->kind = STAGE_LIBRARY;
-            (*stage)->target->pinned = true;
-        }
-        PUSH(g->arena, stages, *stage);
-    }
-    g->stages = stages;
+static bool suits_library(const Stage *stage, const Parts *parts) {
+    return stage_result_dtype(stage) == PF_FLOAT32 && stage->inner.count == 1 &&
+           parts->rows.count && parts->columns.count &&
+           size_range(loops_total(&parts->depth)).min > 0 && !reads_halves(stage->operands[0]) &&
+           !reads_halves(stage->operands[1]);
 }
 
 static void add_matrix(Codegen *g, Step *step, const Term *load, const Loops *batch,
@@ -123,17 +121,56 @@ static void add_matrix(Codegen *g, Step *step, const Term *load, const Loops *ba
     step->bytes = size_add(step->bytes, size_times(load->buffer->plan.count, sizeof(float)));
 }
 
-void add_library_step(Codegen *g, Stage *stage) {
-    const Parts parts = parts_of(stage);
+static void add_product(Codegen *g, Stage *stage, const Parts *parts, const Term *result) {
     Step step = {.kind = STEP_MATMUL, .groups = loops_total(&stage->loops)};
-    step.flops = size_times(size_mul(step.groups, loops_total(&parts.depth)), 2);
-    const Loops *const extents[] = {&parts.batch, &parts.rows, &parts.columns, &parts.depth};
+    step.flops = size_times(size_mul(step.groups, loops_total(&parts->depth)), 2);
+    const Loops *const extents[] = {&parts->batch, &parts->rows, &parts->columns, &parts->depth};
     for (int i = 0; i < COUNT_OF(extents); i++) {
         PUSH(g->plan_arena, step.scalars, loops_total(extents[i]));
     }
-    add_matrix(g, &step, stage->operands[0], &parts.batch, &parts.rows, &parts.depth);
-    add_matrix(g, &step, stage->operands[1], &parts.batch, &parts.depth, &parts.columns);
-    add_matrix(g, &step, stage_load(g, stage), &parts.batch, &parts.rows, &parts.columns);
+    add_matrix(g, &step, stage->operands[0], &parts->batch, &parts->rows, &parts->depth);
+    add_matrix(g, &step, stage->operands[1], &parts->batch, &parts->depth, &parts->columns);
+    add_matrix(g, &step, result, &parts->batch, &parts->rows, &parts->columns);
     step_add_origins(g, &step, stage);
     PUSH(g->plan_arena, g->plan->steps, step);
+}
+
+static void add_product_and_epilogue(Codegen *g, Stage *stage, const Parts *parts) {
+    const Term *target = stage_load(g, stage);
+    Layout layout;
+    if (stage->value->kind == TERM_RESULT &&
+        find_layout(target, &parts->batch, &parts->rows, &parts->columns, &layout) &&
+        !layout.transposed) {
+        add_product(g, stage, parts, target);
+        return;
+    }
+    const Term *sums = stage_load(g, stage_filling(g, PF_FLOAT32, &stage->loops, NULL));
+    add_product(g, stage, parts, sums);
+    add_map(g,
+            &(Stage){.kind = STAGE_MAP,
+                     .loops = stage->loops,
+                     .value = term_replace(stage->value, term_result(g->terms, PF_FLOAT32), sums),
+                     .target = stage->target,
+                     .address = stage->address,
+                     .origins = stage->origins});
+}
+
+bool schedule_by_library(Codegen *g, const Stage *stage) {
+    if (stage->kind != STAGE_CONTRACT || !stage->loops.count) {
+        return false;
+    }
+    Stage *product = stage_copy(g, stage);
+    if (term_uses(stage->operands[0], stage->loops.items[stage->loops.count - 1])) {
+        product->operands[0] = stage->operands[1]; /* the result is stored transposed */
+        product->operands[1] = stage->operands[0];
+    }
+    const Parts parts = parts_of(product);
+    if (!suits_library(product, &parts) ||
+        !(g->options.library_matmul || pick_flag(g, "library", false))) {
+        return false;
+    }
+    settle_operand(g, product, &parts, 0);
+    settle_operand(g, product, &parts, 1);
+    add_product_and_epilogue(g, product, &parts);
+    return true;
 }

@@ -4,9 +4,8 @@
 
 #include "codegen/stages/stage.h"
 
-/* Before fusion: makes a STAGE_LIBRARY of each float32 product of two matrices. Its operands and
- * result stay in memory, so the work around it is done by other stages. */
-void give_products_to_library(Codegen *g);
-void add_library_step(Codegen *g, Stage *stage);
+/* False unless the stage is a float32 product of matrices, and the options or the site's picks give
+ * it to the library. What was fused into it then becomes maps around the library's step. */
+bool schedule_by_library(Codegen *g, const Stage *stage);
 
 #endif

@@ -14,6 +14,8 @@ typedef struct Schedules {
     void (*prepare)(Codegen *g, Stage *stage, Stages *before);
     /* Adds the launches for one or more stages from `first` on, and returns how many it took. */
     int (*schedule)(Codegen *g, int first);
+    /* Adds the launch for a map that is not among the stages. */
+    void (*schedule_map)(Codegen *g, Stage *map);
 } Schedules;
 
 extern const Schedules cpu_schedules, gpu_schedules;

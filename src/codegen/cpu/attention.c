@@ -46,19 +46,16 @@ static TileShape tile_for(const Codegen *g, int vectors, int lanes, int64_t exte
     return best;
 }
 
-static int choose_vectors(const Codegen *g, const Attention *attention, int lanes) {
-    int best = 1;
-    double least = INFINITY;
+static int choose_vectors(Codegen *g, const Attention *attention, int lanes) {
+    Menu menu = menu_new(g, "vectors");
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
         double cycles = 0;
         tile_for(g, vectors, lanes, attention->feature->limit.constant, &cycles);
         cycles *= (double)ceil_div(size_guess(attention->query->limit), (int64_t)vectors * lanes);
-        if (cycles < least) {
-            least = cycles;
-            best = vectors;
-        }
+        menu_offer(&menu, cycles, (Option){{vectors}});
     }
-    return best;
+    Option picked = menu_pick(&menu);
+    return picked.n[0] ? picked.n[0] : 1;
 }
 
 static const Term *cell(const Attend *a, Buffer *array, Size row, Size column) {
@@ -262,7 +259,9 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
     TileShape score_tile = tile_for(g, a.vectors, a.lanes, size_guess(keys), &cycles);
     TileShape value_tile =
         tile_for(g, a.vectors, a.lanes, attention->feature->limit.constant, &cycles);
-    int64_t key_block = (int64_t)(KEY_BLOCK / score_tile.rows) * score_tile.rows;
+    int most_keys = pick_number(g, "keys", KEY_BLOCK, KEY_BLOCK / 4,
+                                size_range(keys).max > KEY_BLOCK ? 4 * KEY_BLOCK : KEY_BLOCK);
+    int64_t key_block = (int64_t)(most_keys / score_tile.rows) * score_tile.rows;
     make_arrays(&a, key_block, value_tile.rows);
 
     Loops items = stage->loops;

@@ -2,8 +2,6 @@
 
 #include "codegen/stages/pack.h"
 
-#include <math.h>
-
 enum {
     ROW_BLOCK_BYTES = 400 << 10,
     PANEL_BYTES = 256 << 10,
@@ -85,25 +83,31 @@ static bool rows_collide(const Stage *stage, const Roles *roles) {
                0);
 }
 
-static TileShape choose_tile(const Codegen *g, const Stage *stage, const Roles *roles) {
+static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles) {
     int64_t rows = size_guess(loops_total(&roles->rows));
     int64_t columns = size_guess(roles->column->limit);
-    TileShape best = {1, 1, cpu_lanes(g, stage_result_dtype(stage))};
-    double least = INFINITY;
-    for (TileShape tile = best; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
+    int lanes = cpu_lanes(g, stage_result_dtype(stage));
+    Menu menu = menu_new(g, "tile");
+    for (TileShape tile = {1, 1, lanes}; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
         for (tile.rows = 1; tile.rows <= tile_most_rows(g, tile.vectors); tile.rows++) {
             double cycles =
                 tile_cycles(tile) * (double)(ceil_div(rows, tile.rows) *
                                              ceil_div(columns, (int64_t)tile.vectors * tile.lanes));
             cycles *= tile.rows > 8 && !rows_are_regular(&roles->rows, tile.rows) ? 1.3 : 1;
             cycles *= tile.rows > 7 && rows_collide(stage, roles) ? (tile.rows > 8 ? 1.5 : 1.1) : 1;
-            if (cycles < least) {
-                least = cycles;
-                best = tile;
-            }
+            menu_offer(&menu, cycles, (Option){{tile.rows, tile.vectors}});
         }
     }
-    return best;
+    Option picked = menu_pick(&menu);
+    return (TileShape){picked.n[0], picked.n[1], lanes};
+}
+
+/* The cache that a block may fill. Tuning is offered no more than `needed`. */
+static int64_t pick_room(Codegen *g, const char *name, int usual_bytes, int64_t needed) {
+    int usual = usual_bytes >> 10;
+    int most = needed > 2 * (int64_t)usual_bytes ? 4 : needed > usual_bytes ? 2 : 1;
+    int least = needed > usual_bytes / 4 ? usual / 4 : usual;
+    return (int64_t)pick_number(g, name, usual, least, most * usual) << 10;
 }
 
 /* The length of each of the fewest equal blocks of at most `most`. */
@@ -111,7 +115,7 @@ static int64_t even_block(int64_t total, int64_t most) {
     return ceil_div(total, ceil_div(total, most > 1 ? most : 1));
 }
 
-Blocking choose_blocking(const Codegen *g, const Stage *stage, const Roles *roles) {
+Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     Blocking b = {.tile = choose_tile(g, stage, roles)};
     int64_t bytes = dtype_bytes(stage_result_dtype(stage));
     int64_t width = (int64_t)b.tile.vectors * b.tile.lanes;
@@ -123,7 +127,8 @@ Blocking choose_blocking(const Codegen *g, const Stage *stage, const Roles *role
     Size outermost = stage->inner.items[0]->limit;
     int64_t depth = size_guess(loops_total(&stage->inner));
     int64_t unit = ceil_div(depth, size_guess(outermost));
-    int64_t most = tiles == 1 ? 16384 : PANEL_BYTES / (width > 48 ? width : 48) / bytes;
+    int64_t line = (width > 48 ? width : 48) * bytes;
+    int64_t most = tiles == 1 ? 16384 : pick_room(g, "panel_kb", PANEL_BYTES, depth * line) / line;
     b.depth_step = depth > most ? size_of(even_block(size_guess(outermost), most / unit))
                    : size_is_constant(outermost) ? outermost
                                                  : size_of(ceil_div(most, unit));
@@ -132,8 +137,13 @@ Blocking choose_blocking(const Codegen *g, const Stage *stage, const Roles *role
 
     /* If all the panels stay in the cache, each tile meets them in turn and writes whole rows. */
     bool panels_stay = tiles >= 16 && depth * panels * width * bytes <= RESIDENT_PANELS_BYTES;
+    panels_stay = tiles > 1 && pick_flag(g, "whole_rows", panels_stay);
+    int64_t tile_bytes = step * b.tile.rows * bytes;
     b.block_tiles =
-        panels_stay ? 1 : even_block(tiles, ROW_BLOCK_BYTES / (step * b.tile.rows * bytes));
+        panels_stay
+            ? 1
+            : even_block(tiles,
+                         pick_room(g, "rows_kb", ROW_BLOCK_BYTES, tiles * tile_bytes) / tile_bytes);
     b.block_panels = 1;
     int64_t cores = g->device->compute_units;
     int64_t batch = size_guess(loops_total(&roles->batch));

@@ -21,7 +21,7 @@ typedef struct Blocking {
 } Blocking;
 
 Roles assign_roles(const Stage *stage);
-Blocking choose_blocking(const Codegen *g, const Stage *stage, const Roles *roles);
+Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles);
 /* Whether a tile's rows lie at fixed distances, so that one address register serves them all. */
 bool rows_are_regular(const Loops *rows, int count);
 

@@ -106,6 +106,7 @@ static void schedule_contraction(Codegen *g, Stage *stage) {
     if (plan_winograd(g, stage, &winograd)) {
         cpu_schedule_winograd(g, stage, &winograd);
     } else {
+        pad_beforehand(g, stage);
         cpu_schedule_contraction(g, stage);
     }
 }
@@ -130,4 +131,5 @@ static int schedule(Codegen *g, int first) {
     return 1;
 }
 
-const Schedules cpu_schedules = {cpu_fuses_attention, takes_operand, prepare, schedule};
+const Schedules cpu_schedules = {cpu_fuses_attention, takes_operand, prepare, schedule,
+                                 cpu_schedule_alone};

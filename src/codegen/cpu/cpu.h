@@ -2,6 +2,7 @@
 #ifndef CODEGEN_CPU_CPU_H
 #define CODEGEN_CPU_CPU_H
 
+#include "codegen/choice.h"
 #include "codegen/kernel/emit.h"
 #include "codegen/stages/fuse.h"
 

@@ -25,6 +25,8 @@ typedef struct Winograd {
 /* False unless the contraction is such a convolution, and this would be faster. Its input may be
  * a load, or a load padded with zeroes. */
 bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w);
+/* For a convolution that took its padding in for Winograd's sake, and is tuned to do without. */
+void pad_beforehand(Codegen *g, Stage *stage);
 Buffer *winograd_weights(Codegen *g, const Term *weight, const Winograd *w);
 void cpu_schedule_winograd(Codegen *g, Stage *stage, const Winograd *w);
 

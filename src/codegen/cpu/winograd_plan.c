@@ -116,46 +116,53 @@ static double estimate(const Codegen *g, const Winograd *w, int64_t patches) {
     return first + later * (double)(rounds - 1) + transforms * (double)rounds;
 }
 
-/* Tries each tile and block for w's filtering, and keeps in *best any that beats *least. */
-static void search_blocks(const Codegen *g, Winograd w, int64_t patches, Winograd *best,
-                          double *least) {
+/* Each tile and block for w's filtering. */
+static Menu blocks_menu(Codegen *g, Winograd w, int64_t patches) {
+    Menu menu = menu_new(g, "patches");
     for (w.tile.vectors = 1; w.tile.vectors <= MAX_TILE_VECTORS; w.tile.vectors++) {
         int64_t panels = ceil_div(w.column->limit.constant, (int64_t)w.tile.vectors * w.tile.lanes);
         for (w.tile.rows = 1; w.tile.rows <= tile_most_rows(g, w.tile.vectors); w.tile.rows++) {
             for (w.block_tiles = 1; w.block_tiles <= MOST_BLOCK_TILES; w.block_tiles++) {
                 for (int64_t parts = 1; parts <= panels; parts *= 2) {
                     w.block_panels = ceil_div(panels, parts);
-                    double cycles = estimate(g, &w, patches);
-                    if (cycles < *least) {
-                        *least = cycles;
-                        *best = w;
-                    }
+                    menu_offer(&menu, estimate(g, &w, patches),
+                               (Option){{w.tile.rows, w.tile.vectors, (int)w.block_tiles,
+                                         (int)w.block_panels}});
                 }
             }
         }
     }
+    return menu;
 }
 
 bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
     Roles roles = assign_roles(stage);
-    Winograd shape;
-    if (!recognise(g, stage, &roles, &shape)) {
+    if (!recognise(g, stage, &roles, w)) {
         return false;
     }
-    shape.tile.lanes = cpu_lanes(g, PF_FLOAT32);
+    w->tile.lanes = cpu_lanes(g, PF_FLOAT32);
     /* The direct way, at a little below the peak of two vectors a cycle. */
-    double least =
+    double direct =
         0.55 *
         (double)size_guess(size_mul(loops_total(&stage->loops), loops_total(&stage->inner))) /
-        shape.tile.lanes / g->device->compute_units;
-    w->filtering = NULL;
+        w->tile.lanes / g->device->compute_units;
+    Menu ways = menu_new(g, "winograd");
+    menu_offer(&ways, direct, (Option){{0}});
+    Menu blocks[COUNT_OF(filterings)];
     for (int i = 0; i < COUNT_OF(filterings); i++) {
-        shape.filtering = &filterings[i];
-        search_blocks(g, shape, guess_patches(&roles, &shape), w, &least);
+        w->filtering = &filterings[i];
+        blocks[i] = blocks_menu(g, *w, guess_patches(&roles, w));
+        menu_offer(&ways, blocks[i].cheapest.cost, (Option){{i + 1}});
     }
-    if (!w->filtering) {
+    int way = menu_pick(&ways).n[0];
+    if (!way) {
         return false;
     }
+    Option block = menu_pick(&blocks[way - 1]);
+    w->filtering = &filterings[way - 1];
+    w->tile = (TileShape){block.n[0], block.n[1], w->tile.lanes};
+    w->block_tiles = block.n[2];
+    w->block_panels = block.n[3];
     w->patches = roles.rows;
     w->patches.count -= 2;
     for (int d = 0; d < 2; d++) {
@@ -163,6 +170,31 @@ bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
                                 size_ceil_div(w->place[d]->limit, size_of(w->filtering->size - 2)));
     }
     return true;
+}
+
+void pad_beforehand(Codegen *g, Stage *stage) {
+    Roles roles = assign_roles(stage);
+    Winograd w;
+    if (stage->operands[0]->kind != TERM_GUARD || !recognise(g, stage, &roles, &w)) {
+        return;
+    }
+    Loops loops = roles.rows;
+    loops.count -= 2;
+    Substitution spread = {0};
+    Substitution slide = {0};
+    for (int d = 0; d < 2; d++) {
+        Size position = loops_add(g, &loops, size_plus(w.place[d]->limit, 2));
+        substitution_add(&spread, w.place[d], position);
+        substitution_add(&spread, w.tap[d], size_of(0));
+        substitution_add(&slide, size_as_symbol(position),
+                         size_add(size_of_atom(w.place[d]), size_of_atom(w.tap[d])));
+    }
+    loops_push(&loops, w.channel);
+    Stage *padding = stage_filling(g, PF_FLOAT32, &loops, substitute(stage->operands[0], &spread));
+    stage_add_origins(g, padding, stage->origins);
+    stage->operands[0] = substitute(stage_load(g, padding), &slide);
+    stage_tidy_loops(g, padding);
+    cpu_schedule_alone(g, padding);
 }
 
 enum { MAX_WIDTH = MAX_TILE_VECTORS * MAX_LANES };

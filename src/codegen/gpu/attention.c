@@ -40,34 +40,45 @@ static bool fits_device(const Codegen *g, const Blocks *b) {
     if (!(g->device->features & PF_HAS_SHUFFLE)) { /* for the maxima, and for the totals */
         bytes += 2 * (int64_t)threads * (scores->rows / FRAGMENT) * dtype_bytes(scores->dtype);
     }
-    return threads <= gpu_group_size(g) && bytes <= g->device->local_memory_bytes &&
+    return threads <= gpu_most_threads(g) && bytes <= g->device->local_memory_bytes &&
            tiling_registers(g, &b->outputs) <= SUM_REGISTERS;
 }
 
-/* The largest blocks that fit, less `skipped` of them as far as there are others. */
-static bool choose_blocks(const Codegen *g, const Stage *stage, int skipped, Blocks *chosen) {
+/* The largest of the usual blocks that fit, less the shrinkage as far as there are others. */
+static Blocks choose_blocks(Codegen *g, const Stage *stage) {
     static const struct {
-        bool by_matrix_unit;
         int queries, keys;
-    } sizes[] = {{true, 64, 64},  {true, 64, 32},  {false, 64, 32},
-                 {false, 32, 32}, {false, 16, 32}, {false, 16, 16}};
+        bool by_matrix_unit, usual;
+    } sizes[] = {{64, 64, true, true},   {64, 32, true, true},   {32, 64, true, false},
+                 {32, 32, true, false},  {128, 32, true, false}, {128, 64, true, false},
+                 {64, 32, false, true},  {32, 32, false, true},  {16, 32, false, true},
+                 {16, 16, false, true},  {64, 64, false, false}, {32, 64, false, false},
+                 {64, 16, false, false}, {32, 16, false, false}};
     /* A matrix unit rounds the weights to the half type, which only such a result can hide. */
     DType half = matrix_dtype(g, stage->operands, OPERAND_SCORE);
     half = half == stage->target->plan.dtype ? half : NO_DTYPE;
     int64_t queries = size_range(stage->attention.query->limit).max;
+    Menu menu = menu_new(g, "blocks");
     int found = 0;
-    for (int i = 0; i < COUNT_OF(sizes) && found <= skipped; i++) {
-        bool wanted = sizes[i].by_matrix_unit
-                          ? half != NO_DTYPE
-                          : sizes[i].queries == FRAGMENT || sizes[i].queries / 2 < queries;
-        Blocks blocks = blocks_of(stage, sizes[i].by_matrix_unit ? half : NO_DTYPE,
-                                  sizes[i].queries, sizes[i].keys);
-        if (wanted && fits_device(g, &blocks)) {
-            *chosen = blocks;
-            found++;
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        bool by_unit = sizes[i].by_matrix_unit;
+        bool wanted = by_unit ? half != NO_DTYPE
+                              : sizes[i].queries == FRAGMENT || sizes[i].queries / 2 < queries;
+        Blocks blocks =
+            blocks_of(stage, by_unit ? half : NO_DTYPE, sizes[i].queries, sizes[i].keys);
+        Option option = {{sizes[i].queries, sizes[i].keys, by_unit}};
+        if (!wanted || !fits_device(g, &blocks)) {
+            continue;
+        }
+        if (sizes[i].usual && found++ <= gpu_shrinkage(g)) {
+            menu_offer(&menu, -i, option);
+        } else {
+            menu_offer_to_tuning(&menu, i, option);
         }
     }
-    return found > 0;
+    ENSURE(found);
+    Option picked = menu_pick(&menu);
+    return blocks_of(stage, picked.n[2] ? half : NO_DTYPE, picked.n[0], picked.n[1]);
 }
 
 static bool has_few_queries(const Stage *stage) {
@@ -214,8 +225,7 @@ void gpu_schedule_attention(Codegen *g, Stage *stage) {
         return;
     }
     const Attention *attention = &stage->attention;
-    Attend a = {.stage = stage};
-    ENSURE(choose_blocks(g, stage, gpu_shrinkage(g), &a.blocks));
+    Attend a = {.stage = stage, .blocks = choose_blocks(g, stage)};
     const Tiling *scores = &a.blocks.scores;
     Kernel *k = a.k = kernel_new(g, tiling_threads(g, scores), false);
     a.thread = k_local_id(k);

@@ -81,20 +81,22 @@ void gpu_schedule_decoding(Codegen *g, Stage *stage) {
     const Attention *attention = &stage->attention;
     DType dtype = stage_result_dtype(stage);
     Kernel *k = kernel_new(g, gpu_group_size(g), false);
-    Decode d = {k, stage, {k_local_id(k), TEAM_SIZE, 1}, .features = {1, {attention->feature}}};
+    int team = pick_number(g, "team", TEAM_SIZE, TEAM_SIZE / 2,
+                           power_of_two_from(k->group_size, 4 * TEAM_SIZE));
+    Decode d = {k, stage, {k_local_id(k), team, 1}, .features = {1, {attention->feature}}};
     Loops groups = stage->loops;
     groups.count--;
     loops_unflatten(&groups, k_group_id(k, loops_total(&groups)), &d.point);
     d.lanes = operand_lanes(&d, OPERAND_VALUE, &d.features);
     int width = d.lanes.count;
-    int64_t steps = ceil_div(attention->feature->limit.constant / width, TEAM_SIZE);
+    int64_t steps = ceil_div(attention->feature->limit.constant / width, team);
     d.outputs = k_array(k, PF_PRIVATE, dtype, steps * width);
     k_store(k, d.outputs, size_times(k_loop(k, size_of(steps), gpu_unroll(g)), width),
             k_splat(k, k_real(k, dtype, 0), width));
     k_end(k);
     d.softmax = softmax_begin(k, dtype, 1);
 
-    Size teams = size_of(k->group_size / TEAM_SIZE);
+    Size teams = size_of(k->group_size / team);
     Size turn = k_loop(k, size_ceil_div(attention->key->limit, teams), PF_UNROLL_NEVER);
     take_key(&d, size_add(size_mul(turn, teams), team_number(d.team)));
     if (team_needs_barrier(g, d.team)) {

@@ -3,7 +3,7 @@
 #include "codegen/gpu/gpu.h"
 #include "codegen/stages/pack.h"
 
-enum { STRIP = 4, MOST_TAPS = 11, MOST_LANES = 4, MOST_WINDOW = 1024 };
+enum { STRIP = 4, LONGEST_STRIP = 8, MOST_TAPS = 11, MOST_LANES = 4, MOST_WINDOW = 1024 };
 
 bool gpu_slides_window(const Stage *stage) {
     const Symbol *tap = innermost_loop(&stage->inner);
@@ -29,11 +29,12 @@ static Ref emit_once(Kernel *k, Map *emitted, const Term *term, Lanes lanes) {
 }
 
 static void add_window_row(Kernel *k, const Stage *stage, const Substitution *point,
-                           const Symbol *place, Size first, const Ref *sums, Lanes lanes) {
+                           const Symbol *place, Size first, int length, const Ref *sums,
+                           Lanes lanes) {
     const Symbol *tap = innermost_loop(&stage->inner);
     Map emitted = {.arena = k->arena};
     for (int t = 0; t < tap->limit.constant; t++) {
-        for (int s = 0; s < STRIP; s++) {
+        for (int s = 0; s < length; s++) {
             Substitution at = *point;
             substitution_add(&at, tap, size_of(t));
             substitution_add(&at, place, size_plus(first, s));
@@ -49,20 +50,23 @@ void gpu_schedule_depthwise(Codegen *g, Stage *stage) {
     const Symbol *channel = items.items[--items.count];
     const Symbol *place = items.items[--items.count];
     pack_along(g, stage, channel);
-    Size strip = loops_add(g, &items, size_ceil_div(place->limit, size_of(STRIP)));
+    bool is_long = size_range(place->limit).min >= LONGEST_STRIP;
+    int length = pick_number(g, "strip", STRIP, 1, is_long ? LONGEST_STRIP : STRIP);
+    Size strip = loops_add(g, &items, size_ceil_div(place->limit, size_of(length)));
     loops_push(&items, channel);
     Kernel *k = kernel_new(g, gpu_group_size(g), false);
     int width =
         power_of_two_from(stage_lanes(g, stage, channel), gpu_shrinkage(g) ? 1 : MOST_LANES);
-    Lanes lanes = k_new_lanes(k, dividing_lanes(&items, width));
+    width = dividing_lanes(&items, width);
+    Lanes lanes = k_new_lanes(k, pick_number(g, "lanes", width, 1, width));
     Substitution point = {0};
     place_vector(&items, k_items(k, vector_count(&items, lanes.count), 1), lanes, &point);
     /* The last strip overlaps the one before, and stores only what is its own. */
-    Size own = size_times(substitute_size(strip, &point), STRIP);
-    Size first = size_min(own, size_plus(place->limit, -STRIP));
+    Size own = size_times(substitute_size(strip, &point), length);
+    Size first = size_min(own, size_plus(place->limit, -length));
 
-    Ref sums[STRIP];
-    for (int s = 0; s < STRIP; s++) {
+    Ref sums[LONGEST_STRIP];
+    for (int s = 0; s < length; s++) {
         sums[s] = emit_accumulator(k, COMBINE_SUM, stage_result_dtype(stage), lanes.count);
     }
     int depth = k_depth(k);
@@ -70,9 +74,9 @@ void gpu_schedule_depthwise(Codegen *g, Stage *stage) {
     window_rows.count--;
     Substitution at = point;
     k_loops(k, &window_rows, &at);
-    add_window_row(k, stage, &at, place, first, sums, lanes);
+    add_window_row(k, stage, &at, place, first, length, sums, lanes);
     k_end_until(k, depth);
-    for (int s = 0; s < STRIP; s++) {
+    for (int s = 0; s < length; s++) {
         at = point;
         substitution_add(&at, place, size_plus(first, s));
         k_if(k, size_le(own, size_plus(first, s)));

@@ -21,7 +21,7 @@ static bool takes_operand(Codegen *g, const Stage *stage, int position, const Te
            (term_count(operand, TERM_OP) <= 4 && can_pack(stage, operand));
 }
 
-static void reduce_unless_tiled(const Codegen *g, Stage *stage) {
+static void reduce_unless_tiled(Codegen *g, Stage *stage) {
     if (stage->kind == STAGE_CONTRACT && !gpu_tiles_contraction(g, stage) &&
         !gpu_slides_window(stage)) {
         contraction_as_reduction(stage);
@@ -44,12 +44,23 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
     }
 }
 
+static void schedule_reduction(Codegen *g, Stage *stage) {
+    int parts = gpu_tuned_parts(g, stage);
+    if (parts > 1) {
+        Stage *partial = split_reduction(g, stage, parts);
+        stage_tidy_loops(g, partial);
+        stage_tidy_loops(g, stage);
+        gpu_schedule_reduction(g, partial);
+    }
+    gpu_schedule_reduction(g, stage);
+}
+
 static void schedule_alone(Codegen *g, Stage *stage) {
     switch (stage->kind) {
     case STAGE_MAP:
         (gpu_transposes(g, stage) ? gpu_schedule_transpose : gpu_schedule_map)(g, stage);
         break;
-    case STAGE_REDUCE: gpu_schedule_reduction(g, stage); break;
+    case STAGE_REDUCE: schedule_reduction(g, stage); break;
     case STAGE_CONTRACT:
         (gpu_tiles_contraction(g, stage) ? gpu_schedule_contraction
                                          : gpu_schedule_depthwise)(g, stage);
@@ -59,7 +70,7 @@ static void schedule_alone(Codegen *g, Stage *stage) {
         if (stage->kind != STAGE_SCATTER && gpu_shares_row(g, stage)) {
             (stage->kind == STAGE_SCAN ? gpu_schedule_scan : gpu_schedule_sort)(g, stage);
         } else {
-            int threads = power_of_two_from(g->device->wave_size, gpu_group_size(g));
+            int threads = power_of_two_from(g->device->wave_size, gpu_most_threads(g));
             schedule_serially(kernel_new(g, threads, false), stage);
         }
     }
@@ -70,9 +81,11 @@ static int schedule(Codegen *g, int first) {
     reduce_unless_tiled(g, stage); /* fusion may have changed its loops since prepare */
     int taken = gpu_schedule_rows(g, first);
     if (!taken) {
+        site_open(g, first, 1);
         schedule_alone(g, stage);
     }
     return taken ? taken : 1;
 }
 
-const Schedules gpu_schedules = {gpu_fuses_attention, takes_operand, prepare, schedule};
+const Schedules gpu_schedules = {gpu_fuses_attention, takes_operand, prepare, schedule,
+                                 schedule_alone};

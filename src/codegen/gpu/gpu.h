@@ -2,13 +2,17 @@
 #ifndef CODEGEN_GPU_GPU_H
 #define CODEGEN_GPU_GPU_H
 
+#include "codegen/choice.h"
 #include "codegen/kernel/emit.h"
 #include "codegen/stages/fuse.h"
 
 /* What the device and the terms allow: limits.c */
 
-/* The most threads in a group: a power of two, with 128 bytes of local memory for each. */
-int gpu_group_size(const Codegen *g);
+/* The threads of a group unless it is tuned: a power of two, with 128 bytes of local memory for
+ * each. Whole waves, if the device has room for one. */
+int gpu_most_threads(const Codegen *g);
+/* Likewise for the site's maps and reductions, which tuning may give more or fewer. */
+int gpu_group_size(Codegen *g);
 /* How many times the caller has asked for the next launch to use fewer registers. */
 int gpu_shrinkage(const Codegen *g);
 /* For short loops over private arrays, which stay in registers only if those are unrolled. */
@@ -54,20 +58,22 @@ bool gpu_transposes(Codegen *g, const Stage *stage);
 void gpu_schedule_transpose(Codegen *g, Stage *stage);
 
 /* A team for each of `results` runs of `length` vectors. */
-int team_size_for(const Codegen *g, Size length, int64_t results);
+int team_size_for(Codegen *g, Size length, int64_t results);
 /* The team's result where `active` holds. It reads `width` elements of the inner loops at a time,
  * or else makes the results for `lanes`. */
 Ref team_reduce(Kernel *k, Team team, const Stage *stage, const Substitution *point, Size active,
                 int width, Lanes lanes);
 /* Into how many parts to split it, so that the device is busy. */
 int64_t gpu_reduction_parts(Codegen *g, const Stage *stage);
+/* Into how many more, once fusion is over: 1 unless it is tuned. */
+int gpu_tuned_parts(Codegen *g, const Stage *stage);
 void gpu_schedule_reduction(Codegen *g, Stage *stage);
 /* Returns how many stages it put into one kernel, which may be 0. */
 int gpu_schedule_rows(Codegen *g, int first);
 
 /* Contractions: matmul.c, depthwise.c */
 
-bool gpu_tiles_contraction(const Codegen *g, const Stage *stage);
+bool gpu_tiles_contraction(Codegen *g, const Stage *stage);
 void gpu_schedule_contraction(Codegen *g, Stage *stage);
 bool gpu_slides_window(const Stage *stage);
 void gpu_schedule_depthwise(Codegen *g, Stage *stage);

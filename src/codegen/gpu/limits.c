@@ -1,10 +1,16 @@
 /* The sizes of groups and vectors that a device and a stage allow. */
 #include "codegen/gpu/gpu.h"
 
-enum { GROUP_SIZE = 256, LOCAL_BYTES_A_THREAD = 128, VECTOR_BYTES = 16, MOST_LANES = 8 };
+enum {
+    GROUP_SIZE = 256,
+    LEAST_TUNED_SIZE = 32,
+    MOST_TUNED_SIZE = 512,
+    LOCAL_BYTES_A_THREAD = 128,
+    VECTOR_BYTES = 16,
+    MOST_LANES = 8
+};
 
-int gpu_group_size(const Codegen *g) {
-    int size = GROUP_SIZE;
+static int threads_up_to(const Codegen *g, int size) {
     while (size > 1 && (size > g->device->max_group_size ||
                         size > g->device->local_memory_bytes / LOCAL_BYTES_A_THREAD)) {
         size /= 2;
@@ -12,9 +18,22 @@ int gpu_group_size(const Codegen *g) {
     return size;
 }
 
+int gpu_most_threads(const Codegen *g) {
+    return threads_up_to(g, GROUP_SIZE);
+}
+
+int gpu_group_size(Codegen *g) {
+    int wave = g->device->wave_size;
+    return pick_number(g, "threads", gpu_most_threads(g),
+                       wave > LEAST_TUNED_SIZE ? wave : LEAST_TUNED_SIZE,
+                       threads_up_to(g, MOST_TUNED_SIZE));
+}
+
+/* What tuning picked was seen not to spill. */
 int gpu_shrinkage(const Codegen *g) {
+    const Shrinkage *shrinkage = &g->options.shrinkage;
     int step = g->plan->steps.count;
-    return step < g->shrinkage.count ? g->shrinkage.items[step] : 0;
+    return step < shrinkage->count && !(g->site && *g->site->picks) ? shrinkage->items[step] : 0;
 }
 
 /* A CPU's compiler takes long over unrolled code between barriers, and gains nothing by it. */

@@ -12,7 +12,9 @@ enum {
     CPU_SUM_REGISTERS = 16, /* a CPU's compiler is slow on more */
     LEAST_PART = 256,       /* of the depth, when that is split */
     LONG_SUM = 8192,        /* additions to one float32 before its error starts to show */
-    MOST_PARTS = 64
+    MOST_PARTS = 64,
+    LEAST_THREADS = 16,
+    MOST_STEPS_AT_ONCE = 4 /* times the least depth of a panel */
 };
 
 enum { ROWS, COLUMNS };
@@ -20,8 +22,9 @@ enum { ROWS, COLUMNS };
 typedef struct Matmul {
     Loops batch, sides[2];
     int operands[2]; /* by side */
-    Tiling tiling;   /* its rows are 0 if none fits the device */
+    Tiling tiling;
     int64_t parts;
+    int depth; /* of the panels */
 } Matmul;
 
 /* The columns are the side that runs along the output. */
@@ -42,12 +45,12 @@ static Matmul assign_loops(const Stage *stage) {
     return m;
 }
 
-/* Spreads as many threads as there may be over the tile, as squarely as it goes. */
-static void choose_grid(const Codegen *g, Tiling *tiling) {
+/* Spreads up to that many threads over the tile, as squarely as it goes. */
+static void choose_grid(const Codegen *g, Tiling *tiling, int threads) {
     int rows = tiling->rows / (tiling->half ? FRAGMENT : 1);
     int columns = tiling->columns / (tiling->half ? FRAGMENT : THREAD_LANES);
     tiling->down = tiling->across = 1;
-    while (2 * tiling_threads(g, tiling) <= gpu_group_size(g) &&
+    while (2 * tiling_threads(g, tiling) <= threads &&
            (tiling->down < rows || tiling->across < columns)) {
         bool wide = tiling->columns / tiling->across >= tiling->rows / tiling->down;
         *(tiling->across < columns && (wide || tiling->down == rows) ? &tiling->across
@@ -55,10 +58,8 @@ static void choose_grid(const Codegen *g, Tiling *tiling) {
     }
 }
 
-static bool fits_device(const Codegen *g, const Tiling *tiling) {
-    int depth = tiling_depth(tiling);
-    int registers = g->device->kind == PF_DEVICE_CPU ? CPU_SUM_REGISTERS : SUM_REGISTERS;
-    return tiling_registers(g, tiling) <= registers &&
+static bool fits_device(const Codegen *g, const Tiling *tiling, int depth) {
+    return tiling_registers(g, tiling) <= SUM_REGISTERS &&
            panel_bytes(tiling, tiling->rows, depth) + panel_bytes(tiling, tiling->columns, depth) <=
                g->device->local_memory_bytes;
 }
@@ -84,44 +85,101 @@ static double estimate(const Codegen *g, const Tiling *tiling, int64_t tiles, in
            (parts > 1 ? launch + turns * area / 2 : 0);
 }
 
-static Matmul plan_matmul(const Codegen *g, const Stage *stage) {
-    Matmul m = assign_loops(stage);
-    Tiling tiling = {stage_result_dtype(stage), matrix_dtype(g, stage->operands, 2)};
+/* The ways to split the depth, for one tiling. */
+static Menu parts_menu(Codegen *g, const Matmul *m, const Stage *stage) {
     int64_t depth = size_guess(loops_total(&stage->inner));
-    int64_t fewest =
-        tiling.dtype == PF_FLOAT32 ? power_of_two_from(depth / LONG_SUM, MOST_PARTS) : 1;
-    double least = INFINITY;
-    for (tiling.rows = FRAGMENT; tiling.rows <= MOST_SIDE; tiling.rows *= 2) {
-        for (tiling.columns = FRAGMENT; tiling.columns <= MOST_SIDE; tiling.columns *= 2) {
-            choose_grid(g, &tiling);
-            for (int64_t parts = fewest; fits_device(g, &tiling) && parts <= MOST_PARTS &&
-                                         (parts == 1 || depth / parts >= LEAST_PART);
-                 parts *= 2) {
-                double cycles = estimate(g, &tiling, tile_count(&m, &tiling), depth, parts);
-                if (cycles < least) {
-                    least = cycles;
-                    m.tiling = tiling;
-                    m.parts = parts;
-                }
-            }
+    int fewest =
+        m->tiling.dtype == PF_FLOAT32 ? power_of_two_from(depth / LONG_SUM, MOST_PARTS) : 1;
+    int64_t tiles = tile_count(m, &m->tiling);
+    Menu menu = menu_new(g, "parts");
+    for (int parts = fewest; parts <= MOST_PARTS && (parts == 1 || depth / parts >= LEAST_PART);
+         parts *= 2) {
+        menu_offer(&menu, estimate(g, &m->tiling, tiles, depth, parts), (Option){{parts}});
+    }
+    return menu;
+}
+
+/* The model knows nothing of threads. Tuning may give each more sums, and so fewer loads. */
+static void offer_grids(Menu *menu, Matmul m, const Stage *stage) {
+    Codegen *g = menu->g;
+    const double toll = 1.15;
+    double cycles = parts_menu(g, &m, stage).cheapest.cost;
+    choose_grid(g, &m.tiling, gpu_most_threads(g));
+    const int most = tiling_threads(g, &m.tiling);
+    const int wave = g->device->wave_size;
+    for (int threads = most; threads == most || (threads >= LEAST_THREADS && threads >= wave);
+         threads /= 2) {
+        choose_grid(g, &m.tiling, threads);
+        bool usual = threads == most && (g->device->kind != PF_DEVICE_CPU ||
+                                         tiling_registers(g, &m.tiling) <= CPU_SUM_REGISTERS);
+        if (fits_device(g, &m.tiling, tiling_depth(&m.tiling))) {
+            (usual ? menu_offer : menu_offer_to_tuning)(
+                menu, cycles, (Option){{m.tiling.rows, m.tiling.columns, threads}});
+        }
+        cycles *= toll;
+    }
+}
+
+static Menu tile_menu(Codegen *g, Matmul m, const Stage *stage) {
+    Menu menu = menu_new(g, "tile");
+    for (m.tiling.rows = FRAGMENT; m.tiling.rows <= MOST_SIDE; m.tiling.rows *= 2) {
+        for (m.tiling.columns = FRAGMENT; m.tiling.columns <= MOST_SIDE; m.tiling.columns *= 2) {
+            offer_grids(&menu, m, stage);
         }
     }
+    return menu;
+}
+
+static Matmul untiled(const Codegen *g, const Stage *stage) {
+    Matmul m = assign_loops(stage);
+    m.tiling = (Tiling){stage_result_dtype(stage), matrix_dtype(g, stage->operands, 2)};
     return m;
 }
 
-bool gpu_tiles_contraction(const Codegen *g, const Stage *stage) {
-    Matmul m = plan_matmul(g, stage);
-    return m.tiling.rows && stage->inner.count && stage_result_dtype(stage) != PF_BOOL &&
+bool gpu_tiles_contraction(Codegen *g, const Stage *stage) {
+    Matmul m = untiled(g, stage);
+    return stage->inner.count && stage_result_dtype(stage) != PF_BOOL &&
            size_guess(loops_total(&m.sides[ROWS])) >= LEAST_SIDE &&
-           size_guess(loops_total(&m.sides[COLUMNS])) >= LEAST_SIDE;
+           size_guess(loops_total(&m.sides[COLUMNS])) >= LEAST_SIDE &&
+           isfinite(tile_menu(g, m, stage).cheapest.cost);
 }
 
 static void shrink(const Codegen *g, Tiling *tiling) {
     for (int i = 0; i < gpu_shrinkage(g); i++) {
         int *longer = tiling->rows >= tiling->columns ? &tiling->rows : &tiling->columns;
         *longer = *longer > FRAGMENT ? *longer / 2 : *longer;
+        choose_grid(g, tiling, gpu_most_threads(g));
     }
-    choose_grid(g, tiling);
+}
+
+static int choose_depth(Codegen *g, const Tiling *tiling, const Stage *stage) {
+    const int least = tiling_depth(tiling);
+    int most = least;
+    while (most < MOST_STEPS_AT_ONCE * least && most < size_range(loops_total(&stage->inner)).max &&
+           fits_device(g, tiling, 2 * most)) {
+        most *= 2;
+    }
+    return pick_number(g, "depth", least, least, most);
+}
+
+static Matmul plan_matmul(Codegen *g, const Stage *stage) {
+    Matmul m = untiled(g, stage);
+    Matmul plain = m;
+    plain.tiling.half = NO_DTYPE;
+    if (m.tiling.half && isfinite(tile_menu(g, plain, stage).cheapest.cost) &&
+        !pick_flag(g, "matrix", true)) {
+        m = plain;
+    }
+    Menu menu = tile_menu(g, m, stage);
+    Option tile = menu_pick(&menu);
+    m.tiling.rows = tile.n[0];
+    m.tiling.columns = tile.n[1];
+    choose_grid(g, &m.tiling, tile.n[2]);
+    menu = parts_menu(g, &m, stage);
+    m.parts = menu_pick(&menu).n[0];
+    shrink(g, &m.tiling);
+    m.depth = choose_depth(g, &m.tiling, stage);
+    return m;
 }
 
 static int side_length(const Matmul *m, int side) {
@@ -158,6 +216,9 @@ static void place_group(Kernel *k, const Matmul *m, Loops groups, Size first[2],
         blocks[side] = size_ceil_div(loops_total(&m->sides[side]), size_of(side_length(m, side)));
     }
     int slow = size_guess(blocks[COLUMNS]) > size_guess(blocks[ROWS]) ? COLUMNS : ROWS;
+    if (!size_is(blocks[ROWS], 1) && !size_is(blocks[COLUMNS], 1)) {
+        slow = pick_flag(k->g, "by_columns", slow == COLUMNS) ? COLUMNS : ROWS;
+    }
     first[slow] = loops_add(k->g, &groups, blocks[slow]);
     first[!slow] = loops_add(k->g, &groups, blocks[!slow]);
     loops_unflatten(&groups, k_group_id(k, loops_total(&groups)), point);
@@ -175,7 +236,7 @@ static void launch_tiles(Codegen *g, const Matmul *m, Stage *stage, const Loops 
     Substitution point = {0};
     Size first[2];
     place_group(k, m, *batch, first, &point);
-    int depth = tiling_depth(&m->tiling);
+    int depth = m->depth;
     Size start = size_times(size_mul(substitute_size(part, &point), steps), depth);
     Feed feeds[2];
     for (int side = ROWS; side <= COLUMNS; side++) {
@@ -214,9 +275,8 @@ static void launch_tiles(Codegen *g, const Matmul *m, Stage *stage, const Loops 
 
 void gpu_schedule_contraction(Codegen *g, Stage *stage) {
     Matmul m = plan_matmul(g, stage);
-    shrink(g, &m.tiling);
     Source sources[] = {side_source(g, &m, stage, ROWS), side_source(g, &m, stage, COLUMNS)};
-    Size all_steps = size_ceil_div(loops_total(&stage->inner), size_of(tiling_depth(&m.tiling)));
+    Size all_steps = size_ceil_div(loops_total(&stage->inner), size_of(m.depth));
     Size steps = size_ceil_div(all_steps, size_of(m.parts));
     if (m.parts == 1) {
         launch_tiles(g, &m, stage, &m.batch, size_of(0), steps, sources);

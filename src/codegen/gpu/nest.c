@@ -7,11 +7,13 @@ enum {
     LEAST_RUN = 16,   /* threads side by side that make a whole memory transaction */
     STEPS_A_PART = 8, /* the least that a thread should do after a split */
     FEW_GROUPS = 8,
+    MOST_TUNED_PARTS = 16,
     LONG_GUESS = 1 << 20
 };
 
 static int usable_lanes(Codegen *g, const Stage *stage, const Loops *loops, int shrinkage) {
-    return shrinkage ? 1 : stage_lanes(g, stage, innermost_loop(loops));
+    int widest = shrinkage ? 1 : stage_lanes(g, stage, innermost_loop(loops));
+    return pick_number(g, "lanes", widest, 1, widest);
 }
 
 /* Rows that are no whole number of vectors: the last thread of each does what is left. */
@@ -90,7 +92,7 @@ Ref team_reduce(Kernel *k, Team team, const Stage *stage, const Substitution *po
 }
 
 static int64_t busy_threads(const Codegen *g) {
-    return 4 * (int64_t)g->device->compute_units * gpu_group_size(g);
+    return 4 * (int64_t)g->device->compute_units * gpu_most_threads(g);
 }
 
 /* A length that varies is taken to be long where a small team would leave the device idle. */
@@ -100,14 +102,15 @@ static int64_t likely_length(const Codegen *g, Size length, int64_t results) {
     return results >= busy_threads(g) / LEAST_RUN ? guess : most / 8 < guess ? most : 8 * guess;
 }
 
-int team_size_for(const Codegen *g, Size length, int64_t results) {
+int team_size_for(Codegen *g, Size length, int64_t results) {
     int64_t vectors = likely_length(g, length, results);
-    int size = power_of_two_from(vectors, gpu_group_size(g));
+    int most = power_of_two_from(vectors, gpu_group_size(g));
+    int size = most;
     while (size > LEAST_RUN && vectors <= 2 * (int64_t)size &&
            (size > g->device->wave_size || results >= 2 * busy_threads(g) / size)) {
         size /= 2;
     }
-    return size;
+    return pick_number(g, "team", size, 1, most);
 }
 
 /* Either each team reads along memory for one result, or its members lie a stride apart and each
@@ -135,6 +138,8 @@ static Reduction plan_reduction(Codegen *g, const Stage *stage, int shrinkage) {
            likely_length(g, plan.length, results) / plan.team >= 2 * (int64_t)STEPS_A_PART) {
         plan.team *= 2;
     }
+    plan.team = pick_number(g, "team", plan.team, 1,
+                            power_of_two_from(likely_length(g, plan.length, results), most));
     plan.stride = gpu_group_size(g) / plan.team;
     return plan;
 }
@@ -149,6 +154,15 @@ int64_t gpu_reduction_parts(Codegen *g, const Stage *stage) {
     int64_t most = length / plan.team / STEPS_A_PART;
     int64_t wanted = 4 * (int64_t)g->device->compute_units / groups;
     return most < 4 || wanted < 4 ? 1 : most < wanted ? most : wanted;
+}
+
+int gpu_tuned_parts(Codegen *g, const Stage *stage) {
+    int64_t results = size_guess(loops_total(&stage->loops));
+    Size length = loops_total(&stage->inner);
+    int64_t most = stage->inner.count && results && results < busy_threads(g)
+                       ? likely_length(g, length, results) / LONG_SUM
+                       : 1;
+    return pick_number(g, "parts", 1, 1, power_of_two_from(most, MOST_TUNED_PARTS));
 }
 
 void gpu_schedule_reduction(Codegen *g, Stage *stage) {

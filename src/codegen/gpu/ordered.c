@@ -9,7 +9,7 @@ enum {
 };
 
 bool gpu_shares_row(const Codegen *g, const Stage *stage) {
-    if (stage->inner.count != 1 || gpu_group_size(g) < BUNCH) {
+    if (stage->inner.count != 1 || gpu_most_threads(g) < BUNCH) {
         return false;
     }
     const Symbol *along = stage->inner.items[0];
@@ -30,7 +30,7 @@ bool gpu_shares_row(const Codegen *g, const Stage *stage) {
 static Kernel *row_kernel(Codegen *g, const Stage *stage, int each, Substitution *point) {
     int64_t threads = size_range(stage->inner.items[0]->limit).max / each;
     int size = power_of_two_from(threads > g->device->wave_size ? threads : g->device->wave_size,
-                                 gpu_group_size(g));
+                                 gpu_most_threads(g));
     Kernel *k = kernel_new(g, size > BUNCH ? size : BUNCH, false);
     loops_unflatten(&stage->loops, k_group_id(k, loops_total(&stage->loops)), point);
     return k;

@@ -74,7 +74,7 @@ Feed feed_new(Kernel *k, Size thread, const Source *source, Panel panel) {
                                                     : NO_DTYPE;
     }
     feed.source.term = feed.half ? raw_bits(k->g, term, feed.half) : term;
-    if (gpu_shrinkage(k->g) < NO_FETCHING_AHEAD) {
+    if (pick_flag(k->g, "prefetch", gpu_shrinkage(k->g) < NO_FETCHING_AHEAD)) {
         feed.registers = k_array(k, PF_PRIVATE, feed.source.term->dtype,
                                  (int64_t)piece_count(&feed) * feed.width);
     }

@@ -8,7 +8,7 @@ enum { UNROLLED_DEPTH = 8, READ_HALVES = 8 /* 16 bytes, the widest read of local
 
 DType matrix_dtype(const Codegen *g, const Term *const *terms, int count) {
     const pf_device_info *device = g->device;
-    bool usable = device->matrix_unit && gpu_group_size(g) >= device->wave_size;
+    bool usable = device->matrix_unit && gpu_most_threads(g) >= device->wave_size;
     bool float16 = usable;
     bool bfloat16 = usable && device->features & PF_HAS_BFLOAT16_MATRIX;
     for (int i = 0; i < count; i++) {

@@ -166,6 +166,7 @@ static void choose_team(Rows *r) {
             longest = size_guess(length) > size_guess(longest) ? length : longest;
         }
     }
+    r->width = pick_number(g, "lanes", r->width, 1, r->width);
     int size = team_size_for(g, size_ceil_div(longest, size_of(r->width)),
                              size_guess(r->group.row->limit));
     r->team = (Team){k_local_id(r->k), size, 1};
@@ -179,6 +180,7 @@ int gpu_schedule_rows(Codegen *g, int first) {
     if (!r.group.stages.count) {
         return 0;
     }
+    site_open(g, first, r.group.stages.count);
     Kernel *k = r.k = kernel_new(g, gpu_group_size(g), false);
     choose_team(&r);
     move_interior(&r);

@@ -46,7 +46,7 @@ static Ref shuffle(Kernel *k, Ref value, int mask) {
 /* How many members can reach each other by shuffles. */
 static int members_in_wave(const Codegen *g, Team team) {
     bool shuffles =
-        g->device->features & PF_HAS_SHUFFLE && gpu_group_size(g) >= g->device->wave_size;
+        g->device->features & PF_HAS_SHUFFLE && gpu_most_threads(g) >= g->device->wave_size;
     return shuffles ? power_of_two_from(g->device->wave_size / team.stride, team.size) : 1;
 }
 

@@ -28,7 +28,6 @@ typedef enum StageKind {
     STAGE_SCAN,      /* along `inner`, stores `value` of each running combination of operand 0 */
     STAGE_SORT,      /* along `inner`, stores the positions that sort operand 0; see Sort */
     STAGE_SCATTER, /* along `inner`, combines `value` into element operand 0, unless that is < 0 */
-    STAGE_LIBRARY, /* a plain contraction that is not scheduled: see library.h */
     /* No loops: */
     STAGE_READ_SIZE, /* `symbol` becomes operand 0, a load */
     STAGE_CHECK,     /* the run fails with `message` unless `condition` holds */
@@ -89,7 +88,8 @@ typedef struct Codegen {
     TermPool *terms;
     const pf_device_info *device;
     const struct Schedules *schedules;
-    Shrinkage shrinkage;
+    CodegenOptions options;
+    Site *site; /* that is being scheduled, or NULL: see choice.h */
     Plan *plan;
     Stages stages;
     VEC(Buffer *) buffers;
