@@ -1,27 +1,22 @@
 # The front door to CMake and the tests. `make help` lists the targets; each installs what it needs.
 
-JOBS ?= $(shell nproc)
+export JOBS ?= $(shell nproc)
+export REPORTS ?= build/reports
+CONFIGS = default ops rocm distributed sanitize
 # A shell expression: the environment is made only when a recipe uses it.
 VENV = venv=$$(ci/python-env $(1)) && $$venv/bin
 C_FILES = $(shell find include src tests examples -name '*.[ch]')
 SCRIPTS = $(shell grep -rlI '^.!/usr/bin/env bash' .ci ci)
 TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
-CTEST = --parallel $(JOBS) --output-on-failure --no-tests=error
-
-# $(call configure,FOLDER,OPTIONS) and $(call compile,FOLDER)
-configure = cmake -B $(1) $(2) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF >/dev/null
-compile = MAKEFLAGS=-s cmake --build $(1) --parallel $(JOBS)
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build amd demo pretrained generate test lint style tidy lint-python unit sanitize install-check compare \
-        format clean help configure-tests python-packages
+.PHONY: build amd demo pretrained generate test test-full summary lint style tidy lint-python \
+        format clean help configure-tests python-packages $(CONFIGS)
 
 build: ## Build build/portfire, the library and the examples
 	@ci/packages build run
-	@$(call configure,build)
-	@echo "Building in build/"
-	@$(call compile,build)
+	@ci/build build all
 
 amd: build ## Also install a compiler for AMD GPUs, and list its targets
 	@ci/packages amd
@@ -36,12 +31,21 @@ pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging F
 generate: build python-packages ## Have SmolLM2 answer a question from C, beside PyTorch
 	@$(call VENV,examples/requirements.txt)/python examples/generate/export.py
 
-# PyTorch installs in the background during the C stages. If that fails, the first stage that
+# PyTorch installs in the background during the C linters. If that fails, the first stage that
 # needs it tries again, in view.
-test: ## Run every check below
+test: ## The linters, then the quick tier of every config, then the summary
 	@ci/packages build run amd test python
 	@ci/python-env >/dev/null 2>&1 & \
-	ci/stages style tidy unit sanitize install-check lint-python compare
+	rm -f $(REPORTS)/*.xml; ci/stages style tidy lint-python $(CONFIGS) summary
+
+test-full: ## The same with the full tier, which takes hours
+	@TIER=full $(MAKE) --no-print-directory test
+
+$(CONFIGS):
+	@ci/test $@ 1 1
+
+summary: ## Merge the reports; BASE=FOLDER names those of the base commit
+	@ci/summary --configs $(CONFIGS) $(if $(BASE),--base $(BASE))
 
 lint: style tidy lint-python ## The next three
 
@@ -59,22 +63,6 @@ lint-python: python-packages ## ruff and mypy
 	@$(VENV)/ruff check
 	@$(VENV)/mypy
 
-unit: configure-tests ## The unit tests and the C examples
-	@$(call compile,build)
-	@cd build && ctest $(CTEST)
-
-sanitize: ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
-	@ci/packages build run amd test
-	@$(call configure,build-sanitize,-DPORTFIRE_TESTS=ON -DPORTFIRE_SANITIZE=ON)
-	@$(call compile,build-sanitize)
-	@cd build-sanitize && ctest $(CTEST)
-
-install-check: build ## Install into a temporary folder, and use Portfire from there
-	@ci/check-install build
-
-compare: configure-tests build python-packages ## The comparisons with PyTorch; ARGS='-k NAME' picks some
-	@export OMP_NUM_THREADS=1 && $(VENV)/pytest -n $(JOBS) --dist worksteal $(ARGS)
-
 format: configure-tests python-packages ## Add missing braces, and reformat C and Python
 	@$(TIDY) --checks='-*,readability-braces-around-statements' --warnings-as-errors='-*' --fix \
 	    $(filter %.c,$(C_FILES)) >/dev/null
@@ -82,14 +70,15 @@ format: configure-tests python-packages ## Add missing braces, and reformat C an
 	@$(VENV)/ruff format
 
 clean: ## Remove the build folders
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-tsan
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+	@printf 'make %-14s %s\n' CONFIG 'The tests of one of: $(CONFIGS)'
 
 configure-tests:
 	@ci/packages build run amd test
-	@$(call configure,build,-DPORTFIRE_TESTS=ON)
+	@cmake -B build -DPORTFIRE_TESTS=ON --log-level=WARNING >/dev/null
 
 python-packages:
 	@ci/packages python

@@ -7,6 +7,10 @@ add_library(unit_support STATIC unit/support.c)
 target_include_directories(unit_support PUBLIC unit)
 target_link_libraries(unit_support PUBLIC portfire_internal PkgConfig::CHECK)
 
+# All that the build for ThreadSanitizer makes.
+add_custom_target(thread_tests)
+set(discovery "include(\"${CMAKE_CURRENT_SOURCE_DIR}/discover.cmake\")\n")
+
 file(GLOB programs CONFIGURE_DEPENDS unit/*/test_*.c)
 foreach(source ${programs})
   get_filename_component(folder ${source} DIRECTORY)
@@ -18,9 +22,22 @@ foreach(source ${programs})
   add_executable(${name} ${source} ${helpers})
   target_link_libraries(${name} PRIVATE unit_support)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS unit)
+
+  set(labels unit)
+  if("_${name}_" MATCHES "_(collectives|distributed)_")
+    list(APPEND labels distributed)
+  elseif("_${name}_" MATCHES "_(hip|rocm)_")
+    list(APPEND labels rocm)
+  endif()
+  if("_${name}_" MATCHES "_threads_")
+    list(APPEND labels threads)
+    add_dependencies(thread_tests ${name})
+  endif()
+  string(APPEND discovery "discover(${name} \"$<TARGET_FILE:${name}>\" ${labels})\n")
 endforeach()
+file(GENERATE OUTPUT unit_tests.cmake
+     CONTENT "set(build \"${CMAKE_CURRENT_BINARY_DIR}\")\n${discovery}")
+set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/unit_tests.cmake)
 
 foreach(name other_cpu small_gpu)
   add_library(${name} MODULE plugins/${name}.c)
@@ -28,7 +45,12 @@ foreach(name other_cpu small_gpu)
   set_target_properties(${name} PROPERTIES PREFIX "")
 endforeach()
 
-add_subdirectory(hip_stand_in)
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt unit/*/CMakeLists.txt)
+foreach(list ${lists})
+  get_filename_component(folder ${list} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
+
 add_dependencies(backends_hip_run hip_stand_in)
 target_compile_definitions(backends_hip_run PRIVATE STAND_IN_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
 
@@ -45,11 +67,11 @@ set_tests_properties(example_minimal PROPERTIES PASS_REGULAR_EXPRESSION "This is
 set_tests_properties(example_digits PROPERTIES PASS_REGULAR_EXPRESSION
                      "reads 6.*reads 5.*reads 5.*reads 7.*reads 9.*reads 9.*reads 8.*reads 4")
 # A pattern replaces the exit status, through which a sanitizer would otherwise fail the test.
-set_tests_properties(example_minimal example_digits PROPERTIES LABELS example
+set_tests_properties(example_minimal example_digits PROPERTIES LABELS "example;sanitize"
                      FAIL_REGULAR_EXPRESSION "Sanitizer;runtime error"
                      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/examples/digits)
 
-get_directory_property(tests TESTS)
-set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT
-             PORTFIRE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache
-             LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0)
+add_test(NAME workflows COMMAND ${PROJECT_SOURCE_DIR}/ci/check-workflows)
+set_tests_properties(workflows PROPERTIES SKIP_RETURN_CODE 77)
+
+add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/ci/check-install ${PROJECT_BINARY_DIR})

@@ -55,23 +55,28 @@ def simulated(monkeypatch):
     return monkeypatch
 
 
+@pytest.mark.rocm
 @pytest.mark.parametrize("target", ["gfx90a", "gfx1100", "gfx1201"])
 def test_hip_agrees_with_eager(program, simulated, target):
     simulated.setenv("HIP_STAND_IN_TARGET", target)
     program.check("--device", "hip", feeds=[pictures(2), pictures(19)])
 
 
+@pytest.mark.rocm
 def test_the_stand_in_is_no_gpu(program, simulated):
+    simulated.setenv("OCL_ICD_VENDORS", "pocl.icd")  # hides a real GPU's driver
     assert "simulated: Simulated gfx90a" in portfire("devices").stdout
     assert "found no GPU" in portfire("inspect", program.path, "--kernels").stderr
 
 
+@pytest.mark.rocm
 def test_later_runs_replay_a_graph(program, simulated):
     simulated.setenv("HIP_STAND_IN_FAIL", "hipGraphLaunch")
     portfire("run", program.path, "--device", "hip")
     refused(["bench", program.path, "--device", "hip"], SYSTEM, "hipGraphLaunch failed")
 
 
+@pytest.mark.rocm
 def test_exhausted_memory_is_named(program, simulated):
     simulated.setenv("HIP_STAND_IN_MEMORY", "70000")
     program.refused(SYSTEM, "memory", flags=["--device", "hip"], feed=pictures(40))
@@ -133,6 +138,7 @@ def replay(folder, inputs):
     return outputs
 
 
+@pytest.mark.rocm
 def test_another_program_can_replay_the_plan(program, simulated):
     folder = new_folder() / "emitted"
     portfire("compile", program.path, "--device", "hip", "--emit", folder)
@@ -140,6 +146,7 @@ def test_another_program_can_replay_the_plan(program, simulated):
     compare(replay(folder, feed), program.module(*feed))
 
 
+@pytest.mark.rocm
 def test_compiles_for_a_gpu_that_is_not_here(program):
     folder = new_folder()
     report = portfire("compile", program.path, "--target", "hip:gfx942", "--emit", folder).stdout
@@ -154,6 +161,7 @@ def test_compiles_for_a_gpu_that_is_not_here(program):
         assert 1 <= kernel["waves"] <= kernel["most_waves"] == 8
 
 
+@pytest.mark.rocm
 def test_targets_cannot_be_misused(program):
     refused(["compile", program.path, "--target", "hip:gfx1"], USAGE, "gfx1'", "gfx942")
     refused(["compile", program.path, "--target", "gfx942"], USAGE, "write hip:gfx942")
@@ -165,6 +173,7 @@ def test_targets_cannot_be_misused(program):
     assert not folder.exists()
 
 
+@pytest.mark.rocm
 def test_the_toolchain_covers_the_promised_targets():
     built = portfire("devices", "--targets").stdout.partition("No installed compiler")[0].split()
     for number in ["900", "906", "908", "90a", "942", "1030", "1100", "1151", "1201"]:

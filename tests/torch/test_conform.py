@@ -21,18 +21,21 @@ def not_passed(rows):
     return {name for name, verdict in rows.items() if verdict != "ok"}
 
 
-def test_opencl_conforms_with_both_schedules():
-    for schedule in "cpu", "gpu":
-        rows = verdicts("--device", "cpu", "--schedule", schedule)
-        assert rows["local memory and barriers"] == "ok"
+# Only the graphs depend on the schedule, and test_gpu_schedules.py compares those with PyTorch.
+@pytest.mark.parametrize("family", ["cpu", pytest.param("gpu", marks=pytest.mark.full)])
+def test_opencl_conforms(family):
+    assert verdicts("--device", "cpu", "--schedule", family)["local memory and barriers"] == "ok"
 
 
-@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+# In the quick tier, unit/backends/test_hip_run.c runs waves of 32 and their matrix instructions.
+@pytest.mark.rocm
+@pytest.mark.parametrize("target", ["gfx942", pytest.param("gfx1100", marks=pytest.mark.full)])
 def test_the_stand_in_conforms_at_both_wave_sizes(target):
     env = {"ROCM_PATH": str(COMMAND.parent / "tests/rocm"), "HIP_STAND_IN_TARGET": target}
     assert not_passed(verdicts("--device", "hip", env=env)) == {"wrap host memory"}
 
 
+@pytest.mark.full  # the next test runs the same plugin, with faults added
 def test_the_example_plugin_conforms():
     assert verdicts("--plugin", PLUGIN, "--device", "c")["wrap host memory"] == "ok"
 

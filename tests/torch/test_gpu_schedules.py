@@ -178,6 +178,7 @@ def test_no_race_and_nothing_out_of_bounds(name, monkeypatch, tmp_path):
         assert log.read_text() == ""
 
 
+@pytest.mark.rocm
 @pytest.mark.parametrize(
     ("name", "target"),
     [
@@ -195,6 +196,7 @@ def test_with_waves_and_matrix_units(name, target, monkeypatch):
     assert name in IN_FLOAT32 or MATRIX_UNITS[target] in source
 
 
+@pytest.mark.rocm
 def test_a_spill_goes_away(tmp_path):
     """Keys that lie across a varying length take a 64-bit address for each element in flight."""
     program = export(

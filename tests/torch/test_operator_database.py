@@ -1,9 +1,9 @@
 """PyTorch's own samples for each operator. A refusal is listed; a wrong answer fails.
 
-By default this takes a seeded few. To take more, or others:
+The quick tier takes a seeded few, and the full tier all, which takes hours. To take others:
 
-    OPINFO='*' pytest -s tests/torch/test_operator_database.py          # all: hours
-    OPINFO='index_*,sort' OPINFO_SAMPLES=5 OPINFO_SEED=1 OPINFO_FLAGS='--schedule gpu' pytest ...
+    OPINFO='index_*,sort' OPINFO_SAMPLES=5 OPINFO_SEED=1 OPINFO_FLAGS='--schedule gpu' \\
+        pytest -s tests/torch/test_operator_database.py
 """
 
 import os
@@ -13,13 +13,14 @@ import shlex
 import pytest
 import torch
 
-from operator_database import Verdicts, operators, samples
+pytestmark = [pytest.mark.ops, pytest.mark.filterwarnings("ignore")]
 
 NAMES = os.environ.get("OPINFO")
 SEED = os.environ.get("OPINFO_SEED", "0")
 FLAGS = shlex.split(os.environ.get("OPINFO_FLAGS", ""))
 SAMPLES_EACH = int(os.environ.get("OPINFO_SAMPLES", 0 if NAMES else 1)) or None
 SAMPLES_IN_A_PROGRAM = 40
+PARTS = 16  # of each dtype's operators in the full tier, for the shards to share
 
 # How many operators each dtype gets by default.
 DTYPES = {
@@ -33,17 +34,19 @@ DTYPES = {
 }
 
 
-def chosen_operators(dtype):
-    if NAMES:
-        return operators(dtype, NAMES.split(","))
-    return random.Random(f"{SEED} {dtype}").sample(operators(dtype), DTYPES[dtype])
+@pytest.fixture
+def database():
+    """Imported late: it takes seconds, which every listing of the tests would pay."""
+    import operator_database
+
+    return operator_database
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_operator_database(dtype):
-    cases = [s for op in chosen_operators(dtype) for s in samples(op, dtype, SEED, SAMPLES_EACH)]
-    verdicts = Verdicts(FLAGS)
+def judge(database, operators, dtype, samples_each):
+    """Gives the share of the samples that were right. The others must have been refused."""
+    cases = [s for op in operators for s in database.samples(op, dtype, SEED, samples_each)]
+    assert cases
+    verdicts = database.Verdicts(FLAGS)
     for start in range(0, len(cases), SAMPLES_IN_A_PROGRAM):
         verdicts.judge(cases[start : start + SAMPLES_IN_A_PROGRAM])
 
@@ -51,5 +54,22 @@ def test_operator_database(dtype):
     print(verdicts.listing("refused", "unexportable"))
     faults = verdicts.listing("wrong", "crashed")
     assert not faults, faults
+    return len(verdicts.of["right"]) / len(cases)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_operator_database(database, dtype):
     if not NAMES:
-        assert len(verdicts.of["right"]) >= 0.6 * len(cases), verdicts.listing("refused")
+        few = random.Random(f"{SEED} {dtype}").sample(database.operators(dtype), DTYPES[dtype])
+        assert judge(database, few, dtype, SAMPLES_EACH) >= 0.6
+    elif named := database.operators(dtype, NAMES.split(",")):
+        judge(database, named, dtype, SAMPLES_EACH)
+    else:
+        pytest.skip(f"no operator in OPINFO takes {dtype}")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_sample(database, dtype, part):
+    assert judge(database, database.operators(dtype)[part::PARTS], dtype, None) > 0

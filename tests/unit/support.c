@@ -7,7 +7,36 @@
 #include <stdlib.h>
 #include <string.h>
 
+#undef _tcase_add_test
+#define SKIPPED "skipped: "
+enum { EXIT_SKIPPED = 77 };
+
 Arena *test_arena;
+
+/* A test's name, "--list", or NULL for the quick tier. */
+static const char *choice;
+
+static bool is_listing(void) {
+    return choice && strcmp(choice, "--list") == 0;
+}
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+void add_if_chosen(TCase *tests, const TTest *test, int signal, int exit_status, int first,
+                   int end) {
+    if (is_listing()) {
+        puts(test->name);
+    } else if (choice ? strcmp(choice, test->name) == 0 : !starts_with(test->name, "full_")) {
+        _tcase_add_test(tests, test, signal, exit_status, first, end);
+    }
+}
+
+/* Check has no such result, so this is a failure that verdict() tells from the others. */
+void skip(const char *reason) {
+    ck_abort_msg(SKIPPED "%s", reason);
+}
 
 void expect_failure(void (*body)(void *data), void *data, pf_status status, const char *words) {
     pf_error *error = guard(body, data);
@@ -49,11 +78,32 @@ static void close_arena(void) {
 }
 
 static void run_suite(void *runner) {
-    srunner_run_all(runner, CK_ENV);
+    srunner_run_all(runner, CK_SILENT);
+}
+
+static int verdict(SRunner *runner) {
+    const int run = srunner_ntests_run(runner), not_passed = srunner_ntests_failed(runner);
+    TestResult **results = srunner_failures(runner);
+    int skipped = 0;
+    for (int i = 0; i < not_passed; i++) {
+        if (starts_with(tr_msg(results[i]), SKIPPED)) {
+            puts(tr_msg(results[i]));
+            skipped++;
+        }
+    }
+    free((void *)results);
+    if (not_passed > skipped) {
+        srunner_print(runner, CK_NORMAL);
+    }
+    printf("%d passed, %d failed, %d skipped\n", run - not_passed, not_passed - skipped, skipped);
+    if (not_passed > skipped || run == 0) {
+        return EXIT_FAILURE;
+    }
+    return skipped ? EXIT_SKIPPED : EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    choice = argc > 1 ? argv[1] : NULL;
     Suite *suite = suite_create(argv[0]);
     TCase *tests = tcase_create("all");
     tcase_add_checked_fixture(tests, open_arena, close_arena);
@@ -65,7 +115,7 @@ int main(int argc, char **argv) {
     if (error) { /* reached in the process of a test that failed unexpectedly */
         ck_abort_msg("%s", pf_error_message(error));
     }
-    int failed = srunner_ntests_failed(runner);
+    const int status = is_listing() ? EXIT_SUCCESS : verdict(runner);
     srunner_free(runner);
-    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+    return status;
 }

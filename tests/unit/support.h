@@ -8,6 +8,14 @@
 
 void add_tests(TCase *tests);
 
+/* Check's tcase_add_* macros all end here, where the command line can list tests or pick one. */
+#define _tcase_add_test add_if_chosen
+void add_if_chosen(TCase *tests, const TTest *test, int signal, int exit_status, int first,
+                   int end);
+
+/* Ends a test that cannot run on this machine. It counts as neither passed nor failed. */
+void skip(const char *reason);
+
 /* Fresh for each test. */
 extern Arena *test_arena;
 

@@ -115,7 +115,18 @@ START_TEST(says_what_is_missing) {
     expect_refusal("gfx942", PF_SYSTEM, "/nonexistent/clang: cannot be started");
 }
 
+static bool has_nvrtc(void) {
+    const Strings paths = compiler_libraries(test_arena, VENDOR_NVIDIA);
+    bool found = false;
+    EACH(path, paths)
+        found = found || dlopen(*path, RTLD_LAZY);
+    return found;
+}
+
 START_TEST(builds_every_operation_with_nvrtc) {
+    if (!has_nvrtc()) {
+        skip("NVRTC is not installed");
+    }
     Rig *rig = rig_open_target(&hip_backend, "sm_90");
     Draft drafts[OPERATION_DRAFTS + 1];
     draft_every_dtype(drafts, rig, 2);
@@ -126,25 +137,11 @@ START_TEST(builds_every_operation_with_nvrtc) {
     ck_assert_str_eq(rig->info.driver, "NVRTC");
 }
 
-static bool has_nvrtc(void) {
-    Arena *arena = arena_new(NULL);
-    const Strings paths = compiler_libraries(arena, VENDOR_NVIDIA);
-    bool found = false;
-    EACH(path, paths)
-        found = found || dlopen(*path, RTLD_LAZY);
-    arena_free(arena);
-    return found;
-}
-
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, builds_and_measures_each_target, 0, COUNT_OF(promised));
     tcase_add_loop_test(tests, builds_every_operation, 0, 2);
     tcase_add_test(tests, reports_spills);
     tcase_add_test(tests, measures_damaged_code_safely);
     tcase_add_test(tests, says_what_is_missing);
-    if (has_nvrtc()) {
-        tcase_add_test(tests, builds_every_operation_with_nvrtc);
-    } else {
-        puts("NVRTC is not installed, so compiling for NVIDIA goes untested");
-    }
+    tcase_add_test(tests, builds_every_operation_with_nvrtc);
 }
