@@ -90,6 +90,7 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
     g->terms->interned.arena = arena;
     g->weights.arena = g->packed_weights.arena = g->kernels.arena = g->origins.arena = arena;
     lower_program(g, program);
+    fuse_attention(g);
     fuse_stages(g);
     prepare_stages(g);
     fuse_stages(g);

@@ -219,8 +219,7 @@ static void write_outputs(const Attend *a, Size own, Size first) {
                  queries);
     Size column = size_sub(query, first);
     const Term *total = cell(a, a->totals, size_of(0), column);
-    const Term *share =
-        held(a, term_binary(PF_OP_DIV, term_like(total, 1), softmax_divisor(total)), SCALAR);
+    const Term *share = held(a, attention_share(a->stage, total), SCALAR);
     Substitution at = a->point;
     substitution_add(&at, attention->query, query);
     cpu_store_run(k, a->stage, &at,

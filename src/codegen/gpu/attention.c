@@ -244,7 +244,7 @@ void gpu_schedule_attention(Codegen *g, Stage *stage) {
     a.outputs = sums_begin(k, &a.blocks.outputs, a.thread);
     a.softmax = softmax_begin(k, scores->dtype, a.outputs.rows);
     attend_to_keys(&a, &queries.panel);
-    scale_outputs(&a, softmax_share(&a.softmax, sums_row_team(&a.outputs)));
+    scale_outputs(&a, softmax_share(&a.softmax, stage, sums_row_team(&a.outputs)));
     sums_store(&a.outputs, stage, &a.point, &(Loops){1, {attention->query}}, a.first_query,
                &(Loops){1, {attention->feature}}, size_of(0));
     kernel_launch(k, "attention", &stage, 1);

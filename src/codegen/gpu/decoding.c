@@ -66,7 +66,7 @@ static void merge_teams(const Decode *d) {
     Ref rescale = NO_REF;
     softmax_raise(&d->softmax, team_combine(k, peers, COMBINE_MAX, k_get(k, d->softmax.top)),
                   &rescale);
-    Ref factor = k_binary(k, PF_OP_MUL, rescale, softmax_share(&d->softmax, peers));
+    Ref factor = k_binary(k, PF_OP_MUL, rescale, softmax_share(&d->softmax, d->stage, peers));
     Substitution at = d->point;
     Size exists;
     Ref own = emit(k, loop_over_outputs(d, &at, &exists), d->lanes);

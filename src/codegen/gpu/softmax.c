@@ -20,12 +20,12 @@ Ref softmax_raise(const Softmax *softmax, Ref greatest, Ref *rescale) {
     return shift;
 }
 
-Ref softmax_share(const Softmax *softmax, Team team) {
+Ref softmax_share(const Softmax *softmax, const Stage *stage, Team team) {
     Kernel *k = softmax->k;
     Lanes lanes = k_new_lanes(k, k_lanes(k, softmax->total));
     const Term *total =
         as_term(k, team_combine(k, team, COMBINE_SUM, k_get(k, softmax->total)), lanes);
-    return emit(k, term_binary(PF_OP_DIV, term_like(total, 1), softmax_divisor(total)), lanes);
+    return emit(k, attention_share(stage, total), lanes);
 }
 
 Ref emit_score(Kernel *k, const Stage *stage, const Substitution *point, Ref dot, Size exists,

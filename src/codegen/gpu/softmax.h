@@ -16,7 +16,7 @@ Softmax softmax_begin(Kernel *k, DType dtype, int rows);
  * all that was weighted before. */
 Ref softmax_raise(const Softmax *softmax, Ref greatest, Ref *rescale);
 /* The factor that finishes the weighted sums, once the team's totals are put together. */
-Ref softmax_share(const Softmax *softmax, Team team);
+Ref softmax_share(const Softmax *softmax, const Stage *stage, Team team);
 
 /* The stage's score for this dot product, or -inf where `exists` does not hold. */
 Ref emit_score(Kernel *k, const Stage *stage, const Substitution *point, Ref dot, Size exists,

@@ -39,12 +39,6 @@ static const Term *only_load(Codegen *g, const Stage *stage, const Buffer *buffe
     return load;
 }
 
-/* Whether the loops, taken in order, go through the whole buffer element by element. */
-static bool covers(const Loops *loops, Size address, const Buffer *buffer) {
-    return size_same(address, loops_flatten(loops)) &&
-           size_same(loops_total(loops), buffer->plan.count);
-}
-
 static bool is_small(Codegen *g, const Stage *stage) {
     Terms terms = stage_terms(g, stage);
     int loads = 0;
@@ -117,7 +111,7 @@ static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *
 static bool absorb_map(Codegen *g, const Stage *writer, Stage *map, const Term *load) {
     Loops order = map->loops;
     loops_sort(&order, &load->size, 1);
-    if (map->kind != STAGE_MAP || !covers(&order, load->size, writer->target)) {
+    if (map->kind != STAGE_MAP || !loops_cover(&order, load->size, writer->target)) {
         return false;
     }
     /* The writer's value holds the writer's variables, which the substitution leaves alone. */
@@ -136,7 +130,7 @@ static bool fuse_into(Codegen *g, const Stage *writer, Stage *reader) {
         return false;
     }
     if (writer->kind == STAGE_MAP) {
-        return covers(&writer->loops, writer->address, writer->target) &&
+        return loops_cover(&writer->loops, writer->address, writer->target) &&
                inline_map(g, writer, reader, load);
     }
     return writer->kind <= STAGE_ATTENTION && absorb_map(g, writer, reader, load);

@@ -8,6 +8,10 @@
  * epilogue of the reduction or contraction that it alone reads. Tidies every stage's loops. */
 void fuse_stages(Codegen *g);
 
+/* Turns the second product of each attention that is spelled out into an attention stage, which
+ * leaves the stages before it unread. For stages as they were lowered. */
+void fuse_attention(Codegen *g);
+
 /* Makes one buffer of a copy and its original wherever the two are never needed apart, so that
  * state, what loops carry, and tensors that are scattered into are updated in place. */
 void remove_copies(Codegen *g);

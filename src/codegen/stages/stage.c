@@ -77,6 +77,11 @@ void loops_unflatten(const Loops *loops, Size position, Substitution *point) {
     }
 }
 
+bool loops_cover(const Loops *loops, Size address, const Buffer *buffer) {
+    return size_same(address, loops_flatten(loops)) &&
+           size_same(loops_total(loops), buffer->plan.count);
+}
+
 Loops loops_used_by(const Loops *loops, const Term *term) {
     Loops used = {0};
     EACH(loop, *loops) {
@@ -186,6 +191,11 @@ void stage_add_origins(Codegen *g, Stage *stage, Nodes origins) {
     EACH(origin, origins) {
         PUSH(g->arena, stage->origins, *origin);
     }
+}
+
+const Term *attention_share(const Stage *stage, const Term *total) {
+    return term_binary(PF_OP_DIV, term_like(total, 1),
+                       stage->attention.hidden_rows_are_nan ? total : softmax_divisor(total));
 }
 
 DType stage_result_dtype(const Stage *stage) {

@@ -36,12 +36,13 @@ typedef enum StageKind {
     STAGE_LABEL
 } StageKind;
 
-/* TERM_RESULT is the sum over `key` of softmax(score) times the value. A row of -inf gives 0.
+/* TERM_RESULT is the sum over `key` of softmax(score) times the value.
  * `loops` holds the batch loops, then `query` and `feature`; `inner` holds `key` and `depth`.
  * These four are there even if their extent is 1. */
 typedef struct Attention {
     const Symbol *query, *feature, *key, *depth;
-    bool causal; /* the score is -inf wherever key > query */
+    bool causal;              /* the score is -inf wherever key > query */
+    bool hidden_rows_are_nan; /* a row of -inf gives NaN, as in a plain softmax; else 0 */
 } Attention;
 
 /* Operands of attention. The score is a term of TERM_RESULT, there query times key over depth. */
@@ -114,6 +115,8 @@ Size loops_total(const Loops *loops);
 /* The position of a point when the nest is run in order, and the reverse. */
 Size loops_flatten(const Loops *loops);
 void loops_unflatten(const Loops *loops, Size position, Substitution *point);
+/* Whether the loops, taken in order, go through the whole buffer element by element. */
+bool loops_cover(const Loops *loops, Size address, const Buffer *buffer);
 /* Those that the term depends on. */
 Loops loops_used_by(const Loops *loops, const Term *term);
 /* Puts the loops in which these addresses take the longest steps first, where that is known. */
@@ -127,6 +130,8 @@ Terms stage_accesses(Codegen *g, const Stage *stage);
 void stage_substitute(Stage *stage, const Substitution *substitution);
 void stage_replace(Stage *stage, const Term *old, const Term *replacement);
 void stage_add_origins(Codegen *g, Stage *stage, Nodes origins);
+/* What attention multiplies a row's sums by, given the sum of its powers. */
+const Term *attention_share(const Stage *stage, const Term *total);
 /* The dtype that its TERM_RESULT has. */
 DType stage_result_dtype(const Stage *stage);
 /* A map that fills a new temporary with `value`, in the order of `loops`. */
@@ -134,6 +139,8 @@ Stage *stage_filling(Codegen *g, DType dtype, const Loops *loops, const Term *va
 const Term *stage_load(Codegen *g, const Stage *stage);
 
 int stage_division_count(Codegen *g, const Stage *stage);
+/* Splits those of `loops`, a nest of the stage, where that removes a division. */
+void split_loops(Codegen *g, Stage *stage, Loops *loops);
 /* Makes one loop of neighbours in `loops`, a nest of the stage, that run together in memory. */
 void join_loops(Codegen *g, Stage *stage, Loops *loops);
 /* Splits loops where that removes a division, orders them by stride, and joins those it can. */

@@ -96,6 +96,11 @@ static bool split_one_loop(Codegen *g, Stage *stage, Loops *loops) {
     return false;
 }
 
+void split_loops(Codegen *g, Stage *stage, Loops *loops) {
+    while (split_one_loop(g, stage, loops)) {
+    }
+}
+
 static bool run_together(Sizes sizes, const Symbol *outer, const Symbol *inner) {
     EACH(size, sizes) {
         Size high;
