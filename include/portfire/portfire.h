@@ -115,9 +115,8 @@ typedef enum pf_schedule {
 
 /* What computes products of float32 matrices. */
 typedef enum pf_matmul {
-    PF_MATMUL_GENERATED = 0,
-    PF_MATMUL_LIBRARY = 1, /* the backend's, which for OpenCL is CLBlast; an error if absent */
-    PF_MATMUL_MEASURE = 2  /* whichever makes the program faster on the options' inputs */
+    PF_MATMUL_GENERATED = 0, /* except where tuning has found the library faster */
+    PF_MATMUL_LIBRARY = 1    /* the backend's, which for OpenCL is CLBlast; an error if absent */
 } pf_matmul;
 
 /* Wherever options are taken, NULL gives the defaults. Lists of names are separated by commas. */
@@ -142,6 +141,9 @@ typedef struct pf_options {
      * code: they must be trusted, and stay loaded. */
     const char *plugins;
     pf_matmul matmul;
+    /* How long pf_compile or pf_emit may first search for faster kernels, by running the model on
+     * `inputs`. What it finds stays in the cache, and serves later compiles for the same device. */
+    double tune_seconds;
 } pf_options;
 
 /* Models: graphs and weights, before compiling */

@@ -4,6 +4,7 @@
 #include "base/printable.h"
 #include "runtime/plugins.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -77,8 +78,11 @@ pf_options read_options(const pf_options *options) {
     if ((unsigned)ours.schedule > PF_SCHEDULE_GPU) {
         fail(PF_USAGE, "pf_options.schedule is %d, which is no pf_schedule", (int)ours.schedule);
     }
-    if ((unsigned)ours.matmul > PF_MATMUL_MEASURE) {
+    if ((unsigned)ours.matmul > PF_MATMUL_LIBRARY) {
         fail(PF_USAGE, "pf_options.matmul is %d, which is no pf_matmul", (int)ours.matmul);
+    }
+    if (!isfinite(ours.tune_seconds) || ours.tune_seconds < 0) {
+        fail(PF_USAGE, "pf_options.tune_seconds is %g; set it to 0 or more", ours.tune_seconds);
     }
     return ours;
 }

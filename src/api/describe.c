@@ -17,7 +17,7 @@ typedef struct Listing {
 
 static void view_generated(Text *text, pf_view view, const Program *program,
                            const pf_options *options) {
-    const Device *device = pipeline_device(text->arena, options);
+    Device *device = pipeline_device(text->arena, options);
     const Plan *plan = pipeline_plan(program_copy(text->arena, program), device, options);
     if (view == PF_VIEW_DOT) {
         view_dot(text, program, plan);

@@ -1,8 +1,8 @@
 #include "api/pipeline.h"
 
 #include "api/call.h"
-#include "api/measure.h"
 #include "api/tensors.h"
+#include "api/tuning/tune.h"
 #include "codegen/codegen.h"
 #include "ir/print.h"
 #include "passes/passes.h"
@@ -101,15 +101,14 @@ void pipeline_print_targets(Text *text, const pf_options *options) {
     targets_print(text, backends_of(text->arena, options));
 }
 
-static CodegenOptions codegen_options(const pf_options *options) {
+static CodegenOptions codegen_options(const pf_options *options, Records *records) {
     static const ScheduleFamily families[] = {[PF_SCHEDULE_FOR_DEVICE] = SCHEDULE_FOR_DEVICE,
                                               [PF_SCHEDULE_CPU] = SCHEDULE_CPU,
                                               [PF_SCHEDULE_GPU] = SCHEDULE_GPU};
-    if (options->matmul == PF_MATMUL_MEASURE) {
-        fail(PF_USAGE, "matmuls cannot be measured without a run; choose generated or library");
-    }
     return (CodegenOptions){.family = families[options->schedule],
-                            .library_matmul = options->matmul == PF_MATMUL_LIBRARY};
+                            .library_matmul = options->matmul == PF_MATMUL_LIBRARY,
+                            .picks_for = kept_picks,
+                            .picker = records};
 }
 
 static void prepare(Program *program, const pf_options *options) {
@@ -124,17 +123,43 @@ static void prepare(Program *program, const pf_options *options) {
     tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "generating kernels");
 }
 
-Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options) {
-    const CodegenOptions codegen = codegen_options(options);
+Plan *pipeline_plan(Program *program, Device *device, const pf_options *options) {
+    Records *records = records_open(program->arena, device, options, !device->only_compiles);
+    const CodegenOptions codegen = codegen_options(options, records);
     prepare(program, options);
     return generate_plan(program, &device->info, &codegen);
 }
 
-void pipeline_fit(Program *program, const Device *device, const pf_options *options,
-                  PlanCompiler compile, void *data) {
-    Listener listener = listener_of(options);
+static void check_tunable(const Device *device, const pf_options *options) {
+    if (device->only_compiles) {
+        fail(PF_USAGE,
+             "%s is a target to compile for, and tuning must run the model; tune on a machine "
+             "that has the GPU, naming a device that `portfire devices` lists",
+             device->name);
+    }
+    if (!options->inputs) {
+        fail(PF_USAGE, "pf_options.tune_seconds needs pf_options.inputs to run the model on");
+    }
+}
+
+static void tune_and_fit(Program *program, Records *records, const pf_options *options,
+                         PlanCompiler compile, void *data) {
+    const Listener listener = listener_of(options);
+    const CodegenOptions codegen = codegen_options(options, records);
+    if (options->tune_seconds > 0) {
+        check_tunable(records->device, options);
+    }
     prepare(program, options);
-    compile_to_fit(program, device, codegen_options(options), &listener, compile, data);
+    if (options->tune_seconds > 0) {
+        tune(program, records, &codegen, options);
+    }
+    compile_to_fit(program, records->device, codegen, &listener, compile, data);
+}
+
+void pipeline_fit(Program *program, Device *device, const pf_options *options, PlanCompiler compile,
+                  void *data) {
+    tune_and_fit(program, records_open(program->arena, device, options, false), options, compile,
+                 data);
 }
 
 typedef struct Loading {
@@ -165,11 +190,8 @@ Executable *pipeline_compile(Program *program, Device *device, const pf_options 
              "devices` lists",
              device->name);
     }
-    pf_options chosen = *options;
-    if (options->matmul == PF_MATMUL_MEASURE) {
-        chosen.matmul = faster_matmul(program, device, options);
-    }
-    Loading loading = {program->arena, device, &chosen};
-    pipeline_fit(program, device, &chosen, load, &loading);
+    Loading loading = {program->arena, device, options};
+    tune_and_fit(program, records_open(program->arena, device, options, true), options, load,
+                 &loading);
     return loading.executable;
 }

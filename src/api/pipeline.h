@@ -14,9 +14,10 @@ void pipeline_print_devices(Text *text, const pf_options *options);
 void pipeline_print_targets(Text *text, const pf_options *options);
 /* These three use the program up. The plan lives in its arena, and the executable in the device's.
  */
-Plan *pipeline_plan(Program *program, const Device *device, const pf_options *options);
-void pipeline_fit(Program *program, const Device *device, const pf_options *options,
-                  PlanCompiler compile, void *data);
+Plan *pipeline_plan(Program *program, Device *device, const pf_options *options);
+/* For what is compiled ahead of time, and so has no library's matmuls. */
+void pipeline_fit(Program *program, Device *device, const pf_options *options, PlanCompiler compile,
+                  void *data);
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options);
 
 #endif

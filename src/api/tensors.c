@@ -74,11 +74,13 @@ void tensors_add_copy(pf_tensors *tensors, const char *name, const Tensor *tenso
     tensors_adopt(tensors, name, &copy);
 }
 
-void tensors_check_as_inputs(Arena *scratch, const pf_tensors *given, const Plan *plan) {
+Solver *tensors_check_as_inputs(Arena *scratch, const pf_tensors *given, const Plan *plan) {
     Inputs *inputs = inputs_new(scratch, plan);
     EACH(input, given->list)
         inputs_bind(inputs, scratch, &(Listener){0}, (*input)->name, &(*input)->tensor, false);
-    solver_solve(solver_new(scratch, plan), scratch, inputs_measure(inputs, scratch));
+    Solver *solver = solver_new(scratch, plan);
+    solver_solve(solver, scratch, inputs_measure(inputs, scratch));
+    return solver;
 }
 
 static void create(Arena *arena, void *data) {

@@ -3,7 +3,7 @@
 #define API_TENSORS_H
 
 #include "base/map.h"
-#include "plan/plan.h"
+#include "plan/symbols.h"
 
 typedef struct ListedTensor {
     const char *name;
@@ -23,7 +23,7 @@ pf_tensors *tensors_new(Arena *arena);
 void tensors_adopt(pf_tensors *tensors, const char *name, const Tensor *tensor);
 void tensors_add_copy(pf_tensors *tensors, const char *name, const Tensor *tensor);
 /* Fails as binding them and running would, unless they fit the plan's signature. */
-void tensors_check_as_inputs(Arena *scratch, const pf_tensors *given, const Plan *plan);
+Solver *tensors_check_as_inputs(Arena *scratch, const pf_tensors *given, const Plan *plan);
 
 /* Checks what a caller gave. */
 Tensor tensor_from_public(const pf_tensor *tensor);

@@ -1,5 +1,6 @@
 #include "cli.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +19,9 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_DEVICE] = {"--device", NULL, "DEVICE",
                      "opencl:N, hip:N or cpu (default: the first GPU, else the CPU)"},
     [FLAG_SCHEDULE] = {"--schedule", NULL, "cpu|gpu", "force a family of kernel schedules"},
-    [FLAG_MATMUL] = {"--matmul", NULL, "HOW", "generated (the default), library, or measure both"},
+    [FLAG_MATMUL] = {"--matmul", NULL, "HOW", "generated (the default) or library"},
+    [FLAG_TUNE] = {"--tune", NULL, "SECONDS",
+                   "search for faster kernels, and keep them in the cache"},
     [FLAG_PASSES] = {"--passes", NULL, "A,B", "graph passes in place of the default ones, or none"},
     [FLAG_PRINT_AFTER] = {"--print-after", NULL, "A,B",
                           "print the graph after these passes, or all"},
@@ -149,14 +152,24 @@ pf_schedule schedule_flag(const Arguments *arguments, Flag flag) {
 }
 
 static pf_matmul matmul_flag(const Arguments *arguments) {
-    static const char *const names[] = {"generated", "library", "measure"};
+    static const char *const names[] = {"generated", "library"};
     const char *name = flag_value(arguments, FLAG_MATMUL);
-    for (pf_matmul matmul = PF_MATMUL_GENERATED; matmul <= PF_MATMUL_MEASURE; matmul++) {
+    for (pf_matmul matmul = PF_MATMUL_GENERATED; matmul <= PF_MATMUL_LIBRARY; matmul++) {
         if (!name || strcmp(name, names[matmul]) == 0) {
             return matmul;
         }
     }
-    quit_with_usage(arguments, "--matmul is generated, library or measure, not '%s'", name);
+    quit_with_usage(arguments, "--matmul is generated or library, not '%s'", name);
+}
+
+static double tune_flag(const Arguments *arguments) {
+    const char *text = flag_value(arguments, FLAG_TUNE);
+    char *end = NULL;
+    double seconds = text ? strtod(text, &end) : 0;
+    if (text && (end == text || *end || !isfinite(seconds) || seconds < 0)) {
+        quit_with_usage(arguments, "--tune is a number of seconds, not '%s'", text);
+    }
+    return seconds;
 }
 
 pf_options options_from(const Arguments *arguments) {
@@ -164,6 +177,7 @@ pf_options options_from(const Arguments *arguments) {
                         .device = flag_value(arguments, FLAG_DEVICE),
                         .schedule = schedule_flag(arguments, FLAG_SCHEDULE),
                         .matmul = matmul_flag(arguments),
+                        .tune_seconds = tune_flag(arguments),
                         .passes = flag_value(arguments, FLAG_PASSES),
                         .print_after = flag_value(arguments, FLAG_PRINT_AFTER),
                         .plugins = flag_value(arguments, FLAG_PLUGIN),

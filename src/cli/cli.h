@@ -15,6 +15,7 @@ typedef enum Flag {
     FLAG_DEVICE,
     FLAG_SCHEDULE,
     FLAG_MATMUL,
+    FLAG_TUNE,
     FLAG_PASSES,
     FLAG_PRINT_AFTER,
     FLAG_KEEP,

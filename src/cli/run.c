@@ -69,6 +69,6 @@ const Command run_command = {"run",
                              "MODEL [-i [NAME=]FILE]... [-o OUT.safetensors]",
                              "Compile a model and run it",
                              {FLAG_INPUT, FLAG_OUTPUT, FLAG_STATE, FLAG_SEED, FLAG_DEVICE,
-                              FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_PASSES,
+                              FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_TUNE, FLAG_PASSES,
                               FLAG_PRINT_AFTER},
                              run};

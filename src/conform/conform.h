@@ -10,7 +10,7 @@
 typedef struct Subject {
     const pf_options *options;
     Device *(*open)(Arena *arena, const pf_options *options);
-    Plan *(*plan)(Program *program, const Device *device, const pf_options *options);
+    Plan *(*plan)(Program *program, Device *device, const pf_options *options);
 } Subject;
 
 /* Prints a row for each check, and returns how many failed. */

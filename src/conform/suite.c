@@ -61,9 +61,6 @@ int conform(Text *table, const Subject *subject) {
         fail(PF_USAGE, "%s is a target to compile for; name a device that `portfire devices` lists",
              device->name);
     }
-    if (subject->options->matmul == PF_MATMUL_MEASURE) {
-        fail(PF_USAGE, "conformance does not measure matmuls; choose generated or library");
-    }
     Suite suite = {arena_new(device->arena), subject, device, table};
     text_printf(table, "%s: %s; %s\n\n", device->name, device->info.name, device->info.driver);
     check_entries(&suite);

@@ -53,19 +53,12 @@ def test_clblast_agrees_with_eager(monkeypatch):
     program.check(*LIBRARY, feeds=[feed(35)])
     assert "library_matmul" not in portfire("inspect", program.path, "--kernels").stdout
 
-    flags = "--device", "cpu", "--matmul", "measure"
-    done = portfire("bench", program.path, *flags, "--runs", 1, "--profile")
-    assert "with the library's, so using --matmul" in done.stderr
-    assert ("library_matmul" in done.stdout) == ("using --matmul library" in done.stderr)
-
 
 def test_an_absent_library_is_named():
     digits = ROOT / "examples/digits/digits.pt2"
-    for mode in "library", "measure":
-        line = ["run", digits, "--device", "cpu", "--matmul", mode]
-        refused(line, SYSTEM, "CLBlast is not installed", env={"PORTFIRE_CLBLAST": "/nonexistent"})
+    line = ["run", digits, *LIBRARY]
+    refused(line, SYSTEM, "CLBlast is not installed", env={"PORTFIRE_CLBLAST": "/nonexistent"})
     refused(line, SYSTEM, "lacks functions", env={"PORTFIRE_CLBLAST": "libm.so.6"})
     plugin = "--plugin", COMMAND.parent / "examples/plain_c.so", "--device", "c"
     refused(["run", digits, *plugin, "--matmul", "library"], UNSUPPORTED, "no matmul library")
-    refused(["run", digits, "--matmul", "fast"], USAGE, "generated, library or measure")
-    refused(["inspect", digits, "--kernels", "--matmul", "measure"], USAGE, "cannot be measured")
+    refused(["run", digits, "--matmul", "fast"], USAGE, "generated or library")

@@ -1,0 +1,13 @@
+/* Searching for faster schedules on the device itself. */
+#ifndef API_TUNING_TUNE_H
+#define API_TUNING_TUNE_H
+
+#include "api/tuning/records.h"
+#include "codegen/codegen.h"
+
+/* Spends the options' tune_seconds on the records of the program's layers. The program is ready for
+ * code generation, and stays as it is. Nothing is left on the device. */
+void tune(const Program *program, Records *records, const CodegenOptions *codegen,
+          const pf_options *options);
+
+#endif
