@@ -87,6 +87,19 @@ def test_sequences_of_any_length(sizes):
     assert_uses(program, "attention", "matmul", "rows")
 
 
+def test_long_attention_packs_its_keys_and_values(sizes):
+    queries, keys, width = sizes.randint(260, 300), sizes.randint(200, 400), sizes.choice([20, 64])
+    fixed, bias = torch.randn(1, 2, keys, width), torch.randn(queries, keys) * 30
+
+    def attend(q, k, v):
+        attention = F.scaled_dot_product_attention
+        return attention(q, k, v, is_causal=True), attention(q, fixed, fixed, bias)
+
+    shapes = (queries, width), (keys, width), (keys, sizes.randint(5, 40))
+    inputs = (torch.randn(1, rows, 2, columns).transpose(1, 2) for rows, columns in shapes)
+    assert_uses(export(attend, *inputs).check(*FLAGS), "attention", "map")
+
+
 def test_polynomials_are_as_accurate_as_the_docs_say():
     x = torch.cat([torch.linspace(-87, 88, 400_001), torch.linspace(-10, 10, 400_001) ** 3 / 100])
     got = export(lambda x: (x.exp(), x.tanh(), x.erf()), x).run("--schedule", "cpu")

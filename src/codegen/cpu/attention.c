@@ -1,20 +1,21 @@
 /* Attention on a CPU, with an online softmax over blocks of keys.
  *
- * Vectors run across a block of queries throughout. So keys and values are read as scalars where
- * they lie, with no packing, and the softmax needs no sum across lanes. */
+ * Vectors run across a block of queries throughout. So keys and values are read as scalars, and
+ * the softmax needs no sum across lanes. */
 #include "codegen/cpu/cpu.h"
 
 #include <math.h>
 
-enum { MAX_DEPTH = 512, KEY_BLOCK = 96 };
+enum { MAX_DEPTH = 512, KEY_BLOCK = 96, LONG_KEYS = 192 };
 
 typedef struct Attend {
     Kernel *k;
     const Stage *stage;
-    Substitution point;   /* the batch */
-    int vectors, lanes;   /* across the block of queries */
-    const Symbol *column; /* a query's place in the block */
-    Size query;           /* in terms of `column` */
+    Substitution point;           /* the batch */
+    int vectors, lanes;           /* across the block of queries */
+    const Symbol *panel, *within; /* of a feature, if the values are packed; else NULL */
+    const Symbol *column;         /* a query's place in the block */
+    Size query;                   /* in terms of `column` */
     /* Each has a row of the block's width for each depth, key or feature, or one row only. */
     Buffer *queries, *scores, *outputs, *tile, *maxima, *totals, *rescale;
 } Attend;
@@ -115,10 +116,17 @@ static void score_block(const Attend *a, TileShape shape, Size first_key, Size k
     Size d = k_loop(k, attention->depth->limit, PF_UNROLL_HOT);
     const Term *key = term_with(operand(a, OPERAND_KEY), attention->depth, d);
     const Term *scalars[MAX_TILE_ROWS];
+    const Term *whole = a->stage->operands[OPERAND_KEY];
+    bool divides = size_is(size_mod(attention->key->limit, size_of(shape.rows)), 0);
+    bool overruns = !divides && tile_can_overrun(whole, attention->key);
+    if (overruns) {
+        tile_allow_overrun(k->g, whole, attention->key, shape.rows);
+    }
     for (int r = 0; r < shape.rows; r++) {
-        Size position =
-            size_min(size_plus(size_add(first_key, row), r), size_plus(attention->key->limit, -1));
-        scalars[r] = term_with(key, attention->key, position);
+        Size position = size_plus(size_add(first_key, row), r);
+        Size last = size_plus(attention->key->limit, -1);
+        scalars[r] = term_with(key, attention->key,
+                               divides || overruns ? position : size_min(position, last));
     }
     tile_step(k, &tile, scalars, cell(a, a->queries, d, size_of_atom(a->column)), a->column);
     k_end(k);
@@ -152,7 +160,8 @@ static void soften_block(const Attend *a, Size first_key, Size keys) {
     const Term *shift = held(a, softmax_shift(new_top), lanes);
     Ref sum = emit_accumulator(k, COMBINE_SUM, place->dtype, lanes.count);
     place = cell(a, a->scores, k_loop(k, keys, PF_UNROLL_NEVER), column);
-    const Term *power = held(a, term_unary(PF_OP_EXP, term_binary(PF_OP_SUB, place, shift)), lanes);
+    const Term *power = as_term(
+        k, emit_softmax_power(k, emit(k, term_binary(PF_OP_SUB, place, shift), lanes)), lanes);
     store(a, place, power, lanes);
     emit_accumulate(k, COMBINE_SUM, sum, power, lanes);
     k_end(k);
@@ -171,17 +180,19 @@ static void weigh_values(const Attend *a, TileShape shape, Size first_key, Size 
     int depth = k_depth(k);
     const Attention *attention = &a->stage->attention;
     Size features = attention->feature->limit;
-    Size own = size_times(k_loop(k, size_ceil_div(features, size_of(shape.rows)), PF_UNROLL_NEVER),
-                          shape.rows);
-    Size first = k_narrow(k, size_min(own, size_plus(features, -shape.rows)),
-                          size_plus(features, 1 - shape.rows));
+    Size panel = k_loop(k, size_ceil_div(features, size_of(shape.rows)), PF_UNROLL_NEVER);
+    Size own = size_times(panel, shape.rows);
+    Size first = a->panel ? own
+                          : k_narrow(k, size_min(own, size_plus(features, -shape.rows)),
+                                     size_plus(features, 1 - shape.rows));
     Tile tile = tile_begin(k, shape, a->outputs->plan.dtype);
     Size row = k_loop(k, keys, PF_UNROLL_HOT);
     const Term *value =
         term_with(operand(a, OPERAND_VALUE), attention->key, size_add(first_key, row));
     const Term *scalars[MAX_TILE_ROWS];
     for (int r = 0; r < shape.rows; r++) {
-        scalars[r] = term_with(value, attention->feature, size_plus(first, r));
+        scalars[r] = a->panel ? term_with(term_with(value, a->panel, panel), a->within, size_of(r))
+                              : term_with(value, attention->feature, size_plus(first, r));
     }
     tile_step(k, &tile, scalars, cell(a, a->scores, row, size_of_atom(a->column)), a->column);
     k_end(k);
@@ -245,10 +256,33 @@ static void make_arrays(Attend *a, int64_t key_block, int tile_rows) {
     }
 }
 
-void cpu_schedule_attention(Codegen *g, Stage *stage) {
+/* Long keys and values that many blocks of queries read are worth putting in the order of use:
+ * where they lie, each row is on a page of its own, and most fall in the same sets of the cache. */
+static void pack_keys_and_values(Codegen *g, Attend *a, Stage *stage, int value_rows) {
     const Attention *attention = &stage->attention;
-    Kernel *k = kernel_new(g, 1, true);
-    Attend a = {.k = k, .stage = stage, .lanes = cpu_lanes(g, stage_result_dtype(stage))};
+    bool long_and_reused = size_guess(attention->key->limit) >= LONG_KEYS &&
+                           size_guess(attention->query->limit) >= 4 * a->column->limit.constant;
+    if (!pick_flag(g, "pack", long_and_reused)) {
+        return;
+    }
+    Loops batch = stage->loops;
+    batch.count -= 2;
+    const Loops keys = {1, {attention->key}};
+    a->panel = symbol_below(g->sizes, "panel",
+                            size_ceil_div(attention->feature->limit, size_of(value_rows)));
+    a->within = symbol_below(g->sizes, "feature", size_of(value_rows));
+    cpu_pack_operand(g, stage, OPERAND_KEY,
+                     &(Panels){batch, keys, attention->depth, attention->depth->limit.constant,
+                               size_of(0), size_of_atom(attention->depth)});
+    cpu_pack_operand(g, stage, OPERAND_VALUE,
+                     &(Panels){batch, keys, attention->feature, value_rows, size_of_atom(a->panel),
+                               size_of_atom(a->within)});
+}
+
+void cpu_schedule_attention(Codegen *g, Stage *stage) {
+    stage = stage_copy(g, stage);
+    const Attention *attention = &stage->attention;
+    Attend a = {.stage = stage, .lanes = cpu_lanes(g, stage_result_dtype(stage))};
     a.vectors = choose_vectors(g, attention, a.lanes);
     Size width = size_of((int64_t)a.vectors * a.lanes);
     a.column = symbol_below(g->sizes, "column", width);
@@ -261,6 +295,8 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
     int most_keys = pick_number(g, "keys", KEY_BLOCK, KEY_BLOCK / 4,
                                 size_range(keys).max > KEY_BLOCK ? 4 * KEY_BLOCK : KEY_BLOCK);
     int64_t key_block = (int64_t)(most_keys / score_tile.rows) * score_tile.rows;
+    pack_keys_and_values(g, &a, stage, value_tile.rows);
+    Kernel *k = a.k = kernel_new(g, 1, true);
     make_arrays(&a, key_block, value_tile.rows);
 
     Loops items = stage->loops;

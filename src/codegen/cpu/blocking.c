@@ -44,6 +44,8 @@ Roles assign_roles(const Stage *stage) {
                        *loop);
         }
     }
+    roles.overruns = roles.rows.count == 1 && !size_is_constant(roles.rows.items[0]->limit) &&
+                     tile_can_overrun(stage->operands[roles.scalar], roles.rows.items[0]);
     return roles;
 }
 
@@ -93,7 +95,10 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
             double cycles =
                 tile_cycles(tile) * (double)(ceil_div(rows, tile.rows) *
                                              ceil_div(columns, (int64_t)tile.vectors * tile.lanes));
-            cycles *= tile.rows > 8 && !rows_are_regular(&roles->rows, tile.rows) ? 1.3 : 1;
+            cycles *=
+                tile.rows > 8 && !roles->overruns && !rows_are_regular(&roles->rows, tile.rows)
+                    ? 1.3
+                    : 1;
             cycles *= tile.rows > 7 && rows_collide(stage, roles) ? (tile.rows > 8 ? 1.5 : 1.1) : 1;
             menu_offer(&menu, cycles, (Option){{tile.rows, tile.vectors}});
         }

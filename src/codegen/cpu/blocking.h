@@ -10,6 +10,7 @@ typedef struct Roles {
     const Symbol *column; /* only the other uses it */
     Loops rows;           /* only the scalar operand uses these */
     Loops batch;
+    bool overruns; /* the rows are one loop of varying length, and a tile may run past its end */
 } Roles;
 
 typedef struct Blocking {

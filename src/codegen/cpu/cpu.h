@@ -5,6 +5,7 @@
 #include "codegen/choice.h"
 #include "codegen/kernel/emit.h"
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/pack.h"
 
 /* How many elements of this dtype fill a vector register. */
 int cpu_lanes(const Codegen *g, DType dtype);
@@ -53,6 +54,12 @@ void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *ve
 /* To `array`, row after row from `offset`. */
 void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
 
+/* Whether the rows of a tile may run past the end of `loop`, reading what lies there. Rows at fixed
+ * distances share one address register, and clamped ones each need their own. */
+bool tile_can_overrun(const Term *scalar, const Symbol *loop);
+/* Gives the buffer room for that. */
+void tile_allow_overrun(Codegen *g, const Term *scalar, const Symbol *loop, int rows);
+
 /* window.c */
 
 bool cpu_slides_window(const Codegen *g, const Stage *stage);
@@ -75,6 +82,8 @@ void cpu_schedule_transpose(Codegen *g, Stage *stage);
 bool cpu_tiles_contraction(const Stage *stage);
 /* Which operand is read as scalars. */
 int cpu_scalar_operand(const Stage *stage);
+/* Once if it is a weight, else by a kernel that is scheduled here. */
+void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels);
 void cpu_schedule_contraction(Codegen *g, Stage *stage);
 
 /* attention.c */

@@ -4,7 +4,6 @@
  * scalar for each row of a register tile. A block of rows stays in the second-level cache while
  * the panels stream past it, each fetched ahead while the one before is in use. */
 #include "codegen/cpu/blocking.h"
-#include "codegen/stages/pack.h"
 
 enum { CACHE_LINE = 64 };
 
@@ -18,6 +17,18 @@ typedef struct Matmul {
     Substitution point; /* the batch and the panel */
 } Matmul;
 
+void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels) {
+    const Term **operand = &stage->operands[position];
+    if (can_pack(stage, *operand) && term_uses(*operand, panels->cut)) {
+        *operand = pack_weights(g, *operand, panels);
+        return;
+    }
+    Stage *packing = packing_stage(g, *operand, panels, operand);
+    stage_add_origins(g, packing, stage->origins);
+    stage_tidy_loops(g, packing);
+    cpu_schedule_alone(g, packing);
+}
+
 static void pack_vector_operand(Codegen *g, Matmul *m) {
     Stage *stage = m->stage;
     int64_t width = (int64_t)m->blocking.tile.vectors * m->blocking.tile.lanes;
@@ -25,15 +36,7 @@ static void pack_vector_operand(Codegen *g, Matmul *m) {
     m->within = symbol_below(g->sizes, "column", size_of(width));
     Panels panels = {m->roles.batch, stage->inner,           m->roles.column,
                      width,          size_of_atom(m->panel), size_of_atom(m->within)};
-    const Term **operand = &stage->operands[!m->roles.scalar];
-    if (can_pack(stage, *operand)) {
-        *operand = pack_weights(g, *operand, &panels);
-    } else {
-        Stage *packing = packing_stage(g, *operand, &panels, operand);
-        stage_add_origins(g, packing, stage->origins);
-        stage_tidy_loops(g, packing);
-        cpu_schedule_alone(g, packing);
-    }
+    cpu_pack_operand(g, stage, !m->roles.scalar, &panels);
     /* The outermost stays apart if it is blocked. */
     Loops joinable = stage->inner;
     bool blocked = !size_is(m->blocking.depth_blocks, 1);
@@ -48,7 +51,8 @@ static void pack_vector_operand(Codegen *g, Matmul *m) {
     m->blocking.depth_step = blocked ? m->blocking.depth_step : stage->inner.items[0]->limit;
 }
 
-/* The last tile of a regular nest overlaps the one before; any other repeats its last row. */
+/* The last tile of a regular nest overlaps the one before; any other overruns, or repeats its
+ * last row. */
 static Size first_row(Matmul *m, Size tile) {
     Size rows = loops_total(&m->roles.rows);
     int count = m->blocking.tile.rows;
@@ -90,7 +94,9 @@ static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_
     const Term *scalars[MAX_TILE_ROWS];
     for (int r = 0; r < m->blocking.tile.rows; r++) {
         Substitution row = m->point;
-        loops_unflatten(&m->roles.rows, size_min(size_plus(first, r), last_row), &row);
+        Size position = size_plus(first, r);
+        loops_unflatten(&m->roles.rows, m->roles.overruns ? position : size_min(position, last_row),
+                        &row);
         scalars[r] = substitute(stage->operands[m->roles.scalar], &row);
     }
     Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
@@ -171,6 +177,10 @@ static Size loop_over_block(Kernel *k, Size block, int64_t length, Size total, S
 void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     Matmul m = {.stage = stage_copy(g, stage), .roles = assign_roles(stage)};
     m.blocking = choose_blocking(g, stage, &m.roles);
+    if (m.roles.overruns) {
+        tile_allow_overrun(g, stage->operands[m.roles.scalar], m.roles.rows.items[0],
+                           m.blocking.tile.rows);
+    }
     pack_vector_operand(g, &m);
     const Blocking *b = &m.blocking;
     Kernel *k = m.k = kernel_new(g, 1, true);

@@ -50,3 +50,19 @@ void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset) {
         }
     }
 }
+
+bool tile_can_overrun(const Term *scalar, const Symbol *loop) {
+    Size stride;
+    return scalar->kind == TERM_LOAD && !scalar->buffer->pinned &&
+           scalar->buffer->plan.role == BUFFER_TEMPORARY &&
+           size_stride(scalar->size, loop, &stride) && !size_varies(stride) &&
+           size_range(stride).min >= 0;
+}
+
+void tile_allow_overrun(Codegen *g, const Term *scalar, const Symbol *loop, int rows) {
+    Size stride;
+    ENSURE(size_stride(scalar->size, loop, &stride));
+    int position = buffer_in_plan(g, scalar->buffer);
+    Size *count = &g->plan->buffers.items[position].count;
+    *count = size_max(*count, size_add(scalar->buffer->plan.count, size_times(stride, rows - 1)));
+}

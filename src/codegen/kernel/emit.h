@@ -28,6 +28,8 @@ Ref emit_fold_lanes(Kernel *k, Combiner combiner, Ref vector);
 
 /* A function of one operand, by the device's library or by polynomial: see math.c */
 Ref emit_function(Kernel *k, pf_op op, Ref x);
+/* exp(x) for x <= 0, as one term of a sum that is at least 1: a subnormal may become 0. */
+Ref emit_softmax_power(Kernel *k, Ref x);
 Ref emit_integer_power(Kernel *k, Ref base, Ref exponent);
 
 /* Schedules a scan, sort or scatter with one thread for each point of its `loops`. */

@@ -22,26 +22,43 @@ static Ref power_of_two(Kernel *k, Ref exponent) {
                      PF_FLOAT32);
 }
 
-/* exp(x) = 2^n exp(r), with n the integer nearest to x / ln 2. */
-static Ref exponential(Kernel *k, Ref x) {
+/* exp(x) = 2^n exp(r), with n the integer nearest to x / ln 2. Adding `rounder` leaves n in the low
+ * bits, which go to *bits. Returns exp(r). */
+static Ref reduced_exponential(Kernel *k, Ref x, double rounder, Ref *bits) {
     static const double near_zero[] = {
         0.00138146011, 0.00836871564, 0.041668389, 0.166665211, 0.49999994, 1, 1};
-    const double rounder = 0x1.8p23; /* adding it leaves the nearest integer in the low bits */
-    /* Underflow is slow on x86, and masked scores would cause it all the time. */
-    Ref vanishes = k_binary(k, PF_OP_LT, x, number(k, -103.98));
-    x = k_select(k, vanishes, number(k, 0), k_binary(k, PF_OP_MIN, number(k, 89), x));
     Ref shifted = k_fma(k, x, number(k, 1.4426950408889634), number(k, rounder));
     Ref n = k_binary(k, PF_OP_SUB, shifted, number(k, rounder));
     Ref r = k_fma(k, n, number(k, -0x1.62e4p-1), x); /* ln 2 in two parts, the first exact */
     r = k_fma(k, n, number(k, -0x1.7f7d1cp-20), r);
-    Ref whole = k_binary(k, PF_OP_SUB, k_convert(k, PF_OP_BITCAST, shifted, PF_INT32),
-                         k_integer(k, PF_INT32, 0x4b400000));
+    *bits = k_convert(k, PF_OP_BITCAST, shifted, PF_INT32);
+    return polynomial(k, r, near_zero, COUNT_OF(near_zero));
+}
+
+static Ref exponential(Kernel *k, Ref x) {
+    /* Underflow is slow on x86, and masked scores would cause it all the time. */
+    Ref vanishes = k_binary(k, PF_OP_LT, x, number(k, -103.98));
+    x = k_select(k, vanishes, number(k, 0), k_binary(k, PF_OP_MIN, number(k, 89), x));
+    Ref bits = NO_REF;
+    Ref result = reduced_exponential(k, x, 0x1.8p23, &bits);
+    Ref whole = k_binary(k, PF_OP_SUB, bits, k_integer(k, PF_INT32, 0x4b400000));
     /* In two steps, as 2^n itself may be out of range. */
     Ref half = k_binary(k, PF_OP_SHR, whole, k_integer(k, PF_INT32, 1));
-    Ref result = polynomial(k, r, near_zero, COUNT_OF(near_zero));
     result = k_binary(k, PF_OP_MUL, result, power_of_two(k, half));
     result = k_binary(k, PF_OP_MUL, result, power_of_two(k, k_binary(k, PF_OP_SUB, whole, half)));
     return k_select(k, vanishes, number(k, 0), result);
+}
+
+/* The rounder holds the exponent's bias, so that the least n makes a factor of exactly 0. */
+Ref emit_softmax_power(Kernel *k, Ref x) {
+    if (!k->for_cpu || k_dtype(k, x) != PF_FLOAT32) {
+        return k_unary(k, PF_OP_EXP, x);
+    }
+    Ref bits = NO_REF;
+    Ref result =
+        reduced_exponential(k, k_binary(k, PF_OP_MAX, number(k, -88), x), 0x1.8p23 + 127, &bits);
+    Ref factor = k_binary(k, PF_OP_SHL, bits, k_integer(k, PF_INT32, 23));
+    return k_binary(k, PF_OP_MUL, result, k_convert(k, PF_OP_BITCAST, factor, PF_FLOAT32));
 }
 
 /* x P(x^2) / Q(x^2), and exactly 1 or -1 from `reach` on. */
