@@ -1,0 +1,115 @@
+/* What this machine's cores can do together, printed as JSON: float32 multiply-adds on registers,
+ * and copying. Build it with -O2 -march=native -ffp-contract=fast -fopenmp.
+ *
+ * Usage: peaks BYTES */
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+enum { LANES = 16, CHAINS = 24 };
+#elif defined(__AVX__)
+enum { LANES = 8, CHAINS = 12 };
+#elif defined(__aarch64__)
+enum { LANES = 4, CHAINS = 24 };
+#else
+enum { LANES = 4, CHAINS = 12 };
+#endif
+enum { STEPS = 4000000, TRIALS = 7, PAGE = 4096 };
+
+typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
+
+/* One thread's part of the work. */
+typedef struct Share {
+    Vector *from, *to;
+    size_t count;
+} Share;
+
+/* The chains are independent and fit the registers, so nothing but the arithmetic units limits. */
+static void multiply_add(const Share *share) {
+    Vector chains[CHAINS];
+    const Vector factor = share->from[0] * 0.5F;
+    const Vector term = share->from[1];
+#pragma GCC unroll 32
+    for (int k = 0; k < CHAINS; k++) {
+        chains[k] = share->from[k];
+    }
+    for (int step = 0; step < STEPS; step++) {
+#pragma GCC unroll 32
+        for (int k = 0; k < CHAINS; k++) {
+            chains[k] = chains[k] * factor + term;
+        }
+    }
+#pragma GCC unroll 32
+    for (int k = 0; k < CHAINS; k++) {
+        share->to[k] = chains[k];
+    }
+}
+
+static void copy_by_loop(const Share *share) {
+    /* Being volatile keeps this from becoming memcpy, which may write past the caches. */
+    volatile Vector *to = share->to;
+    for (size_t i = 0; i < share->count; i++) {
+        to[i] = share->from[i];
+    }
+}
+
+static void copy_by_memcpy(const Share *share) {
+    memcpy(share->to, share->from, share->count * sizeof(Vector));
+}
+
+static void fill(const Share *share) {
+    for (size_t i = 0; i < share->count; i++) {
+        share->from[i] = share->to[i] = (Vector){0} + 1.0F;
+    }
+}
+
+static double seconds_on_all_cores(void (*work)(const Share *), const Share *whole) {
+    double start = omp_get_wtime();
+#pragma omp parallel
+    {
+        size_t count = whole->count / (size_t)omp_get_num_threads();
+        size_t first = count * (size_t)omp_get_thread_num();
+        work(&(Share){whole->from + first, whole->to + first, count});
+    }
+    return omp_get_wtime() - start;
+}
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left;
+    double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double median_seconds(void (*work)(const Share *), const Share *whole) {
+    double seconds[TRIALS];
+    for (int i = 0; i < TRIALS; i++) {
+        seconds[i] = seconds_on_all_cores(work, whole);
+    }
+    qsort(seconds, TRIALS, sizeof *seconds, ascending);
+    return seconds[TRIALS / 2];
+}
+
+int main(int count, char **words) {
+    size_t threads = (size_t)omp_get_max_threads();
+    size_t bytes = count == 2 ? strtoull(words[1], NULL, 10) / PAGE * PAGE : 0;
+    if (bytes < threads * PAGE) {
+        fprintf(stderr, "usage: peaks BYTES, with at least %zu bytes\n", threads * PAGE);
+        return 2;
+    }
+    Vector *memory = aligned_alloc(PAGE, 2 * bytes);
+    if (!memory) {
+        perror("peaks");
+        return 1;
+    }
+    Share whole = {memory, memory + bytes / sizeof(Vector), bytes / sizeof(Vector)};
+    seconds_on_all_cores(fill, &whole);
+    double gigaflops = 2e-9 * LANES * CHAINS * STEPS * (double)threads;
+    double gigabytes = 2e-9 * (double)bytes;
+    printf("{\"fma\": %.3f, ", gigaflops / median_seconds(multiply_add, &whole));
+    printf("\"loop\": %.3f, ", gigabytes / median_seconds(copy_by_loop, &whole));
+    printf("\"memcpy\": %.3f}\n", gigabytes / median_seconds(copy_by_memcpy, &whole));
+    free(memory);
+    return 0;
+}
