@@ -11,7 +11,8 @@ TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build amd demo pretrained generate test test-full summary lint style tidy lint-python \
+.PHONY: build amd demo pretrained generate bench figures \
+        test test-full summary lint style tidy lint-python \
         format clean help configure-tests python-packages $(CONFIGS)
 
 build: ## Build build/portfire, the library and the examples
@@ -30,6 +31,14 @@ pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging F
 
 generate: build python-packages ## Have SmolLM2 answer a question from C, beside PyTorch
 	@$(call VENV,examples/requirements.txt)/python examples/generate/export.py
+
+bench: build ## Time ten models beside five peers; ARGS=--help lists the options
+	@ci/packages python bench
+	@$(call VENV,examples/requirements.txt bench/requirements.txt)/python bench/compare.py $(ARGS)
+
+figures: build ## Measure kernels against the machine's limits, memory and start-up; takes ARGS too
+	@ci/packages python bench
+	@$(call VENV,examples/requirements.txt)/python bench/figures.py $(ARGS)
 
 # PyTorch installs in the background during the C linters. If that fails, the first stage that
 # needs it tries again, in view.

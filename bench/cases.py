@@ -11,9 +11,10 @@ import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import models
 import numpy as np
 import torch
+
+import models
 
 STORE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "portfire-dev/bench"
 # PyTorch traces one program at a time.

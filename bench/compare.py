@@ -13,8 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import report
 import torch
+
+import report
 from cases import Case, NoResultError, versions
 from contenders import (
     Contender,

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 import peers
 from cases import STORE, Case, NoResultError, versions
 from timing import TOLERANCE, error_of, runs_in_a_turn

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
 from timing import error_of, take_turn
 
 CORES = len(os.sched_getaffinity(0))

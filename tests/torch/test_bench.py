@@ -7,8 +7,8 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-import report
 
+import report
 from harness import COMMAND, ROOT
 
 RESULTS = {
