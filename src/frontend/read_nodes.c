@@ -1,5 +1,6 @@
 /* Nodes and their subgraphs. */
 #include "frontend/reader.h"
+#include "ir/rewrite.h"
 
 #include "frontend/autocast.h"
 #include "frontend/damage.h"
@@ -327,6 +328,28 @@ static Node *write_to_out(Builder *b, const Node *node, const Arg *out) {
     return build_in_place(b, &op_table[OP_COPY], (const Arg[]){*out, arg_value(result)}, 2);
 }
 
+/* Within its elements, resize_ is a view of the storage. Growing moves the storage for every alias,
+ * so it is taken only for a tensor that can have none. */
+static Node *resize_in_place(Builder *b, const Op *op, const Args *args) {
+    Node *copy = build_node(b, op, args->items, args->count);
+    Value *self = get_self(copy);
+    const Shape shape = copy->results.items[0]->shape, strides = shape_strides(&shape);
+    const bool is_plain = !has_arg(copy, "memory_format") && !shape_same(&shape, &self->shape);
+    const bool is_fresh = self->node && !self->node->in_place && !self->node->has_subgraphs &&
+                          !(self->node->op->flags & (VIEW | MAYBE_VIEW)) &&
+                          value_use_count(self) == 1;
+    const bool fits = size_known_le(shape_count(&shape), shape_count(&self->shape));
+    if (is_plain && !fits && is_fresh &&
+        (self->shape.rank < 2 || size_is(shape_count(&self->shape), 0))) {
+        return copy;
+    }
+    node_erase(copy);
+    if (is_plain && fits) {
+        return BUILD(b, OP_AS_STRIDED, self, &shape, &strides);
+    }
+    return build_in_place(b, op, args->items, args->count);
+}
+
 static void read_node(const Scope *scope, const Json *json) {
     Program *program = scope->reader->program;
     Meta *meta = read_meta(program->arena, json);
@@ -352,7 +375,9 @@ static void read_node(const Scope *scope, const Json *json) {
         autocast_operands(&b, op, args.items, args.count, dtype);
     }
     b.name = first && out.kind == ARG_NONE ? first->name : NULL;
-    Node *node = (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
+    Node *node = in_place && (op->id == OP_RESIZE || op->id == OP_RESIZE_AS)
+                     ? resize_in_place(&b, op, &args)
+                     : (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
     if (out.kind != ARG_NONE) {
         node = write_to_out(&b, node, &out);
     }

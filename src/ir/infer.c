@@ -21,7 +21,8 @@ static Values in_place_types(Builder *b, const Node *node, Values types) {
     const Value *result = types.items[0];
     if ((node->op->id == OP_RESIZE || node->op->id == OP_RESIZE_AS) &&
         !shape_same(&result->shape, &self->shape)) {
-        fail(PF_UNSUPPORTED, "a tensor cannot be resized in place; use reshape or a slice");
+        fail(PF_UNSUPPORTED, "resize_ can grow only a new vector or a new empty tensor, and takes "
+                             "no memory format; use cat or pad");
     }
     Size fits = size_of(result->shape.rank == self->shape.rank);
     for (int d = 0; d < self->shape.rank && d < result->shape.rank; d++) {

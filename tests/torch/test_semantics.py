@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from harness import check
+from harness import UNSUPPORTED, check, export
 
 NAN, INF = float("nan"), float("inf")
 
@@ -135,3 +135,28 @@ def test_results_go_to_out():
     program = check(program, torch.randn(3, 3), torch.randn(3, 3))
     assert program.operators()["aten.atan2.out"] == 1
     program.opt()
+
+
+def test_resize_in_place():
+    def resizing(x):
+        shrunk, grown = x * 2, torch.empty(0)
+        row = shrunk[1]
+        shrunk.resize_(2, 4).add_(1)
+        grown.resize_as_(x).copy_(x.cos())
+        longer = x[0].sin().resize_(2, 5)
+        return {
+            "shrunk": shrunk,
+            "an alias sees the write": row,
+            "follows the storage": (x.t() + 1).resize_(7),
+            "grown": grown,
+            "keeps its elements": longer[0],
+        }
+
+    check(resizing, torch.randn(3, 5))
+
+    def growing_under_a_view(x):
+        y = x.sum(0)
+        first = y[:1]
+        return y.resize_(9).zero_(), first
+
+    export(growing_under_a_view, torch.randn(3, 5)).refused(UNSUPPORTED, "resize_")
