@@ -6,12 +6,12 @@ CONFIGS = default ops rocm distributed sanitize
 # A shell expression: the environment is made only when a recipe uses it.
 VENV = venv=$$(ci/python-env $(1)) && $$venv/bin
 C_FILES = $(shell find include src tests examples -name '*.[ch]')
-SCRIPTS = $(shell grep -rlI '^.!/usr/bin/env bash' .ci ci)
+SCRIPTS = $(shell grep -rlI '^.!/usr/bin/env bash' .ci ci cmake tests)
 TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build amd demo pretrained generate bench figures \
+.PHONY: build amd deb demo pretrained generate bench figures \
         test test-full summary lint style tidy lint-python \
         format clean help configure-tests python-packages $(CONFIGS)
 
@@ -22,6 +22,10 @@ build: ## Build build/portfire, the library and the examples
 amd: build ## Also install a compiler for AMD GPUs, and list its targets
 	@ci/packages amd
 	build/portfire devices --targets
+
+deb: build ## Make the Debian packages, in build/
+	@ci/packages deb
+	cpack --config build/CPackConfig.cmake -B build
 
 demo: build ## Read handwritten digits with a small trained model
 	build/examples/digits examples/digits/digits.pt2 examples/digits/pictures.safetensors
@@ -43,7 +47,7 @@ figures: build ## Measure kernels against the machine's limits, memory and start
 # PyTorch installs in the background during the C linters. If that fails, the first stage that
 # needs it tries again, in view.
 test: ## The linters, then the quick tier of every config, then the summary
-	@ci/packages build run amd test python
+	@ci/packages all
 	@ci/python-env >/dev/null 2>&1 & \
 	rm -f $(REPORTS)/*.xml; ci/stages style tidy lint-python $(CONFIGS) summary
 
@@ -86,7 +90,7 @@ help:
 	@printf 'make %-14s %s\n' CONFIG 'The tests of one of: $(CONFIGS)'
 
 configure-tests:
-	@ci/packages build run amd test
+	@ci/packages all
 	@cmake -B build -DPORTFIRE_TESTS=ON --log-level=WARNING >/dev/null
 
 python-packages:

@@ -19,7 +19,8 @@ add_library(portfire_library SHARED $<TARGET_OBJECTS:portfire_internal>)
 set_target_properties(portfire_library PROPERTIES OUTPUT_NAME portfire
                       VERSION ${PROJECT_VERSION} SOVERSION 0
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-target_include_directories(portfire_library INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(portfire_library
+                           INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(portfire_library PRIVATE portfire_internal)
 add_library(portfire::portfire ALIAS portfire_library)
 

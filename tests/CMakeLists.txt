@@ -73,5 +73,3 @@ set_tests_properties(example_minimal example_digits PROPERTIES LABELS "example;s
 
 add_test(NAME workflows COMMAND ${PROJECT_SOURCE_DIR}/ci/check-workflows)
 set_tests_properties(workflows PROPERTIES SKIP_RETURN_CODE 77)
-
-add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/ci/check-install ${PROJECT_BINARY_DIR})

@@ -1,6 +1,6 @@
 # CTest reads this when it starts, with `build` set to the folder of the built tests.
 
-cmake_policy(VERSION 3.18)
+cmake_policy(VERSION 3.21)
 set(tests ${CMAKE_CURRENT_LIST_DIR})
 get_filename_component(root ${tests} DIRECTORY)
 
