@@ -3,7 +3,7 @@ require_library(ZLIB zlib zlib1g-dev)
 require_header(OPENCL_HEADERS CL/cl.h opencl-c-headers)
 stop_if_packages_are_missing()
 
-set(folders base ir frontend passes plan codegen runtime backends conform api)
+set(folders base ir frontend passes plan codegen runtime pfx backends conform api)
 list(TRANSFORM folders APPEND "/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 
@@ -23,6 +23,24 @@ target_include_directories(portfire_library
                            INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(portfire_library PRIVATE portfire_internal)
 add_library(portfire::portfire ALIAS portfire_library)
+
+# The same without the compiler, for programs that only run .pfx files.
+set(runtime_api ahead ahead_views call describe_program open program tensors view_kernels
+                view_profile)
+list(JOIN runtime_api "|" runtime_api)
+set(runtime_objects "\\.dir/[./]*((base|plan|runtime|pfx|backends)/|api/(${runtime_api})\\.c)")
+add_library(portfire_runtime SHARED runtime_only/no_compiler.c
+            "$<FILTER:$<TARGET_OBJECTS:portfire_internal>,INCLUDE,${runtime_objects}>")
+set_target_properties(portfire_runtime PROPERTIES OUTPUT_NAME portfire-runtime
+                      VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_include_directories(portfire_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_link_libraries(portfire_runtime PRIVATE PkgConfig::XXHASH ${CMAKE_DL_LIBS} m pthread)
+if(NOT PORTFIRE_SANITIZE) # whose own library Clang leaves to the program
+  target_link_options(portfire_runtime PRIVATE LINKER:--no-undefined)
+endif()
+add_dependencies(portfire_runtime portfire_internal)
+add_library(portfire::runtime ALIAS portfire_runtime)
 
 # Compilers that can kill the process that calls them, or use one core of it, run in this program.
 add_executable(portfire-rtc rtc/main.c rtc/hip.c rtc/opencl.c)

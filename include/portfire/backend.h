@@ -199,7 +199,8 @@ typedef struct pf_backend {
     /* The entries below are optional. */
 
     /* With PF_HAS_HOST_MEMORY: a buffer over 4096-aligned host memory that outlives it. The host
-     * may touch that memory whenever no work is pending. */
+     * may touch that memory whenever no work is pending. If nothing writes to the buffer, the
+     * memory may be read-only. */
     pf_status (*wrap)(pf_backend_device *device, void *host, size_t bytes,
                       pf_backend_buffer **buffer, pf_report *report);
 

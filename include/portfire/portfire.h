@@ -150,7 +150,9 @@ typedef struct pf_options {
 
 typedef struct pf_model pf_model;
 
-/* Reads what torch.export.save wrote. The file must not change while the model lives. */
+/* Reads what torch.export.save wrote, or a .pfx. The file must not change while the model lives, or
+ * for a .pfx any of its programs. A .pfx is code, and must be trusted. It has no nodes, and cannot
+ * be optimised, saved, emitted or compared. */
 PF_API pf_error *pf_model_load(const char *path, pf_model **model);
 /* The inputs that the model was exported with. Fails if the archive has none. */
 PF_API pf_error *pf_model_samples(const pf_model *model, pf_tensors **inputs);
@@ -176,15 +178,16 @@ PF_API pf_error *pf_model_set_tag(pf_model *model, size_t node, const char *json
 
 typedef struct pf_program pf_program;
 
-/* Leaves the model as it is. */
+/* Leaves the model as it is. Of a .pfx, loads the target that suits the device best. */
 PF_API pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_program **program);
 PF_API void pf_program_free(pf_program *program);
 
-/* Compiles without running, for the options' device, which here may be a target that is not
- * present, such as "hip:gfx942". Unless `directory` is NULL, writes there the source, the binary,
- * the packed weights and plan.json. The report lists what each kernel takes of a GPU. */
-PF_API pf_error *pf_emit(const pf_model *model, const pf_options *options, const char *directory,
-                         char **report);
+/* Compiles without running, for the options' device, which here may be a list, and may name targets
+ * that are not present, as in "cpu,hip:gfx942". Unless `path` is NULL, writes a .pfx there, all or
+ * nothing. Unless `directory` is NULL, writes there one target's source, binary, packed weights and
+ * plan.json. The report lists what each kernel takes of a GPU. */
+PF_API pf_error *pf_emit(const pf_model *model, const pf_options *options, const char *path,
+                         const char *directory, char **report);
 
 /* Numbers travel as tensors of rank 0, and a string as a uint8 tensor of its bytes. */
 typedef enum pf_kind {
@@ -247,7 +250,7 @@ typedef struct pf_statistics {
     int64_t weight_bytes;      /* on the device, state included */
     int64_t peak_device_bytes; /* the most that was allocated at once so far, weights included */
     double compile_seconds;
-    int32_t from_cache; /* 1 if the kernels' binary was found in the cache */
+    int32_t from_cache; /* 1 if the kernels' binary was in the cache or the .pfx */
 } pf_statistics;
 
 PF_API void pf_program_statistics(const pf_program *program, pf_statistics *statistics);

@@ -3,6 +3,9 @@
 #include "api/call.h"
 #include "api/model.h"
 #include "api/pipeline.h"
+#include "api/tensors.h"
+#include "api/views.h"
+#include "pfx/write.h"
 #include "plan/print.h"
 
 #include <string.h>
@@ -10,7 +13,7 @@
 typedef struct Emitting {
     const pf_model *model;
     const pf_options *options;
-    const char *directory;
+    const char *path, *directory;
     char **report;
 } Emitting;
 
@@ -51,7 +54,7 @@ static NewFile *create_weights(Arena *arena, const char *directory, Emitted *emi
     size_t offset = 0;
     for (int i = 0; i < plan->buffers.count; i++) {
         const PlanBuffer *buffer = &plan->buffers.items[i];
-        bool is_weight = buffer->role == BUFFER_CONSTANT || buffer->role == BUFFER_STATE;
+        bool is_weight = buffer_is_weight(buffer);
         emitted->weight_offsets[i] = is_weight ? (int64_t)offset : -1;
         if (!is_weight || size_is(buffer->count, 0)) {
             continue;
@@ -71,6 +74,10 @@ static NewFile *create_weights(Arena *arena, const char *directory, Emitted *emi
 /* No file appears until all are written. */
 static void write_files(Arena *arena, const char *directory, Emitted *emitted, Bytes binary) {
     const pf_device_info *info = &emitted->device->info;
+    if (plan_has_step(emitted->plan, STEP_MATMUL)) {
+        fail(PF_USAGE, "plan.json cannot describe a library's matmuls; write a .pfx, or compile "
+                       "with generated ones and an empty cache");
+    }
     directory_create(arena, directory);
     VEC(NewFile *) files = {0};
     if (info->dialect) {
@@ -99,6 +106,7 @@ typedef struct Building {
     Arena *arena;
     Device *device;
     const Listener *listener;
+    bool in_one_part; /* as other programs expect it */
     Emitted emitted;
     Bytes binary;
 } Building;
@@ -108,42 +116,116 @@ static const pf_kernel_usage *build(void *data, const Plan *plan) {
     tell(b->listener, b->arena, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
          plan->kernels.count, b->device->name);
     pf_module_source source = module_source(b->arena, b->device, plan);
-    b->binary = plan->kernels.count ? parts_compile(b->arena, b->device, &source, 1) : (Bytes){0};
+    const int parts = b->in_one_part ? 1 : parts_wanted(b->device, &source);
+    b->binary =
+        plan->kernels.count ? parts_compile(b->arena, b->device, &source, parts) : (Bytes){0};
     b->emitted = (Emitted){plan, b->device, module_measure(b->arena, b->device, plan, b->binary)};
     return b->emitted.usages;
 }
 
-static void emit(Arena *scratch, void *data) {
-    const Emitting *call = data;
-    NEED(call->report);
-    if (call->directory && !*call->directory) {
-        fail(PF_USAGE, "the folder to write to has an empty name");
-    }
-    pf_options options = read_options(call->options);
-    if (options.matmul != PF_MATMUL_GENERATED) {
-        fail(PF_USAGE, "what is compiled ahead of time has generated matmuls only");
-    }
-    Listener listener = listener_of(&options);
-    Device *device = pipeline_device(scratch, &options);
-    Building building = {scratch, device, &listener};
-    pipeline_fit(program_copy(scratch, model_graph(call->model)), device, &options, build,
-                 &building);
-    Emitted emitted = building.emitted;
-    if (call->directory) {
-        write_files(scratch, call->directory, &emitted, building.binary);
-    }
-    tell(&listener, scratch, PF_MESSAGE_PROGRESS, "%s", "");
-    Text text = {.arena = scratch};
-    text_printf(&text, "Compiled %d kernels for %s (%s)\n", emitted.plan->kernels.count,
-                device->name, device->info.driver);
-    if (emitted.usages) {
-        print_usages(&text, &emitted);
-    }
-    *call->report = give_text(&text);
+typedef VEC(Device *) Devices;
+
+/* All at the start, so that a misspelt one costs no time. */
+static Devices open_targets(Arena *arena, pf_options options) {
+    Devices devices = {0};
+    const char *names = options.device;
+    do {
+        size_t length = names ? strcspn(names, ",") : 0;
+        options.device = names ? string_printf(arena, "%.*s", (int)length, names) : NULL;
+        names = names && names[length] ? names + length + 1 : NULL;
+        Device *device = pipeline_device(arena, &options);
+        EACH(earlier, devices)
+            if (string_equal((*earlier)->name, device->name)) {
+                fail(PF_USAGE, "%s is among the targets twice; name it once", device->name);
+            }
+        PUSH(arena, devices, device);
+    } while (names);
+    return devices;
 }
 
-pf_error *pf_emit(const pf_model *model, const pf_options *options, const char *directory,
-                  char **report) {
+/* `writer` may be NULL. */
+static void emit_target(Text *report, const Emitting *call, const pf_options *options,
+                        Device *device, PfxWriter *writer) {
+    Arena *arena = arena_new(device->arena);
+    Listener listener = listener_of(options);
+    Building building = {arena, device, &listener, call->directory != NULL};
+    pipeline_fit(program_copy(arena, model_graph(call->model)), device, options, build, &building);
+    Emitted *emitted = &building.emitted;
+    if (writer) {
+        tell(&listener, arena, PF_MESSAGE_PROGRESS, "packing weights");
+        pfx_add_target(writer, device, emitted->plan, building.binary);
+    }
+    if (call->directory) {
+        write_files(arena, call->directory, emitted, building.binary);
+    }
+    text_printf(report, "Compiled %d kernels for %s (%s)\n", emitted->plan->kernels.count,
+                device->name, device->info.driver);
+    if (emitted->usages) {
+        print_usages(report, emitted);
+    }
+    arena_free(arena);
+}
+
+static void free_tensors(void *tensors) {
+    pf_tensors_free(tensors);
+}
+
+/* A model with no samples, or with ones that cannot be read, is still worth compiling. */
+static void add_samples(Arena *arena, PfxWriter *writer, const pf_model *model) {
+    pf_tensors *samples = NULL;
+    pf_error *error = pf_model_samples(model, &samples);
+    if (error && pf_error_status(error) == PF_SYSTEM) {
+        fail_with(error);
+    }
+    pf_error_free(error);
+    arena_defer(arena, free_tensors, samples);
+    for (int i = 0; samples && i < samples->list.count; i++) {
+        pfx_add_sample(writer, samples->list.items[i]->name, &samples->list.items[i]->tensor);
+    }
+}
+
+static void finish_file(Text *report, const Emitting *call, PfxWriter *writer) {
+    const Program *program = model_graph(call->model);
+    Text summary = {.arena = report->arena};
+    Text json = {.arena = report->arena};
+    view_summary(&summary, program);
+    view_json(&json, program);
+    add_samples(report->arena, writer, call->model);
+    int64_t bytes = pfx_commit(writer, program->custom, text_string(&summary), text_string(&json));
+    text_printf(report, "Wrote %s (%.2f MB)\n", call->path, (double)bytes / 1e6);
+}
+
+static void check_request(const Emitting *call, const pf_options *options) {
+    (void)model_graph(call->model);
+    NEED(call->report);
+    if ((call->path && !*call->path) || (call->directory && !*call->directory)) {
+        fail(PF_USAGE, "the %s to write to has an empty name",
+             call->path && !*call->path ? "file" : "folder");
+    }
+    if (call->directory && options->device && strchr(options->device, ',')) {
+        fail(PF_USAGE, "a folder holds one target; emit each to its own");
+    }
+}
+
+static void emit(Arena *scratch, void *data) {
+    const Emitting *call = data;
+    pf_options options = read_options(call->options);
+    check_request(call, &options);
+    Devices devices = open_targets(scratch, options);
+    PfxWriter *writer = call->path ? pfx_create(scratch, call->path) : NULL;
+    Text report = {.arena = scratch};
+    EACH(device, devices)
+        emit_target(&report, call, &options, *device, writer);
+    if (writer) {
+        finish_file(&report, call, writer);
+    }
+    Listener listener = listener_of(&options);
+    tell(&listener, scratch, PF_MESSAGE_PROGRESS, "%s", "");
+    *call->report = give_text(&report);
+}
+
+pf_error *pf_emit(const pf_model *model, const pf_options *options, const char *path,
+                  const char *directory, char **report) {
     CLEAR_RESULT(report);
-    return api_call_with_scratch(emit, &(Emitting){model, options, directory, report});
+    return api_call_with_scratch(emit, &(Emitting){model, options, path, directory, report});
 }

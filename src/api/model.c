@@ -1,5 +1,6 @@
 #include "api/model.h"
 
+#include "api/ahead.h"
 #include "api/call.h"
 #include "api/pipeline.h"
 #include "api/tensors.h"
@@ -69,18 +70,17 @@ static Executable *compile_graph(Arena *arena, const pf_model *model, const pf_o
     return executable;
 }
 
-void model_read_archive(pf_model *model, Bytes file) {
+void model_read_archive(pf_model *model) {
     static const ModelKind archive = {add_samples, compile_graph, describe_graph};
     model->kind = &archive;
-    model->program = archive_parse(model->arena, file, true);
+    model->program = archive_parse(model->arena, model->mapping->bytes, true);
     model->nodes = list_nodes(model->arena, model->program);
 }
 
 Program *model_graph(const pf_model *model) {
     NEED(model);
     if (!model->program) {
-        fail(PF_USAGE, "a .pfx is compiled already, and has no graph; give the .pt2 that it was "
-                       "compiled from");
+        fail_without_graph();
     }
     return model->program;
 }
@@ -131,7 +131,7 @@ const char *pf_model_node_name(const pf_model *model, size_t node) {
 
 const char *pf_model_tag(const pf_model *model, size_t node) {
     if (model && node == PF_GRAPH) {
-        return model->program ? model->program->custom : NULL;
+        return model->program ? model->program->custom : model->pfx->tag;
     }
     return node < pf_model_node_count(model) ? model->nodes.items[node]->meta->custom : NULL;
 }

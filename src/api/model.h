@@ -3,6 +3,8 @@
 #define API_MODEL_H
 
 #include "ir/graph.h"
+#include "pfx/mapping.h"
+#include "pfx/pfx.h"
 #include "runtime/executable.h"
 
 typedef VEC(Node *) NodeList;
@@ -18,12 +20,14 @@ typedef struct ModelKind {
 struct pf_model {
     Arena *arena;
     const ModelKind *kind;
+    const char *path;
+    Mapping *mapping;
+    const Pfx *pfx;   /* NULL for an archive */
     Program *program; /* NULL for a .pfx */
     NodeList nodes;
 };
 
-/* `file` is mapped for the model's life. */
-void model_read_archive(pf_model *model, Bytes file);
+void model_read_archive(pf_model *model);
 /* Fails with PF_USAGE if the model is NULL or a .pfx. */
 Program *model_graph(const pf_model *model);
 void describe_graph(Text *text, const pf_model *model, pf_view view, const pf_options *options);

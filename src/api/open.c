@@ -1,6 +1,6 @@
 /* What works on a model of either kind: an archive, or a file that was compiled ahead of time. */
+#include "api/ahead.h"
 #include "api/call.h"
-#include "api/model.h"
 #include "api/tensors.h"
 
 typedef struct Loading {
@@ -26,10 +26,15 @@ static void load(Arena *arena, void *data) {
     NEED(call->model);
     pf_model *model = NEW(arena, pf_model);
     model->arena = arena;
-    Bytes file = file_read(arena, call->path);
+    model->path = string_copy(arena, call->path);
+    model->mapping = mapping_open(arena, call->path);
     Context context;
     context_enter(&context, NULL, call->path);
-    model_read_archive(model, file);
+    if (pfx_is_one(model->mapping->bytes)) {
+        model_read_pfx(model);
+    } else {
+        model_read_archive(model);
+    }
     context_leave(&context);
     *call->model = model;
 }

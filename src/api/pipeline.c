@@ -184,12 +184,7 @@ static const pf_kernel_usage *load(void *data, const Plan *plan) {
 }
 
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options) {
-    if (device->only_compiles) {
-        fail(PF_USAGE,
-             "%s is a target to compile for, and cannot run a model; name a device that `portfire "
-             "devices` lists",
-             device->name);
-    }
+    device_check_it_runs(device);
     Loading loading = {program->arena, device, options};
     tune_and_fit(program, records_open(program->arena, device, options, true), options, load,
                  &loading);

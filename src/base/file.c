@@ -17,6 +17,10 @@ typedef struct OpenFile {
     Bytes mapping;
 } OpenFile;
 
+bool bytes_are_zero(Bytes bytes) {
+    return !bytes.size || (!bytes.data[0] && !memcmp(bytes.data, bytes.data + 1, bytes.size - 1));
+}
+
 static void close_file(void *resource) {
     const OpenFile *file = resource;
     if (file->mapping.size) {

@@ -9,6 +9,8 @@ typedef struct Bytes {
     size_t size;
 } Bytes;
 
+bool bytes_are_zero(Bytes bytes);
+
 /* The contents, for the arena's life. Pipes work too. Fails with PF_BAD_INPUT, naming the path. */
 Bytes file_read(Arena *arena, const char *path);
 /* Lets the system take back the resident pages of what file_read gave. The contents stay. */

@@ -48,7 +48,8 @@ static const FlagRow rows[FLAG_COUNT] = {
                              "trust a run with these passes (the default: none)"},
     [FLAG_TOLERANCE] = {"--tolerance", NULL, "X", "relative error allowed (default: by dtype)"},
     [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so", "load backends, whose devices then come first"},
-    [FLAG_TARGET] = {"--target", NULL, "TARGET", "such as hip:gfx942; the GPU need not be present"},
+    [FLAG_TARGET] = {"--target", NULL, "TARGET",
+                     "cpu, or as hip:gfx942, which need not be here (repeatable)"},
     [FLAG_EMIT] = {"--emit", NULL, "DIR", "write the source, binary, weights and plan.json"},
     [FLAG_TARGETS] = {"--targets", NULL, NULL, "list what the installed compilers can build for"},
     [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
@@ -140,6 +141,22 @@ const char *flag_value(const Arguments *arguments, Flag flag) {
     return values->count ? values->items[values->count - 1] : NULL;
 }
 
+char *join_with_commas(const Values *values) {
+    size_t length = 0;
+    for (int i = 0; i < values->count; i++) {
+        length += strlen(values->items[i]) + 1;
+    }
+    char *joined = allocate(length, 1);
+    char *end = joined;
+    for (int i = 0; i < values->count; i++) {
+        if (i > 0) {
+            *end++ = ',';
+        }
+        end = stpcpy(end, values->items[i]);
+    }
+    return joined;
+}
+
 pf_schedule schedule_flag(const Arguments *arguments, Flag flag) {
     const char *family = flag_value(arguments, flag);
     if (!family) {
@@ -186,7 +203,7 @@ pf_options options_from(const Arguments *arguments) {
 
 pf_model *load_model(const Arguments *arguments) {
     if (!arguments->model) {
-        quit_with_usage(arguments, "name a model, a .pt2 file from torch.export.save");
+        quit_with_usage(arguments, "name a model, a .pt2 file from torch.export.save or a .pfx");
     }
     pf_model *model = NULL;
     progress("reading the model");

@@ -77,6 +77,8 @@ _Noreturn void quit_with_usage(const Arguments *arguments, const char *format, .
     PRINTF_LIKE(2, 3);
 /* The last value given, "" for a switch; NULL if the flag is absent. */
 const char *flag_value(const Arguments *arguments, Flag flag);
+/* The caller frees it. */
+char *join_with_commas(const Values *values);
 pf_schedule schedule_flag(const Arguments *arguments, Flag flag);
 pf_options options_from(const Arguments *arguments);
 pf_model *load_model(const Arguments *arguments);

@@ -1,12 +1,15 @@
 #include "cli.h"
 
+#include <stdlib.h>
+
 static void compile(const Arguments *arguments) {
     pf_options options = options_from(arguments);
-    const char *target = flag_value(arguments, FLAG_TARGET);
-    if (target && options.device) {
+    const bool has_targets = flag_value(arguments, FLAG_TARGET) != NULL;
+    if (has_targets && options.device) {
         quit_with_usage(arguments, "give --target or --device, not both");
     }
-    options.device = target ? target : options.device;
+    char *targets = join_with_commas(&arguments->flags[FLAG_TARGET]);
+    options.device = has_targets ? targets : options.device;
     pf_model *model = load_model(arguments);
     if (options.tune_seconds == 0 && flag_value(arguments, FLAG_INPUT)) {
         quit_with_usage(arguments, "-i gives the inputs to tune on, so it needs --tune");
@@ -14,16 +17,17 @@ static void compile(const Arguments *arguments) {
     pf_tensors *inputs = options.tune_seconds > 0 ? gather_inputs(arguments, model) : NULL;
     options.inputs = inputs;
     char *report = NULL;
-    check(pf_emit(model, &options, flag_value(arguments, FLAG_EMIT), &report));
+    check(pf_emit(model, &options, flag_value(arguments, FLAG_OUTPUT),
+                  flag_value(arguments, FLAG_EMIT), &report));
     print_report(report);
     pf_tensors_free(inputs);
     pf_model_free(model);
+    free(targets);
 }
 
-const Command compile_command = {
-    "compile",
-    "MODEL [--target hip:gfx942] [--emit DIR]",
-    "Compile a model without running it, also for a GPU that is not here",
-    {FLAG_TARGET, FLAG_EMIT, FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_PASSES, FLAG_TUNE,
-     FLAG_INPUT},
-    compile};
+const Command compile_command = {"compile",
+                                 "MODEL [--target hip:gfx942]... [-o OUT.pfx] [--emit DIR]",
+                                 "Compile a model ahead of time, also for a GPU that is not here",
+                                 {FLAG_OUTPUT, FLAG_TARGET, FLAG_EMIT, FLAG_DEVICE, FLAG_PLUGIN,
+                                  FLAG_SCHEDULE, FLAG_MATMUL, FLAG_PASSES, FLAG_TUNE, FLAG_INPUT},
+                                 compile};

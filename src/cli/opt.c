@@ -1,23 +1,6 @@
 #include "cli.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-static char *join_with_commas(const Values *values) {
-    size_t length = 0;
-    for (int i = 0; i < values->count; i++) {
-        length += strlen(values->items[i]) + 1;
-    }
-    char *joined = allocate(length, 1);
-    char *end = joined;
-    for (int i = 0; i < values->count; i++) {
-        if (i > 0) {
-            *end++ = ',';
-        }
-        end = stpcpy(end, values->items[i]);
-    }
-    return joined;
-}
 
 static void opt(const Arguments *arguments) {
     if (flag_value(arguments, FLAG_LIST_PASSES)) {

@@ -73,5 +73,5 @@ pf_backend_launch *hold_launch(Arena *arena, Device *device, pf_backend_launch *
 }
 
 const Module *fresh_module(Arena *arena, Device *device, const Plan *plan) {
-    return module_load(arena, device, plan, &(Cache){0}, &(Listener){0});
+    return module_load(arena, device, plan, (Bytes){0}, &(Cache){0}, &(Listener){0});
 }

@@ -38,6 +38,8 @@ typedef struct PlanBuffer {
     DType dtype;
     Size count;        /* may be 0 */
     VEC(Piece) pieces; /* the rest is zero */
+    /* In place of pieces: all of it, dense, in a file that stays mapped; NULL data for zeroes. */
+    const Tensor *stored;
 } PlanBuffer;
 
 typedef enum PortKind {
@@ -127,6 +129,23 @@ typedef struct Plan {
     VEC(Origin) origins;
     VEC(const char *) faults; /* messages that name the node */
 } Plan;
+
+static inline bool buffer_is_weight(const PlanBuffer *buffer) {
+    return buffer->role == BUFFER_CONSTANT || buffer->role == BUFFER_STATE;
+}
+
+static inline bool port_must_be_bound(const Port *port) {
+    bool number = port->kind == PORT_INT || port->kind == PORT_BOOL;
+    return port->kind == PORT_TENSOR || (number && !size_is_constant(port->size));
+}
+
+static inline bool plan_has_step(const Plan *plan, StepKind kind) {
+    EACH(step, plan->steps)
+        if (step->kind == kind) {
+            return true;
+        }
+    return false;
+}
 
 /* NULL for a step that the host takes. */
 static inline const char *launch_name(const Plan *plan, const Step *step) {

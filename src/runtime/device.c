@@ -227,6 +227,29 @@ Device *device_open(Arena *arena, const pf_backend *const *backends, const char 
     fail_unknown_device(arena, backends, name);
 }
 
+void devices_visit(Arena *arena, const pf_backend *const *backends,
+                   bool (*visit)(void *data, Device *device), void *data) {
+    pf_report report;
+    for (; *backends; backends++) {
+        int count = count_devices(*backends, &report);
+        for (int index = 0; index < count; index++) {
+            Device *device = try_open(arena, *backends, index, &report);
+            if (device && !visit(data, device)) {
+                return;
+            }
+        }
+    }
+}
+
+void device_check_it_runs(const Device *device) {
+    if (device->only_compiles) {
+        fail(PF_USAGE,
+             "%s is a target to compile for, and cannot run a model; name a device that `portfire "
+             "devices` lists",
+             device->name);
+    }
+}
+
 static void print_device(Text *text, const Device *device) {
     static const char *const kinds[] = {"CPU", "GPU", "simulated"};
     const pf_device_info *info = &device->info;

@@ -22,6 +22,11 @@ typedef struct Device {
  * `arena`; whatever is made on it must live in a child of the device's own arena. */
 Device *device_open(Arena *arena, const pf_backend *const *backends, const char *name,
                     const Listener *listener);
+/* Opens each device that can be, until visit() returns false. Closing them is up to it. */
+void devices_visit(Arena *arena, const pf_backend *const *backends,
+                   bool (*visit)(void *data, Device *device), void *data);
+/* Fails with PF_USAGE for a target that only compiles. */
+void device_check_it_runs(const Device *device);
 /* A line for each device, and for each backend without any. Fails if there is none at all. */
 void devices_print(Text *text, const pf_backend *const *backends);
 /* A line for each target, with its compiler. Fails if none can be built. */

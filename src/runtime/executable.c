@@ -16,6 +16,11 @@ static int result_count(const Plan *plan) {
 
 Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
                            const Listener *listener) {
+    return executable_load(device, plan, (Bytes){0}, cache, listener);
+}
+
+Executable *executable_load(Device *device, const Plan *plan, Bytes binary, const Cache *cache,
+                            const Listener *listener) {
     Arena *arena = arena_new(device->arena);
     Executable *self = NEW(arena, Executable);
     *self = (Executable){.arena = arena,
@@ -27,7 +32,7 @@ Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
                          .results = NEW_ARRAY(arena, Result, result_count(plan))};
     self->solver = solver_new(arena, self->plan);
     self->inputs = inputs_new(arena, self->plan);
-    self->module = module_load(arena, device, self->plan, cache, listener);
+    self->module = module_load(arena, device, self->plan, binary, cache, listener);
     tell(listener, self->scratch, PF_MESSAGE_PROGRESS, "packing weights");
     self->weights = weights_upload(arena, device, plan, self->regions);
     self->workspace = workspace_new(arena, self->plan, self->module, self->solver, self->regions);
@@ -159,10 +164,11 @@ static void fetch_tensor(Executable *self, const Port *port, Result *result) {
     }
     const Region *region = workspace_region(self->workspace, port->buffer);
     result->tensor = tensor_dense(port->dtype, port->shape.rank, sizes, region->host);
+    size_t bytes = tensor_bytes(&result->tensor);
+    region_check_room(region, bytes);
     if (region->host) {
         return;
     }
-    size_t bytes = tensor_bytes(&result->tensor);
     result->tensor.data = storage_reserve_host(&result->copy, self->arena, bytes);
     region_read(self->device, region, result->tensor.data, bytes);
 }

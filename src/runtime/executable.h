@@ -45,6 +45,9 @@ typedef struct Executable {
 /* It lives in a child of the device's arena, and keeps no pointer into `plan` or its weights. */
 Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
                            const Listener *listener);
+/* The same for a plan from a .pfx, whose file must outlast it. `binary` is as for module_load. */
+Executable *executable_load(Device *device, const Plan *plan, Bytes binary, const Cache *cache,
+                            const Listener *listener);
 
 /* `tensor` is dense. Its data is read by each run, unless it is a result, which is copied now. */
 void executable_bind(Executable *executable, const char *name, const Tensor *tensor);

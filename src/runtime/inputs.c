@@ -11,11 +11,6 @@ Inputs *inputs_new(Arena *arena, const Plan *plan) {
     return inputs;
 }
 
-static bool must_be_bound(const Port *port) {
-    bool number = port->kind == PORT_INT || port->kind == PORT_BOOL;
-    return port->kind == PORT_TENSOR || (number && !size_is_constant(port->size));
-}
-
 static const char *port_type(Arena *arena, const Port *port) {
     static const char *const kinds[] = {[PORT_INT] = "int",
                                         [PORT_BOOL] = "bool",
@@ -45,7 +40,7 @@ static int find_input(const Plan *plan, Arena *scratch, const char *name) {
         if (string_equal(plan->inputs.items[i].name, name)) {
             return i;
         }
-        if (must_be_bound(&plan->inputs.items[i])) {
+        if (port_must_be_bound(&plan->inputs.items[i])) {
             needed++;
             last_needed = i;
         }
@@ -182,7 +177,7 @@ const Measure *inputs_measure(Inputs *inputs, Arena *scratch) {
         const Tensor *tensor = &inputs->bindings[i].tensor;
         int64_t *dims = inputs->measures[i].dims;
         if (!inputs->bindings[i].bound) {
-            if (must_be_bound(port)) {
+            if (port_must_be_bound(port)) {
                 list_port(&missing, port);
             }
             dims[0] = port->size.constant;
@@ -206,6 +201,7 @@ static void upload(Inputs *inputs, Device *device, Binding *binding, DType dtype
     const Tensor *given = &binding->tensor;
     Tensor place = tensor_dense(dtype, given->rank, given->sizes, given->data);
     size_t bytes = tensor_bytes(&place);
+    region_check_room(region, bytes);
     if (given->dtype != dtype) {
         place.data = region->host ? region->host
                                   : storage_reserve_host(&binding->converted, inputs->arena, bytes);

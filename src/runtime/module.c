@@ -1,6 +1,7 @@
 #include "runtime/module.h"
 
 #include "plan/print.h"
+#include "runtime/processor.h"
 
 static void append_kernel(Text *key, const pf_kernel *kernel) {
     text_printf(key, "%s %d %d %d %d\n", kernel->name, kernel->group_size, kernel->scalar_count,
@@ -17,8 +18,9 @@ static void append_kernel(Text *key, const pf_kernel *kernel) {
 /* A backend's compiler options follow from its driver string and Portfire's version. */
 static Bytes cache_key(Arena *arena, const Device *device, const pf_module_source *source) {
     Text key = {.arena = arena};
-    text_printf(&key, "%s\n%s\n%s\n%s\n%s\n", PORTFIRE_VERSION, device->backend.name,
-                device->info.name, device->info.driver, device->info.target);
+    text_printf(&key, "%s\n%s\n%s\n%s\n%s\n%s\n", PORTFIRE_VERSION, device->backend.name,
+                device->info.name, device->info.driver, device->info.target,
+                host_instruction_set(arena, &device->info));
     if (source->text) {
         text_printf(&key, "%s", source->text);
     }
@@ -112,8 +114,8 @@ pf_backend_launch *module_bind(const Module *module, pf_launch_arguments argumen
     return launch;
 }
 
-Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache *cache,
-                    const Listener *listener) {
+Module *module_load(Arena *arena, Device *device, const Plan *plan, Bytes prebuilt,
+                    const Cache *cache, const Listener *listener) {
     Module *module = NEW(arena, Module);
     module->device = device;
     if (plan->kernels.count == 0) {
@@ -123,6 +125,11 @@ Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache 
 
     Arena *scratch = arena_new(arena);
     pf_module_source source = module_source(scratch, device, plan);
+    if (prebuilt.data && load(arena, module, &source, prebuilt) == PF_OK) {
+        module->from_cache = true;
+        arena_free(scratch);
+        return module;
+    }
     Bytes key = cache_key(scratch, device, &source);
     Bytes binary = cache_get(scratch, cache, key);
     module->from_cache = binary.data && load(arena, module, &source, binary) == PF_OK;

@@ -19,9 +19,10 @@ pf_module_source module_source(Arena *arena, const Device *device, const Plan *p
 Bytes module_compile(Arena *arena, Device *device, const pf_module_source *source);
 /* What each kernel takes of the device, or NULL if the backend cannot tell. */
 pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Bytes binary);
-/* The module is unloaded with `arena`, after that arena's children are freed. */
-Module *module_load(Arena *arena, Device *device, const Plan *plan, const Cache *cache,
-                    const Listener *listener);
+/* The module is unloaded with `arena`, after that arena's children are freed. `prebuilt` is a
+ * binary to try before the cache, and may have no data. */
+Module *module_load(Arena *arena, Device *device, const Plan *plan, Bytes prebuilt,
+                    const Cache *cache, const Listener *listener);
 
 /* `arguments.kernel` is a position in the plan. */
 pf_backend_launch *module_bind(const Module *module, pf_launch_arguments arguments);

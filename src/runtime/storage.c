@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { LEAST_ALIGNMENT = 64, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+enum { LEAST_ALIGNMENT = 64, HUGE_PAGE_BYTES = 2 << 20 };
 
 /* Far more than any device has, and small enough that sums of such sizes cannot overflow. */
 #define MOST_SLAB_BYTES ((int64_t)1 << 40)
@@ -67,29 +67,43 @@ static uint8_t *host_pages(Arena *arena, size_t bytes) {
     return pages;
 }
 
-Region region_allocate(Arena *arena, Device *device, int64_t bytes) {
-    int64_t memory = device->info.memory_bytes;
-    bool shared = device->backend.wrap && (device->info.features & PF_HAS_HOST_MEMORY);
-    /* Host pages are granted lazily, so without this the system would kill the process instead. */
-    if (shared && memory > 0 && bytes > memory - device->allocated_bytes) {
-        fail(PF_SYSTEM,
-             "%s: out of memory: the program needs %.0f MB or more, and the device has %.0f MB",
-             device->name, (double)(device->allocated_bytes + bytes) / 1e6, (double)memory / 1e6);
-    }
-    Region region = {.host = shared ? host_pages(arena, (size_t)bytes) : NULL, .bytes = bytes};
-    Held *held = hold(arena, device);
-    if (shared) {
-        DEVICE_CALL(device, wrap, region.host, (size_t)bytes, &region.buffer);
-    } else {
-        DEVICE_CALL(device, allocate, (size_t)bytes, &region.buffer);
-    }
+bool device_shares_memory(const Device *device) {
+    return device->backend.wrap && (device->info.features & PF_HAS_HOST_MEMORY);
+}
+
+static Region counted(Held *held, Region region) {
+    Device *device = held->device;
     held->buffer = region.buffer;
-    held->counted_bytes = bytes;
-    device->allocated_bytes += bytes;
+    held->counted_bytes = region.bytes;
+    device->allocated_bytes += region.bytes;
     if (device->allocated_bytes > device->peak_bytes) {
         device->peak_bytes = device->allocated_bytes;
     }
     return region;
+}
+
+Region region_wrap(Arena *arena, Device *device, uint8_t *host, int64_t bytes) {
+    Region region = {.host = host, .bytes = bytes};
+    Held *held = hold(arena, device);
+    DEVICE_CALL(device, wrap, host, (size_t)bytes, &region.buffer);
+    return counted(held, region);
+}
+
+Region region_allocate(Arena *arena, Device *device, int64_t bytes) {
+    if (!device_shares_memory(device)) {
+        Region region = {.bytes = bytes};
+        Held *held = hold(arena, device);
+        DEVICE_CALL(device, allocate, (size_t)bytes, &region.buffer);
+        return counted(held, region);
+    }
+    /* Host pages are granted lazily, so without this the system would kill the process instead. */
+    int64_t memory = device->info.memory_bytes;
+    if (memory > 0 && bytes > memory - device->allocated_bytes) {
+        fail(PF_SYSTEM,
+             "%s: out of memory: the program needs %.0f MB or more, and the device has %.0f MB",
+             device->name, (double)(device->allocated_bytes + bytes) / 1e6, (double)memory / 1e6);
+    }
+    return region_wrap(arena, device, host_pages(arena, (size_t)bytes), bytes);
 }
 
 Region region_part(Arena *arena, Device *device, const Region *whole, int64_t offset,
@@ -99,6 +113,12 @@ Region region_part(Arena *arena, Device *device, const Region *whole, int64_t of
     DEVICE_CALL(device, view, whole->buffer, (size_t)offset, (size_t)bytes, &part.buffer);
     held->buffer = part.buffer;
     return part;
+}
+
+void region_check_room(const Region *region, size_t bytes) {
+    if (bytes > (size_t)region->bytes) {
+        fail(PF_BAD_INPUT, "the plan is not valid: a tensor is larger than its buffer");
+    }
 }
 
 void region_write(Device *device, const Region *to, const void *from, size_t bytes) {

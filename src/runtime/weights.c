@@ -1,17 +1,25 @@
 #include "runtime/weights.h"
 
+#include "base/file.h"
+#include "base/map.h"
+
 #include <string.h>
 
-static bool is_weight(const PlanBuffer *buffer) {
-    return buffer->role == BUFFER_CONSTANT || buffer->role == BUFFER_STATE;
+static bool is_used_in_place(const Device *device, const PlanBuffer *buffer) {
+    const Tensor *stored = buffer->stored;
+    return buffer->role == BUFFER_CONSTANT && stored && stored->data &&
+           tensor_bytes(stored) >= LEAST_MAPPED_BYTES &&
+           (uintptr_t)stored->data % PAGE_BYTES == 0 && device_shares_memory(device);
 }
 
+/* In a slab. */
 static int64_t room_for(const Device *device, const PlanBuffer *buffer) {
-    if (!is_weight(buffer)) {
+    if (!buffer_is_weight(buffer)) {
         return 0;
     }
     ENSURE(size_is_constant(buffer->count));
-    return device_room_for(device, buffer, buffer->count.constant);
+    int64_t room = device_room_for(device, buffer, buffer->count.constant);
+    return is_used_in_place(device, buffer) ? 0 : room;
 }
 
 /* Gives one allocation to as many weights from `first` on as fit, and returns the next. */
@@ -54,6 +62,9 @@ static bool lies_within(const Piece *piece, int64_t count) {
 }
 
 void weight_pack(const PlanBuffer *buffer, uint8_t *memory) {
+    if (buffer->stored && buffer->stored->data) {
+        memcpy(memory, buffer->stored->data, tensor_bytes(buffer->stored));
+    }
     EACH(piece, buffer->pieces) {
         if (tensor_count(&piece->source) == 0) {
             continue;
@@ -70,18 +81,21 @@ void weight_pack(const PlanBuffer *buffer, uint8_t *memory) {
         tensor_release_pages(&piece->source);
 }
 
-static bool is_zero(const uint8_t *memory, size_t bytes) {
-    return bytes == 0 || (memory[0] == 0 && memcmp(memory, memory + 1, bytes - 1) == 0);
+Tensor weight_shape(const PlanBuffer *buffer) {
+    int64_t count = buffer->count.constant;
+    const Tensor *source =
+        buffer->pieces.count == 1 ? &buffer->pieces.items[0].source : buffer->stored;
+    return buffer->role == BUFFER_STATE && source && tensor_count(source) == count
+               ? tensor_dense(buffer->dtype, source->rank, source->sizes, NULL)
+               : tensor_dense(buffer->dtype, 1, &count, NULL);
 }
 
 static StateBuffer remember_state(Arena *arena, const PlanBuffer *buffer, Region region,
                                   const uint8_t *contents) {
-    int64_t count = buffer->count.constant;
-    const Tensor *source = buffer->pieces.count == 1 ? &buffer->pieces.items[0].source : NULL;
-    Tensor initial = source && tensor_count(source) == count
-                         ? tensor_dense(buffer->dtype, source->rank, source->sizes, NULL)
-                         : tensor_dense(buffer->dtype, 1, &count, NULL);
-    if (!buffer->name || !is_zero(contents, tensor_bytes(&initial))) {
+    Tensor initial = weight_shape(buffer);
+    if (buffer->name && buffer->stored) {
+        initial.data = buffer->stored->data;
+    } else if (!buffer->name || !bytes_are_zero((Bytes){contents, tensor_bytes(&initial)})) {
         initial.data = arena_copy(arena, contents, tensor_bytes(&initial), 1);
     }
     return (StateBuffer){string_copy(arena, buffer->name), initial, region};
@@ -89,16 +103,40 @@ static StateBuffer remember_state(Arena *arena, const PlanBuffer *buffer, Region
 
 static void fill(Arena *arena, Weights *weights, const PlanBuffer *buffer, const Region *region) {
     Arena *staging = arena_new(arena);
-    uint8_t *memory = region->host ? region->host : arena_pages(staging, (size_t)region->bytes);
-    weight_pack(buffer, memory);
+    const Tensor *stored = buffer->stored;
+    uint8_t *memory = region->host;
+    size_t bytes = (size_t)region->bytes;
+    if (!memory && stored && stored->data && tensor_bytes(stored) >= LEAST_MAPPED_BYTES) {
+        memory = stored->data;
+        bytes = tensor_bytes(stored);
+    } else {
+        memory = memory ? memory : arena_pages(staging, bytes);
+        weight_pack(buffer, memory);
+    }
     if (buffer->role == BUFFER_STATE) {
         PUSH(arena, weights->state, remember_state(arena, buffer, *region, memory));
     }
     if (!region->host) {
-        region_write(weights->device, region, memory, (size_t)region->bytes);
+        region_write(weights->device, region, memory, bytes);
         device_finish(weights->device);
     }
+    if (stored && stored->data) {
+        tensor_release_pages(stored);
+    }
     arena_free(staging);
+}
+
+/* Equal weights share their place in a file, and OpenCL allows it only one buffer. */
+static Region use_in_place(Map *wrapped, Weights *weights, const Tensor *stored) {
+    void **slot = map_slot(wrapped, (const void *)&stored->data, sizeof stored->data);
+    if (!*slot) {
+        size_t bytes = tensor_bytes(stored);
+        Region region = region_wrap(wrapped->arena, weights->device, stored->data,
+                                    (int64_t)(bytes + -bytes % PAGE_BYTES));
+        weights->bytes += region.bytes;
+        *slot = arena_copy(wrapped->arena, &region, 1, sizeof region);
+    }
+    return *(Region *)*slot;
 }
 
 Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *regions) {
@@ -107,9 +145,13 @@ Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *
     for (int next = 0; next < plan->buffers.count;) {
         next = allocate_slab(arena, weights, plan, next, regions);
     }
+    Map wrapped = {.arena = arena};
     for (int i = 0; i < plan->buffers.count; i++) {
-        if (is_weight(&plan->buffers.items[i])) {
-            fill(arena, weights, &plan->buffers.items[i], &regions[i]);
+        const PlanBuffer *buffer = &plan->buffers.items[i];
+        if (is_used_in_place(device, buffer)) {
+            regions[i] = use_in_place(&wrapped, weights, buffer->stored);
+        } else if (buffer_is_weight(buffer)) {
+            fill(arena, weights, buffer, &regions[i]);
         }
     }
     return weights;

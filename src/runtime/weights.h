@@ -4,6 +4,9 @@
 
 #include "runtime/storage.h"
 
+/* A stored constant of this size is not copied, where the device can read it in its file. */
+enum { LEAST_MAPPED_BYTES = 64 << 10 };
+
 typedef struct StateBuffer {
     const char *name; /* NULL if it is the random generator's */
     Tensor initial;   /* its data is NULL if it is all zeroes */
@@ -16,8 +19,10 @@ typedef struct Weights {
     int64_t bytes;
 } Weights;
 
-/* Fills them from the plan's pieces, keeps no pointer into the plan, and sets their `regions`. */
+/* Fills them and sets their `regions`. Of the plan it keeps only pointers to stored data. */
 Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *regions);
+/* Dense, with no data: a state as PyTorch has it, and a constant as one row. */
+Tensor weight_shape(const PlanBuffer *buffer);
 /* Lays out one buffer's contents in `memory`, which is zero. */
 void weight_pack(const PlanBuffer *buffer, uint8_t *memory);
 Tensor state_read(Arena *arena, const Weights *weights, const StateBuffer *state);

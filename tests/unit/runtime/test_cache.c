@@ -133,7 +133,7 @@ static bool loads_from_cache(const Cache *cache, int group_size) {
     Device *device = device_open(test_arena, backends, "toy", &(Listener){0});
     int compiles = toy.compiles;
     const Module *module =
-        module_load(arena_new(device->arena), device, &plan, cache, &(Listener){0});
+        module_load(arena_new(device->arena), device, &plan, (Bytes){0}, cache, &(Listener){0});
     ck_assert_int_eq(toy.compiles - compiles, !module->from_cache);
     return module->from_cache;
 }

@@ -1,0 +1,157 @@
+/* Kernels are kept as IR, so a plan runs on any device that has what they use. Among such pairs of
+ * a plan and a device, the best is the one that the plan was scheduled and compiled for. */
+#include "pfx/choose.h"
+
+#include "runtime/plugins.h"
+#include "runtime/processor.h"
+
+#include <inttypes.h>
+
+/* What speaks for a pair. Each outweighs all those before it. */
+enum { RUNS = 1, SAME_BACKEND = 2, SAME_SHAPE = 4, OWN_BINARY = 8, ON_GPU = 16, SAME_KIND = 32 };
+
+typedef struct Search {
+    Arena *arena;
+    const Pfx *pfx;
+    const pf_backend *const *backends;
+    Choice best;
+    int merit;
+    Text obstacles;
+} Search;
+
+static const char *instruction_obstacle(Arena *arena, const PfxTarget *target,
+                                        const pf_instruction *instruction,
+                                        const pf_device_info *info) {
+    bool multiplies = instruction->op == PF_OP_MATRIX;
+    bool shuffles = instruction->op == PF_OP_SHUFFLE_XOR;
+    if (instruction->dtype == PF_FLOAT64 && !(info->features & PF_HAS_FLOAT64)) {
+        return "float64";
+    }
+    if ((multiplies || shuffles) && info->wave_size != target->wave_size) {
+        return string_printf(arena, "waves of %d threads", target->wave_size);
+    }
+    if (shuffles && !(info->features & PF_HAS_SHUFFLE)) {
+        return "shuffles within a wave";
+    }
+    if (multiplies && info->matrix_unit != target->matrix_unit) {
+        return "its kind of matrix cores";
+    }
+    if (multiplies && instruction->imm.integer == PF_BFLOAT16 &&
+        !(info->features & PF_HAS_BFLOAT16_MATRIX)) {
+        return "matrix cores for bfloat16";
+    }
+    return NULL;
+}
+
+static const char *kernel_obstacle(Arena *arena, const PfxTarget *target, const pf_kernel *kernel,
+                                   const pf_device_info *info) {
+    if (kernel->group_size > info->max_group_size) {
+        return string_printf(arena, "groups of %d threads", kernel->group_size);
+    }
+    int64_t local_bytes = 0;
+    for (int i = 0; i < kernel->memory_count; i++) {
+        const pf_memory *memory = &kernel->memories[i];
+        local_bytes += memory->space == PF_LOCAL ? memory->count * dtype_bytes(memory->dtype) : 0;
+        if (memory->dtype == PF_FLOAT64 && !(info->features & PF_HAS_FLOAT64)) {
+            return "float64";
+        }
+    }
+    if (local_bytes > info->local_memory_bytes) {
+        return string_printf(arena, "%" PRId64 " bytes of local memory", local_bytes);
+    }
+    const char *obstacle = NULL;
+    for (int i = 0; !obstacle && i < kernel->instruction_count; i++) {
+        obstacle = instruction_obstacle(arena, target, &kernel->instructions[i], info);
+    }
+    return obstacle;
+}
+
+/* What the target needs and the device lacks, or NULL. */
+static const char *find_obstacle(Arena *arena, const PfxTarget *target, const Device *device) {
+    if (plan_has_step(&target->plan, STEP_MATMUL) && !device->backend.bind_matmul) {
+        return "a matmul library";
+    }
+    const char *obstacle = NULL;
+    for (int i = 0; !obstacle && i < target->plan.kernels.count; i++) {
+        obstacle = kernel_obstacle(arena, target, target->plan.kernels.items[i], &device->info);
+    }
+    return obstacle;
+}
+
+/* A driver for a CPU may accept machine code that the processor cannot run, so it is not asked. */
+static bool binary_fits(Arena *arena, const PfxTarget *target, const Device *device) {
+    const pf_device_info *info = &device->info;
+    bool by_architecture = device->backend.open_target && *info->target;
+    return string_equal(target->backend, device->backend.name) &&
+           string_equal(target->architecture, info->target) &&
+           string_equal(target->instruction_set, host_instruction_set(arena, info)) &&
+           (by_architecture || (string_equal(target->device, info->name) &&
+                                string_equal(target->driver, info->driver)));
+}
+
+static int merit_of(const Choice *pair) {
+    const PfxTarget *target = pair->target;
+    const pf_device_info *info = &pair->device->info;
+    bool on_cpu = info->kind == PF_DEVICE_CPU;
+    bool same_shape =
+        on_cpu ? target->vector_bytes == info->vector_bytes
+               : target->wave_size == info->wave_size && target->matrix_unit == info->matrix_unit;
+    return RUNS + SAME_BACKEND * string_equal(target->backend, pair->device->backend.name) +
+           SAME_SHAPE * same_shape + OWN_BINARY * pair->binary_fits + ON_GPU * !on_cpu +
+           SAME_KIND * (on_cpu == (target->kind == PF_DEVICE_CPU));
+}
+
+/* Closes whichever device is not the best so far. */
+static void consider(Search *search, Device *device) {
+    Arena *arena = search->arena;
+    Device *earlier = search->best.device;
+    EACH(target, search->pfx->targets) {
+        const char *obstacle = find_obstacle(arena, target, device);
+        Choice pair = {device, target, binary_fits(arena, target, device)};
+        if (obstacle) {
+            text_printf(&search->obstacles, "\n  %s needs %s, which %s (%s) lacks", target->name,
+                        obstacle, device->name, device->info.name);
+        } else if (merit_of(&pair) > search->merit) {
+            search->best = pair;
+            search->merit = merit_of(&pair);
+        }
+    }
+    Device *loser = search->best.device == device ? earlier : device;
+    arena_free(loser ? loser->arena : NULL);
+}
+
+static bool cannot_be_bettered(const Search *search) {
+    bool for_gpu = false;
+    EACH(target, search->pfx->targets)
+        for_gpu |= target->kind != PF_DEVICE_CPU;
+    return search->merit >= SAME_KIND + ON_GPU * for_gpu + OWN_BINARY;
+}
+
+static bool visit(void *data, Device *device) {
+    if (device->info.kind == PF_DEVICE_SIMULATED) {
+        arena_free(device->arena);
+    } else {
+        consider(data, device);
+    }
+    return !cannot_be_bettered(data);
+}
+
+Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backends,
+                  const char *name) {
+    Search search = {arena, pfx, backends, .obstacles = {.arena = arena}};
+    if (!name) {
+        devices_visit(arena, backends, visit, &search);
+    }
+    if (!search.best.device && !search.obstacles.length) {
+        Device *device = device_open(arena, backends, name, &(Listener){0});
+        device_check_it_runs(device);
+        consider(&search, device);
+    }
+    if (!search.best.device) {
+        fail(PF_UNSUPPORTED,
+             "none of the file's targets can run %s; compile the model for this device too, with "
+             "another --target:%s",
+             name ? "on that device" : "here", text_string(&search.obstacles));
+    }
+    return search.best;
+}

@@ -1,0 +1,19 @@
+/* Which of a file's targets runs on which device. */
+#ifndef PFX_CHOOSE_H
+#define PFX_CHOOSE_H
+
+#include "pfx/pfx.h"
+#include "runtime/device.h"
+
+typedef struct Choice {
+    Device *device;
+    const PfxTarget *target;
+    bool binary_fits; /* if not, it must not so much as be loaded */
+} Choice;
+
+/* Opens the device of that name, or with NULL the one that suits the file best, as device_open
+ * does. Fails with PF_UNSUPPORTED, naming the targets, if it can run none of them. */
+Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backends,
+                  const char *name);
+
+#endif

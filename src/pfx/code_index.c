@@ -1,0 +1,57 @@
+/* The index: the blocks, and the targets and samples that lie in them. */
+#include "pfx/coders.h"
+
+static void code_block(Record *record, void *item) {
+    PfxBlock *block = item;
+    block->offset = code_integer(record, 1, block->offset);
+    block->size = code_integer(record, 2, block->size);
+    block->checksum = code_bytes(record, 3, block->checksum);
+}
+
+static void code_tensor(Record *record, void *item) {
+    PfxTensor *stored = item;
+    Tensor *tensor = &stored->tensor;
+    stored->name = code_string(record, 1, stored->name);
+    DType dtype = code_dtype(record, 2, tensor->dtype);
+    Integers sizes = code_integers(record, 3, (Integers){tensor->sizes, tensor->rank});
+    stored->block = code_count(record, 4, stored->block);
+    if (dtype == NO_DTYPE) {
+        fail_malformed(record->what, "has no dtype");
+    }
+    *tensor = tensor_dense(dtype, sizes.count, sizes.items, NULL);
+}
+
+static const Coder tensor_coder = {"a tensor", code_tensor};
+
+static void code_target(Record *record, void *item) {
+    PfxTarget *target = item;
+    target->name = code_string(record, 1, target->name);
+    target->backend = code_string(record, 2, target->backend);
+    target->device = code_string(record, 3, target->device);
+    target->driver = code_string(record, 4, target->driver);
+    target->architecture = code_string(record, 5, target->architecture);
+    target->instruction_set = code_string(record, 6, target->instruction_set);
+    target->kind = code_count(record, 7, target->kind);
+    target->vector_bytes = code_count(record, 8, target->vector_bytes);
+    target->wave_size = code_count(record, 9, target->wave_size);
+    target->matrix_unit = code_count(record, 10, target->matrix_unit);
+    code_record(record, 11, &plan_coder, &target->plan);
+    CODE_LIST(record, 12, &tensor_coder, target->weights);
+    target->source = code_count(record, 13, target->source);
+    target->binary = code_count(record, 14, target->binary);
+}
+
+static void code_index(Record *record, void *item) {
+    static const Coder block_coder = {"a block", code_block};
+    static const Coder target_coder = {"a target", code_target};
+    Pfx *pfx = item;
+    pfx->producer = code_string(record, 1, pfx->producer);
+    CODE_LIST(record, 2, &block_coder, pfx->blocks);
+    CODE_LIST(record, 3, &target_coder, pfx->targets);
+    CODE_LIST(record, 4, &tensor_coder, pfx->samples);
+    pfx->tag = code_optional_string(record, 5, pfx->tag);
+    pfx->summary = code_count(record, 6, pfx->summary);
+    pfx->json = code_count(record, 7, pfx->json);
+}
+
+const Coder index_coder = {"the index", code_index};

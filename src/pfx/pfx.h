@@ -1,0 +1,61 @@
+/* Files that were compiled ahead of time, which docs/pfx.md describes. */
+#ifndef PFX_PFX_H
+#define PFX_PFX_H
+
+#include "base/file.h"
+#include "plan/plan.h"
+
+#include <portfire/backend.h>
+
+/* A stretch of the file with a checksum of its own. Others name it by its position, counted from 1,
+ * and 0 is none. */
+typedef struct PfxBlock {
+    int64_t offset, size;
+    Bytes checksum;
+} PfxBlock;
+
+typedef struct PfxTensor {
+    const char *name; /* of a sample */
+    int block;        /* none for zeroes */
+    Tensor tensor;    /* dense; once read, its data is in the file, or NULL for zeroes */
+} PfxTensor;
+
+typedef struct PfxTarget {
+    const char *name; /* such as "hip:gfx942" or "opencl:0" */
+    /* What the binary depends on. */
+    const char *backend, *device, *driver, *architecture, *instruction_set;
+    /* As in pf_device_info. */
+    int kind, vector_bytes, wave_size, matrix_unit;
+    Plan plan;
+    VEC(PfxTensor) weights; /* of the plan's constants and state, in order */
+    int source, binary;     /* blocks */
+} PfxTarget;
+
+typedef struct Pfx {
+    Bytes file;
+    bool is_mapped;
+    int64_t index_offset;
+    const char *producer; /* Portfire's version */
+    VEC(PfxBlock) blocks;
+    VEC(PfxTarget) targets;
+    VEC(PfxTensor) samples;
+    const char *tag;   /* of the graph, or NULL */
+    int summary, json; /* blocks: those views of the model */
+} Pfx;
+
+/* Whether the file starts as a .pfx does. */
+bool pfx_is_one(Bytes file);
+/* Checks the index against its checksum, then parses it. The result points into `file`, which
+ * file_read gave. */
+Pfx *pfx_read(Arena *arena, Bytes file);
+/* The parsing alone, which is safe on any bytes. Each plan is verified. */
+Pfx *pfx_parse(Arena *arena, Bytes file, bool is_mapped);
+
+/* The contents, unchecked. No data for block 0. */
+Bytes pfx_block(const Pfx *pfx, int block);
+/* Fails if the block, or the padding after it, is damaged. */
+void pfx_check_block(const Pfx *pfx, int block);
+/* All the blocks but those that only other targets use; with NULL, all. */
+void pfx_check_blocks(Arena *scratch, const Pfx *pfx, const PfxTarget *target);
+
+#endif
