@@ -89,7 +89,7 @@ static void build(Bench *b) {
             buffer->count = size_of(solver_extent(solver, buffer->count));
         }
     }
-    b->module = module_load(arena, b->device, plan, &(Cache){0}, &(Listener){0});
+    b->module = module_load(arena, b->device, plan, (Bytes){0}, &(Cache){0}, &(Listener){0});
     b->regions = NEW_ARRAY(arena, Region, plan->buffers.count);
     weights_upload(arena, b->device, plan, b->regions);
     b->workspace = workspace_new(arena, plan, b->module, solver, b->regions);

@@ -133,7 +133,8 @@ extern const pf_dialect pocl_dialect;
 /* Whether this is a release whose insides the next two were checked against. */
 bool pocl_is_known(const char *platform_version);
 extern const char pocl_build_options[];
-/* Changes a program binary so that PoCL runs its machine code instead of compiling once more. */
-void pocl_seal_binary(uint8_t *binary, size_t bytes);
+/* Changes a program binary so that PoCL runs its machine code instead of compiling once more.
+ * Gives its new size, which is no larger. */
+size_t pocl_seal_binary(uint8_t *binary, size_t bytes);
 
 #endif

@@ -65,7 +65,7 @@ static void compile(Arena *scratch, void *data) {
     build->made = binary_copy(binary.data, binary.size);
     build->bytes = binary.size;
     if (build->device->is_known_pocl) {
-        pocl_seal_binary(build->made, build->bytes);
+        build->bytes = pocl_seal_binary(build->made, build->bytes);
     }
 }
 
