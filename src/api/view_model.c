@@ -258,6 +258,8 @@ void view_json(Text *text, const Program *program) {
     json_rows(text, "state", overview.state);
     json_field(text, ",\n", "input_tree", facts.input_tree);
     json_field(text, ",\n", "output_tree", facts.output_tree);
+    json_field(text, ",\n", "argument_names", facts.argument_names);
+    json_field(text, ",\n", "named_tuples", facts.named_tuples);
     json_sizes(text, program);
     text_printf(text, ",\n\"weight_bytes\": %" PRId64 ",\n\"operators\": {", overview.weight_bytes);
     EACH(tally, overview.operators)

@@ -18,6 +18,8 @@ typedef struct ArchiveFacts {
     const char *torch_version;
     /* How the flat inputs and outputs nest: PyTorch's serialised tree specs, which are JSON. */
     const char *input_tree, *output_tree;
+    /* JSON too: the names of forward()'s arguments, and the fields of the trees' named tuples. */
+    const char *argument_names, *named_tuples;
 } ArchiveFacts;
 
 ArchiveFacts archive_facts(const Program *program);

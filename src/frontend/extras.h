@@ -29,7 +29,7 @@ struct ArchiveExtras {
 
     /* JSON text, or NULL */
     VEC(MetaField) ranges; /* of the inputs' sizes */
-    const char *opset, *verifiers, *guards, *argument_names, *named_tuples, *device;
+    const char *opset, *verifiers, *guards, *device;
     VEC(MetaField) metadata; /* the graph's, other than `custom` */
     ModuleCalls modules;
 };

@@ -152,8 +152,8 @@ static void read_nesting(const Scope *scope, const Json *module) {
     }
     extras->facts.input_tree = json_string(arena, json_get(root, "in_spec"));
     extras->facts.output_tree = json_string(arena, json_get(root, "out_spec"));
-    extras->argument_names = json_source(arena, json_find(root, "forward_arg_names"));
-    extras->named_tuples = json_source(arena, tuples);
+    extras->facts.argument_names = json_source(arena, json_find(root, "forward_arg_names"));
+    extras->facts.named_tuples = json_source(arena, tuples);
 }
 
 /* Pairs each of the graph's inputs or outputs with its spec. */

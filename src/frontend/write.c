@@ -120,7 +120,7 @@ static void write_modules(const ArchiveExtras *extras, const Graph *graph, Text 
                       "{\"inputs\":[],\"outputs\":[]");
     write_field(text, "in_spec", extras->facts.input_tree);
     write_field(text, "out_spec", extras->facts.output_tree);
-    write_json_field(text, "forward_arg_names", extras->argument_names, "null");
+    write_json_field(text, "forward_arg_names", extras->facts.argument_names, "null");
     text_printf(text, "}}");
     write_module_calls(text, graph, extras->modules);
     text_printf(text, "]");
@@ -139,7 +139,7 @@ static Bytes write_program(Writer *writer) {
     write_signature(writer, &text, write_graph(writer, &text, program->graph, false));
     write_modules(extras, program->graph, &text);
     write_metadata(&text, extras->metadata.items, extras->metadata.count, program->custom);
-    write_json_field(&text, "treespec_namedtuple_fields", extras->named_tuples, "{}");
+    write_json_field(&text, "treespec_namedtuple_fields", extras->facts.named_tuples, "{}");
     text_printf(&text, "},\"schema_version\":{\"major\":8,\"minor\":14}");
     text_printf(&text, ",\"range_constraints\":{%s}", text_string(&writer->ranges));
     write_json_field(&text, "opset_version", extras->opset, "{\"aten\":10}");
