@@ -45,7 +45,7 @@ enum {
  *   $a $b $c  the operands; for a memory operation $a is the element's address
  *   $T $A     the types of the result and of $a (of $b in a store): f32, u8, i64x4 and so on
  *   $O $N     OpenCL C's name for $T, and its lanes (empty for a scalar)
- *   $S $i     the memory's qualifier, and imm.integer
+ *   $S $i     the memory's qualifier, and imm.integer (for a prefetch, 1 with PF_SOON and else 0)
  *   $F        the name of a kernel, or of the C library's function for double
  *   $r        the result; with this hole the text is a statement that assigns to it */
 typedef struct pf_spelling {

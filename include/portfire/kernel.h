@@ -125,7 +125,8 @@ typedef enum pf_unroll {
 
 enum {
     PF_ALIGNED = 1, /* LOAD, STORE: the element is a multiple of the number of lanes */
-    PF_NO_WRAP = 2  /* ADD, SUB, MUL: an index that cannot overflow */
+    PF_NO_WRAP = 2, /* ADD, SUB, MUL: an index that cannot overflow */
+    PF_SOON = 4     /* PREFETCH: into the nearest cache, rather than the second */
 };
 
 typedef struct pf_instruction {

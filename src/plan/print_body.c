@@ -180,7 +180,8 @@ static void print_store(Printer *p, const pf_instruction *store) {
 }
 
 static void print_prefetch(Printer *p, const pf_instruction *prefetch) {
-    const Holes holes = access_holes(p, prefetch, 1);
+    Holes holes = access_holes(p, prefetch, 1);
+    holes.integer = (prefetch->flags & PF_SOON) != 0;
     const char *text = find_spelling(p, PF_OP_PREFETCH, holes.a.dtype, 1);
     if (text && p->kernel->memories[prefetch->imm.integer].space == PF_GLOBAL) {
         line(p, "%s;", fill_holes(p, text, &holes));

@@ -73,7 +73,7 @@ static const pf_spelling spellings[] = {
     OPENCL_GROUP_SPELLINGS,
     {PF_OP_LOAD, 0, 1, "*($Sconst $T_unaligned *)($a)"},
     {PF_OP_STORE, 0, 1, "*($S$T_unaligned *)($a) = $b"},
-    {PF_OP_PREFETCH, 0, 0, "__builtin_prefetch((const void *)(size_t)($a), 0, 2)"},
+    {PF_OP_PREFETCH, 0, 0, "__builtin_prefetch((const void *)(size_t)($a), 0, 2 + $i)"},
     {PF_OP_CAST, 0, 1, "__builtin_convertvector($a, $T)"},
     {PF_OP_BITCAST, 0, 0, "__builtin_astype($a, $T)"},
     {PF_OP_HALF_TO_FLOAT, 0, 1, "FROM_HALF($r, $a, $N);"},

@@ -5,8 +5,6 @@
  * the panels stream past it, each fetched ahead while the one before is in use. */
 #include "codegen/cpu/blocking.h"
 
-enum { CACHE_LINE = 64 };
-
 /* A contraction on its way into a kernel. */
 typedef struct Matmul {
     Kernel *k;
@@ -15,6 +13,7 @@ typedef struct Matmul {
     Blocking blocking;
     const Symbol *panel, *within;
     Substitution point; /* the batch and the panel */
+    Size depth_block, panel_in_block;
 } Matmul;
 
 void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels) {
@@ -63,6 +62,19 @@ static Size first_row(Matmul *m, Size tile) {
     return k_narrow(m->k, size_min(first, size_plus(rows, -count)), size_plus(rows, 1 - count));
 }
 
+/* After a block's last panel comes its first, a part deeper; or the next block's, from the top. */
+static Size distance_to_next_panel(const Matmul *m, Size panel_size, Size part_size) {
+    const Blocking *b = &m->blocking;
+    if (size_is(b->depth_blocks, 1) || !size_is_constant(b->depth_blocks)) {
+        return panel_size;
+    }
+    Size deeper = size_sub(part_size, size_times(panel_size, b->block_panels - 1));
+    Size anew = size_sub(panel_size, size_times(part_size, b->depth_blocks.constant - 1));
+    return size_select(
+        size_lt(m->panel_in_block, size_of(b->block_panels - 1)), panel_size,
+        size_select(size_lt(m->depth_block, size_plus(b->depth_blocks, -1)), deeper, anew));
+}
+
 /* Each tile of a block fetches its share of the next panel. `steps` are this tile's, and `step`
  * is how far it has come. */
 static void prefetch_next_panel(Matmul *m, const Term *vector, Size tile_in_block, Size steps,
@@ -78,16 +90,13 @@ static void prefetch_next_panel(Matmul *m, const Term *vector, Size tile_in_bloc
     int64_t share = ceil_div(width, m->blocking.block_tiles);
     Size start =
         size_sub(size_replace(vector->size, m->within, size_of(0)), size_times(step, width));
-    Size ahead = size_add(size_add(start, panel_size),
-                          size_times(size_add(size_mul(tile_in_block, steps), step), share));
-    for (int64_t done = 0; done < share;
-         done += CACHE_LINE / dtype_bytes(packed->buffer->plan.dtype)) {
-        k_prefetch(m->k, packed->buffer, size_plus(ahead, done));
-    }
+    Size ahead =
+        size_add(size_add(start, distance_to_next_panel(m, panel_size, size_times(steps, width))),
+                 size_times(size_add(size_mul(tile_in_block, steps), step), share));
+    k_prefetch(m->k, packed->buffer, ahead, share, false);
 }
 
-static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_block,
-                          const Buffer *sums) {
+static void multiply_tile(Matmul *m, Size first, Size tile_in_block, const Buffer *sums) {
     Kernel *k = m->k;
     const Stage *stage = m->stage;
     Size last_row = size_plus(loops_total(&m->roles.rows), -1);
@@ -105,8 +114,8 @@ static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_
     Size steps = size_of(1);
     Size step = size_of(0);
     EACH(loop, stage->inner) {
-        Size start =
-            loop == stage->inner.items ? size_mul(depth_block, m->blocking.depth_step) : size_of(0);
+        Size start = loop == stage->inner.items ? size_mul(m->depth_block, m->blocking.depth_step)
+                                                : size_of(0);
         Size length = loop == stage->inner.items ? m->blocking.depth_step : (*loop)->limit;
         Size position = k_loop(
             k, size_min(length, size_sub((*loop)->limit, start)),
@@ -126,15 +135,14 @@ static void multiply_tile(Matmul *m, Size first, Size depth_block, Size tile_in_
 }
 
 /* Adds what the earlier blocks of the depth gave to this one's sums, and keeps the total. */
-static void add_earlier_sums(Matmul *m, const Buffer *sums, const Buffer *kept, Size slot,
-                             Size depth_block) {
+static void add_earlier_sums(Matmul *m, const Buffer *sums, const Buffer *kept, Size slot) {
     Kernel *k = m->k;
     int depth = k_depth(k);
     int lanes = m->blocking.tile.lanes;
     Size count = sums->plan.count;
     Size element = size_times(k_loop(k, size_div(count, size_of(lanes)), PF_UNROLL_NEVER), lanes);
     Size place = size_add(size_mul(slot, count), element);
-    k_if(k, size_lt(size_of(0), depth_block));
+    k_if(k, size_lt(size_of(0), m->depth_block));
     Ref fresh = k_load(k, sums, element, lanes);
     k_store(k, sums, element, k_binary(k, PF_OP_ADD, fresh, k_load(k, kept, place, lanes)));
     k_end(k);
@@ -193,23 +201,21 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     int64_t cost =
         b->block_tiles * b->block_panels * tile_size * size_guess(loops_total(&stage->inner)) / 16;
     loops_unflatten(&items, k_items(k, loops_total(&items), cost), &m.point);
-    Size depth_block = k_loop(k, b->depth_blocks, PF_UNROLL_NEVER);
-    Size panel_in_block;
+    m.depth_block = k_loop(k, b->depth_blocks, PF_UNROLL_NEVER);
     Size tile_in_block;
     Size panel = loop_over_block(k, substitute_size(panel_block, &m.point), b->block_panels,
-                                 b->panels, &panel_in_block);
+                                 b->panels, &m.panel_in_block);
     Size tile = loop_over_block(k, substitute_size(row_block, &m.point), b->block_tiles, b->tiles,
                                 &tile_in_block);
     substitution_add(&m.point, m.panel, panel);
     Size first = first_row(&m, tile);
-    multiply_tile(&m, first, depth_block, tile_in_block, sums);
+    multiply_tile(&m, first, tile_in_block, sums);
     if (!size_is(b->depth_blocks, 1)) {
         Buffer *kept =
             k_array(k, PF_PRIVATE, sums->plan.dtype, b->block_tiles * b->block_panels * tile_size);
         add_earlier_sums(&m, sums, kept,
-                         size_add(size_times(panel_in_block, b->block_tiles), tile_in_block),
-                         depth_block);
-        k_if(k, size_eq(size_plus(depth_block, 1), b->depth_blocks));
+                         size_add(size_times(m.panel_in_block, b->block_tiles), tile_in_block));
+        k_if(k, size_eq(size_plus(m.depth_block, 1), b->depth_blocks));
     }
     finish_tile(&m, tile, first, panel, sums);
     kernel_launch(k, stage->inner.count > 1 ? "convolution" : "matmul", &stage, 1);

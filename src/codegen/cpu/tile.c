@@ -26,6 +26,21 @@ Tile tile_begin(Kernel *k, TileShape shape, DType dtype) {
     return tile;
 }
 
+/* A panel that is read at several lines a step outruns the first-level cache's own prefetcher. */
+static void fetch_ahead(Kernel *k, TileShape shape, const Term *vector, const Symbol *column) {
+    enum { LEAST_STEP_BYTES = 128, DISTANCE_BYTES = 2048 };
+    if (vector->kind != TERM_LOAD || vector->buffer->space != PF_GLOBAL) {
+        return;
+    }
+    int bytes = dtype_bytes(vector->buffer->plan.dtype);
+    int width = shape.vectors * shape.lanes;
+    if (pick_flag(k->g, "fetch_ahead", width * bytes >= LEAST_STEP_BYTES)) {
+        k_prefetch(k, vector->buffer,
+                   size_replace(vector->size, column, size_of(DISTANCE_BYTES / bytes)), width,
+                   true);
+    }
+}
+
 void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *vector,
                const Symbol *column) {
     Ref vectors[MAX_TILE_VECTORS];
@@ -33,6 +48,7 @@ void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *ve
         Size position = size_plus(lane_index(tile->lanes), (int64_t)v * tile->shape.lanes);
         vectors[v] = emit(k, term_with(vector, column, position), tile->lanes);
     }
+    fetch_ahead(k, tile->shape, vector, column);
     for (int r = 0; r < tile->shape.rows; r++) {
         Ref scalar = emit(k, scalars[r], SCALAR);
         for (int v = 0; v < tile->shape.vectors; v++) {

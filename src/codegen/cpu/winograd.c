@@ -158,9 +158,7 @@ static void multiply(const Convolve *c, Size panel) {
     int64_t share = ceil_div(width, w->block_tiles);
     Size ahead = size_add(size_times(size_plus(matrix, 1), channels * width),
                           cell(tile_number, channels, channel, share, size_of(0)));
-    for (int64_t done = 0; done < share; done += CACHE_LINE_FLOATS) {
-        k_prefetch(k, c->weights, size_plus(ahead, done));
-    }
+    k_prefetch(k, c->weights, ahead, share, false);
     k_end(k);
     tile_store(k, &tile, c->products, cell(position, block_rows(w), first, width, size_of(0)));
     k_end_until(k, depth);

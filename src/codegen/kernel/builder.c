@@ -243,8 +243,13 @@ void k_store(Kernel *k, const Buffer *buffer, Size address, Ref value) {
     k->memory_epoch++;
 }
 
-void k_prefetch(Kernel *k, const Buffer *buffer, Size address) {
-    append(k, access(k, PF_OP_PREFETCH, buffer, address, 1));
+void k_prefetch(Kernel *k, const Buffer *buffer, Size address, int64_t count, bool soon) {
+    enum { CACHE_LINE = 64 };
+    for (int64_t done = 0; done < count; done += CACHE_LINE / dtype_bytes(buffer->plan.dtype)) {
+        pf_instruction prefetch = access(k, PF_OP_PREFETCH, buffer, size_plus(address, done), 1);
+        prefetch.flags |= soon ? PF_SOON : 0;
+        append(k, prefetch);
+    }
 }
 
 void k_barrier(Kernel *k) {

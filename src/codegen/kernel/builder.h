@@ -69,7 +69,8 @@ Buffer *k_array(Kernel *k, pf_space space, DType dtype, int64_t count);
 DType storage_dtype(DType dtype);
 Ref k_load(Kernel *k, const Buffer *buffer, Size address, int lanes);
 void k_store(Kernel *k, const Buffer *buffer, Size address, Ref value);
-void k_prefetch(Kernel *k, const Buffer *buffer, Size address);
+/* `count` elements, to the nearest cache if `soon`, else to the second. */
+void k_prefetch(Kernel *k, const Buffer *buffer, Size address, int64_t count, bool soon);
 void k_barrier(Kernel *k);
 
 /* Each of these four opens a level that k_end closes. */
