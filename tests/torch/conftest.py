@@ -15,6 +15,16 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def built_library():
+    """Has the Python package in the source tree use the library beside the command."""
+    from harness import COMMAND
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PORTFIRE_LIBRARY", str(COMMAND.parent / "lib/libportfire.so"))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

@@ -1,0 +1,129 @@
+"""Between the caller's values and pf_tensor. PyTorch is used only if the caller has imported it."""
+
+import ctypes
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import BadInputError, UnsupportedError
+from ._library import DTYPES, Tensor
+
+Array = NDArray[Any]
+
+GRADIENTS_REFUSED = (
+    "Portfire does not compute gradients; call the model under torch.no_grad() or "
+    "torch.inference_mode()"
+)
+# Looking up a dtype's name is slow.
+NAMES = {np.dtype(name): name for name in DTYPES if name != "bfloat16"}
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def round_to_bfloat16(array: Array) -> Array:
+    bits = array.view(np.uint32)
+    nearest_even = (bits.astype(np.uint64) + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return np.where(np.isnan(array), 0x7FC0, nearest_even).astype(np.uint16)
+
+
+@dataclass(frozen=True)
+class Elements:
+    """An array with the name of its dtype. For bfloat16, which NumPy lacks, it holds the bits."""
+
+    array: Array
+    dtype: str
+    from_numpy: bool
+
+    def lend(self, wanted: str | None) -> tuple[Tensor, Array]:
+        """The pf_tensor, and what must be kept alive for it."""
+        dense, dtype = np.asarray(self.array, self.array.dtype.newbyteorder("="), "C"), self.dtype
+        if self.from_numpy and (dtype, wanted) == ("float32", "bfloat16"):
+            dense, dtype = round_to_bfloat16(dense), "bfloat16"
+        shape = (ctypes.c_int64 * dense.ndim)(*dense.shape)
+        return Tensor(DTYPES.index(dtype) + 1, dense.ndim, shape, dense.ctypes.data), dense
+
+
+def refuse_dtype(name: str, dtype: object) -> BadInputError:
+    return BadInputError(
+        f"input '{name}' has the dtype {dtype}; give an array of bools, integers or real numbers"
+    )
+
+
+def from_torch(name: str, tensor: Any) -> Elements:
+    torch = sys.modules["torch"]
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise UnsupportedError(f"input '{name}' requires a gradient, but {GRADIENTS_REFUSED}")
+    if not tensor.is_cpu:
+        raise BadInputError(f"input '{name}' is on {tensor.device}; move it with .cpu()")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise UnsupportedError(f"input '{name}' is sparse or nested; give a dense tensor")
+    if dtype not in DTYPES:
+        raise refuse_dtype(name, dtype)
+    tensor = tensor.detach().resolve_neg()
+    bits = tensor.view(torch.int16) if dtype == "bfloat16" else tensor
+    # Unlike .numpy(), this leaves the tensor resizable.
+    return Elements(np.from_dlpack(bits), dtype, from_numpy=False)
+
+
+def elements_of(name: str, value: object) -> Elements:
+    """They share the memory of an array or tensor."""
+    if is_torch(value):
+        return from_torch(name, value)
+    if isinstance(value, str):
+        value = np.frombuffer(value.encode(errors="surrogatepass"), np.uint8)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise BadInputError(f"input '{name}' is not an array: {error}") from None
+    dtype = NAMES.get(array.dtype) or array.dtype.name
+    if dtype not in DTYPES:
+        raise refuse_dtype(name, dtype)
+    return Elements(array, dtype, from_numpy=True)
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    """A copy, with bfloat16 widened to float32."""
+    dtype = DTYPES[tensor.dtype - 1]
+    array = np.empty(tensor.shape[: tensor.rank], "uint16" if dtype == "bfloat16" else dtype)
+    ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    if dtype != "bfloat16":
+        return array
+    wide = array.astype(np.uint32)
+    wide <<= 16
+    return wide.view(np.float32)
+
+
+def to_torch(tensor: Tensor) -> Any:
+    """A copy."""
+    torch = sys.modules["torch"]
+    dtype = getattr(torch, DTYPES[tensor.dtype - 1])
+    result = torch.empty(tensor.shape[: tensor.rank], dtype=dtype, device="cpu")
+    ctypes.memmove(result.data_ptr(), tensor.data, result.nbytes)
+    return result
+
+
+def check_writable(name: str, value: Any) -> None:
+    if is_torch(value):
+        frozen = value.is_inference() and not sys.modules["torch"].is_inference_mode_enabled()
+        strides = value.stride()
+    else:
+        frozen = not (isinstance(value, np.ndarray) and value.flags.writeable)
+        strides = () if frozen or not value.size else value.strides
+    if frozen or any(n > 1 and not step for n, step in zip(value.shape, strides, strict=False)):
+        raise BadInputError(
+            f"the model writes to input '{name}', which is read-only or broadcast; give it a copy"
+        )
+
+
+def write_back(value: Any, contents: Tensor) -> None:
+    if is_torch(value):
+        value.detach().copy_(to_torch(contents))
+    else:
+        np.copyto(value, to_numpy(contents), casting="unsafe")

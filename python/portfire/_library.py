@@ -1,0 +1,170 @@
+"""portfire.h through ctypes, which releases the GIL during each call."""
+
+import ctypes
+import functools
+import os
+import sys
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint64,
+    c_void_p,
+)
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ._errors import BY_STATUS, DeviceError, Error
+
+NATIVE = Path(__file__).parent / "native"
+
+# The members of pf_dtype, by PyTorch's names, from 1 on.
+DTYPES = (
+    *("bool", "uint8", "int8", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64", "uint16", "uint32", "uint64"),
+)
+SCHEDULES = None, "cpu", "gpu"
+MATMULS = "generated", "library"
+MESSAGE_NOTICE = 0
+VIEW_JSON = 1
+
+
+class Kind(IntEnum):
+    TENSOR = 0
+    INT = 1
+    BOOL = 2
+    FLOAT = 3
+    STRING = 4
+    NONE = 5
+
+
+class Role(IntEnum):
+    INPUTS = 0
+    OUTPUTS = 1
+    MUTATED_INPUTS = 2
+
+
+Listen = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("dtype", c_int),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+    )
+
+
+class Port(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("kind", c_int), ("dtype", c_int))
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("schedule", c_int),
+        ("passes", c_char_p),
+        ("keep", c_char_p),
+        ("print_after", c_char_p),
+        ("inputs", c_void_p),
+        ("cache_directory", c_char_p),
+        ("listen", Listen),
+        ("listener", c_void_p),
+        ("plugins", c_char_p),
+        ("matmul", c_int),
+        ("tune_seconds", c_double),
+    )
+
+
+class Statistics(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("device", c_char_p))
+
+
+FALLIBLE = object()
+RESULT = POINTER(c_void_p)
+# The result's type, then the parameters'.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "pf_error_status": (c_int, c_void_p),
+    "pf_error_message": (c_char_p, c_void_p),
+    "pf_error_free": (None, c_void_p),
+    "pf_text_free": (None, c_void_p),
+    "pf_tensors_count": (c_size_t, c_void_p),
+    "pf_tensors_name": (c_char_p, c_void_p, c_size_t),
+    "pf_tensors_at": (POINTER(Tensor), c_void_p, c_size_t),
+    "pf_tensors_free": (None, c_void_p),
+    "pf_model_load": (FALLIBLE, c_char_p, RESULT),
+    "pf_model_samples": (FALLIBLE, c_void_p, RESULT),
+    "pf_model_describe": (FALLIBLE, c_void_p, c_int, POINTER(Options), RESULT),
+    "pf_model_free": (None, c_void_p),
+    "pf_compile": (FALLIBLE, c_void_p, POINTER(Options), RESULT),
+    "pf_program_free": (None, c_void_p),
+    "pf_program_statistics": (None, c_void_p, POINTER(Statistics)),
+    "pf_port_count": (c_size_t, c_void_p, c_int),
+    "pf_port_at": (POINTER(Port), c_void_p, c_int, c_size_t),
+    "pf_bind": (FALLIBLE, c_void_p, c_char_p, POINTER(Tensor)),
+    "pf_run": (FALLIBLE, c_void_p),
+    "pf_output": (POINTER(Tensor), c_void_p, c_size_t),
+    "pf_mutated_input": (POINTER(Tensor), c_void_p, c_size_t),
+    "pf_state_read": (FALLIBLE, c_void_p, RESULT),
+    "pf_state_reset": (FALLIBLE, c_void_p),
+    "pf_seed": (FALLIBLE, c_void_p, c_uint64),
+    # From libxxhash, which the library links to.
+    "XXH3_64bits": (c_uint64, c_void_p, c_size_t),
+}
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="backslashreplace")
+
+
+def raise_if_failed(error: Any, *_: object) -> Any:
+    if error:
+        kind = BY_STATUS.get(library().pf_error_status(error), Error)
+        message = decode(library().pf_error_message(error))
+        library().pf_error_free(error)
+        raise kind(message)
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(os.environ.get("PORTFIRE_LIBRARY") or NATIVE / "libportfire.so")
+    except OSError as error:
+        raise DeviceError(
+            f"cannot load Portfire's library: {error}; install the package with pip, or name the "
+            "library in PORTFIRE_LIBRARY"
+        ) from None
+    for name, (result, *parameters) in FUNCTIONS.items():
+        function = getattr(loaded, name)
+        function.argtypes = parameters
+        function.restype = c_void_p if result is FALLIBLE else result
+        if result is FALLIBLE:
+            function.errcheck = raise_if_failed
+    return loaded
+
+
+class Handle:
+    """What a function gave through its last parameter. It is freed with this object."""
+
+    def __init__(self, free: Any, make: Any, *arguments: object) -> None:
+        self._as_parameter_ = c_void_p()
+        self.free = free
+        self.owner = os.getpid()
+        make(*arguments, ctypes.byref(self._as_parameter_))
+
+    def __del__(self, process: Any = os.getpid) -> None:
+        # A forked child lacks the driver's threads, and would wait for them for ever.
+        if self.owner == process():
+            self.free(self._as_parameter_)
+
+
+def run_command() -> NoReturn:
+    """The script `portfire`."""
+    os.execv(NATIVE / "portfire", ["portfire", *sys.argv[1:]])
