@@ -5,8 +5,6 @@
  * transformed beforehand, and transforms the products back, all within the second-level cache. */
 #include "codegen/cpu/winograd.h"
 
-enum { CACHE_LINE_FLOATS = 16 };
-
 typedef struct Convolve {
     Kernel *k;
     const Stage *stage;
