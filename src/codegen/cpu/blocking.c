@@ -75,14 +75,13 @@ bool rows_are_regular(const Loops *rows, int count) {
             size_is(size_mod(two, size_of(count)), 0));
 }
 
-static bool rows_collide(const Stage *stage, const Roles *roles) {
+/* Whether the distance between rows is a multiple of so many bytes. */
+static bool rows_collide(const Stage *stage, const Roles *roles, int64_t bytes) {
     const Term *scalar = stage->operands[roles->scalar];
     Size stride;
     return roles->rows.count && scalar->kind == TERM_LOAD &&
            size_stride(scalar->size, roles->rows.items[roles->rows.count - 1], &stride) &&
-           size_is(
-               size_mod(size_times(stride, dtype_bytes(scalar->dtype)), size_of(CACHE_WAY_BYTES)),
-               0);
+           size_is(size_mod(size_times(stride, dtype_bytes(scalar->dtype)), size_of(bytes)), 0);
 }
 
 static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles) {
@@ -99,7 +98,9 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
                 tile.rows > 8 && !roles->overruns && !rows_are_regular(&roles->rows, tile.rows)
                     ? 1.3
                     : 1;
-            cycles *= tile.rows > 7 && rows_collide(stage, roles) ? (tile.rows > 8 ? 1.5 : 1.1) : 1;
+            cycles *= tile.rows > 7 && rows_collide(stage, roles, CACHE_WAY_BYTES)
+                          ? (tile.rows > 8 ? 1.5 : 1.1)
+                          : 1;
             menu_offer(&menu, cycles, (Option){{tile.rows, tile.vectors}});
         }
     }
@@ -143,7 +144,9 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     /* If all the panels stay in the cache, each tile meets them in turn and writes whole rows. */
     bool panels_stay = tiles >= 16 && depth * panels * width * bytes <= RESIDENT_PANELS_BYTES;
     panels_stay = tiles > 1 && pick_flag(g, "whole_rows", panels_stay);
-    int64_t tile_bytes = step * b.tile.rows * bytes;
+    /* Parts of such rows reach only every other set of the second-level cache. */
+    bool sparse = step < depth && rows_collide(stage, roles, 2 * (int64_t)CACHE_WAY_BYTES);
+    int64_t tile_bytes = step * b.tile.rows * bytes * (sparse ? 2 : 1);
     b.block_tiles =
         panels_stay
             ? 1
