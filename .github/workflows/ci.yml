@@ -56,6 +56,21 @@ jobs:
       - uses: actions/checkout@v4
       - run: ci/check-workflows
 
+  # Shows that the package's own dependencies are enough, on a system without the build's.
+  package:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - name: Build
+        run: >-
+          docker run --volume "$PWD:/source" --workdir /source debian:12
+          sh -ec 'apt-get update -qq; apt-get install -qq make; make deb'
+      - name: Install and run
+        run: >-
+          docker run --volume "$PWD/build:/built:ro" --volume "$PWD/examples/digits:/digits:ro"
+          debian:12 sh -ec 'apt-get update -qq; apt-get install -qq /built/portfire_*.deb;
+          portfire run /digits/digits.pt2'
+
   test:
     name: ${{ matrix.config }} ${{ matrix.shard }}/${{ matrix.count }}
     needs: plan
@@ -82,7 +97,7 @@ jobs:
           overwrite: true
 
   summary:
-    needs: [lint, workflows, test]
+    needs: [lint, workflows, package, test]
     if: always()
     runs-on: ubuntu-24.04
     permissions:
@@ -117,8 +132,10 @@ jobs:
           name: junit
           path: build/reports/junit.xml
           overwrite: true
-      - name: Require the linters
-        if: needs.lint.result != 'success' || needs.workflows.result != 'success'
+      - name: Require the other jobs
+        if: >-
+          needs.lint.result != 'success' || needs.workflows.result != 'success' ||
+          needs.package.result != 'success'
         run: exit 1
 
   # Opt in by hand, or for every push to main by setting the repository's variable ROCM_RUNNER to

@@ -1,5 +1,6 @@
 """Matrix products by CLBlast. It compiles for many seconds, so one program holds every case."""
 
+import pytest
 import torch
 from torch import nn
 from torch.export import Dim
@@ -29,28 +30,30 @@ class Products(nn.Module):
             "shared first": a[0] @ b,
             "two batch loops": heads @ heads.mT,
             "1x1 convolution": self.pointwise(a[None]),
-            # Whole tiles without gaps, at a size where CLBlast would read them from offset 0.
+            # Whole tiles without gaps, which CLBlast would read from offset 0 if large enough.
             "large at an offset": large[1:].mT @ large[1:],
         }
         return by_library, a[0] @ x[0, 0], a.double() @ b.double()
 
 
-def feed(rows):
-    sizes = (3, rows, 37), (3, 29, 37), (3, 37, 23), (3, 640, 640)
+def feed(rows, side):
+    sizes = (3, rows, 37), (3, 29, 37), (3, 37, 23), (3, side, side)
     return tuple(torch.randn(size) for size in sizes)
 
 
-def test_clblast_agrees_with_eager(monkeypatch):
+# For large matrices CLBlast takes other kernels, which are slow to compile and to run.
+@pytest.mark.parametrize("side", [8, pytest.param(640, marks=pytest.mark.full)])
+def test_clblast_agrees_with_eager(side, monkeypatch):
     # PoCL would spend minutes optimising each of CLBlast's kernels, and again for a group size.
     monkeypatch.setenv("CLBLAST_BUILD_OPTIONS", "-cl-opt-disable ")  # it adds no space
     monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "loops")
     monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
     torch.manual_seed(0)
     shapes = {1: Dim("rows", min=2, max=99)}, None, None, None
-    program = export(Products(), *feed(11), dynamic_shapes=shapes)
+    program = export(Products(), *feed(11, side), dynamic_shapes=shapes)
     steps = portfire("inspect", program.path, "--kernels", *LIBRARY).stdout
     assert steps.count("library_matmul") == 12
-    program.check(*LIBRARY, feeds=[feed(35)])
+    program.check(*LIBRARY, feeds=[feed(35, side)])
     assert "library_matmul" not in portfire("inspect", program.path, "--kernels").stdout
 
 
