@@ -39,7 +39,7 @@ file(GENERATE OUTPUT unit_tests.cmake
      CONTENT "set(build \"${CMAKE_CURRENT_BINARY_DIR}\")\n${discovery}")
 set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/unit_tests.cmake)
 
-foreach(name other_cpu small_gpu)
+foreach(name other_cpu small_gpu takes_ir)
   add_library(${name} MODULE plugins/${name}.c)
   target_link_libraries(${name} PRIVATE portfire_internal)
   set_target_properties(${name} PROPERTIES PREFIX "")

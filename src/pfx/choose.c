@@ -2,7 +2,6 @@
  * a plan and a device, the best is the one that the plan was scheduled and compiled for. */
 #include "pfx/choose.h"
 
-#include "runtime/plugins.h"
 #include "runtime/processor.h"
 
 #include <inttypes.h>
@@ -78,15 +77,18 @@ static const char *find_obstacle(Arena *arena, const PfxTarget *target, const De
     return obstacle;
 }
 
+bool device_has_portable_binaries(const Device *device) {
+    return device->backend.open_target && *device->info.target;
+}
+
 /* A driver for a CPU may accept machine code that the processor cannot run, so it is not asked. */
 static bool binary_fits(Arena *arena, const PfxTarget *target, const Device *device) {
     const pf_device_info *info = &device->info;
-    bool by_architecture = device->backend.open_target && *info->target;
     return string_equal(target->backend, device->backend.name) &&
            string_equal(target->architecture, info->target) &&
            string_equal(target->instruction_set, host_instruction_set(arena, info)) &&
-           (by_architecture || (string_equal(target->device, info->name) &&
-                                string_equal(target->driver, info->driver)));
+           (device_has_portable_binaries(device) || (string_equal(target->device, info->name) &&
+                                                     string_equal(target->driver, info->driver)));
 }
 
 static int merit_of(const Choice *pair) {

@@ -1,5 +1,6 @@
 #include "pfx/write.h"
 
+#include "pfx/choose.h"
 #include "pfx/coders.h"
 #include "pfx/layout.h"
 #include "plan/copy.h"
@@ -87,13 +88,30 @@ static PfxTensor add_weight(PfxWriter *writer, const PlanBuffer *buffer) {
     return stored;
 }
 
+/* Where the architecture decides, the driver is only for people, and may name a compiler's path. */
+static const char *driver_of(Arena *arena, const Device *device) {
+    if (!device_has_portable_binaries(device)) {
+        return string_copy(arena, device->info.driver);
+    }
+    Text text = {.arena = arena};
+    for (const char *word = device->info.driver; *word;) {
+        const char *end = word + 1 + strcspn(word + 1, " ");
+        const char *slash = memrchr(word, '/', (size_t)(end - word));
+        text_printf(&text, "%s", slash && *word == ' ' ? " " : "");
+        word = slash ? slash + 1 : word;
+        text_append(&text, word, (size_t)(end - word));
+        word = end;
+    }
+    return text_string(&text);
+}
+
 void pfx_add_target(PfxWriter *writer, const Device *device, const Plan *plan, Bytes binary) {
     Arena *arena = writer->arena;
     const pf_device_info *info = &device->info;
     PfxTarget target = {.name = string_copy(arena, device->name),
                         .backend = string_copy(arena, device->backend.name),
                         .device = string_copy(arena, info->name),
-                        .driver = string_copy(arena, info->driver),
+                        .driver = driver_of(arena, device),
                         .architecture = string_copy(arena, info->target),
                         .instruction_set = host_instruction_set(arena, info),
                         .kind = info->kind,
