@@ -2,43 +2,62 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 
-set(private_libraries ${XXHASH_LIBRARIES} ${ZLIB_LIBRARIES} ${CMAKE_DL_LIBS} m pthread)
-
-# The objects become one, in which all but the pf_ functions are local. Otherwise names such as
-# fail() and arena_new() would clash with those of the program that links the library.
-function(add_static_library target name objects)
-  set(merged ${PROJECT_BINARY_DIR}/${name}.o)
-  add_custom_command(OUTPUT ${merged} DEPENDS ${objects} $<TARGET_OBJECTS:${objects}>
-                     COMMAND ${CMAKE_C_COMPILER} -r -nostdlib $<TARGET_OBJECTS:${objects}>
-                             -o ${merged}
-                     COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged}
-                     COMMAND_EXPAND_LISTS VERBATIM)
-  add_library(${target} STATIC ${merged})
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C
-                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-  target_link_libraries(${target} INTERFACE ${private_libraries})
+# Sets `system_libraries` to what the target links, as plain names for -l.
+function(find_system_libraries target)
+  get_target_property(links ${target} LINK_LIBRARIES)
+  set(found "")
+  foreach(link ${links})
+    if(link MATCHES "^PkgConfig::(.*)")
+      list(APPEND found ${${CMAKE_MATCH_1}_LIBRARIES})
+    elseif(link STREQUAL portfire_internal)
+      find_system_libraries(${link})
+      list(APPEND found ${system_libraries})
+    elseif(NOT TARGET ${link})
+      list(APPEND found ${link})
+    endif()
+  endforeach()
+  set(system_libraries ${found} PARENT_SCOPE)
 endfunction()
 
-# Paths are relative to the file, since `cmake --install --prefix` can still move them.
-function(install_pkgconfig name description)
+# The shared library's objects become one, in which all but the pf_ functions are local. Otherwise
+# names such as fail() and arena_new() would clash with those of the program that links it.
+function(add_static_twin static shared name)
+  get_target_property(objects ${shared} SOURCES)
+  list(FILTER objects INCLUDE REGEX TARGET_OBJECTS)
+  list(APPEND objects $<TARGET_OBJECTS:${shared}>)
+  set(merged ${PROJECT_BINARY_DIR}/${name}.o)
+  add_custom_command(OUTPUT ${merged} DEPENDS ${shared}
+                     COMMAND ${CMAKE_C_COMPILER} -r -nostdlib ${objects} -o ${merged}
+                     COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged}
+                     COMMAND_EXPAND_LISTS VERBATIM)
+  add_library(${static} STATIC ${merged})
+  set_target_properties(${static} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C
+                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endfunction()
+
+# For find_package the library is portfire::EXPORT and portfire::EXPORT_static.
+function(install_library shared export description)
+  get_target_property(name ${shared} OUTPUT_NAME)
+  find_system_libraries(${shared})
+  add_static_twin(${export}_static ${shared} ${name})
+  target_link_libraries(${export}_static INTERFACE ${system_libraries})
+  set_target_properties(${shared} PROPERTIES EXPORT_NAME ${export})
+  install(TARGETS ${shared} ${export}_static EXPORT portfire
+          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+  # Paths are relative to the file, since `cmake --install --prefix` can still move them.
   file(RELATIVE_PATH pkgconfig_to_headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
        ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-  list(JOIN private_libraries " -l" private_flags)
+  list(JOIN system_libraries " -l" private_flags)
   configure_file(cmake/portfire.pc.in ${name}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
-# Installs libNAME, shared and static, as portfire::EXPORT and portfire::EXPORT_static.
-function(install_library shared objects name export description)
-  add_static_library(${export}_static ${name} ${objects})
-  set_target_properties(${shared} PROPERTIES EXPORT_NAME ${export})
-  install(TARGETS ${shared} ${export}_static EXPORT portfire
-          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-  install_pkgconfig(${name} ${description})
-endfunction()
-
-install_library(portfire_library portfire_internal portfire portfire
-                "Compiles and runs programs saved by torch.export")
+install_library(portfire_library portfire "Compiles and runs programs saved by torch.export")
+install_library(portfire_runtime runtime "Runs programs that Portfire compiled ahead of time")
+if(TARGET portfire-mpi)
+  install(TARGETS portfire-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT mpi)
+endif()
 install(TARGETS portfire portfire-rtc)
 install(DIRECTORY include/portfire TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)

@@ -30,11 +30,21 @@ set(suggested
     "hip-runtime-amd | libamdhip64-5" clang-19 lld-19 rocm-device-libs # AMD GPUs
     libclblast1 # --matmul library
     libxxhash-dev zlib1g-dev) # the static libraries
-list(JOIN suggested ", " CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS)
 # CPack's own shlibs file comes with scripts that call ldconfig, where Debian wants a trigger.
 configure_file(cmake/debian/shlibs.in debian/shlibs @ONLY)
 set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/shlibs
     ${CMAKE_CURRENT_LIST_DIR}/debian/triggers)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+# A package of its own, so that the main one does not depend on Open MPI.
+if(TARGET portfire-mpi)
+  list(APPEND CPACK_COMPONENTS_ALL mpi)
+  list(APPEND suggested portfire-mpi)
+  set(CPACK_DEBIAN_MPI_PACKAGE_NAME portfire-mpi)
+  set(CPACK_DEBIAN_MPI_DESCRIPTION
+      "This package has the module that runs a program across the ranks of an MPI job.")
+  set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "portfire (= ${PROJECT_VERSION}), openmpi-bin")
+endif()
+list(JOIN suggested ", " CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS)
 
 include(CPack)

@@ -28,13 +28,14 @@ add_library(portfire::portfire ALIAS portfire_library)
 set(runtime_api ahead ahead_views call describe_program open program tensors view_kernels
                 view_profile)
 list(JOIN runtime_api "|" runtime_api)
-set(runtime_objects "\\.dir/[./]*((base|plan|runtime|pfx|backends)/|api/(${runtime_api})\\.c)")
+set(runtime_objects "[.]dir/[./]*((base|plan|runtime|pfx|backends)/|api/(${runtime_api})[.]c)")
 add_library(portfire_runtime SHARED runtime_only/no_compiler.c
             "$<FILTER:$<TARGET_OBJECTS:portfire_internal>,INCLUDE,${runtime_objects}>")
 set_target_properties(portfire_runtime PROPERTIES OUTPUT_NAME portfire-runtime
                       VERSION ${PROJECT_VERSION} SOVERSION 0
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-target_include_directories(portfire_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_include_directories(portfire_runtime PRIVATE .
+                           PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(portfire_runtime PRIVATE PkgConfig::XXHASH ${CMAKE_DL_LIBS} m pthread)
 if(NOT PORTFIRE_SANITIZE) # whose own library Clang leaves to the program
   target_link_options(portfire_runtime PRIVATE LINKER:--no-undefined)
