@@ -36,8 +36,12 @@ static const Term *as_result_dtype(const Node *node, const View *self) {
 
 static void lower_plain(Lowering *l, const Node *node, Combiner combiner) {
     const View *self = view_of(l, get_self(node));
-    View result = reduce_dims(l, self, reduced_dims(node, self->shape.rank), combiner,
-                              as_result_dtype(node, self), node->results.items[0]->dtype);
+    unsigned dims = reduced_dims(node, self->shape.rank);
+    const Term *term = as_result_dtype(node, self);
+    if (combiner == COMBINE_SUM && dtype_is_float(term->dtype) && !view_loops(self, dims).count) {
+        term = term_binary(PF_OP_ADD, term, term_like(term, 0)); /* no sum is -0 */
+    }
+    View result = reduce_dims(l, self, dims, combiner, term, node->results.items[0]->dtype);
     set_reduced_result(l, &result);
 }
 

@@ -83,11 +83,44 @@ static bool is_free(const Term *term) {
            (term->kind == TERM_GUARD && is_free(term->a) && is_free(term->b));
 }
 
+/* Whether the last bit of an operand can change the result outright. A test for NaN does not. */
+static bool has_steps(const Term *term) {
+    pf_op op = term->kind == TERM_OP ? term->op : PF_OP_ADD;
+    return (op >= PF_OP_EQ && op <= PF_OP_LE && term->a != term->b) ||
+           (op >= PF_OP_FLOOR && op <= PF_OP_RINT) || op == PF_OP_REM || op == PF_OP_NEXTAFTER ||
+           op == PF_OP_BITCAST || op == PF_OP_FLOAT_TO_HALF ||
+           (op == PF_OP_CAST && !dtype_is_float(term->dtype));
+}
+
+/* What the writer stores, for the reader to use in place of `load`. A half type runs on in float32,
+ * unless that leads to such a step: then it is rounded, as it would have been in memory. */
+static const Term *value_for(Codegen *g, const Stage *writer, const Stage *reader,
+                             const Term *load) {
+    DType dtype = writer->target->plan.dtype;
+    if (!dtype_is_half(dtype) || is_free(writer->value)) {
+        return writer->value;
+    }
+    Terms steps = {0};
+    Terms terms = stage_terms(g, reader);
+    EACH(term, terms) {
+        if (has_steps(*term)) {
+            PUSH(g->arena, steps, *term);
+        }
+    }
+    terms = terms_within(g->terms, steps.items, steps.count);
+    EACH(term, terms) {
+        if (*term == load || (*term)->kind == TERM_RESULT) {
+            return term_cast(writer->value, dtype);
+        }
+    }
+    return writer->value;
+}
+
 static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *load) {
     Substitution point = {0};
     loops_unflatten(&map->loops, load->size, &point);
     Stage fused = *reader;
-    stage_replace(&fused, load, substitute(map->value, &point));
+    stage_replace(&fused, load, substitute(value_for(g, map, reader, load), &point));
     Size evaluations = loops_total(&reader->loops);
     bool multiplies = reader->kind == STAGE_CONTRACT || reader->kind == STAGE_ATTENTION;
     bool repeated = reader->kind == STAGE_SCATTER;
@@ -118,7 +151,8 @@ static bool absorb_map(Codegen *g, const Stage *writer, Stage *map, const Term *
     Stage fused = *writer;
     Substitution point = {0};
     loops_unflatten(&order, writer->address, &point);
-    fused.value = substitute(term_replace(map->value, load, writer->value), &point);
+    fused.value =
+        substitute(term_replace(map->value, load, value_for(g, writer, map, load)), &point);
     fused.target = map->target;
     fused.address = substitute_size(map->address, &point);
     return adopt(g, &fused, writer, map);

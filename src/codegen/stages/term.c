@@ -160,7 +160,15 @@ static const Term *float_to_integer(const Term *a, DType dtype) {
     DType wide = dtype_is_signed(dtype) && dtype != PF_INT64 ? PF_INT32 : PF_INT64;
     const Term *least = term_like(a, (double)dtype_least(wide));
     const Term *fits = term_binary(PF_OP_LT, term_unary(PF_OP_FABS, a), term_like(a, -least->real));
-    return term_cast(operation(PF_OP_CAST, wide, term_select(fits, a, least), NULL, NULL), dtype);
+    const Term *whole =
+        term_cast(operation(PF_OP_CAST, wide, term_select(fits, a, least), NULL, NULL), dtype);
+    if (dtype != PF_UINT64) {
+        return whole;
+    }
+    const Term *is_high = term_binary(PF_OP_AND, term_binary(PF_OP_LE, term_like(a, 0x1p63), a),
+                                      term_binary(PF_OP_LT, a, term_like(a, 0x1p64)));
+    const Term *high = term_select(is_high, a, term_like(a, 0));
+    return term_select(is_high, operation(PF_OP_CAST, dtype, high, NULL, NULL), whole);
 }
 
 const Term *term_cast(const Term *a, DType dtype) {
@@ -203,7 +211,10 @@ const Term *half_bits(const Term *value, DType half) {
         term_binary(PF_OP_AND, term_binary(PF_OP_SHR, bits, sixteen), term_like(bits, 1));
     const Term *nearest_even =
         term_binary(PF_OP_ADD, bits, term_binary(PF_OP_ADD, odd, term_like(bits, 0x7fff)));
-    return term_cast(term_select(term_is_nan(value), term_like(bits, 0x7fc0),
+    /* A NaN that is a bfloat16 already keeps its bits, which may be packed integers. */
+    const Term *inexact = term_cast(term_binary(PF_OP_AND, bits, term_like(bits, 0xffff)), PF_BOOL);
+    return term_cast(term_select(term_binary(PF_OP_AND, term_is_nan(value), inexact),
+                                 term_like(bits, 0x7fc0),
                                  term_binary(PF_OP_SHR, nearest_even, sixteen)),
                      PF_UINT16);
 }
