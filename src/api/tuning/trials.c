@@ -106,13 +106,13 @@ static bool spills(const Bench *b, const Site *trial) {
     return found;
 }
 
-static double run_trial(const Bench *b, const Site *trial) {
+static double run_trial(const Bench *b, const Site *trial, bool timed) {
     double total = 0;
     for (int i = trial->first_step; i < trial->end_step; i++) {
         pf_backend_launch *launch = workspace_launch(b->workspace, i);
         double seconds = 0;
         if (launch) {
-            DEVICE_CALL(b->device, launch, launch, &seconds);
+            DEVICE_CALL(b->device, launch, launch, timed ? &seconds : NULL);
             total += seconds + launch_seconds;
         }
     }
@@ -164,7 +164,7 @@ static Snapshot answer_of(const Bench *b, Arena *arena, const Site *trial, Snaps
         region_write(b->device, &b->regions[contents->buffer], contents->tensor.data,
                      tensor_bytes(&contents->tensor));
     }
-    run_trial(b, trial);
+    run_trial(b, trial, false);
     Snapshot answer = {0};
     EACH(buffer, trial->results) {
         Tensor tensor = tensor_for(b, arena, *buffer);
@@ -217,10 +217,10 @@ static void run_laps(const Bench *b, const Race *race) {
     for (int lap = 0, rivals = 1;
          rivals && lap < MOST_LAPS && (lap < LEAST_LAPS || seconds_now() < end); lap++) {
         rivals = 0;
-        leader->laps.seconds[leader->laps.count++] = run_trial(b, leader->trial);
+        leader->laps.seconds[leader->laps.count++] = run_trial(b, leader->trial, true);
         EACH(runner, race->runners) {
             if (runner->laps.count == lap && is_still_running(race, runner)) {
-                runner->laps.seconds[runner->laps.count++] = run_trial(b, runner->trial);
+                runner->laps.seconds[runner->laps.count++] = run_trial(b, runner->trial, true);
                 rivals++;
             }
         }
