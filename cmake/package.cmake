@@ -29,7 +29,7 @@ set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS
 set(suggested
     "hip-runtime-amd | libamdhip64-5" clang-19 lld-19 rocm-device-libs # AMD GPUs
     libclblast1 # --matmul library
-    libxxhash-dev zlib1g-dev) # the static libraries
+    libdeflate-dev libxxhash-dev) # the static libraries
 # CPack's own shlibs file comes with scripts that call ldconfig, where Debian wants a trigger.
 configure_file(cmake/debian/shlibs.in debian/shlibs @ONLY)
 set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/shlibs

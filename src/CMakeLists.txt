@@ -1,5 +1,5 @@
 require_library(XXHASH libxxhash libxxhash-dev)
-require_library(ZLIB zlib zlib1g-dev)
+require_library(DEFLATE libdeflate libdeflate-dev)
 require_header(OPENCL_HEADERS CL/cl.h opencl-c-headers)
 stop_if_packages_are_missing()
 
@@ -11,7 +11,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 add_library(portfire_internal STATIC ${sources})
 target_include_directories(portfire_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_definitions(portfire_internal PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(portfire_internal PUBLIC PkgConfig::XXHASH PkgConfig::ZLIB
+target_link_libraries(portfire_internal PUBLIC PkgConfig::XXHASH PkgConfig::DEFLATE
                       OPENCL_HEADERS ${CMAKE_DL_LIBS} m pthread)
 
 # The library for embedders, which exports the pf_ functions alone.

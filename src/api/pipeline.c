@@ -4,6 +4,7 @@
 #include "api/tensors.h"
 #include "api/tuning/tune.h"
 #include "codegen/codegen.h"
+#include "frontend/archive.h"
 #include "ir/print.h"
 #include "passes/passes.h"
 #include "runtime/matmul.h"
@@ -78,6 +79,7 @@ static void after_pass(void *data, const PassReport *report, const Program *prog
 
 void pipeline_optimize(Program *program, const pf_options *options, Text *statistics) {
     check_print_after(options->print_after);
+    archive_check_weights(program);
     Observer observer = {options->print_after, listener_of(options), statistics};
     const bool observed = statistics || options->print_after;
     run_passes(program, options->passes,
@@ -113,6 +115,7 @@ static CodegenOptions codegen_options(const pf_options *options, Records *record
 
 static void prepare(Program *program, const pf_options *options) {
     check_print_after(options->print_after);
+    archive_check_weights(program);
     Observer observer = {options->print_after, listener_of(options), NULL};
     PassOptions passes = {.after_pass = after_pass, .data = &observer};
     tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "optimising the graph");

@@ -31,6 +31,9 @@ struct Arena {
     size_t room_bytes, block_bytes;
     Deferred *deferred;
     Arena *children, *sibling, **link;
+    Arena *payer;                  /* the nearest limited arena, or NULL */
+    size_t charged_bytes;          /* to the payer, for this arena alone */
+    size_t most_bytes, paid_bytes; /* of a payer */
 };
 
 Arena *arena_new(Arena *parent) {
@@ -40,6 +43,7 @@ Arena *arena_new(Arena *parent) {
     }
     arena->block_bytes = FIRST_BLOCK;
     if (parent) {
+        arena->payer = parent->payer;
         arena->sibling = parent->children;
         if (arena->sibling) {
             arena->sibling->link = &arena->sibling;
@@ -48,6 +52,34 @@ Arena *arena_new(Arena *parent) {
         parent->children = arena;
     }
     return arena;
+}
+
+Arena *arena_new_limited(Arena *parent, size_t most_bytes) {
+    Arena *arena = arena_new(parent);
+    arena->payer = arena;
+    arena->most_bytes = most_bytes;
+    return arena;
+}
+
+size_t arena_limit(const Arena *arena) {
+    return arena->payer ? arena->payer->most_bytes : SIZE_MAX;
+}
+
+static void charge(Arena *arena, size_t bytes) {
+    if (arena->payer) {
+        arena->payer->paid_bytes += bytes;
+        arena->charged_bytes += bytes;
+    }
+}
+
+static void check_limit(const Arena *arena, size_t bytes) {
+    const Arena *payer = arena->payer;
+    if (payer && (bytes > payer->most_bytes || payer->paid_bytes > payer->most_bytes - bytes)) {
+        fail(PF_UNSUPPORTED,
+             "this needs more than the limit of %zu MB of host memory; if you trust the file, "
+             "set PORTFIRE_MEMORY_MB higher",
+             payer->most_bytes / 1000000);
+    }
 }
 
 void arena_clear(Arena *arena) {
@@ -63,7 +95,10 @@ void arena_clear(Arena *arena) {
         free(arena->blocks);
         arena->blocks = older;
     }
-    arena->room_bytes = 0;
+    if (arena->payer) {
+        arena->payer->paid_bytes -= arena->charged_bytes;
+    }
+    arena->room_bytes = arena->charged_bytes = 0;
     arena->block_bytes = FIRST_BLOCK;
 }
 
@@ -103,6 +138,7 @@ static char *add_block(Arena *arena, size_t bytes, bool zeroed) {
         return NULL;
     }
     prefer_huge_pages((char *)block, sizeof(Block) + bytes);
+    charge(arena, sizeof(Block) + bytes);
     block->older = arena->blocks;
     arena->blocks = block;
     return block->data;
@@ -133,10 +169,11 @@ static void *try_alloc(Arena *arena, size_t bytes) {
 
 void *arena_alloc(Arena *arena, size_t count, size_t size) {
     size_t bytes = 0;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) {
-        fail_out_of_memory();
+    if (__builtin_mul_overflow(count, size, &bytes)) {
+        bytes = SIZE_MAX;
     }
-    void *memory = try_alloc(arena, bytes);
+    check_limit(arena, bytes);
+    void *memory = bytes > SIZE_MAX / 4 ? NULL : try_alloc(arena, bytes);
     if (!memory) {
         fail_out_of_memory();
     }
@@ -169,6 +206,7 @@ static void unmap_pages(void *resource) {
 }
 
 void *arena_pages(Arena *arena, size_t bytes) {
+    check_limit(arena, bytes);
     Pages *pages = NEW(arena, Pages);
     pages->bytes = bytes ? bytes : 1;
     pages->start =
@@ -177,6 +215,7 @@ void *arena_pages(Arena *arena, size_t bytes) {
         fail_out_of_memory();
     }
     arena_defer(arena, unmap_pages, pages);
+    charge(arena, bytes);
     return pages->start;
 }
 

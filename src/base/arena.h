@@ -8,6 +8,11 @@ typedef struct Arena Arena;
 
 /* A child is freed with its parent, unless it is freed first. `parent` may be NULL. */
 Arena *arena_new(Arena *parent);
+/* A child that, with its own children, may hold at most so many bytes, which count against no other
+ * limit. Past that, allocation fails with PF_UNSUPPORTED. */
+Arena *arena_new_limited(Arena *parent, size_t most_bytes);
+/* That of the nearest limited arena that it is in; SIZE_MAX if there is none. */
+size_t arena_limit(const Arena *arena);
 /* Frees the children, then runs what was deferred, newest first. Takes NULL. */
 void arena_free(Arena *arena);
 /* Frees all that the arena holds and keeps it usable. */

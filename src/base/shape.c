@@ -43,6 +43,18 @@ Size shape_count(const Shape *shape) {
     return shape_product(shape, 0, shape->rank);
 }
 
+void shape_check_count(const Shape *shape) {
+    int64_t count = 1;
+    for (int d = 0; d < shape->rank; d++) {
+        const Size dim = shape->dims[d];
+        if (size_is_constant(dim) && dim.constant &&
+            (__builtin_mul_overflow(count, dim.constant, &count) || count > MAX_ELEMENTS ||
+             count < 0)) {
+            fail(PF_BAD_INPUT, "a tensor's size is negative or beyond the limit of 2^56 elements");
+        }
+    }
+}
+
 Shape shape_strides(const Shape *shape) {
     Shape strides = {.rank = shape->rank};
     for (int d = shape->rank - 1; d >= 0; d--) {

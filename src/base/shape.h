@@ -17,6 +17,8 @@ void shape_remove(Shape *shape, int dim);
 
 Shape shape_of_tensor(const Tensor *tensor);
 Size shape_count(const Shape *shape);
+/* Fails if the constant sizes, zeroes aside, multiply to more than MAX_ELEMENTS. */
+void shape_check_count(const Shape *shape);
 /* The product of dims from `first` to before `end`. */
 Size shape_product(const Shape *shape, int first, int end);
 /* Row-major. */

@@ -5,9 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Leaves room to turn any count into bytes, and to add a few of them. */
-#define MAX_ELEMENTS ((int64_t)1 << 56)
-
 Tensor tensor_dense(DType dtype, int rank, const int64_t *sizes, void *data) {
     if (rank < 0 || rank > MAX_RANK) {
         fail(PF_UNSUPPORTED, "a tensor has %d dimensions, and the limit is %d", rank, MAX_RANK);

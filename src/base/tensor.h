@@ -6,6 +6,8 @@
 #include "base/dtype.h"
 
 #define MAX_RANK 16
+/* Leaves room to turn any count into bytes, and to add a few of them. */
+#define MAX_ELEMENTS ((int64_t)1 << 56)
 
 typedef struct Tensor {
     DType dtype;

@@ -7,11 +7,14 @@
 
 /* The program lives in `arena`, and its weights point into `bytes`; `mapped` says that file_read
  * gave them. A value's `size` or dims may be any expression of program->symbols, as 2*s0 + 1. */
-Program *archive_parse(Arena *arena, Bytes bytes, bool mapped);
+Program *archive_parse(Arena *parent, Bytes bytes, bool mapped);
+
+/* Holds the weights to their checksums. That reads them all, so it waits until they are needed. */
+void archive_check_weights(const Program *program);
 
 /* What the program was exported with, one for each INPUT_USER and named after it; an int is an
  * int64 of rank 0. Empty if the archive has none. They are parsed only now, so this can fail. */
-NamedTensors archive_sample_inputs(Arena *arena, const Program *program);
+NamedTensors archive_sample_inputs(Arena *parent, const Program *program);
 
 /* Any field is NULL where the archive does not say, or the program came from no archive. */
 typedef struct ArchiveFacts {

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { MAX_PICKLE_BYTES = 64 << 20 };
+enum { MAX_PICKLE_BYTES = 64 << 20, MAX_STRING_BYTES = 4096 };
 
 typedef enum Opcode {
     MARK = '(',
@@ -219,9 +219,16 @@ static void push_signed(Machine *m, uint64_t bytes) {
     push_integer(m, (int64_t)((cursor_number(&m->code, (int)bytes) ^ sign) - sign));
 }
 
+/* Only names and keys matter. A long one could be hashed millions of times. */
+static void push_text(Machine *m, Bytes text) {
+    push(m, make(m, text.size > MAX_STRING_BYTES
+                        ? (Pickle){PICKLE_OTHER}
+                        : (Pickle){PICKLE_STRING, .string = bytes_string(m->arena, text)}));
+}
+
 static void push_string(Machine *m, int length_bytes) {
     Bytes bytes = cursor_take(&m->code, cursor_number(&m->code, length_bytes));
-    push(m, make(m, (Pickle){PICKLE_STRING, .string = bytes_string(m->arena, bytes)}));
+    push_text(m, bytes);
 }
 
 static void push_line(Machine *m) {
@@ -231,7 +238,7 @@ static void push_line(Machine *m) {
     }
     Bytes line = cursor_take(&m->code, (uint64_t)(end - m->code.rest.data));
     cursor_take(&m->code, 1);
-    push(m, make(m, (Pickle){PICKLE_STRING, .string = bytes_string(m->arena, line)}));
+    push_text(m, line);
 }
 
 static Pickle *find_global(Machine *m) {

@@ -10,7 +10,7 @@
 #include "frontend/subscript.h"
 
 typedef enum PickleKind {
-    PICKLE_OTHER, /* None or a float */
+    PICKLE_OTHER, /* None, a float or a long string */
     PICKLE_INT,   /* a bool too */
     PICKLE_STRING,
     PICKLE_SEQUENCE,

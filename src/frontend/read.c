@@ -41,7 +41,8 @@ static void keep_extras(const Reader *reader, const Json *top, const Json *modul
     }
 }
 
-Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
+Program *archive_parse(Arena *parent, Bytes bytes, bool mapped) {
+    Arena *arena = arena_for_file(parent, bytes.size);
     Arena *scratch = arena_new(arena);
     Container container = container_open(arena, scratch, bytes, mapped);
     Bytes text = zip_read(container.zip, container.program);
@@ -79,6 +80,12 @@ Program *archive_parse(Arena *arena, Bytes bytes, bool mapped) {
     }
     arena_free(scratch);
     return reader.program;
+}
+
+void archive_check_weights(const Program *program) {
+    if (program->extras) {
+        zip_check_what_was_read(program->extras->zip);
+    }
 }
 
 ArchiveFacts archive_facts(const Program *program) {

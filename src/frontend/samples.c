@@ -20,13 +20,13 @@ static Tensor sample_tensor(Arena *arena, const Input *input, const Pickle *pick
         fail_damaged("there is none of the right type for %s", input->name);
     }
     if (pickle->kind == PICKLE_TENSOR) {
-        return pickle->stored->tensor;
+        return tensor_densify(arena, &pickle->stored->tensor); /* within the limit on memory */
     }
     return tensor_dense(PF_INT64, 0, NULL,
                         arena_copy(arena, &pickle->integer, 1, sizeof pickle->integer));
 }
 
-NamedTensors archive_sample_inputs(Arena *arena, const Program *program) {
+NamedTensors archive_sample_inputs(Arena *parent, const Program *program) {
     NamedTensors samples = {0};
     const ArchiveExtras *extras = program->extras;
     if (!extras || !extras->samples) {
@@ -34,6 +34,7 @@ NamedTensors archive_sample_inputs(Arena *arena, const Program *program) {
     }
     Context context;
     context_enter(&context, "the archive's sample inputs cannot be used, so supply inputs", NULL);
+    Arena *arena = arena_for_file(parent, extras->zip->bytes.size);
     Bytes saved = zip_read_into(arena, extras->zip, extras->samples);
     Leaves leaves = {0};
     collect_leaves(arena, extras->inputs,

@@ -1,5 +1,6 @@
 #include "frontend/storage.h"
 
+#include "base/setting.h"
 #include "frontend/damage.h"
 
 #include <inttypes.h>
@@ -36,6 +37,11 @@ DType dtype_of_archive(int64_t number) {
         fail(PF_UNSUPPORTED, "the dtype %s is not supported; %s", lacking[number], remedy);
     }
     fail(PF_UNSUPPORTED, "the dtype numbered %" PRId64 " is unknown; %s", number, remedy);
+}
+
+Arena *arena_for_file(Arena *parent, size_t bytes) {
+    const int64_t usual = 2000000000 + 100 * (int64_t)bytes;
+    return arena_new_limited(parent, (size_t)setting_bytes("PORTFIRE_MEMORY_MB", usual));
 }
 
 int checked_rank(int64_t rank) {

@@ -83,7 +83,8 @@ static NamedTensors parse_npz(Arena *arena, Bytes bytes, bool mapped) {
     return tensors;
 }
 
-NamedTensors tensor_file_parse(Arena *arena, Bytes bytes, bool mapped) {
+NamedTensors tensor_file_parse(Arena *parent, Bytes bytes, bool mapped) {
+    Arena *arena = arena_for_file(parent, bytes.size);
     if (npy_has_signature(bytes)) {
         NamedTensors tensors = {0};
         PUSH(arena, tensors, {NULL, npy_parse(arena, bytes, mapped)});

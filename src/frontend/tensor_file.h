@@ -16,7 +16,7 @@ typedef VEC(NamedTensor) NamedTensors;
  * where they can, and are strided if it has them in Fortran order. Failures name the path. */
 NamedTensors tensor_file_read(Arena *arena, const char *path);
 /* The same for bytes that outlive the tensors. `mapped` says that file_read gave them. */
-NamedTensors tensor_file_parse(Arena *arena, Bytes bytes, bool mapped);
+NamedTensors tensor_file_parse(Arena *parent, Bytes bytes, bool mapped);
 
 /* Writes all or nothing: .npy (exactly one tensor) or .npz if the path ends so, else safetensors.
  * The tensors may be strided. */

@@ -234,7 +234,8 @@ void archive_write(Arena *arena, const Program *program, const char *path) {
                                         {TOP "archive_version", "0"},
                                         {TOP ".data/version", "6\n"},
                                         {TOP "byteorder", "little"}};
-    Arena *scratch = arena_new(arena);
+    archive_check_weights(program);
+    Arena *scratch = arena_new_limited(arena, arena_limit(program->arena));
     Writer writer = {.arena = scratch,
                      .program = program,
                      .extras =

@@ -4,9 +4,8 @@
 #include "frontend/cursor.h"
 #include "frontend/damage.h"
 
+#include <libdeflate.h>
 #include <string.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
 #define LOCAL_HEADER "PK\3\4"
 #define CENTRAL_HEADER "PK\1\2"
@@ -25,7 +24,8 @@ enum {
     ENCRYPTED = 1,
     UTF8_NAME = 0x800,
     BEST_DEFLATE_RATIO = 1032,
-    ALIGNMENT = 64
+    ALIGNMENT = 64,
+    CHECKED_AT_ONCE = 16 << 20
 };
 
 bool zip_has_signature(Bytes bytes) {
@@ -85,6 +85,20 @@ static void read_wide_fields(ZipMember *member, Cursor extra) {
     }
 }
 
+/* Some Windows tools write backslashes for slashes. */
+static const char *read_name(Arena *arena, Bytes bytes) {
+    char *name = (char *)bytes_string(arena, bytes);
+    for (char *at = strchr(name, '/') ? NULL : name; at && (at = strchr(at, '\\'));) {
+        *at = '/';
+    }
+    return name;
+}
+
+static bool is_folder_or_litter(const char *name) {
+    const char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name;
+    return !*base || string_starts_with(base, "._") || string_equal(base, ".DS_Store");
+}
+
 static ZipMember read_entry(Arena *arena, Cursor *directory) {
     ZipMember member = {0};
     expect_signature(directory, CENTRAL_HEADER);
@@ -100,7 +114,7 @@ static ZipMember read_entry(Arena *arena, Cursor *directory) {
     uint64_t comment = cursor_number(directory, 2);
     cursor_take(directory, 8); /* disk and attributes */
     member.offset = cursor_number(directory, 4);
-    member.name = bytes_string(arena, cursor_take(directory, name));
+    member.name = read_name(arena, cursor_take(directory, name));
     read_wide_fields(&member, (Cursor){cursor_take(directory, extra), directory->what});
     cursor_take(directory, comment);
     return member;
@@ -117,7 +131,7 @@ Zip *zip_open(Arena *arena, Bytes bytes, bool mapped) {
             fail_damaged("the zip's members claim more bytes than it has");
         }
         unclaimed -= member.packed_size;
-        if (!string_ends_with(member.name, "/")) {
+        if (!is_folder_or_litter(member.name)) {
             PUSH(arena, zip->members, member);
         }
     }
@@ -155,37 +169,19 @@ const char *zip_folder_of(const Zip *zip, const char *name) {
     return best ? string_printf(zip->arena, "%.*s", (int)best_length, best) : NULL;
 }
 
-static uInt take_chunk(size_t *left) {
-    size_t chunk = *left < 1u << 30 ? *left : 1u << 30;
-    *left -= chunk;
-    return (uInt)chunk;
-}
-
 static const uint8_t *inflate_member(Arena *arena, const ZipMember *member, Bytes packed) {
     if (member->size / BEST_DEFLATE_RATIO > packed.size) {
         fail_damaged("the member %s claims an impossible size", member->name);
     }
     uint8_t *contents = arena_alloc(arena, member->size + 1, 1);
-    z_stream stream = {.next_in = packed.data, .next_out = contents};
-    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
+    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+    if (!inflater) {
         fail_out_of_memory();
     }
-    size_t room = member->size + 1;
-    int status = Z_OK;
-    while (status == Z_OK) {
-        if (!stream.avail_in) {
-            stream.avail_in = take_chunk(&packed.size);
-        }
-        if (!stream.avail_out) {
-            stream.avail_out = take_chunk(&room);
-        }
-        status = inflate(&stream, Z_NO_FLUSH);
-    }
-    inflateEnd(&stream);
-    if (status == Z_MEM_ERROR) {
-        fail_out_of_memory();
-    }
-    if (status != Z_STREAM_END || stream.next_out != contents + member->size) {
+    const enum libdeflate_result result = libdeflate_deflate_decompress(
+        inflater, packed.data, packed.size, contents, member->size, NULL);
+    libdeflate_free_decompressor(inflater);
+    if (result != LIBDEFLATE_SUCCESS) {
         fail_damaged("the member %s does not decompress", member->name);
     }
     return contents;
@@ -215,17 +211,45 @@ Bytes zip_read_unchecked(const Zip *zip, ZipMember *member) {
     return (Bytes){member->contents, member->size};
 }
 
+static uint64_t at_most(uint64_t value, uint64_t limit) {
+    return value < limit ? value : limit;
+}
+
 static uint32_t checksum(uint32_t so_far, Bytes bytes) {
-    return bytes.size ? (uint32_t)crc32_z(so_far, bytes.data, bytes.size) : so_far;
+    return bytes.size ? libdeflate_crc32(so_far, bytes.data, bytes.size) : so_far;
+}
+
+/* With `release`, the pages do not stay resident. PyTorch can be told to write 0 for checksums. */
+static void check_member(ZipMember *member, bool release) {
+    if (!member->crc || member->checked) {
+        return;
+    }
+    uint32_t crc = 0;
+    for (Cursor rest = {{member->contents, member->size}}; rest.rest.size;) {
+        const Bytes part = cursor_take(&rest, at_most(rest.rest.size, CHECKED_AT_ONCE));
+        crc = checksum(crc, part);
+        if (release) {
+            file_release_pages(part);
+        }
+    }
+    if (crc != member->crc) {
+        fail_damaged("the member %s fails its checksum", member->name);
+    }
+    member->checked = true;
 }
 
 Bytes zip_read(const Zip *zip, ZipMember *member) {
-    Bytes contents = zip_read_unchecked(zip, member);
-    /* PyTorch can be told to write zeroes for checksums. */
-    if (member->crc && checksum(0, contents) != member->crc) {
-        fail_damaged("the member %s fails its checksum", member->name);
-    }
+    const Bytes contents = zip_read_unchecked(zip, member);
+    check_member(member, false);
     return contents;
+}
+
+void zip_check_what_was_read(const Zip *zip) {
+    EACH(member, zip->members) {
+        if (member->contents) {
+            check_member(member, zip_is_mapped(zip, member));
+        }
+    }
 }
 
 Bytes zip_read_into(Arena *arena, const Zip *zip, const ZipMember *member) {
@@ -332,10 +356,6 @@ void zip_add(ZipWriter *writer, const char *name, Bytes head, Bytes body) {
     emit(writer, head.data, head.size);
     emit(writer, body.data, body.size);
     writer->count++;
-}
-
-static uint64_t at_most(uint64_t value, uint64_t limit) {
-    return value < limit ? value : limit;
 }
 
 void zip_commit(ZipWriter *writer) {

@@ -11,13 +11,14 @@ typedef struct ZipMember {
     uint32_t crc;
     uint64_t offset, packed_size, size;
     const uint8_t *contents; /* once read */
+    bool checked;
 } ZipMember;
 
 typedef struct Zip {
     Arena *arena;
     Bytes bytes;
     bool mapped;            /* file_read gave the bytes */
-    VEC(ZipMember) members; /* files only */
+    VEC(ZipMember) members; /* files only, less what file managers add */
     Map by_name;
 } Zip;
 
@@ -33,6 +34,8 @@ const char *zip_folder_of(const Zip *zip, const char *name);
 Bytes zip_read(const Zip *zip, ZipMember *member);
 /* Does not touch a stored member's pages, and so cannot check them. */
 Bytes zip_read_unchecked(const Zip *zip, ZipMember *member);
+/* Makes up for that, once for each member. */
+void zip_check_what_was_read(const Zip *zip);
 /* As zip_read, but changes nothing in the zip, so that threads may share it. */
 Bytes zip_read_into(Arena *arena, const Zip *zip, const ZipMember *member);
 bool zip_is_mapped(const Zip *zip, const ZipMember *member);

@@ -101,6 +101,7 @@ Value *typed(Builder *b, DType dtype, const Shape *shape) {
         }
         value->shape.dims[d] = shape->dims[d];
     }
+    shape_check_count(shape);
     return value;
 }
 

@@ -152,7 +152,8 @@ static Graph *copy_graph(Copier *c, const Graph *from) {
     return graph;
 }
 
-Program *program_copy(Arena *arena, const Program *program) {
+Program *program_copy(Arena *parent, const Program *program) {
+    Arena *arena = arena_new_limited(parent, arena_limit(program->arena));
     Arena *scratch = arena_new(arena);
     Program *copy = program_new(arena);
     Copier c = {arena, copy, NEW_ARRAY(scratch, Value *, program->value_count), {scratch}};

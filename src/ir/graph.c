@@ -84,6 +84,9 @@ Value *graph_add_input(Graph *graph, Input input, const Value *type) {
     if (map_get(&graph->names, input.name, strlen(input.name))) {
         fail(PF_BAD_INPUT, "the name '%s' is given to two values", input.name);
     }
+    if (type) {
+        shape_check_count(&type->shape);
+    }
     return insert_input(graph, graph->inputs.count, input, type)->value;
 }
 

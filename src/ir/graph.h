@@ -175,8 +175,9 @@ struct Program {
 
 /* An empty program that lives in `arena`. */
 Program *program_new(Arena *arena);
-/* Shares only weights and extras with the original, which must therefore outlive the copy. */
-Program *program_copy(Arena *arena, const Program *program);
+/* Shares only weights and extras with the original, which must therefore outlive the copy.
+ * It may take as much memory again as the original's arena is limited to. */
+Program *program_copy(Arena *parent, const Program *program);
 /* Fails if the condition is known to be false, and records it unless it is known to be true. */
 void program_require(Program *program, Size condition, const char *message);
 /* The same, for whenever this graph runs. */

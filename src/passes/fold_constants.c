@@ -65,10 +65,12 @@ static int64_t bytes_of(const Value *value) {
 
 static void note_weight(Folder *f, const Value *value) {
     const Tensor *data = value->data;
-    int64_t bytes = dtype_bytes(data->dtype);
+    int64_t count = 1, span = 1; /* strides may be zero, or overlap */
     for (int d = 0; d < data->rank; d++) {
-        bytes *= data->strides[d] ? data->sizes[d] : 1;
+        count *= data->strides[d] ? data->sizes[d] : 1;
+        span += count ? (data->sizes[d] - 1) * data->strides[d] : 0;
     }
+    const int64_t bytes = dtype_bytes(data->dtype) * (count < span ? count : span);
     *known_of(f, value) = (Known){.constant = true, .from_weight = true, .stored_bytes = bytes};
 }
 
@@ -118,7 +120,10 @@ static bool is_worth_folding(const Node *node, const Known *operands) {
     const int64_t bytes = bytes_of(node->results.items[0]);
     /* Padding, and a cat with zeroes, add a little by their nature. */
     const bool pads = node->op->id == OP_CONSTANT_PAD || node->op->id == OP_CAT;
-    return operands->from_weight &&
+    /* A sum over a broadcast could take any time. */
+    const bool slow =
+        node->op->id == OP_SUM && bytes_of(get_self(node)) > operands->stored_bytes + SMALL_BYTES;
+    return operands->from_weight && !slow &&
            (bytes <= SMALL_BYTES || bytes / (pads ? 2 : 1) <= operands->stored_bytes);
 }
 

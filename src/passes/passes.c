@@ -157,6 +157,17 @@ void run_passes(Program *program, const char *names, const PassOptions *options)
     arena_free(arena);
 }
 
+/* Even a tensor that is never stored must be small enough for kernels to index in 64 bits. */
+static void require_countable(PassRun *run, Graph *graph) {
+    (void)run;
+    EACH_NODE(node, graph) {
+        EACH(result, node->results) {
+            graph_require(graph, size_le(shape_count(&(*result)->shape), size_of(MAX_ELEMENTS)),
+                          "a tensor would have more than the limit of 2^56 elements");
+        }
+    }
+}
+
 void prepare_for_codegen(Program *program, bool optimise, const PassOptions *options) {
     Arena *arena = arena_new(program->arena);
     PassRun run = start_run(program, arena, options);
@@ -166,5 +177,6 @@ void prepare_for_codegen(Program *program, bool optimise, const PassOptions *opt
     EACH(pass, pipeline) {
         run_pass(&run, *pass);
     }
+    each_graph(&run, program->graph, require_countable);
     arena_free(arena);
 }

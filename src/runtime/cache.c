@@ -1,11 +1,13 @@
 /* An entry is a file named after the hash of its key, holding a checksum and then the contents. */
 #include "runtime/cache.h"
 
+#include "base/setting.h"
 #include "base/text.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,7 +15,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { DEFAULT_MEGABYTES = 1024, MOST_MEGABYTES = 1 << 30, HASH_DIGITS = 32, DRAFT_SECONDS = 3600 };
+enum { DEFAULT_BYTES = 1024 * 1000000, HASH_DIGITS = 32, DRAFT_SECONDS = 3600 };
 
 static const char suffix[] = ".kernels";
 
@@ -31,11 +33,6 @@ typedef struct Entry {
 
 typedef VEC(Entry) Entries;
 
-static const char *setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static const char *default_directory(Arena *arena) {
     const char *chosen = getenv("PORTFIRE_CACHE_DIR");
     if (chosen) {
@@ -47,24 +44,12 @@ static const char *default_directory(Arena *arena) {
     return setting("HOME") ? string_printf(arena, "%s/.cache/portfire", setting("HOME")) : "";
 }
 
-static int64_t megabytes_allowed(void) {
-    const char *text = setting("PORTFIRE_CACHE_MB");
-    if (!text) {
-        return DEFAULT_MEGABYTES;
-    }
-    char *end = NULL;
-    long long megabytes = strtoll(text, &end, 10);
-    if (*end || megabytes < 0 || megabytes > MOST_MEGABYTES) {
-        fail(PF_USAGE, "PORTFIRE_CACHE_MB is '%s'; set it to a whole number of megabytes", text);
-    }
-    return megabytes;
-}
-
 Cache cache_locate(Arena *arena, const char *directory) {
     if (!directory) {
         directory = default_directory(arena);
     }
-    return (Cache){*directory ? directory : NULL, megabytes_allowed() * 1000000};
+    return (Cache){*directory ? directory : NULL,
+                   setting_bytes("PORTFIRE_CACHE_MB", DEFAULT_BYTES)};
 }
 
 static const char *entry_path(const Access *access) {
@@ -115,7 +100,7 @@ static bool is_entry_name(const char *name) {
            string_equal(name + HASH_DIGITS, suffix);
 }
 
-/* What file_create leaves when its process is killed. */
+/* What file_create may leave when its process is killed. */
 static bool is_abandoned_draft(const char *name, const struct stat *status) {
     return string_starts_with(name, ".portfire-") && string_ends_with(name, ".part") &&
            time(NULL) - status->st_mtime > DRAFT_SECONDS;
@@ -179,7 +164,12 @@ static void write_entry(void *data) {
     }
     directory_create(access->arena, cache->directory);
     shrink_to(access->arena, cache->directory, cache->most_bytes - bytes);
-    NewFile *file = file_create(access->arena, entry_path(access));
+    const char *path = entry_path(access);
+    struct stat status;
+    if (!lstat(path, &status) && !S_ISREG(status.st_mode) && remove(path)) {
+        return; /* file_create would follow a link, and wait on a pipe */
+    }
+    NewFile *file = file_create(access->arena, path);
     file_write(file, &sum, sizeof sum);
     file_write(file, access->contents.data, access->contents.size);
     file_commit(file);
