@@ -91,6 +91,9 @@ Bytes file_read(Arena *arena, const char *path) {
         return (Bytes){(const uint8_t *)"", 0};
     }
     void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+    if (data == MAP_FAILED && errno == ENOMEM) {
+        fail_out_of_memory();
+    }
     if (data == MAP_FAILED) {
         fail_reading(path);
     }
@@ -109,8 +112,10 @@ void file_release_pages(Bytes part) {
 }
 
 struct NewFile {
+    Arena *arena;
     const char *path;
-    const char *draft; /* NULL once committed, and when writing straight to a pipe or device */
+    const char *draft;    /* its name until it is committed, if it has one */
+    const char *nameless; /* else how /proc names it; neither for a pipe or device */
     OpenFile *open;
 };
 
@@ -127,14 +132,37 @@ static void remove_draft(void *resource) {
     }
 }
 
-static void open_draft(Arena *arena, NewFile *file) {
+static const char *beside(const NewFile *file, const char *name) {
     const char *slash = strrchr(file->path, '/');
-    int folder_length = slash ? (int)(slash - file->path) + 1 : 0;
+    return string_printf(file->arena, "%.*s%s", slash ? (int)(slash - file->path) + 1 : 0,
+                         file->path, name);
+}
+
+/* Such a file vanishes if the process is killed. Not every file system has them. */
+static void open_nameless(NewFile *file) {
+    OpenFile *own = file->open;
+    own->descriptor = open(beside(file, "."), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    const char *link = string_printf(file->arena, "/proc/self/fd/%d", own->descriptor);
+    if (own->descriptor >= 0 && access(link, F_OK)) {
+        close(own->descriptor);
+        own->descriptor = -1;
+    }
+    file->nameless = own->descriptor >= 0 ? link : NULL;
+}
+
+static bool create_under(const NewFile *file, const char *name) {
+    if (file->nameless) {
+        return !linkat(AT_FDCWD, file->nameless, AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+    }
+    file->open->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return file->open->descriptor >= 0;
+}
+
+static void make_draft(NewFile *file) {
     for (int attempt = 0; !file->draft; attempt++) {
-        const char *draft = string_printf(arena, "%.*s.portfire-%ld-%d.part", folder_length,
-                                          file->path, (long)getpid(), attempt);
-        file->open->descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (file->open->descriptor >= 0) {
+        const char *draft = beside(
+            file, string_printf(file->arena, ".portfire-%ld-%d.part", (long)getpid(), attempt));
+        if (create_under(file, draft)) {
             file->draft = draft;
         } else if (errno != EEXIST) {
             fail_writing(file->path);
@@ -144,6 +172,7 @@ static void open_draft(Arena *arena, NewFile *file) {
 
 NewFile *file_create(Arena *arena, const char *path) {
     NewFile *file = NEW(arena, NewFile);
+    file->arena = arena;
     file->path = string_copy(arena, path);
     file->open = adopt_descriptor(arena);
     arena_defer(arena, remove_draft, file);
@@ -160,7 +189,10 @@ NewFile *file_create(Arena *arena, const char *path) {
     if (exists && realpath(path, target)) { /* write through a symbolic link */
         file->path = string_copy(arena, target);
     }
-    open_draft(arena, file);
+    open_nameless(file);
+    if (!file->nameless) {
+        make_draft(file);
+    }
     if (exists) {
         fchmod(file->open->descriptor, status.st_mode & 0777);
     }
@@ -175,8 +207,11 @@ void file_write(NewFile *file, const void *data, size_t bytes) {
 
 void file_commit(NewFile *file) {
     int descriptor = file->open->descriptor;
-    if (file->draft && fdatasync(descriptor) && errno != EINVAL) {
+    if ((file->draft || file->nameless) && fdatasync(descriptor) && errno != EINVAL) {
         fail_writing(file->path);
+    }
+    if (file->nameless) { /* a link cannot replace a file, as a rename can */
+        make_draft(file);
     }
     file->open->descriptor = -1;
     if (close(descriptor) || (file->draft && rename(file->draft, file->path))) {
