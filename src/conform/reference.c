@@ -1,19 +1,9 @@
-/* The meaning of the kernel IR's operations, one lane at a time. */
+#include "conform/reference.h"
+
 #include "conform/draft.h"
 
 #include <math.h>
 #include <string.h>
-
-/* An element as it lies in memory. */
-typedef struct Lane {
-    uint8_t bytes[8];
-} Lane;
-
-typedef struct Value {
-    DType dtype;
-    int count;
-    Lane lanes[16];
-} Value;
 
 static Lane from_integer(DType dtype, uint64_t integer) {
     Lane lane = {0};
@@ -111,8 +101,8 @@ static Lane arithmetic(pf_op op, DType dtype, const Lane *a, const Lane *b, cons
                                        element_integer(dtype, b), element_integer(dtype, c)));
 }
 
-static Lane evaluate(const pf_instruction *instruction, const Value *a, const Value *b,
-                     const Value *c, int l) {
+Lane lane_result(const pf_instruction *instruction, const Vector *a, const Vector *b,
+                 const Vector *c, int l) {
     const DType dtype = instruction->dtype;
     const uint64_t imm = (uint64_t)instruction->imm.integer;
     const Lane *x = &a->lanes[l], *y = &b->lanes[l];
@@ -139,8 +129,8 @@ static Lane evaluate(const pf_instruction *instruction, const Value *a, const Va
     }
 }
 
-static void move(const Draft *draft, const pf_instruction *access, const Value *index,
-                 Value *value) {
+static void move(const Draft *draft, const pf_instruction *access, const Vector *index,
+                 Vector *value) {
     const size_t size = (size_t)dtype_bytes(value->dtype);
     uint8_t *at = draft->data.items[access->imm.integer];
     at += (size_t)element_integer(index->dtype, index->lanes) * size;
@@ -155,10 +145,10 @@ static void move(const Draft *draft, const pf_instruction *access, const Value *
 
 void draft_interpret(const Draft *draft, int group) {
     Arena *scratch = arena_new(draft->arena);
-    Value *values = NEW_ARRAY(scratch, Value, draft->code.count + 1) + 1; /* UNUSED is zeroes */
+    Vector *values = NEW_ARRAY(scratch, Vector, draft->code.count + 1) + 1; /* UNUSED is zeroes */
     for (int i = 0; i < draft->code.count; i++) {
         const pf_instruction *code = &draft->code.items[i];
-        values[i] = (Value){code->dtype, code->lanes};
+        values[i] = (Vector){code->dtype, code->lanes};
         if (code->op == PF_OP_LOAD || code->op == PF_OP_STORE) {
             move(draft, code, &values[code->a], &values[code->op == PF_OP_LOAD ? i : code->b]);
             continue;
@@ -167,7 +157,7 @@ void draft_interpret(const Draft *draft, int group) {
             values[i].lanes[l] =
                 code->op == PF_OP_GROUP_ID
                     ? from_integer(code->dtype, (uint64_t)group)
-                    : evaluate(code, &values[code->a], &values[code->b], &values[code->c], l);
+                    : lane_result(code, &values[code->a], &values[code->b], &values[code->c], l);
         }
     }
     arena_free(scratch);
