@@ -102,6 +102,11 @@ def test_long_attention_packs_its_keys_and_values(sizes):
 
 def test_polynomials_are_as_accurate_as_the_docs_say():
     x = torch.cat([torch.linspace(-87, 88, 400_001), torch.linspace(-10, 10, 400_001) ** 3 / 100])
-    got = export(lambda x: (x.exp(), x.tanh(), x.erf()), x).run("--schedule", "cpu")
-    for k, want in enumerate([x.double().exp(), x.double().tanh(), x.double().erf()]):
+
+    def functions(x):
+        return x.exp(), x.tanh(), x.erf(), (x - 30).exp() + 1, (x + 0.7).exp() + 1
+
+    got = export(functions, x).run("--schedule", "cpu")
+    shifted = [(x + shift).double().exp() + 1 for shift in (-30, 0.7)]
+    for k, want in enumerate([*functions(x.double())[:3], *shifted]):
         torch.testing.assert_close(got[f"output_{k}"].double(), want, rtol=4e-7, atol=0)

@@ -150,6 +150,26 @@ static void add_earlier_sums(Matmul *m, const Buffer *sums, const Buffer *kept, 
     k_end_until(k, depth);
 }
 
+/* What finish_tile will read and write arrives while the tile is multiplied. */
+static void fetch_for_finish(Matmul *m, Size first, Size panel) {
+    Kernel *k = m->k;
+    const Terms streams = cpu_streams(k->g, m->stage, m->roles.column);
+    if (!streams.count || !size_is(m->blocking.depth_blocks, 1)) {
+        return;
+    }
+    Size rows = loops_total(&m->roles.rows);
+    Size count = size_min(size_of(m->blocking.tile.rows), size_sub(rows, first));
+    Substitution at = m->point;
+    loops_unflatten(&m->roles.rows,
+                    k_narrow(k, size_add(first, k_loop(k, count, PF_UNROLL_NEVER)), rows), &at);
+    substitution_add(&at, m->roles.column, size_mul(panel, m->within->limit));
+    EACH(stream, streams) {
+        k_prefetch(k, (*stream)->buffer, substitute_size((*stream)->size, &at),
+                   m->within->limit.constant, true);
+    }
+    k_end(k);
+}
+
 static void finish_tile(Matmul *m, Size tile, Size first, Size panel, Buffer *sums) {
     Kernel *k = m->k;
     int depth = k_depth(k);
@@ -209,6 +229,7 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
                                 &tile_in_block);
     substitution_add(&m.point, m.panel, panel);
     Size first = first_row(&m, tile);
+    fetch_for_finish(&m, first, panel);
     multiply_tile(&m, first, tile_in_block, sums);
     if (!size_is(b->depth_blocks, 1)) {
         Buffer *kept =

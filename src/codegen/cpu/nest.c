@@ -5,7 +5,9 @@
 enum {
     MAX_CHAINS = 4, /* independent accumulators, to hide the latency of adding */
     MAX_ROW_BYTES = 1 << 16,
-    CHUNK_ELEMENTS = 8192
+    CHUNK_ELEMENTS = 8192,
+    STREAM_BYTES = 1 << 20, /* more than a second-level cache holds */
+    AHEAD_BYTES = 2048
 };
 
 static const Symbol *innermost(const Loops *loops) {
@@ -174,9 +176,44 @@ static Loops loops_outside(const Stage *stage, const Run *run) {
     return outer;
 }
 
+Terms cpu_streams(Codegen *g, const Stage *stage, const Symbol *along) {
+    Terms streams = {0};
+    if (term_count(stage->value, TERM_BIND)) {
+        return streams;
+    }
+    const Stage last = {.value = stage->value, .target = stage->target, .address = stage->address};
+    const Terms accesses = stage_accesses(g, &last);
+    EACH(access, accesses) {
+        const Buffer *buffer = (*access)->buffer;
+        Size stride;
+        if (buffer->space == PF_GLOBAL &&
+            size_guess(buffer->plan.count) >= STREAM_BYTES / dtype_bytes(buffer->plan.dtype) &&
+            size_stride((*access)->size, along, &stride) && size_is(stride, 1)) {
+            PUSH(g->arena, streams, *access);
+        }
+    }
+    return streams;
+}
+
+/* The hardware stops fetching ahead at the end of each page, where arithmetic would then wait. */
+static void fetch_streams(Kernel *k, const Stage *stage, const Substitution *point, Size first,
+                          int width) {
+    const Symbol *along = innermost(&stage->loops);
+    const Terms streams = width > 1 ? cpu_streams(k->g, stage, along) : (Terms){0};
+    const Substitution at = with_variable(point, along, first);
+    EACH(stream, streams) {
+        const Buffer *buffer = (*stream)->buffer;
+        k_prefetch(k, buffer,
+                   size_plus(substitute_size((*stream)->size, &at),
+                             AHEAD_BYTES / dtype_bytes(buffer->plan.dtype)),
+                   width, true);
+    }
+}
+
 static void emit_step(Kernel *k, const Stage *stage, const Substitution *point, Size first,
                       int chains, int width) {
     if (stage->kind == STAGE_MAP) {
+        fetch_streams(k, stage, point, first, width);
         cpu_store_run(k, stage, point, NULL, innermost(&stage->loops), first, size_of(width),
                       width);
     } else if (folds_lanes(stage)) {

@@ -160,6 +160,11 @@ static Ref compare_sizes(Kernel *k, pf_op op, Size left, Size right) {
     return k_binary(k, op, a, k_cast(k, b, dtype));
 }
 
+static bool is_one_plus_exp(const Term *term) {
+    return term->op == PF_OP_ADD && term->dtype == PF_FLOAT32 && term->a->kind == TERM_OP &&
+           term->a->op == PF_OP_EXP && term->b == term_like(term, 1);
+}
+
 static Ref emit_operation(Emission *e, const Term *term) {
     Kernel *k = e->k;
     bool integer_power = term->op == PF_OP_POW && !dtype_is_float(term->dtype);
@@ -169,6 +174,9 @@ static Ref emit_operation(Emission *e, const Term *term) {
     if (!k->for_cpu && term->dtype == PF_BOOL && term->a->kind == TERM_SIZE && term->b &&
         term->b->kind == TERM_SIZE) {
         return compare_sizes(k, term->op, term->a->size, term->b->size);
+    }
+    if (k->for_cpu && is_one_plus_exp(term)) {
+        return emit_one_plus_exp(k, emit_term(e, term->a->a));
     }
     Ref a = emit_term(e, term->a);
     Ref b = term->b ? emit_term(e, term->b) : NO_REF;

@@ -30,6 +30,8 @@ Ref emit_fold_lanes(Kernel *k, Combiner combiner, Ref vector);
 Ref emit_function(Kernel *k, pf_op op, Ref x);
 /* exp(x) for x <= 0, as one term of a sum that is at least 1: a subnormal may become 0. */
 Ref emit_softmax_power(Kernel *k, Ref x);
+/* A sigmoid's denominator, in float32 on a CPU. */
+Ref emit_one_plus_exp(Kernel *k, Ref x);
 Ref emit_integer_power(Kernel *k, Ref base, Ref exponent);
 
 /* Schedules a scan, sort or scatter with one thread for each point of its `loops`. */

@@ -16,10 +16,14 @@ static Ref polynomial(Kernel *k, Ref x, const double *coefficients, int count) {
     return sum;
 }
 
-static Ref power_of_two(Kernel *k, Ref exponent) {
-    Ref biased = k_binary(k, PF_OP_ADD, exponent, k_integer(k, PF_INT32, 127));
+/* The float whose exponent field is the low bits of `biased`. */
+static Ref with_exponent(Kernel *k, Ref biased) {
     return k_convert(k, PF_OP_BITCAST, k_binary(k, PF_OP_SHL, biased, k_integer(k, PF_INT32, 23)),
                      PF_FLOAT32);
+}
+
+static Ref power_of_two(Kernel *k, Ref exponent) {
+    return with_exponent(k, k_binary(k, PF_OP_ADD, exponent, k_integer(k, PF_INT32, 127)));
 }
 
 /* exp(x) = 2^n exp(r), with n the integer nearest to x / ln 2. Adding `rounder` leaves n in the low
@@ -49,6 +53,15 @@ static Ref exponential(Kernel *k, Ref x) {
     return k_select(k, vanishes, number(k, 0), result);
 }
 
+/* Beside 1 nothing needs to underflow, and 2^(n - 1) is always in range. */
+Ref emit_one_plus_exp(Kernel *k, Ref x) {
+    x = k_binary(k, PF_OP_MAX, number(k, -30), k_binary(k, PF_OP_MIN, number(k, 89), x));
+    Ref bits = NO_REF;
+    Ref result = reduced_exponential(k, x, 0x1.8p23 + 126, &bits);
+    return k_fma(k, k_binary(k, PF_OP_MUL, result, with_exponent(k, bits)), number(k, 2),
+                 number(k, 1));
+}
+
 /* The rounder holds the exponent's bias, so that the least n makes a factor of exactly 0. */
 Ref emit_softmax_power(Kernel *k, Ref x) {
     if (!k->for_cpu || k_dtype(k, x) != PF_FLOAT32) {
@@ -57,8 +70,7 @@ Ref emit_softmax_power(Kernel *k, Ref x) {
     Ref bits = NO_REF;
     Ref result =
         reduced_exponential(k, k_binary(k, PF_OP_MAX, number(k, -88), x), 0x1.8p23 + 127, &bits);
-    Ref factor = k_binary(k, PF_OP_SHL, bits, k_integer(k, PF_INT32, 23));
-    return k_binary(k, PF_OP_MUL, result, k_convert(k, PF_OP_BITCAST, factor, PF_FLOAT32));
+    return k_binary(k, PF_OP_MUL, result, with_exponent(k, bits));
 }
 
 /* x P(x^2) / Q(x^2), and exactly 1 or -1 from `reach` on. */
