@@ -50,7 +50,7 @@ FISH = "source $argv[2]/portfire.fish; complete -C $argv[1] | cut -f 1"
 ZSH = """
 zmodload zsh/zpty
 zpty shell zsh -f -i
-zpty -w shell "fpath=(${(q)2} \\$fpath); autoload compinit; compinit -u -C -d .dump"
+zpty -w shell "fpath=(${(q)2} \\$fpath); autoload compinit; compinit -u -C -d ./.dump"
 zpty -w shell 'all() { _main_complete; compstate[insert]=all }; zle -C all complete-word all'
 zpty -w shell 'show() { zle all; print -r "<""<$BUFFER>"">" }; zle -N show; bindkey "^T" show'
 zpty -w shell 'print READY$((1 + 1))'
