@@ -60,7 +60,7 @@ Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
         bool used = lives[i].first <= lives[i].last;
         if (role == BUFFER_FAULT || (role == BUFFER_INPUT && used) ||
             (role == BUFFER_OUTPUT && !used)) {
-            lives[i].first = 0;
+            lives[i].first = -1; /* ahead of a loop that starts at the first step, too */
         }
         if (role == BUFFER_FAULT || role == BUFFER_OUTPUT) {
             lives[i].last = plan->steps.count;
@@ -71,6 +71,9 @@ Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
         if (step->kind == STEP_JUMP && step->destination <= i) {
             stretch_over_loop(lives, plan->buffers.count, (Lifetime){step->destination, i});
         }
+    }
+    for (int i = 0; i < plan->buffers.count; i++) {
+        lives[i].first = lives[i].first < 0 ? 0 : lives[i].first;
     }
     return lives;
 }

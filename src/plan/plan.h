@@ -97,7 +97,7 @@ typedef enum StepKind {
     STEP_MATMUL,    /* likewise; `buffers` and `scalars` are pf_matmul_arguments, each in order */
     STEP_READ_SIZE, /* `symbol` becomes the int64 in buffers[0], which must be in its range */
     STEP_CHECK,     /* the run fails with `message` unless `condition` holds */
-    STEP_SET_SIZE,  /* `symbol` becomes `value` */
+    STEP_SET_SIZE,  /* `symbol` becomes `value`, likewise */
     STEP_JUMP,      /* if `condition` holds, the next step is `destination`; loops nest properly */
     STEP_START,     /* begins `collective`, from all of buffers[0] to all of buffers[1] */
     STEP_WAIT       /* ends the one begun at step `destination`, whose buffers it repeats */

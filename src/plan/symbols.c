@@ -237,6 +237,7 @@ bool solver_solve(Solver *solver, Arena *scratch, const Measure *measures) {
     EACH(unknown, solver->unknowns) {
         const Place *place = unknown->place;
         if (!place) {
+            unknown->value = 0; /* so that no run depends on the data of the one before */
             continue;
         }
         int64_t value =

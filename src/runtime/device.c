@@ -19,10 +19,10 @@ void device_check(Device *device, pf_status status) {
     if (status == PF_OK) {
         return;
     }
-    const char *cause = string_copy(device->arena, report_text(&device->report));
+    pf_report report = device->report;
     device->report.text[0] = '\0';
     bool known = status > PF_MISMATCH && status <= PF_SYSTEM;
-    fail(known ? status : PF_SYSTEM, "%s: %s", device->name, cause);
+    fail(known ? status : PF_SYSTEM, "%s: %s", device->name, report_text(&report));
 }
 
 void device_finish(Device *device) {

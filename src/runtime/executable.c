@@ -100,10 +100,8 @@ static void launch(const Run *run, int position) {
                   solver_extent(self->solver, step->bytes)});
 }
 
-static void read_size(Executable *self, const Step *step) {
-    finish_without_fault(self);
-    int64_t value =
-        read_integer(self, workspace_region(self->workspace, step->buffers.items[0]), PF_INT64);
+/* Kernels and checks were simplified with the symbol's range. */
+static void set_size(Executable *self, const Step *step, int64_t value) {
     Range range = step->symbol->range;
     if (value < range.min || value > range.max) {
         fail(PF_BAD_INPUT,
@@ -113,6 +111,12 @@ static void read_size(Executable *self, const Step *step) {
              value < range.min ? range.min : range.max);
     }
     solver_set(self->solver, step->symbol, value);
+}
+
+static void read_size(Executable *self, const Step *step) {
+    finish_without_fault(self);
+    const Region *region = workspace_region(self->workspace, step->buffers.items[0]);
+    set_size(self, step, read_integer(self, region, PF_INT64));
 }
 
 static void check(const Executable *self, const Step *step) {
@@ -132,9 +136,7 @@ static int take_step(const Run *run, int position) {
     case STEP_LAUNCH: launch(run, position); break;
     case STEP_READ_SIZE: read_size(self, step); break;
     case STEP_CHECK: check(self, step); break;
-    case STEP_SET_SIZE:
-        solver_set(self->solver, step->symbol, solver_value(self->solver, step->value));
-        break;
+    case STEP_SET_SIZE: set_size(self, step, solver_value(self->solver, step->value)); break;
     case STEP_JUMP:
         return solver_value(self->solver, step->condition) ? step->destination : position + 1;
     case STEP_START:

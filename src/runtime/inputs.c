@@ -101,6 +101,10 @@ static const char *integer_string(Arena *arena, const Port *port, int64_t value)
 
 static void check_integer(Arena *scratch, const Port *port, const Tensor *tensor) {
     int64_t given = element_integer(tensor->dtype, tensor->data);
+    if (tensor->dtype == PF_UINT64 && given < 0) {
+        fail(PF_BAD_INPUT, "input '%s' is %" PRIu64 ", but an int must fit in int64", port->name,
+             (uint64_t)given);
+    }
     if (size_is_constant(port->size) && given != port->size.constant) {
         fail_specialised(port, integer_string(scratch, port, given),
                          integer_string(scratch, port, port->size.constant));
@@ -122,10 +126,12 @@ static void check_real(Arena *scratch, const Port *port, const Tensor *tensor) {
 }
 
 static void check_string(Arena *scratch, const Port *port, const Tensor *tensor) {
+    enum { MOST_SHOWN_BYTES = 200 };
     size_t length = tensor_bytes(tensor);
     const char *given = length ? tensor->data : "";
     if (length != strlen(port->string) || memcmp(given, port->string, length) != 0) {
-        fail_specialised(port, string_printf(scratch, "'%.*s'", (int)length, given),
+        int shown = length < MOST_SHOWN_BYTES ? (int)length : MOST_SHOWN_BYTES;
+        fail_specialised(port, string_printf(scratch, "'%.*s'", shown, given),
                          string_printf(scratch, "'%s'", port->string));
     }
 }

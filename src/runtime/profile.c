@@ -10,11 +10,11 @@ static int ascending(const void *left, const void *right) {
 
 Timeline profile_runs(Arena *arena, Executable *executable, int runs) {
     Timeline *timelines = NEW_ARRAY(arena, Timeline, runs);
+    double *times = NEW_ARRAY(arena, double, runs); /* now, so that nothing fails after the runs */
     for (int run = 0; run < runs; run++) {
         timelines[run].arena = arena;
         executable_run(executable, &timelines[run]);
     }
-    double *times = NEW_ARRAY(arena, double, runs);
     for (int i = 0; i < timelines[0].launches.count; i++) {
         Timing *timing = &timelines[0].launches.items[i];
         size_t count = 0;

@@ -125,3 +125,22 @@ def test_errors_count_only_in_the_branch_taken():
     program.check(feeds=[(x, two, two), (-x, zero, far)])
     program.refused(BAD_INPUT, "divided by zero", feed=(x, zero, two))
     program.refused(BAD_INPUT, "out of range", feed=(x, two, far))
+
+
+class GrowsItsState(torch.nn.Module):
+    """The state is carried in place, so the loop starts at the plan's first step."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("grown", torch.ones(64))
+
+    def forward(self, x):
+        def grow(t):
+            return (t.cumsum(0).flip(0).cumsum(0).softmax(0) + t * 1.5,)
+
+        self.grown.copy_(while_loop(lambda t: (t * x).sum() < 1e4, grow, (self.grown,))[0])
+        return self.grown.sum()
+
+
+def test_an_input_outlasts_a_loop_at_the_start():
+    export(GrowsItsState(), torch.rand(64)).check()

@@ -122,11 +122,25 @@ START_TEST(what_crosses_the_edge_of_a_loop_lives_all_round_it) {
 }
 END_TEST
 
+START_TEST(an_input_outlasts_a_loop_that_starts_the_plan) {
+    Plan plan = {0};
+    Step use = {.kind = STEP_LAUNCH};
+    PUSH(test_arena, use.buffers, 0);
+    PUSH(test_arena, plan.buffers, (PlanBuffer){.role = BUFFER_INPUT});
+    PUSH(test_arena, plan.steps, use);
+    PUSH(test_arena, plan.steps, (Step){.kind = STEP_LAUNCH});
+    PUSH(test_arena, plan.steps, (Step){.kind = STEP_JUMP, .destination = 0});
+    const Lifetime life = *plan_lifetimes(test_arena, &plan);
+    ck_assert(life.first == 0 && life.last == 2);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, random_blocks_never_collide_and_waste_under_a_quarter);
     tcase_add_test(tests, no_block_straddles_two_slabs);
     tcase_add_test(tests, memory_freed_last_is_reused_first);
     tcase_add_test(tests, live_set_counts_both_ends_of_a_life);
     tcase_add_test(tests, what_crosses_the_edge_of_a_loop_lives_all_round_it);
+    tcase_add_test(tests, an_input_outlasts_a_loop_that_starts_the_plan);
     tcase_add_test(tests, inputs_live_from_the_start_and_outputs_to_the_end);
 }

@@ -227,6 +227,7 @@ static void try_binding(void *data) {
 START_TEST(bindings_are_checked) {
     const int64_t sizes[] = {3, 1};
     double zeros[3] = {0};
+    char *letters = arena_alloc(test_arena, 1000, 1); /* with no end that a reader could find */
     Attempt attempts[] = {
         {"y", tensor_dense(PF_INT64, 1, sizes, zeros),
          "no input named 'y'; it takes 'x' (int64[n])"},
@@ -235,11 +236,14 @@ START_TEST(bindings_are_checked) {
          "is int64[3, 1], but the model takes int64[n]"},
         {"k", tensor_dense(PF_INT64, 0, sizes, zeros), "'k' is 0, but export fixed it to 3"},
         {"k", tensor_dense(PF_INT64, 1, sizes, zeros), "the model takes one int"},
+        {"k", tensor_dense(PF_UINT64, 0, sizes, &(uint64_t){UINT64_MAX}), "must fit in int64"},
         {"k", tensor_dense(PF_INT32, 0, sizes, &(int32_t){3}), NULL},
         {"scale", tensor_dense(PF_FLOAT64, 0, sizes, &(double){0.5}),
          "0.5, but export fixed it to 0.1"},
         {"scale", tensor_dense(PF_FLOAT32, 0, sizes, &(float){0.1F}), NULL},
         {"mode", tensor_dense(PF_UINT8, 1, sizes, "max"), "'max', but export fixed it to 'sum'"},
+        {"mode", tensor_dense(PF_UINT8, 1, &(int64_t){1LL << 31}, memset(letters, 'a', 1000)),
+         "a', but export fixed it"},
         {"mode", tensor_dense(PF_UINT8, 1, sizes, "sum"), NULL},
     };
     for (Attempt *attempt = attempts; attempt < attempts + COUNT_OF(attempts); attempt++) {
@@ -290,8 +294,13 @@ START_TEST(any_device_call_may_fail_without_a_leak) {
 }
 END_TEST
 
+static Executable *open_plan(const Plan *plan, bool host_memory) {
+    toy = (Toy){.host_memory = host_memory};
+    return executable_new(device_open(test_arena, backends, "toy", &nobody), plan, &(Cache){0},
+                          &nobody);
+}
+
 START_TEST(a_loop_binds_its_launches_once) {
-    toy = (Toy){.host_memory = _i};
     Plan *plan = make_plan();
     const Symbol *n = plan->symbols.items[0];
     const Symbol *round = symbol_new(n->pool, "round", (Range){0, INT64_MAX});
@@ -303,13 +312,48 @@ START_TEST(a_loop_binds_its_launches_once) {
          (Step){STEP_SET_SIZE, .symbol = round, .value = size_plus(done, 1)});
     PUSH(test_arena, plan->steps,
          (Step){STEP_JUMP, .condition = size_lt(done, size_of_atom(n)), .destination = start});
-    Executable *executable = executable_new(device_open(test_arena, backends, "toy", &nobody), plan,
-                                            &(Cache){0}, &nobody);
+    Executable *executable = open_plan(plan, _i);
     bind_pattern(executable, 9);
     for (int calls = 11; calls < 14; calls++) {
         run(executable);
         ck_assert_int_eq(result(executable, 0, 0), 100 + calls + 9);
         ck_assert_int_eq(toy.binds, 6);
+    }
+}
+END_TEST
+
+START_TEST(a_size_that_is_set_is_held_to_its_range_and_then_forgotten) {
+    Plan *plan = make_plan();
+    const Symbol *n = plan->symbols.items[0];
+    const Symbol *chosen = symbol_new(n->pool, "chosen", (Range){0, 8});
+    PUSH(test_arena, plan->steps,
+         (Step){STEP_JUMP, .condition = size_lt(size_of_atom(n), size_of(5)),
+                .destination = plan->steps.count + 2});
+    PUSH(test_arena, plan->steps,
+         (Step){STEP_SET_SIZE, .symbol = chosen, .value = size_of_atom(n)});
+    PUSH(test_arena, plan->outputs, (Port){PORT_INT, "output_4", .size = size_of_atom(chosen)});
+    Executable *executable = open_plan(plan, _i);
+    bind_pattern(executable, 9);
+    expect_failure(run, executable, PF_BAD_INPUT, "chosen 9, but the model needs it to be at most");
+    for (int64_t count = 8; count > 0; count -= 5) {
+        bind_pattern(executable, count);
+        run(executable);
+        ck_assert_int_eq(result(executable, 4, 0), count < 5 ? 0 : count);
+    }
+}
+END_TEST
+
+START_TEST(a_port_never_reaches_past_its_buffer) {
+    for (int buffer = X; buffer <= KEPT; buffer += KEPT - X) {
+        Plan *plan = make_plan();
+        Port *port = buffer == X ? &plan->inputs.items[0] : &plan->outputs.items[1];
+        shape_push(&port->shape, size_of(100));
+        Executable *executable = open_plan(plan, _i);
+        Tensor x = tensor_new(test_arena, PF_INT64, buffer == X ? 2 : 1, (int64_t[]){3, 100});
+        *(int64_t *)x.data = 1;
+        executable_bind(executable, "x", &x);
+        expect_failure(run, executable, PF_BAD_INPUT, "larger than its buffer");
+        arena_free(executable->device->arena);
     }
 }
 END_TEST
@@ -336,5 +380,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, any_device_call_may_fail_without_a_leak, 0, 2);
     tcase_add_loop_test(tests, a_loop_binds_its_launches_once, 0, 2);
     tcase_add_test(tests, bindings_are_checked);
+    tcase_add_test(tests, a_size_that_is_set_is_held_to_its_range_and_then_forgotten);
+    tcase_add_test(tests, a_port_never_reaches_past_its_buffer);
     tcase_add_test(tests, a_profile_lists_the_launches);
 }
