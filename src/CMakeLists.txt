@@ -11,6 +11,10 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 add_library(portfire_internal STATIC ${sources})
 target_include_directories(portfire_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_definitions(portfire_internal PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
+include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(SOURCE api/communicator.c APPEND PROPERTY COMPILE_DEFINITIONS
+             PORTFIRE_LIBRARY_FOLDER="${bin_to_lib}")
 target_link_libraries(portfire_internal PUBLIC PkgConfig::XXHASH PkgConfig::DEFLATE
                       OPENCL_HEADERS ${CMAKE_DL_LIBS} m pthread)
 
@@ -25,8 +29,8 @@ target_link_libraries(portfire_library PRIVATE portfire_internal)
 add_library(portfire::portfire ALIAS portfire_library)
 
 # The same without the compiler, for programs that only run .pfx files.
-set(runtime_api ahead ahead_views call describe_program open program tensors view_kernels
-                view_profile)
+set(runtime_api ahead ahead_views call communicator describe_program open program tensors
+                view_kernels view_profile)
 list(JOIN runtime_api "|" runtime_api)
 set(runtime_objects "[.]dir/[./]*((base|plan|runtime|pfx|backends)/|api/(${runtime_api})[.]c)")
 add_library(portfire_runtime SHARED runtime_only/no_compiler.c
@@ -53,3 +57,5 @@ file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(portfire ${command_sources})
 target_include_directories(portfire PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(portfire PRIVATE $<LINK_ONLY:portfire_internal>)
+
+add_subdirectory(mpi)

@@ -107,6 +107,7 @@ typedef struct pf_backend_device pf_backend_device;
 typedef struct pf_backend_module pf_backend_module;
 typedef struct pf_backend_buffer pf_backend_buffer;
 typedef struct pf_backend_launch pf_backend_launch;
+typedef struct pf_backend_group pf_backend_group;
 
 /* The kernels of one program; with PF_HAS_CONCURRENT_COMPILE, perhaps only some. */
 typedef struct pf_module_source {
@@ -142,6 +143,24 @@ typedef struct pf_matmul_arguments {
     int64_t batches, m, n, k;
     pf_matrices a, b, c;
 } pf_matmul_arguments;
+
+/* What the devices of a group need to find each other, such as an ncclUniqueId. */
+typedef struct pf_group_key {
+    uint8_t bytes[128];
+} pf_group_key;
+
+/* It means what PyTorch's _c10d_functional operator of the name `kind` does. */
+typedef struct pf_collective_arguments {
+    size_t size;
+    const char *kind;                   /* such as "all_reduce" */
+    const char *reduction;              /* such as "sum"; or "none" */
+    int32_t dtype;                      /* pf_dtype */
+    int32_t root;                       /* the member that a broadcast comes from */
+    pf_backend_buffer *source, *result; /* they do not overlap */
+    int64_t source_count, result_count; /* may be 0 */
+    /* Of all_to_all_single: the elements sent to each member, then those received from each. */
+    const int64_t *splits;
+} pf_collective_arguments;
 
 /* What a compiled kernel takes of a GPU. */
 typedef struct pf_kernel_usage {
@@ -224,6 +243,18 @@ typedef struct pf_backend {
     /* After that, like bind. The launch is never combined. */
     pf_status (*bind_matmul)(pf_backend_device *device, const pf_matmul_arguments *arguments,
                              pf_backend_launch **launch, pf_report *report);
+
+    /* Collectives from device to device, used if all ranks have the same backend with all four.
+     * The first member of a group makes a key, and then every member opens the group with it. */
+    pf_status (*make_group_key)(pf_backend_device *device, pf_group_key *key, pf_report *report);
+    /* PF_UNSUPPORTED, from all members alike, sends the group's data through the host instead. */
+    pf_status (*open_group)(pf_backend_device *device, const pf_group_key *key, int32_t member,
+                            int32_t members, pf_backend_group **group, pf_report *report);
+    void (*close_group)(pf_backend_device *device, pf_backend_group *group);
+    /* Submits it, once all members are known to agree on it. PF_UNSUPPORTED is as for open_group.
+     */
+    pf_status (*collect)(pf_backend_device *device, pf_backend_group *group,
+                         const pf_collective_arguments *arguments, pf_report *report);
 } pf_backend;
 
 /* A plugin's one exported symbol. `version` is the highest that the library speaks. */

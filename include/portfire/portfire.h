@@ -99,6 +99,32 @@ PF_API const char *pf_tensors_name(const pf_tensors *tensors, size_t index);
 PF_API const pf_tensor *pf_tensors_at(const pf_tensors *tensors, size_t index);
 PF_API void pf_tensors_free(pf_tensors *tensors);
 
+/* Ranks: processes that run one program together, through MPI.
+ *
+ * With a communicator, pf_compile, pf_run, pf_profile and pf_tensors_save_together are joint calls:
+ * every rank makes the same ones in the same order, and each succeeds on all ranks or fails on all.
+ * For threads, a communicator and the programs compiled with it count as one handle. */
+typedef struct pf_communicator pf_communicator;
+
+/* Every rank calls it. `mpi_comm` points to an MPI_Comm, which is duplicated. NULL stands for
+ * MPI_COMM_WORLD, and then MPI is started if need be; in that case it ends with the communicator.
+ */
+PF_API pf_error *pf_communicator_new(const void *mpi_comm, pf_communicator **communicator);
+/* For NULL, 0 and 1. */
+PF_API int32_t pf_communicator_rank(const pf_communicator *communicator);
+PF_API int32_t pf_communicator_size(const pf_communicator *communicator);
+/* For a rank that cannot make its next joint call, such as after a failed pf_bind: takes the place
+ * of that call, which fails on the other ranks with this status and reason. */
+PF_API void pf_communicator_fail(pf_communicator *communicator, pf_status status,
+                                 const char *reason);
+/* Once its programs are freed too, all further joint calls of the other ranks fail. */
+PF_API void pf_communicator_free(pf_communicator *communicator);
+
+/* Like pf_tensors_save, and no rank's file appears unless all could be written. The communicator
+ * may be NULL. */
+PF_API pf_error *pf_tensors_save_together(const pf_tensors *tensors, const char *path,
+                                          pf_communicator *communicator);
+
 /* Options */
 
 typedef enum pf_message {
@@ -144,6 +170,11 @@ typedef struct pf_options {
     /* How long pf_compile or pf_emit may first search for faster kernels, by running the model on
      * `inputs`. What it finds stays in the cache, and serves later compiles for the same device. */
     double tune_seconds;
+    /* The ranks that pf_compile's program runs among. Unless `device` has an index, those on one
+     * machine take its devices in turn. */
+    pf_communicator *communicator;
+    /* The ranks of the archive's groups, such as "tp=0,1;tp=2,3". "0" is by default all ranks. */
+    const char *groups;
 } pf_options;
 
 /* Models: graphs and weights, before compiling */
@@ -251,6 +282,10 @@ typedef struct pf_statistics {
     int64_t peak_device_bytes; /* the most that was allocated at once so far, weights included */
     double compile_seconds;
     int32_t from_cache; /* 1 if the kernels' binary was in the cache or the .pfx */
+    int32_t ranks; /* that it was exported for: 1 without collectives, 0 if these do not tell */
+    int64_t collectives;       /* in the last run, as are the next two */
+    int64_t sent_bytes;        /* to other ranks, through the host */
+    double collective_seconds; /* the time spent waiting for other ranks included */
 } pf_statistics;
 
 PF_API void pf_program_statistics(const pf_program *program, pf_statistics *statistics);

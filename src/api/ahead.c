@@ -3,6 +3,7 @@
 #include "api/call.h"
 #include "api/tensors.h"
 #include "pfx/choose.h"
+#include "runtime/groups.h"
 #include "runtime/matmul.h"
 
 static void add_samples(pf_tensors *inputs, const pf_model *model) {
@@ -49,6 +50,19 @@ static void tell_of_choice(const Listener *listener, Arena *scratch, const Choic
     }
 }
 
+static Choice choose(Arena *arena, const Pfx *pfx, const pf_options *options) {
+    const pf_backend *const *backends = backends_of(arena, options);
+    const Choice first = pfx_choose(arena, pfx, backends, options->device);
+    const int turn = local_rank(options->communicator);
+    if (!turn) {
+        return first;
+    }
+    Device *own = device_in_turn(arena, first.device, options->device, turn);
+    const char *name = string_copy(arena, own->name);
+    arena_free(own->arena);
+    return pfx_choose(arena, pfx, backends, name);
+}
+
 static Executable *load_target(Arena *arena, const pf_model *model, const pf_options *options) {
     refuse_compiler_options(options);
     mapping_hold(arena, model->mapping);
@@ -59,12 +73,13 @@ static Executable *load_target(Arena *arena, const pf_model *model, const pf_opt
     }
     Context context;
     context_enter(&context, NULL, model->path);
-    const Choice choice = pfx_choose(arena, pfx, backends_of(arena, options), options->device);
+    const Choice choice = choose(arena, pfx, options);
     pfx_check_blocks(scratch, pfx, choice.target);
     context_leave(&context);
 
     const Listener listener = listener_of(options);
     const Plan *plan = &choice.target->plan;
+    groups_find(scratch, plan, options->communicator, options->groups);
     tell_of_choice(&listener, scratch, &choice);
     if (plan_has_step(plan, STEP_MATMUL)) {
         matmul_open(choice.device);

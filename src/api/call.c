@@ -7,7 +7,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 typedef struct ArenaCall {
     void (*body)(Arena *arena, void *data);
@@ -101,12 +100,6 @@ char *give_text(const Text *text) {
         fail_out_of_memory();
     }
     return copy;
-}
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 void pf_text_free(char *text) {

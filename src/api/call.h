@@ -2,6 +2,7 @@
 #ifndef API_CALL_H
 #define API_CALL_H
 
+#include "base/clock.h"
 #include "runtime/listener.h"
 
 #include <portfire/backend.h>
@@ -32,6 +33,5 @@ const pf_backend *const *backends_of(Arena *arena, const pf_options *options);
 
 /* For pf_text_free. */
 char *give_text(const Text *text);
-double seconds_now(void);
 
 #endif

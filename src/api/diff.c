@@ -9,6 +9,7 @@
 #include "api/pipeline.h"
 #include "api/probe.h"
 #include "base/printable.h"
+#include "ir/args.h"
 
 #include <float.h>
 #include <math.h>
@@ -168,9 +169,22 @@ static Diff prepare(Arena *arena, const Request *request) {
     return diff;
 }
 
+static void refuse_collectives(Arena *scratch, const pf_model *model) {
+    const NodeList nodes = list_nodes(scratch, model_graph(model));
+    EACH(node, nodes) {
+        if (has_param(*node, "group_name")) {
+            fail(PF_UNSUPPORTED,
+                 "node %s is a collective, and a diff runs on one rank; compare the model before "
+                 "it is sharded",
+                 (*node)->name);
+        }
+    }
+}
+
 static void run_diff(Arena *scratch, void *data) {
     const Request *request = data;
     NEED(request->report);
+    refuse_collectives(scratch, request->model);
     Diff diff = prepare(scratch, request);
     Outcome outcome = compare(&diff, diff.probes);
     if (outcome.divergence) {

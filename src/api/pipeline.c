@@ -7,6 +7,7 @@
 #include "frontend/archive.h"
 #include "ir/print.h"
 #include "passes/passes.h"
+#include "runtime/groups.h"
 #include "runtime/matmul.h"
 
 #include <string.h>
@@ -89,6 +90,7 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
 Device *pipeline_device(Arena *arena, const pf_options *options) {
     Listener listener = listener_of(options);
     Device *device = device_open(arena, backends_of(arena, options), options->device, &listener);
+    device = device_in_turn(arena, device, options->device, local_rank(options->communicator));
     if (options->matmul != PF_MATMUL_GENERATED) {
         matmul_open(device);
     }
@@ -175,6 +177,7 @@ typedef struct Loading {
 static const pf_kernel_usage *load(void *data, const Plan *plan) {
     Loading *loading = data;
     const pf_options *options = loading->options;
+    groups_find(loading->scratch, plan, options->communicator, options->groups);
     if (loading->executable) {
         arena_free(loading->executable->arena);
     } else if (options->inputs) {

@@ -3,6 +3,7 @@
 #include "api/call.h"
 #include "api/model.h"
 #include "api/tensors.h"
+#include "runtime/collectives.h"
 #include "runtime/profile.h"
 
 #include <string.h>
@@ -11,6 +12,7 @@ typedef struct Compiling {
     const pf_model *model;
     const pf_options *options;
     pf_program **program;
+    pf_program *made;
 } Compiling;
 
 typedef struct Attaching {
@@ -74,18 +76,32 @@ static void list_ports(pf_program *program) {
         NEW_ARRAY(arena, pf_tensor, plan->outputs.count + plan->mutated_inputs.count);
 }
 
-static void compile(Arena *arena, void *data) {
+static void compile_own_part(void *data) {
     const Compiling *call = data;
     NEED(call->model);
     NEED(call->program);
     double start = seconds_now();
-    pf_options options = read_options(call->options);
-    pf_program *program = NEW(arena, pf_program);
-    program->arena = arena;
-    program->executable = call->model->kind->compile(arena, call->model, &options);
+    pf_program *program = call->made;
+    const pf_options *options = call->options;
+    Executable *executable = call->model->kind->compile(program->arena, call->model, options);
+    program->executable = executable;
     list_ports(program);
     program->compile_seconds = seconds_now() - start;
-    *call->program = program;
+    if (options->communicator) {
+        executable->collectives = collectives_new(
+            executable->arena, executable->plan, executable->workspace, executable->device,
+            executable->solver, options->communicator, options->groups);
+    }
+}
+
+static void compile(Arena *arena, void *data) {
+    Compiling call = *(const Compiling *)data;
+    const pf_options options = read_options(call.options);
+    call.options = &options;
+    call.made = NEW(arena, pf_program);
+    call.made->arena = arena;
+    take_round(options.communicator, "the end of compiling", compile_own_part, &call);
+    *call.program = call.made;
 }
 
 pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_program **program) {
@@ -199,6 +215,8 @@ void pf_program_statistics(const pf_program *program, pf_statistics *statistics)
         return;
     }
     const Executable *executable = program->executable;
+    const Traffic traffic =
+        executable->collectives ? executable->collectives->traffic : (Traffic){0};
     pf_statistics ours = {.size = statistics->size,
                           .device = executable->device->name,
                           .device_name = executable->device->info.name,
@@ -207,7 +225,11 @@ void pf_program_statistics(const pf_program *program, pf_statistics *statistics)
                           .weight_bytes = executable->weights->bytes,
                           .peak_device_bytes = executable->device->peak_bytes,
                           .compile_seconds = program->compile_seconds,
-                          .from_cache = executable->module->from_cache};
+                          .from_cache = executable->module->from_cache,
+                          .ranks = ranks_stated(executable->plan),
+                          .collectives = traffic.collectives,
+                          .sent_bytes = traffic.sent_bytes,
+                          .collective_seconds = traffic.seconds};
     memcpy(statistics, &ours, ours.size < sizeof ours ? ours.size : sizeof ours);
 }
 

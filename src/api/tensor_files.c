@@ -2,6 +2,11 @@
 #include "api/call.h"
 #include "api/tensors.h"
 #include "frontend/tensor_file.h"
+#include "runtime/communicator.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 typedef struct Creation {
     const char *path;
@@ -11,6 +16,9 @@ typedef struct Creation {
 typedef struct Saving {
     const pf_tensors *tensors;
     const char *path;
+    Communicator *communicator;
+    Arena *scratch;
+    NewFile *draft;
 } Saving;
 
 static void load(Arena *arena, void *data) {
@@ -29,16 +37,56 @@ pf_error *pf_tensors_load(const char *path, pf_tensors **tensors) {
     return api_create(load, &(Creation){path, tensors});
 }
 
-static void save(Arena *scratch, void *data) {
-    const Saving *call = data;
+/* "" for such as /dev/null, which all may share. */
+static const char *place_of(Arena *arena, const char *path) {
+    struct stat status;
+    char host[HOST_NAME_MAX + 1] = "";
+    char folder[PATH_MAX] = "";
+    if ((stat(path, &status) == 0 && !S_ISREG(status.st_mode)) ||
+        gethostname(host, HOST_NAME_MAX) || (*path != '/' && !getcwd(folder, sizeof folder))) {
+        return "";
+    }
+    return string_printf(arena, "%s:%s/%s", host, folder, path);
+}
+
+static void refuse_shared_path(const Saving *call) {
+    const int own = call->communicator->world.own;
+    const char **places = gather_texts(call->communicator, call->scratch, "the saving of tensors",
+                                       place_of(call->scratch, call->path));
+    for (int rank = 0; rank < call->communicator->world.count; rank++) {
+        if (rank != own && *places[own] && string_equal(places[rank], places[own])) {
+            fail(PF_USAGE, "ranks %d and %d would both write %s; put {rank} in the name", own, rank,
+                 call->path);
+        }
+    }
+}
+
+static void write_draft(void *data) {
+    Saving *call = data;
     NEED(call->tensors);
     NEED(call->path);
+    if (call->communicator) {
+        refuse_shared_path(call);
+    }
     NamedTensors named = {0};
     EACH(listed, call->tensors->list)
-        PUSH(scratch, named, (NamedTensor){(*listed)->name, (*listed)->tensor});
-    tensor_file_write(scratch, call->path, named.items, named.count);
+        PUSH(call->scratch, named, (NamedTensor){(*listed)->name, (*listed)->tensor});
+    call->draft = tensor_file_draft(call->scratch, call->path, named.items, named.count);
+    file_sync(call->draft);
+}
+
+static void save(Arena *scratch, void *data) {
+    Saving *call = data;
+    call->scratch = scratch;
+    take_round(call->communicator, "the end of saving", write_draft, call);
+    file_commit(call->draft);
+}
+
+pf_error *pf_tensors_save_together(const pf_tensors *tensors, const char *path,
+                                   pf_communicator *communicator) {
+    return api_call_with_scratch(save, &(Saving){tensors, path, communicator});
 }
 
 pf_error *pf_tensors_save(const pf_tensors *tensors, const char *path) {
-    return api_call_with_scratch(save, &(Saving){tensors, path});
+    return pf_tensors_save_together(tensors, path, NULL);
 }

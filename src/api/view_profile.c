@@ -1,6 +1,7 @@
 /* Where a run's time goes: as tables, and as a trace. */
 #include "api/views.h"
 #include "base/printable.h"
+#include "plan/collective.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,6 +20,15 @@ typedef struct Table {
     Map by_name;
     VEC(Row *) rows;
 } Table;
+
+static const char *work_name(Arena *arena, const Plan *plan, const Step *step) {
+    if (launch_name(plan, step)) {
+        return launch_name(plan, step);
+    }
+    const Step *start = step->kind == STEP_WAIT ? &plan->steps.items[step->destination] : step;
+    return string_printf(arena, "%s %s", step == start ? "start" : "await",
+                         collective_kind_name(start->collective.kind));
+}
 
 static void add_timing(Table *table, const char *name, const Step *step, const Timing *timing) {
     Arena *arena = table->by_name.arena;
@@ -110,7 +120,7 @@ void view_profile(Text *text, const Plan *plan, const Timeline *timeline) {
     Table modules = {.by_name = {.arena = text->arena}};
     EACH(timing, timeline->launches) {
         const Step *step = &plan->steps.items[timing->step];
-        add_timing(&kernels, launch_name(plan, step), step, timing);
+        add_timing(&kernels, work_name(text->arena, plan, step), step, timing);
         add_timing(&modules, module_of(text->arena, plan, step), step, timing);
     }
     print_table(text, &kernels, "kernel", plan);
@@ -135,7 +145,7 @@ void view_trace(Text *text, const Plan *plan, const Timeline *timeline) {
     EACH(timing, timeline->launches) {
         const Step *step = &plan->steps.items[timing->step];
         text_printf(text, "%s\n{\"name\": ", timing == timeline->launches.items ? "" : ",");
-        json_quote(text, launch_name(plan, step));
+        json_quote(text, work_name(text->arena, plan, step));
         text_printf(text, ", \"cat\": ");
         json_quote(text, module_of(text->arena, plan, step));
         /* Nanoseconds, written without printf's %f, whose decimal point follows the locale. */

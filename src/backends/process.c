@@ -1,16 +1,14 @@
 #include "backends/process.h"
 
 #include "base/file.h"
+#include "base/installed.h"
 #include "base/text.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -75,32 +73,9 @@ const char *program_on_path(Arena *arena, const char *name) {
     return NULL;
 }
 
-/* The shared library, or the program that Portfire is linked into. */
-static const char *own_file(void) {
-    static const char anchor = 0;
-    Dl_info info;
-    struct link_map *map = NULL;
-    const bool found = dladdr1(&anchor, &info, (void **)&map, RTLD_DL_LINKMAP);
-    return found && map->l_name[0] ? map->l_name : "/proc/self/exe";
-}
-
 const char *program_of_ours(Arena *arena, const char *name) {
     /* From bin/, a build's folders, lib/, and lib/TRIPLET/. */
-    static const char *const places[] = {".", "..", "../bin", "../../bin"};
-    char *file = realpath(own_file(), NULL);
-    if (!file) {
-        return NULL;
-    }
-    arena_defer(arena, free, file);
-    struct stat ours, found;
-    const bool known = stat(file, &ours) == 0;
-    *strrchr(file, '/') = '\0';
-    for (int i = 0; i < COUNT_OF(places); i++) {
-        const char *path = string_printf(arena, "%s/%s/%s", file, places[i], name);
-        /* A parent folder may be one that anybody can write to. */
-        if (known && stat(path, &found) == 0 && found.st_uid == ours.st_uid) {
-            return path;
-        }
-    }
-    return program_on_path(arena, name);
+    static const char *const places[] = {".", "..", "../bin", "../../bin", NULL};
+    const char *path = installed_file(arena, name, places);
+    return path ? path : program_on_path(arena, name);
 }

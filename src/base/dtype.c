@@ -1,5 +1,7 @@
 #include "base/dtype.h"
 
+#include "base/half.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -79,33 +81,6 @@ typedef union Element {
     double real;
 } Element;
 
-static float half_to_float(unsigned bits) {
-    int exponent = (int)(bits >> 10 & 31);
-    float fraction = (float)(bits & 1023);
-    float magnitude = exponent == 31 ? (fraction > 0 ? NAN : INFINITY)
-                      : exponent     ? ldexpf(1024 + fraction, exponent - 25)
-                                     : ldexpf(fraction, -24);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
-static unsigned float_to_half(float value) {
-    unsigned sign = signbit(value) ? 0x8000 : 0;
-    float magnitude = fabsf(value);
-    if (!(magnitude < 65520)) {
-        return sign | (isnan(value) ? 0x7e00 : 0x7c00);
-    }
-    int exponent = magnitude < 0x1p-14F ? -14 : ilogbf(magnitude);
-    /* A significand that rounds up to 2048 carries into the exponent. */
-    return sign |
-           ((unsigned)(exponent + 14) * 1024 + (unsigned)rintf(ldexpf(magnitude, 10 - exponent)));
-}
-
-static uint64_t float_to_bfloat(float value) {
-    Element element = {0};
-    element.single = value;
-    return isnan(value) ? 0x7fc0 : (element.bits + 0x7fff + (element.bits >> 16 & 1)) >> 16;
-}
-
 /* Out of range, this gives what x86 does, and so what eager PyTorch does there. */
 static int64_t real_to_integer(double value) {
     return value >= -0x1p63 && value < 0x1p63 ? (int64_t)value : INT64_MIN;
@@ -122,8 +97,8 @@ double element_real(DType dtype, const void *element) {
     switch (dtype) {
     case PF_FLOAT64: return value.real;
     case PF_FLOAT32: return value.single;
-    case PF_FLOAT16: return half_to_float((unsigned)value.bits);
-    case PF_BFLOAT16: value.bits <<= 16; return value.single;
+    case PF_FLOAT16: return half_to_float((uint16_t)value.bits);
+    case PF_BFLOAT16: return bfloat_to_float((uint16_t)value.bits);
     case PF_UINT64: return (double)value.bits;
     default: return (double)element_integer(dtype, element);
     }

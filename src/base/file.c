@@ -205,11 +205,15 @@ void file_write(NewFile *file, const void *data, size_t bytes) {
     }
 }
 
-void file_commit(NewFile *file) {
-    int descriptor = file->open->descriptor;
-    if ((file->draft || file->nameless) && fdatasync(descriptor) && errno != EINVAL) {
+void file_sync(NewFile *file) {
+    if ((file->draft || file->nameless) && fdatasync(file->open->descriptor) && errno != EINVAL) {
         fail_writing(file->path);
     }
+}
+
+void file_commit(NewFile *file) {
+    int descriptor = file->open->descriptor;
+    file_sync(file);
     if (file->nameless) { /* a link cannot replace a file, as a rename can */
         make_draft(file);
     }

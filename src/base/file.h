@@ -21,6 +21,8 @@ typedef struct NewFile NewFile;
 
 NewFile *file_create(Arena *arena, const char *path);
 void file_write(NewFile *file, const void *data, size_t bytes);
+/* Whatever can still go wrong with the contents, such as a full disk, goes wrong now. */
+void file_sync(NewFile *file);
 void file_commit(NewFile *file);
 
 /* Like mkdir -p. */

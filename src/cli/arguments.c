@@ -30,6 +30,7 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_LIST_PASSES] = {"--list-passes", NULL, NULL, "list the passes"},
     [FLAG_STATE] = {"--save-state", NULL, "FILE", "write the buffers that the model changed"},
     [FLAG_SEED] = {"--seed", NULL, "N", "seed the random operators (default 0)"},
+    [FLAG_GROUP] = {"--group", NULL, "NAME=0,1", "under mpirun: the ranks of a group (repeatable)"},
     [FLAG_RUNS] = {"--runs", NULL, "N", "time this many runs (default 20)"},
     [FLAG_JSON] = {"--json", NULL, NULL, "print JSON"},
     [FLAG_PROFILE] = {"--profile", NULL, NULL,
@@ -136,12 +137,19 @@ Arguments parse_arguments(const Command *command, int count, char **words) {
     return arguments;
 }
 
+void free_arguments(const Arguments *arguments) {
+    for (int flag = 0; flag < FLAG_COUNT; flag++) {
+        free((void *)arguments->flags[flag].items);
+    }
+}
+
 const char *flag_value(const Arguments *arguments, Flag flag) {
     const Values *values = &arguments->flags[flag];
     return values->count ? values->items[values->count - 1] : NULL;
 }
 
-char *join_with_commas(const Values *values) {
+char *flag_values_joined(const Arguments *arguments, Flag flag, char separator) {
+    const Values *values = &arguments->flags[flag];
     size_t length = 0;
     for (int i = 0; i < values->count; i++) {
         length += strlen(values->items[i]) + 1;
@@ -150,7 +158,7 @@ char *join_with_commas(const Values *values) {
     char *end = joined;
     for (int i = 0; i < values->count; i++) {
         if (i > 0) {
-            *end++ = ',';
+            *end++ = separator;
         }
         end = stpcpy(end, values->items[i]);
     }
@@ -198,6 +206,8 @@ pf_options options_from(const Arguments *arguments) {
                         .passes = flag_value(arguments, FLAG_PASSES),
                         .print_after = flag_value(arguments, FLAG_PRINT_AFTER),
                         .plugins = flag_value(arguments, FLAG_PLUGIN),
+                        .communicator = communicator(),
+                        .groups = groups_from(arguments),
                         .listen = listen_on_stderr};
 }
 

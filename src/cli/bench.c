@@ -15,6 +15,7 @@ enum { DEFAULT_RUNS = 20, MOST_RUNS = 1000000, WARM_UP_RUNS = 2 };
 typedef struct Times {
     int runs;
     double first, least, median, most; /* in milliseconds */
+    double in_collectives;             /* likewise, and a median too */
 } Times;
 
 static int runs_wanted(const Arguments *arguments) {
@@ -50,6 +51,17 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+static double sort_for_median(double *times, int count) {
+    qsort(times, (size_t)count, sizeof *times, ascending);
+    return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
+static pf_statistics statistics_of(const pf_program *program) {
+    pf_statistics facts = {.size = sizeof facts};
+    pf_program_statistics(program, &facts);
+    return facts;
+}
+
 static Times time_runs(pf_program *program, int runs) {
     progress("warming up");
     Times times = {.runs = runs, .first = time_run(program)};
@@ -58,15 +70,18 @@ static Times time_runs(pf_program *program, int runs) {
     }
     progress("timing");
     double *each = allocate((size_t)runs, sizeof *each);
+    double *in_collectives = allocate((size_t)runs, sizeof *each);
     for (int i = 0; i < runs; i++) {
         each[i] = time_run(program);
+        in_collectives[i] = 1e3 * statistics_of(program).collective_seconds;
     }
     progress("");
-    qsort(each, (size_t)runs, sizeof *each, ascending);
+    times.in_collectives = sort_for_median(in_collectives, runs);
+    times.median = sort_for_median(each, runs);
     times.least = each[0];
-    times.median = (each[(runs - 1) / 2] + each[runs / 2]) / 2;
     times.most = each[runs - 1];
     free(each);
+    free(in_collectives);
     return times;
 }
 
@@ -89,15 +104,26 @@ static void print_json(const Times *times, const pf_statistics *facts) {
     print_json_string(facts->device);
     fputs(", \"device_name\": ", stdout);
     print_json_string(facts->device_name);
+    if (communicator()) {
+        printf(", \"rank\": %d, \"ranks\": %d, \"collectives\": %" PRId64
+               ", \"collective_ms\": %.6f, \"sent_bytes\": %" PRId64,
+               pf_communicator_rank(communicator()), pf_communicator_size(communicator()),
+               facts->collectives, times->in_collectives, facts->sent_bytes);
+    }
     puts("}");
 }
 
 static void print_table(const Times *times, const pf_statistics *facts) {
+    print_rank();
     printf("median     %.3f ms (from %.3f to %.3f over %d runs)\n", times->median, times->least,
            times->most, times->runs);
     printf("compiling  %.2f s%s, then %.1f ms for the first run\n", facts->compile_seconds,
            facts->from_cache ? " with the cache" : "", times->first);
     printf("kernels    %" PRId64 ", in %" PRId64 " launches\n", facts->kernels, facts->launches);
+    if (facts->collectives) {
+        printf("exchanges  %.3f ms in %" PRId64 " collectives, which send %.3f MB\n",
+               times->in_collectives, facts->collectives, (double)facts->sent_bytes / 1e6);
+    }
     printf("memory     %.1f MB, of which %.1f MB are weights\n",
            (double)facts->peak_device_bytes / 1e6, (double)facts->weight_bytes / 1e6);
     printf("device     %s, %s\n", facts->device, facts->device_name);
@@ -163,8 +189,7 @@ static void bench(const Arguments *arguments) {
     }
     Session session = session_open(arguments);
     Times times = time_runs(session.program, runs);
-    pf_statistics facts = {.size = sizeof facts};
-    pf_program_statistics(session.program, &facts);
+    pf_statistics facts = statistics_of(session.program);
     if (flag_value(arguments, FLAG_JSON)) {
         print_json(&times, &facts);
     } else {
@@ -181,5 +206,5 @@ const Command bench_command = {"bench",
                                "Time a model, from host inputs to host outputs",
                                {FLAG_INPUT, FLAG_RUNS, FLAG_JSON, FLAG_PROFILE, FLAG_TRACE,
                                 FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_TUNE,
-                                FLAG_PASSES},
+                                FLAG_GROUP, FLAG_PASSES},
                                bench};

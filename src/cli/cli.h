@@ -23,6 +23,7 @@ typedef enum Flag {
     FLAG_LIST_PASSES,
     FLAG_STATE,
     FLAG_SEED,
+    FLAG_GROUP,
     FLAG_RUNS,
     FLAG_JSON,
     FLAG_PROFILE,
@@ -72,13 +73,14 @@ extern const Command run_command, bench_command, opt_command, inspect_command, d
 /* arguments.c */
 
 Arguments parse_arguments(const Command *command, int count, char **words);
+void free_arguments(const Arguments *arguments);
 void print_help(const Command *command);
 _Noreturn void quit_with_usage(const Arguments *arguments, const char *format, ...)
     PRINTF_LIKE(2, 3);
 /* The last value given, "" for a switch; NULL if the flag is absent. */
 const char *flag_value(const Arguments *arguments, Flag flag);
-/* The caller frees it. */
-char *join_with_commas(const Values *values);
+/* All the values given. The caller frees the text. */
+char *flag_values_joined(const Arguments *arguments, Flag flag, char separator);
 pf_schedule schedule_flag(const Arguments *arguments, Flag flag);
 pf_options options_from(const Arguments *arguments);
 pf_model *load_model(const Arguments *arguments);
@@ -111,6 +113,18 @@ typedef struct Session {
 /* The model compiled, with its inputs bound. */
 Session session_open(const Arguments *arguments);
 void session_close(const Session *session);
+
+/* ranks.c */
+
+/* Under mpirun, first joins the other ranks if the command needs them, and fills in {rank}. */
+Arguments parse_as_rank(const Command *command, int count, char **words);
+/* NULL for a process on its own. */
+pf_communicator *communicator(void);
+const char *groups_from(const Arguments *arguments);
+void check_no_rank_is_missing(const Arguments *arguments, const pf_program *program);
+/* A heading for a report, if there are other ranks. */
+void print_rank(void);
+void leave_ranks(void);
 
 /* summary.c */
 

@@ -8,7 +8,7 @@ static void compile(const Arguments *arguments) {
     if (has_targets && options.device) {
         quit_with_usage(arguments, "give --target or --device, not both");
     }
-    char *targets = join_with_commas(&arguments->flags[FLAG_TARGET]);
+    char *targets = flag_values_joined(arguments, FLAG_TARGET, ',');
     options.device = has_targets ? targets : options.device;
     pf_model *model = load_model(arguments);
     if (options.tune_seconds == 0 && flag_value(arguments, FLAG_INPUT)) {

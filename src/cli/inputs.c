@@ -86,6 +86,7 @@ Session session_open(const Arguments *arguments) {
     options.inputs = session.inputs;
     check(pf_compile(model, &options, &session.program));
     pf_model_free(model);
+    check_no_rank_is_missing(arguments, session.program);
     for (size_t i = 0; i < pf_tensors_count(session.inputs); i++) {
         check(pf_bind(session.program, pf_tensors_name(session.inputs, i),
                       pf_tensors_at(session.inputs, i)));

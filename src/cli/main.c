@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const Command *const commands[] = {&run_command,     &bench_command,   &compile_command,
@@ -33,15 +32,13 @@ static const Command *find_command(const char *name) {
 }
 
 static void dispatch(const Command *command, int count, char **words) {
-    Arguments arguments = parse_arguments(command, count, words);
+    Arguments arguments = parse_as_rank(command, count, words);
     if (flag_value(&arguments, FLAG_HELP)) {
         print_help(command);
     } else {
         command->run(&arguments);
     }
-    for (int flag = 0; flag < FLAG_COUNT; flag++) {
-        free((void *)arguments.flags[flag].items);
-    }
+    free_arguments(&arguments);
 }
 
 int main(int argc, char **argv) {
@@ -63,5 +60,6 @@ int main(int argc, char **argv) {
     if (fflush(stdout) != 0 || ferror(stdout)) {
         quit(PF_SYSTEM, "cannot write to standard output: %s", strerror(errno));
     }
+    leave_ranks();
     return PF_OK;
 }

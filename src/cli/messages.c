@@ -13,29 +13,40 @@ void progress(const char *stage) {
     }
 }
 
-static void say(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
+static char *say(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
 
-static void say(const char *format, va_list arguments) {
+/* In one write, so that the lines of several ranks do not mix. The caller frees the text. */
+static char *say(const char *format, va_list arguments) {
     progress("");
-    fputs("portfire: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    char *text = NULL;
+    if (vasprintf(&text, format, arguments) < 0) {
+        fputs("portfire: out of host memory\n", stderr);
+        return NULL;
+    }
+    if (communicator()) {
+        fprintf(stderr, "portfire: rank %d: %s\n", pf_communicator_rank(communicator()), text);
+    } else {
+        fprintf(stderr, "portfire: %s\n", text);
+    }
+    return text;
 }
 
 void notice(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    free(say(format, arguments));
     va_end(arguments);
 }
 
 _Noreturn void quit(pf_status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    char *cause = say(format, arguments);
     va_end(arguments);
-    /* A driver's threads may be at work, and its exit handlers would race with them. */
     fflush(stdout);
+    /* Ranks that are waiting end by themselves, and mpirun ends those that are busy. */
+    pf_communicator_fail(communicator(), status, cause);
+    /* A driver's threads may be at work, and its exit handlers would race with them. */
     _exit((int)status);
 }
 

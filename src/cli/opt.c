@@ -14,7 +14,7 @@ static void opt(const Arguments *arguments) {
         quit_with_usage(arguments, "say where the result goes, with -o OUT.pt2");
     }
     pf_model *model = load_model(arguments);
-    char *keep = join_with_commas(&arguments->flags[FLAG_KEEP]);
+    char *keep = flag_values_joined(arguments, FLAG_KEEP, ',');
     options.keep = *keep ? keep : NULL;
     char *statistics = NULL;
     check(pf_model_optimize(model, &options, stats ? &statistics : NULL));

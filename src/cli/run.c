@@ -17,6 +17,8 @@ static void deliver_results(const pf_program *program, const char *path) {
     pf_tensors *results = NULL;
     if (path) {
         check(pf_tensors_new(&results));
+    } else {
+        print_rank();
     }
     for (size_t i = 0; i < pf_port_count(program, PF_OUTPUTS); i++) {
         deliver(results, pf_port_at(program, PF_OUTPUTS, i), pf_output(program, i));
@@ -25,7 +27,7 @@ static void deliver_results(const pf_program *program, const char *path) {
         deliver(results, pf_port_at(program, PF_MUTATED_INPUTS, i), pf_mutated_input(program, i));
     }
     if (path) {
-        check(pf_tensors_save(results, path));
+        check(pf_tensors_save_together(results, path, communicator()));
     }
     pf_tensors_free(results);
 }
@@ -33,7 +35,7 @@ static void deliver_results(const pf_program *program, const char *path) {
 static void save_state(pf_program *program, const char *path) {
     pf_tensors *state = NULL;
     check(pf_state_read(program, &state));
-    check(pf_tensors_save(state, path));
+    check(pf_tensors_save_together(state, path, communicator()));
     pf_tensors_free(state);
 }
 
@@ -69,6 +71,6 @@ const Command run_command = {"run",
                              "MODEL [-i [NAME=]FILE]... [-o OUT.safetensors]",
                              "Compile a model and run it",
                              {FLAG_INPUT, FLAG_OUTPUT, FLAG_STATE, FLAG_SEED, FLAG_DEVICE,
-                              FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_TUNE, FLAG_PASSES,
-                              FLAG_PRINT_AFTER},
+                              FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_TUNE, FLAG_GROUP,
+                              FLAG_PASSES, FLAG_PRINT_AFTER},
                              run};

@@ -2,6 +2,7 @@
 #include "codegen/codegen.h"
 
 #include "codegen/choice.h"
+#include "codegen/kernel/builder.h"
 #include "codegen/library.h"
 #include "codegen/lower/lower.h"
 #include "codegen/schedules.h"
@@ -42,12 +43,31 @@ static int schedule_site(Codegen *g, int first) {
     return schedule_by_library(g, stage) ? 1 : g->schedules->schedule(g, first);
 }
 
+static void add_collective_step(Codegen *g, Stage *stage, int *labelled_steps) {
+    const bool starts = stage->kind == STAGE_START;
+    if (starts) {
+        labelled_steps[stage->label] = g->plan->steps.count;
+    }
+    Step step = starts ? *stage->start
+                       : (Step){.kind = STEP_WAIT, .destination = labelled_steps[stage->label]};
+    const Buffer *source = stage->operands[0]->buffer;
+    const Buffer *result = starts ? stage->target : stage->operands[1]->buffer;
+    PUSH(g->plan_arena, step.buffers, buffer_in_plan(g, source));
+    PUSH(g->plan_arena, step.buffers, buffer_in_plan(g, result));
+    step.bytes =
+        size_times((starts ? source : result)->plan.count, dtype_bytes(source->plan.dtype));
+    step_add_origins(g, &step, stage);
+    PUSH(g->plan_arena, g->plan->steps, step);
+}
+
 static void schedule_stages(Codegen *g) {
     int *labelled_steps = NEW_ARRAY(g->arena, int, g->label_count);
     for (int i = 0; i < g->stages.count;) {
         StageKind kind = g->stages.items[i]->kind;
         if (kind == STAGE_LABEL) {
             labelled_steps[g->stages.items[i++]->label] = g->plan->steps.count;
+        } else if (kind >= STAGE_START) {
+            add_collective_step(g, g->stages.items[i++], labelled_steps);
         } else if (kind >= STAGE_READ_SIZE) {
             add_host_step(g, g->stages.items[i++]);
         } else {

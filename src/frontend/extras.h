@@ -36,7 +36,8 @@ struct ArchiveExtras {
 
 /* PyTorch has no schema for higher-order and scalar operators, and binds theirs by position. */
 static inline bool op_has_schema(const Op *op) {
-    return string_starts_with(op->name, "aten.") || string_starts_with(op->name, "prims.");
+    return string_starts_with(op->name, "aten.") || string_starts_with(op->name, "prims.") ||
+           string_starts_with(op->name, "_c10d_functional");
 }
 
 #endif

@@ -119,7 +119,7 @@ static void write_bytes(NewFile *file, Bytes bytes) {
     }
 }
 
-static void write_npy(Arena *arena, const char *path, const NamedTensor *tensors, int count) {
+static NewFile *write_npy(Arena *arena, const char *path, const NamedTensor *tensors, int count) {
     if (count != 1) {
         fail(PF_USAGE,
              "%s: a .npy file holds one tensor, and there are %d; "
@@ -129,16 +129,16 @@ static void write_npy(Arena *arena, const char *path, const NamedTensor *tensors
     NewFile *file = file_create(arena, path);
     write_bytes(file, npy_header(arena, &tensors->tensor));
     write_bytes(file, dense_bytes(arena, &tensors->tensor));
-    file_commit(file);
+    return file;
 }
 
-static void write_npz(Arena *arena, const char *path, const NamedTensor *tensors, int count) {
+static NewFile *write_npz(Arena *arena, const char *path, const NamedTensor *tensors, int count) {
     ZipWriter *zip = zip_create(arena, path);
     for (int i = 0; i < count; i++) {
         zip_add(zip, string_printf(arena, "%s.npy", tensors[i].name),
                 npy_header(arena, &tensors[i].tensor), dense_bytes(arena, &tensors[i].tensor));
     }
-    zip_commit(zip);
+    return zip_end(zip);
 }
 
 static void print_safetensor(Text *header, const NamedTensor *named, size_t offset) {
@@ -151,8 +151,8 @@ static void print_safetensor(Text *header, const NamedTensor *named, size_t offs
     text_printf(header, "],\"data_offsets\":[%zu,%zu]}", offset, offset + tensor_bytes(tensor));
 }
 
-static void write_safetensors(Arena *arena, const char *path, const NamedTensor *tensors,
-                              int count) {
+static NewFile *write_safetensors(Arena *arena, const char *path, const NamedTensor *tensors,
+                                  int count) {
     /* The format allows no gaps, so the widest elements go first to keep all aligned. */
     VEC(const Tensor *) order = {0};
     Text header = {.arena = arena};
@@ -176,17 +176,13 @@ static void write_safetensors(Arena *arena, const char *path, const NamedTensor 
     EACH(tensor, order) {
         write_bytes(file, dense_bytes(arena, *tensor));
     }
-    file_commit(file);
+    return file;
 }
 
-void tensor_file_write(Arena *arena, const char *path, const NamedTensor *tensors, int count) {
-    Arena *scratch = arena_new(arena);
+NewFile *tensor_file_draft(Arena *arena, const char *path, const NamedTensor *tensors, int count) {
     if (string_ends_with(path, ".npy")) {
-        write_npy(scratch, path, tensors, count);
-    } else if (string_ends_with(path, ".npz")) {
-        write_npz(scratch, path, tensors, count);
-    } else {
-        write_safetensors(scratch, path, tensors, count);
+        return write_npy(arena, path, tensors, count);
     }
-    arena_free(scratch);
+    return (string_ends_with(path, ".npz") ? write_npz : write_safetensors)(arena, path, tensors,
+                                                                            count);
 }

@@ -18,8 +18,8 @@ NamedTensors tensor_file_read(Arena *arena, const char *path);
 /* The same for bytes that outlive the tensors. `mapped` says that file_read gave them. */
 NamedTensors tensor_file_parse(Arena *parent, Bytes bytes, bool mapped);
 
-/* Writes all or nothing: .npy (exactly one tensor) or .npz if the path ends so, else safetensors.
+/* For file_commit: .npy (exactly one tensor) or .npz if the path ends so, else safetensors.
  * The tensors may be strided. */
-void tensor_file_write(Arena *arena, const char *path, const NamedTensor *tensors, int count);
+NewFile *tensor_file_draft(Arena *arena, const char *path, const NamedTensor *tensors, int count);
 
 #endif

@@ -358,7 +358,7 @@ void zip_add(ZipWriter *writer, const char *name, Bytes head, Bytes body) {
     writer->count++;
 }
 
-void zip_commit(ZipWriter *writer) {
+NewFile *zip_end(ZipWriter *writer) {
     Text *text = &writer->directory;
     uint64_t size = text->length;
     text_printf(text, END_RECORD_64);
@@ -383,5 +383,9 @@ void zip_commit(ZipWriter *writer) {
     put(text, at_most(writer->offset, UINT32_MAX), 4);
     put(text, 0, 2); /* comment */
     emit(writer, text->data, text->length);
-    file_commit(writer->file);
+    return writer->file;
+}
+
+void zip_commit(ZipWriter *writer) {
+    file_commit(zip_end(writer));
 }

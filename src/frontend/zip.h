@@ -47,5 +47,7 @@ ZipWriter *zip_create(Arena *arena, const char *path);
 /* A member that is `head` followed by `body`. */
 void zip_add(ZipWriter *writer, const char *name, Bytes head, Bytes body);
 void zip_commit(ZipWriter *writer);
+/* The same, but leaves file_commit to the caller. */
+NewFile *zip_end(ZipWriter *writer);
 
 #endif

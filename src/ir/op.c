@@ -22,6 +22,8 @@ const Op op_table[OP_COUNT] = {
 static const struct {
     const char *in_place, *functional;
 } irregular[] = {
+    {"_c10d_functional.all_reduce_.default", "_c10d_functional.all_reduce.default"},
+    {"_c10d_functional.broadcast_.default", "_c10d_functional.broadcast.default"},
     {"aten.__iand__.Scalar", "aten.__and__.Scalar"},
     {"aten.__iand__.Tensor", "aten.__and__.Tensor"},
     {"aten.__ilshift__.Scalar", "aten.__lshift__.Scalar"},

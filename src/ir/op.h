@@ -23,11 +23,11 @@ typedef enum OpId {
 } OpId;
 
 enum {
-    CORE = 1,         /* in Core ATen */
-    POINTWISE = 2,    /* each result element depends on the same element of broadcast operands */
-    VIEW = 4,         /* its results alias its first argument */
-    MAYBE_VIEW = 8,   /* as VIEW when layout and dtype allow: reshape, contiguous, to, dropout */
-    EFFECT = 16,      /* never dropped, merged or reordered: assertions, random numbers */
+    CORE = 1,       /* in Core ATen */
+    POINTWISE = 2,  /* each result element depends on the same element of broadcast operands */
+    VIEW = 4,       /* its results alias its first argument */
+    MAYBE_VIEW = 8, /* as VIEW when layout and dtype allow: reshape, contiguous, to, dropout */
+    EFFECT = 16, /* never dropped, merged or reordered: assertions, random numbers, collectives */
     RETURNS_LIST = 32 /* Tensor[] rather than a tuple */
 };
 

@@ -327,6 +327,21 @@ static void expose_list_views(Graph *graph) {
     }
 }
 
+static bool awaits_collective(const Node *wait) {
+    const Node *maker = get_self(wait)->node;
+    return maker && has_param(maker, "group_name");
+}
+
+/* wait_tensor returns its operand. Treated as a write to it, both names share later writes. */
+static void wait_in_place(Graph *graph) {
+    EACH_NODE(node, graph) {
+        if (node->op->id == OP_WAIT && !node->in_place && awaits_collective(node)) {
+            Builder b = builder_before(node);
+            node_replace(node, build_in_place(&b, node->op, node->args, 1)->results.items);
+        }
+    }
+}
+
 void functionalize(PassRun *run, Graph *graph) {
     if (run->program->functional) {
         return;
@@ -337,6 +352,7 @@ void functionalize(PassRun *run, Graph *graph) {
     const bool writes = has_in_place_node(graph);
     if (writes) {
         expose_list_views(graph);
+        wait_in_place(graph);
     }
     rebase_strided(run, graph);
     if (writes) {

@@ -1,10 +1,10 @@
 /* The table of passes, the two pipelines, and what happens around each pass. */
+#include "base/clock.h"
 #include "ir/verify.h"
 #include "passes/outputs.h"
 #include "passes/run.h"
 
 #include <string.h>
-#include <time.h>
 
 const Pass pass_table[] = {
     {"functionalize", "turn writes, also through views, into new values", functionalize},
@@ -63,12 +63,6 @@ static int count_nodes(const Graph *graph) {
         }
     }
     return count;
-}
-
-static double seconds_now(void) {
-    struct timespec now = {0};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 static void verify_pass(const PassRun *run, const char *inputs_before) {

@@ -13,6 +13,10 @@ const char *reduction_name(ReduceOp reduction) {
     return names[reduction];
 }
 
+bool reduction_takes(ReduceOp reduction, DType dtype) {
+    return dtype_is_float(dtype) ? reduction < REDUCE_BAND : reduction != REDUCE_AVG;
+}
+
 const char *collective_title(Arena *arena, const Collective *collective) {
     const char *detail = "";
     if (collective->kind == COLLECTIVE_BROADCAST) {

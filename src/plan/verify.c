@@ -1,5 +1,7 @@
 #include "plan/verify.h"
 
+#include "plan/collective.h"
+
 #include "base/map.h"
 
 enum { MATMUL_BUFFERS = 3, MATMUL_SCALARS = 16 };
@@ -98,6 +100,21 @@ static void check_launch(const Plan *plan, const Step *step) {
                  "a launch has the wrong number of arguments");
 }
 
+static void check_start(const Plan *plan, const Step *step) {
+    plan_require(step->buffers.count == 2 && step->scalars.count % 2 == 0,
+                 "a collective has the wrong number of arguments");
+    check_result(plan, step, 1);
+    const Collective *collective = &step->collective;
+    const DType dtype = buffer_at(plan, step->buffers.items[0])->dtype;
+    const bool reduces =
+        collective->kind == COLLECTIVE_ALL_REDUCE || collective->kind == COLLECTIVE_REDUCE_SCATTER;
+    plan_require(collective->group && step->message && collective->root >= 0 &&
+                     buffer_at(plan, step->buffers.items[1])->dtype == dtype &&
+                     reduces == (collective->reduction != REDUCE_NONE) &&
+                     reduction_takes(collective->reduction, dtype),
+                 "a collective's arguments do not fit together");
+}
+
 static void check_wait(const Plan *plan, const Step *wait) {
     plan_require(wait->destination >= 0 && wait->destination < wait - plan->steps.items,
                  "a wait follows no start");
@@ -126,11 +143,7 @@ static void check_kind(const Plan *plan, const Step *step) {
         plan_require(step->destination >= 0 && step->destination <= plan->steps.count,
                      "a jump leaves the plan");
         break;
-    case STEP_START:
-        plan_require(buffers == 2 && step->scalars.count % 2 == 0,
-                     "a collective has the wrong number of arguments");
-        check_result(plan, step, 1);
-        break;
+    case STEP_START: check_start(plan, step); break;
     case STEP_WAIT: check_wait(plan, step); break;
     }
 }

@@ -250,6 +250,31 @@ void device_check_it_runs(const Device *device) {
     }
 }
 
+Device *device_in_turn(Arena *arena, Device *first, const char *name, int turn) {
+    if (!turn || (name && strchr(name, ':'))) {
+        return first;
+    }
+    const pf_backend backend = first->backend;
+    const int32_t kind = first->info.kind;
+    arena_free(first->arena);
+    pf_report report;
+    VEC(int) alike = {0};
+    for (int index = 0, count = count_devices(&backend, &report); index < count; index++) {
+        Device *device = try_open(arena, &backend, index, &report);
+        if (!device) {
+            continue;
+        }
+        if (device->info.kind == kind) {
+            if (alike.count == turn) {
+                return device;
+            }
+            PUSH(arena, alike, index);
+        }
+        arena_free(device->arena);
+    }
+    return open_index(arena, &backend, alike.count ? alike.items[turn % alike.count] : 0);
+}
+
 static void print_device(Text *text, const Device *device) {
     static const char *const kinds[] = {"CPU", "GPU", "simulated"};
     const pf_device_info *info = &device->info;

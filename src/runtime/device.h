@@ -27,6 +27,9 @@ void devices_visit(Arena *arena, const pf_backend *const *backends,
                    bool (*visit)(void *data, Device *device), void *data);
 /* Fails with PF_USAGE for a target that only compiles. */
 void device_check_it_runs(const Device *device);
+/* For local rank number `turn`: closes `first`, which device_open gave for `name`, and gives the
+ * device that is so many further among its backend's of that kind. A name with an index stands. */
+Device *device_in_turn(Arena *arena, Device *first, const char *name, int turn);
 /* A line for each device, and for each backend without any. Fails if there is none at all. */
 void devices_print(Text *text, const pf_backend *const *backends);
 /* A line for each target, with its compiler. Fails if none can be built. */

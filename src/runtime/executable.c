@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include "plan/copy.h"
+#include "runtime/collectives.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -127,6 +128,33 @@ static void check(const Executable *self, const Step *step) {
     fail(PF_BAD_INPUT, "%s%s%s%s", step->message, *values ? " (" : "", values, *values ? ")" : "");
 }
 
+static void clear_result(Executable *self, const Step *step) {
+    const Region *result = workspace_region(self->workspace, step->buffers.items[1]);
+    const size_t bytes = (size_t)result->bytes;
+    region_write(self->device, result, arena_pages(self->scratch, bytes), bytes);
+}
+
+static void communicate(const Run *run, int position) {
+    Executable *self = run->executable;
+    const Step *step = &self->plan->steps.items[position];
+    const bool starts = step->kind == STEP_START;
+    if (starts) { /* nothing that follows from a fault may reach another rank */
+        finish_without_fault(self);
+    }
+    if (!self->collectives) {
+        if (starts) {
+            clear_result(self, step);
+        }
+        return;
+    }
+    const double seconds =
+        (starts ? collective_start : collective_wait)(self->collectives, position);
+    if (run->timeline) {
+        PUSH(run->timeline->arena, run->timeline->launches,
+             (Timing){position, seconds, 0, solver_extent(self->solver, step->bytes)});
+    }
+}
+
 /* Returns the position of the step to take next. */
 static int take_step(const Run *run, int position) {
     Executable *self = run->executable;
@@ -140,7 +168,7 @@ static int take_step(const Run *run, int position) {
     case STEP_JUMP:
         return solver_value(self->solver, step->condition) ? step->destination : position + 1;
     case STEP_START:
-    case STEP_WAIT: fail(PF_UNSUPPORTED, "Portfire cannot yet run collectives");
+    case STEP_WAIT: communicate(run, position); break;
     }
     return position + 1;
 }
@@ -230,11 +258,18 @@ static void run_plan(void *data) {
     finish_without_fault(self);
 }
 
+static void run_with_others(void *data) {
+    Collectives *collectives = ((const Run *)data)->executable->collectives;
+    collectives_reset(collectives);
+    take_round(collectives->communicator, "the end of a run", run_plan, data);
+}
+
 void executable_run(Executable *executable, Timeline *timeline) {
     arena_clear(executable->scratch);
     executable->has_results = false;
     executable->launches = 0;
-    pf_error *error = guard(run_plan, &(Run){executable, timeline});
+    pf_error *error =
+        guard(executable->collectives ? run_with_others : run_plan, &(Run){executable, timeline});
     if (error) {
         device_drain(executable->device);
         fail_with(error);

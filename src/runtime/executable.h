@@ -40,6 +40,9 @@ typedef struct Executable {
     bool has_results;
     Result *results; /* the plan's outputs, then its mutated inputs */
     int64_t launches;
+    /* NULL unless it has joined other ranks. Then collectives give zeroes, which serves to time it.
+     */
+    struct Collectives *collectives;
 } Executable;
 
 /* It lives in a child of the device's arena, and keeps no pointer into `plan` or its weights. */

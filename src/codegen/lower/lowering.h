@@ -17,6 +17,13 @@ typedef struct Overwrite {
 
 typedef VEC(Overwrite) Overwrites;
 
+/* A collective that has started. */
+typedef struct Unawaited {
+    const Value *value; /* NULL once it has been awaited */
+    int label;
+    const Term *source, *result;
+} Unawaited;
+
 typedef struct Lowering {
     Codegen *g;
     const Program *program;
@@ -30,6 +37,7 @@ typedef struct Lowering {
     int branch;        /* of the graph being lowered */
     Buffer *generator; /* NULL until a node draws random numbers */
     int random_nodes;
+    VEC(Unawaited) unawaited;
 } Lowering;
 
 /* Each returns false if the node is not of its family. */
@@ -41,6 +49,12 @@ bool lower_contraction(Lowering *l, const Node *node);
 bool lower_scalar(Lowering *l, const Node *node);
 bool lower_control(Lowering *l, const Node *node);
 bool lower_random(Lowering *l, const Node *node);
+bool lower_collective(Lowering *l, const Node *node);
+
+/* A collective is awaited by the first node that reads it, which is as a rule its wait_tensor;
+ * but at the latest before a branch or loop, or at the end of its graph. */
+void await_operands(Lowering *l, const Node *node);
+void await_all(Lowering *l);
 
 /* The graph's inputs must have their views. */
 void lower_nodes(Lowering *l, const Graph *graph);

@@ -81,10 +81,7 @@ void start_node(Lowering *l, const Node *node) {
     }
 }
 
-static void lower_node(Lowering *l, const Node *node) {
-    Context context;
-    context_enter(&context, "node", node->meta->name ? node->meta->name : node->name);
-    start_node(l, node);
+static void lower_computation(Lowering *l, const Node *node) {
     if (all_results_are_empty(node)) {
         for (int i = 0; i < node->results.count; i++) {
             View view = result_view(l, i);
@@ -97,6 +94,16 @@ static void lower_node(Lowering *l, const Node *node) {
                !lower_scalar(l, node)) {
         fail(PF_UNSUPPORTED, "Portfire cannot yet compile %s", node->op->name);
     }
+}
+
+static void lower_node(Lowering *l, const Node *node) {
+    Context context;
+    context_enter(&context, "node", node->meta->name ? node->meta->name : node->name);
+    start_node(l, node);
+    await_operands(l, node);
+    if (!lower_collective(l, node)) {
+        lower_computation(l, node);
+    }
     context_leave(&context);
 }
 
@@ -105,6 +112,7 @@ void lower_nodes(Lowering *l, const Graph *graph) {
     EACH_NODE(node, graph) {
         lower_node(l, node);
     }
+    await_all(l);
 }
 
 static Port output_port(Lowering *l, const char *name, const Arg *arg) {

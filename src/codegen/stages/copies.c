@@ -225,7 +225,9 @@ static bool can_change_in_place(const Copies *c, const Excerpt *e) {
         bool changes = stage->target == e->part;
         stale |= (i != e->back && stage->target == e->whole) || stage->kind == STAGE_JUMP ||
                  stage->kind == STAGE_LABEL;
-        if ((stale && reads(c, i, e->part)) || (differ && reads(c, i, e->whole)) ||
+        bool needs_own_buffer = stage->kind >= STAGE_START;
+        if (((stale || needs_own_buffer) && reads(c, i, e->part)) ||
+            (differ && reads(c, i, e->whole)) ||
             (changes &&
              (i > e->back || (stage->kind != STAGE_MAP && stage->kind != STAGE_SCATTER) ||
               !works_in_place(c, i, e->whole, e->offset)))) {

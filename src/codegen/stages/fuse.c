@@ -9,7 +9,7 @@ typedef struct Traffic {
     int writers;
     Stage *reader; /* any one */
     bool many_readers;
-    int block; /* the reader's: how many jumps and labels follow it */
+    int block; /* the reader's: how many jumps, labels and waits follow it */
 } Traffic;
 
 static void note_reads(Codegen *g, Traffic *traffic, const Stage *of, Stage *reader, int block) {
@@ -182,7 +182,9 @@ void fuse_stages(Codegen *g) {
     int block = 0;
     for (int i = g->stages.count - 1; i >= 0; i--) {
         Stage *stage = g->stages.items[i];
-        block += stage->kind == STAGE_JUMP || stage->kind == STAGE_LABEL;
+        /* What comes before a wait stays there, so as to overlap with the collective. */
+        block +=
+            stage->kind == STAGE_JUMP || stage->kind == STAGE_LABEL || stage->kind == STAGE_WAIT;
         const Traffic *use =
             stage->target && !stage->target->pinned ? &traffic[stage->target->id] : NULL;
         if (use && !use->reader) {

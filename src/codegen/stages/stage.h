@@ -33,7 +33,9 @@ typedef enum StageKind {
     STAGE_CHECK,     /* the run fails with `message` unless `condition` holds */
     STAGE_SET_SIZE,  /* `symbol` becomes `size` */
     STAGE_JUMP,      /* goes on at `label` if `condition` holds */
-    STAGE_LABEL
+    STAGE_LABEL,
+    STAGE_START, /* begins `start`, from the buffer of operand 0 to the target */
+    STAGE_WAIT   /* ends the one with the same `label`; operands 0 and 1 load from its buffers */
 } StageKind;
 
 /* TERM_RESULT is the sum over `key` of softmax(score) times the value.
@@ -75,6 +77,7 @@ typedef struct Stage {
     Size condition, size;
     int label;
     const char *message;
+    const Step *start;
     bool alone; /* it has a better schedule than a row group would give it */
     Nodes origins;
 } Stage;

@@ -44,7 +44,8 @@ static NamedTensors variety(void) {
 
 static const char *write_variety(int format, int most) {
     const char *path = temporary_path(file_names[format]);
-    tensor_file_write(test_arena, path, variety().items, string_ends_with(path, "npy") ? 1 : most);
+    file_commit(tensor_file_draft(test_arena, path, variety().items,
+                                  string_ends_with(path, "npy") ? 1 : most));
     return path;
 }
 
@@ -117,7 +118,7 @@ END_TEST
 static void write_bfloat16(void *path) {
     NamedTensor tensors[] = {{"a", counting(PF_INT8, 0, NULL)},
                              {"b", counting(PF_BFLOAT16, 0, NULL)}};
-    tensor_file_write(test_arena, path, tensors, 2);
+    file_commit(tensor_file_draft(test_arena, path, tensors, 2));
 }
 
 START_TEST(a_failed_write_leaves_no_file) {

@@ -1,0 +1,12 @@
+# The module through which programs span ranks. Nothing links it: it is opened when it is needed.
+option(PORTFIRE_MPI "Build libportfire-mpi.so if Open MPI is installed" ON)
+if(PORTFIRE_MPI)
+  pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+endif()
+if(PORTFIRE_MPI AND OPEN_MPI_FOUND)
+  add_library(portfire-mpi MODULE module.c)
+  target_include_directories(portfire-mpi PRIVATE ..)
+  target_link_libraries(portfire-mpi PRIVATE PkgConfig::OPEN_MPI)
+  set_target_properties(portfire-mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  add_dependencies(portfire portfire-mpi)
+endif()
