@@ -1,4 +1,4 @@
-"""Runs a Llama-style decoder on 1, 2 and 4 ranks, and compares each with the whole model in PyTorch.
+"""Runs a Llama-style decoder on 1, 2 and 4 ranks, and compares with the whole model in PyTorch.
 
 python examples/sharded/shard.py [--tiny] [--ranks 2 4] [--portfire build/portfire] FOLDER
 """

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch.utils import _pytree as pytree
 
 import gloo_cases
-from harness import COMMAND, compare, new_folder
+from harness import COMMAND, compare, export, new_folder
 from ranks import mpirun, needs_mpi
 
 pytestmark = needs_mpi
@@ -96,3 +96,28 @@ def test_collectives_match_gloo(count):
     check_by_the_data(count, DEVICES[count % 2])
     run(count, "redistributed")
     {2: check_ahead_of_time, 3: check_rewritten, 4: check_device_collectives}[count](count)
+
+
+@pytest.mark.full
+def test_more_elements_than_an_int_can_count():
+    """Rank 0 sends them all to rank 1. It takes 9 GB."""
+    count, folder = 2**31 + 2**20, new_folder()
+
+    def model(rank):
+        def forward(row):
+            rows = 0 if rank else count // len(row)
+            x = (row + torch.arange(rows, dtype=torch.int32)[:, None].byte()).flatten()
+            splits = [count * rank, 0], [0, len(x)]
+            got = gloo_cases.wait(gloo_cases.ops.all_to_all_single(x, *splits, "0"))
+            return got[3 :: 2**20 + 1].clone()
+
+        return forward
+
+    row = torch.randint(256, (2**20,), dtype=torch.uint8)
+    for rank in range(2):
+        export(model(rank), row).path.rename(folder / f"{rank}.pt2")
+    mpirun(2, "run", folder / "{rank}.pt2", "-o", folder / "{rank}.safetensors")
+    at = torch.arange(3, count, 2**20 + 1)
+    want = row[at % 2**20] + (at // 2**20).byte()
+    assert at[-1] > 2**31
+    assert torch.equal(load_file(folder / "1.safetensors")["output_0"], want)
