@@ -40,11 +40,18 @@ static void refuse_compiler_options(const pf_options *options) {
     }
 }
 
-static void tell_of_choice(const Listener *listener, Arena *scratch, const Choice *choice) {
+static void tell_of_choice(Arena *scratch, const pf_options *options, const Pfx *pfx,
+                           const Choice *choice) {
+    const Listener listener = listener_of(options);
     const Device *device = choice->device;
     const PfxTarget *target = choice->target;
+    if (!options->device && device->info.kind == PF_DEVICE_CPU && pfx_has_gpu_target(pfx)) {
+        tell(&listener, scratch, PF_MESSAGE_NOTICE,
+             "found no GPU that suits the file, so using the CPU (%s, %s)", device->name,
+             device->info.name);
+    }
     if ((device->info.kind == PF_DEVICE_CPU) != (target->kind == PF_DEVICE_CPU)) {
-        tell(listener, scratch, PF_MESSAGE_NOTICE,
+        tell(&listener, scratch, PF_MESSAGE_NOTICE,
              "the plan for %s was made for a %s, so it may be slow on %s", target->name,
              target->kind == PF_DEVICE_CPU ? "CPU" : "GPU", device->name);
     }
@@ -80,7 +87,7 @@ static Executable *load_target(Arena *arena, const pf_model *model, const pf_opt
     const Listener listener = listener_of(options);
     const Plan *plan = &choice.target->plan;
     groups_find(scratch, plan, options->communicator, options->groups);
-    tell_of_choice(&listener, scratch, &choice);
+    tell_of_choice(scratch, options, pfx, &choice);
     if (plan_has_step(plan, STEP_MATMUL)) {
         matmul_open(choice.device);
     }

@@ -122,11 +122,16 @@ static void consider(Search *search, Device *device) {
     arena_free(loser ? loser->arena : NULL);
 }
 
+bool pfx_has_gpu_target(const Pfx *pfx) {
+    EACH(target, pfx->targets)
+        if (target->kind != PF_DEVICE_CPU) {
+            return true;
+        }
+    return false;
+}
+
 static bool cannot_be_bettered(const Search *search) {
-    bool for_gpu = false;
-    EACH(target, search->pfx->targets)
-        for_gpu |= target->kind != PF_DEVICE_CPU;
-    return search->merit >= SAME_KIND + ON_GPU * for_gpu + OWN_BINARY;
+    return search->merit >= SAME_KIND + ON_GPU * pfx_has_gpu_target(search->pfx) + OWN_BINARY;
 }
 
 static bool visit(void *data, Device *device) {

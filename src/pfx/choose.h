@@ -11,10 +11,11 @@ typedef struct Choice {
     bool binary_fits; /* if not, it must not so much as be loaded */
 } Choice;
 
+bool pfx_has_gpu_target(const Pfx *pfx);
 /* Whether its backend can compile for its architecture alone, whatever the model and driver. */
 bool device_has_portable_binaries(const Device *device);
-/* Opens the device of that name, or with NULL the one that suits the file best, as device_open
- * does. Fails with PF_UNSUPPORTED, naming the targets, if it can run none of them. */
+/* Opens the device of that name, as device_open does, or with NULL the one that suits the file
+ * best. Fails with PF_UNSUPPORTED, naming the targets, if it can run none of them. */
 Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backends,
                   const char *name);
 

@@ -100,8 +100,9 @@ static bool find_field(Record *record, Bytes *rest, int tag, bool has_bytes, Fie
 static Field only_field(Record *record, int tag, bool has_bytes) {
     Bytes rest = record->fields;
     Field field = {0};
+    Field second = {0};
     if (find_field(record, &rest, tag, has_bytes, &field) &&
-        find_field(record, &rest, tag, has_bytes, &field)) {
+        find_field(record, &rest, tag, has_bytes, &second)) {
         fail_malformed(record->what, "has a field twice");
     }
     return field;

@@ -1,7 +1,7 @@
-"""A model that uses all that a .pfx can hold, but for library matmuls and collectives.
+"""A model that uses all that a .pfx can hold and any machine can run.
 
-As a script, this made tests/fixtures/pfx/version-1.pfx and the tensors beside it. Those files must
-never be made again: they stand for what users have compiled, and every release has to run them.
+As a script, this made the files in tests/fixtures/pfx. They must never be made again: they stand
+for what users have compiled, and every release has to run them.
 """
 
 import re
@@ -77,7 +77,7 @@ def export_everything():
     return program
 
 
-def main(folder):
+def write_everything(folder):
     program = export_everything()
     path = folder / "version-1.pfx"
     portfire("compile", program.path, "--target", "cpu", "--target", "hip:gfx1100", "-o", path)
@@ -91,5 +91,15 @@ def main(folder):
     (folder / "longer-inputs.safetensors").write_bytes(program.write_feed(arguments).read_bytes())
 
 
+def write_library(folder):
+    """A file of its own, since it needs CLBlast."""
+    program = export(lambda a, b: a[:, 1:] @ b.mT, torch.randn(2, 6, 7), torch.randn(2, 9, 7))
+    path = folder / "version-1-library.pfx"
+    portfire("compile", program.path, "--target", "cpu", "--matmul", "library", "-o", path)
+    want = {"output_0": program.module(*program.sample)}
+    save_file(want, folder / "library-outputs.safetensors")
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    write_everything(Path(sys.argv[1]))
+    write_library(Path(sys.argv[1]))

@@ -64,7 +64,7 @@ def check_version_1(*flags, env=None):
 
 
 def test_version_1_runs():
-    check_version_1()
+    assert "using the CPU" in check_version_1(env={"OCL_ICD_VENDORS": "pocl.icd"})
 
 
 def test_version_1_is_rebuilt_for_another_cpu():
@@ -96,6 +96,20 @@ def test_a_driver_that_rejects_the_binary_gets_the_source():
 def test_a_plan_for_other_waves_is_passed_over():
     messages = check_version_1("--device", "hip", env=stand_in("gfx90a"))
     assert "the plan for opencl:0 was made for a CPU" in messages
+
+
+def test_version_1_calls_the_matmul_library():
+    path, outputs = FIXTURES / "version-1-library.pfx", new_folder() / "out.safetensors"
+    assert "library_matmul" in portfire("inspect", path, "--kernels").stdout
+    unoptimised = {  # or PoCL would spend minutes on CLBlast's kernels
+        "CLBLAST_BUILD_OPTIONS": "-cl-opt-disable ",
+        "POCL_WORK_GROUP_METHOD": "loops",
+        "POCL_WORK_GROUP_SPECIALIZATION": "0",
+    }
+    portfire("run", path, "-o", outputs, env=unoptimised)
+    compare(load_file(outputs), load_file(FIXTURES / "library-outputs.safetensors")["output_0"])
+    line = "run", path, *plugin("examples/plain_c.so", "c")
+    refused(line, UNSUPPORTED, "opencl:0 needs a matmul library")
 
 
 def test_version_1_is_described():
@@ -158,7 +172,7 @@ def test_guards_and_faults_keep_their_messages(everything):
 
 
 def test_no_file_names_a_path_of_the_compiling_machine(everything):
-    for path in VERSION_1, everything.path:
+    for path in *FIXTURES.glob("*.pfx"), everything.path:
         assert not re.findall(rb"/(?:home|root|tmp|usr|opt|var)/[\w/.-]+", path.read_bytes())
         assert bytes(ROOT) not in path.read_bytes()
 
