@@ -2,20 +2,20 @@
  *
  * Vectors run across a block of queries throughout. So keys and values are read as scalars, and
  * the softmax needs no sum across lanes. */
-#include "codegen/cpu/cpu.h"
+#include "codegen/cpu/attention_operands.h"
 
 #include <math.h>
 
-enum { MAX_DEPTH = 512, KEY_BLOCK = 96, LONG_KEYS = 192 };
+enum { MAX_DEPTH = 512, KEY_BLOCK = 96 };
 
 typedef struct Attend {
     Kernel *k;
     const Stage *stage;
-    Substitution point;           /* the batch */
-    int vectors, lanes;           /* across the block of queries */
-    const Symbol *panel, *within; /* of a feature, if the values are packed; else NULL */
-    const Symbol *column;         /* a query's place in the block */
-    Size query;                   /* in terms of `column` */
+    Substitution point; /* the batch */
+    int vectors, lanes; /* across the block of queries */
+    ValuePanels values;
+    const Symbol *column;     /* a query's place in the block */
+    Size query, scored_query; /* in terms of `column`; the second may lie past the end */
     /* Each has a row of the block's width for each depth, key or feature, or one row only. */
     Buffer *queries, *scores, *outputs, *tile, *maxima, *totals, *rescale;
 } Attend;
@@ -149,8 +149,11 @@ static void soften_block(const Attend *a, Size first_key, Size keys) {
     Ref top = k_variable(k, emit(k, old_top, lanes));
     Size row = k_loop(k, keys, PF_UNROLL_NEVER);
     const Term *place = cell(a, a->scores, row, column);
-    const Term *score = term_with(term_with(operand(a, OPERAND_SCORE), a->column, column),
-                                  a->stage->attention.key, size_add(first_key, row));
+    Substitution at = a->point;
+    substitution_add(&at, a->stage->attention.query,
+                     size_replace(a->scored_query, a->column, column));
+    substitution_add(&at, a->stage->attention.key, size_add(first_key, row));
+    const Term *score = substitute(a->stage->operands[OPERAND_SCORE], &at);
     Ref value = emit(k, term_replace(score, term_result(k->g->terms, place->dtype), place), lanes);
     emit_store(k, place, value, lanes);
     k_set(k, top, k_binary(k, PF_OP_MAX, value, k_get(k, top)));
@@ -182,17 +185,18 @@ static void weigh_values(const Attend *a, TileShape shape, Size first_key, Size 
     Size features = attention->feature->limit;
     Size panel = k_loop(k, size_ceil_div(features, size_of(shape.rows)), PF_UNROLL_NEVER);
     Size own = size_times(panel, shape.rows);
-    Size first = a->panel ? own
-                          : k_narrow(k, size_min(own, size_plus(features, -shape.rows)),
-                                     size_plus(features, 1 - shape.rows));
+    Size first = a->values.panel ? own
+                                 : k_narrow(k, size_min(own, size_plus(features, -shape.rows)),
+                                            size_plus(features, 1 - shape.rows));
     Tile tile = tile_begin(k, shape, a->outputs->plan.dtype);
     Size row = k_loop(k, keys, PF_UNROLL_HOT);
     const Term *value =
         term_with(operand(a, OPERAND_VALUE), attention->key, size_add(first_key, row));
     const Term *scalars[MAX_TILE_ROWS];
     for (int r = 0; r < shape.rows; r++) {
-        scalars[r] = a->panel ? term_with(term_with(value, a->panel, panel), a->within, size_of(r))
-                              : term_with(value, attention->feature, size_plus(first, r));
+        scalars[r] = a->values.panel ? term_with(term_with(value, a->values.panel, panel),
+                                                 a->values.within, size_of(r))
+                                     : term_with(value, attention->feature, size_plus(first, r));
     }
     tile_step(k, &tile, scalars, cell(a, a->scores, row, size_of_atom(a->column)), a->column);
     k_end(k);
@@ -256,29 +260,6 @@ static void make_arrays(Attend *a, int64_t key_block, int tile_rows) {
     }
 }
 
-/* Long keys and values that many blocks of queries read are worth putting in the order of use:
- * where they lie, each row is on a page of its own, and most fall in the same sets of the cache. */
-static void pack_keys_and_values(Codegen *g, Attend *a, Stage *stage, int value_rows) {
-    const Attention *attention = &stage->attention;
-    bool long_and_reused = size_guess(attention->key->limit) >= LONG_KEYS &&
-                           size_guess(attention->query->limit) >= 4 * a->column->limit.constant;
-    if (!pick_flag(g, "pack", long_and_reused)) {
-        return;
-    }
-    Loops batch = stage->loops;
-    batch.count -= 2;
-    const Loops keys = {1, {attention->key}};
-    a->panel = symbol_below(g->sizes, "panel",
-                            size_ceil_div(attention->feature->limit, size_of(value_rows)));
-    a->within = symbol_below(g->sizes, "feature", size_of(value_rows));
-    cpu_pack_operand(g, stage, OPERAND_KEY,
-                     &(Panels){batch, keys, attention->depth, attention->depth->limit.constant,
-                               size_of(0), size_of_atom(attention->depth)});
-    cpu_pack_operand(g, stage, OPERAND_VALUE,
-                     &(Panels){batch, keys, attention->feature, value_rows, size_of_atom(a->panel),
-                               size_of_atom(a->within)});
-}
-
 void cpu_schedule_attention(Codegen *g, Stage *stage) {
     stage = stage_copy(g, stage);
     const Attention *attention = &stage->attention;
@@ -295,7 +276,8 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
     int most_keys = pick_number(g, "keys", KEY_BLOCK, KEY_BLOCK / 4,
                                 size_range(keys).max > KEY_BLOCK ? 4 * KEY_BLOCK : KEY_BLOCK);
     int64_t key_block = (int64_t)(most_keys / score_tile.rows) * score_tile.rows;
-    pack_keys_and_values(g, &a, stage, value_tile.rows);
+    a.values = pack_keys_and_values(g, stage, width.constant, value_tile.rows);
+    bool score_overruns = arrange_masks(g, stage, (int)width.constant);
     Kernel *k = a.k = kernel_new(g, 1, true);
     make_arrays(&a, key_block, value_tile.rows);
 
@@ -313,6 +295,7 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
                      ? k_narrow(k, size_min(own, spare), size_plus(spare, 1))
                      : own;
     a.query = size_min(size_add(first, size_of_atom(a.column)), size_plus(queries, -1));
+    a.scored_query = score_overruns ? size_add(first, size_of_atom(a.column)) : a.query;
     transpose_block(&a, operand(&a, OPERAND_QUERY),
                     cell(&a, a.queries, size_of_atom(attention->depth), size_of_atom(a.column)),
                     attention->depth, false);

@@ -51,14 +51,6 @@ static void widen_operand(Codegen *g, Stage *stage, int position, Stages *before
     stage->operands[position] = term_load(g->terms, wide->target, load->size);
 }
 
-/* Attention reads its masks and biases in vectors across the queries. */
-static void pack_masks(Codegen *g, Stage *stage) {
-    Stage scores = {
-        .loops = stage->loops, .inner = stage->inner, .value = stage->operands[OPERAND_SCORE]};
-    pack_along(g, &scores, stage->attention.query);
-    stage->operands[OPERAND_SCORE] = scores.value;
-}
-
 static void accumulate_in_float64(Codegen *g, Stage *stage) {
     int64_t accumulators = reduces_along_memory(stage) ? cpu_lanes(g, PF_FLOAT32) : 1;
     if (stage->combiner == COMBINE_SUM && stage_result_dtype(stage) == PF_FLOAT32 &&
@@ -90,7 +82,7 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
     } else if (stage->kind == STAGE_ATTENTION) {
         widen_operand(g, stage, OPERAND_KEY, before);
         widen_operand(g, stage, OPERAND_VALUE, before);
-        pack_masks(g, stage);
+
     } else if (stage->kind <= STAGE_REDUCE && cpu_vector_loop(stage)) {
         pack_along(g, stage, cpu_vector_loop(stage));
     }
