@@ -203,6 +203,7 @@ void site_open(Codegen *g, int first, int count) {
     g->site = NEW(g->arena, Site);
     *g->site = (Site){.picks = options->picks_for(options->picker, text_string(&key)),
                       .first_stage = first,
+                      .stage_count = count,
                       .first_step = g->plan->steps.count};
     if (options->sites) {
         g->site->key = string_copy(g->plan_arena, text_string(&key));
@@ -213,9 +214,9 @@ void site_open(Codegen *g, int first, int count) {
 Site *site_close(Codegen *g, int count) {
     Site *site = g->site;
     g->site = NULL;
-    if (site) {
-        site->stage_count = count;
-        site->end_step = g->plan->steps.count;
+    if (!site || site->stage_count != count) {
+        return NULL;
     }
+    site->end_step = g->plan->steps.count;
     return site;
 }

@@ -42,7 +42,7 @@ bool pick_flag(Codegen *g, const char *name, bool usual);
 /* Until this is called for the stages that are being scheduled, all picks are the usual ones.
  * Further calls for the same site do nothing. */
 void site_open(Codegen *g, int first, int count);
-/* `count` stages were scheduled in the end. Gives the site, or NULL if none was open. */
+/* Gives the site, or NULL unless one was opened for as many stages as were scheduled in the end. */
 Site *site_close(Codegen *g, int count);
 
 #endif

@@ -2,6 +2,7 @@
 candidates, so that nothing here depends on a clock."""
 
 import functools
+import json
 import re
 
 import pytest
@@ -13,25 +14,15 @@ from torch.export import Dim
 
 from harness import COMMAND, USAGE, export, portfire, refused
 
-RIGGED = "--plugin", COMMAND.parent / "tests/tuning/rigged.so", "--device", "rigged:0"
-ON_GPU = *RIGGED, "--schedule", "gpu"
+RIGGED = "--plugin", COMMAND.parent / "tests/rigged.so", "--device"
+ON_CPU, ON_GPU = (*RIGGED, "rigged:0"), (*RIGGED, "rigged:1")
 ENOUGH = "--tune", 100_000
-OCLGRIND = "/usr/lib/oclgrind/liboclgrind-rt-icd.so"
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PORTFIRE_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
-
-
-@pytest.fixture
-def oclgrind(tmp_path, monkeypatch):
-    """It compiles quickly, and logs every access that is out of bounds."""
-    (tmp_path / "oclgrind.icd").write_text(OCLGRIND)
-    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
-    monkeypatch.setenv("OCLGRIND_LOG", str(tmp_path / "oclgrind.log"))
-    return tmp_path / "oclgrind.log"
 
 
 def tune(program, *flags):
@@ -65,7 +56,7 @@ def map_and_product():
     return export(lambda x, a, b: (x.sin() * 3, a @ b), *map(torch.randn, shapes))
 
 
-def test_winners_are_kept_and_shared(oclgrind, monkeypatch):
+def test_winners_are_kept_and_shared(monkeypatch):
     program = one_map()
     assert group_sizes(program, *ON_GPU) == [256]
     said = tune(program, *ON_GPU)
@@ -74,7 +65,8 @@ def test_winners_are_kept_and_shared(oclgrind, monkeypatch):
     program.check(*ON_GPU)
 
     again = tune(program, *ON_GPU)
-    assert tried(again) == 0 and "kept" not in again
+    assert tried(again) == 0
+    assert "kept" not in again
 
     assert group_sizes(map_and_product(), *ON_GPU)[0] == 32
     assert group_sizes(export(lambda x: x.sin() * 2, torch.randn(900)), *ON_GPU) == [256]
@@ -82,7 +74,7 @@ def test_winners_are_kept_and_shared(oclgrind, monkeypatch):
     assert group_sizes(program, *ON_GPU) == [256]
 
 
-def test_a_damaged_record_is_ignored(oclgrind, cache):
+def test_a_damaged_record_is_ignored(cache):
     program = one_map()
     count = tried(tune(program, *ON_GPU))
     (record,) = records(cache)
@@ -91,7 +83,7 @@ def test_a_damaged_record_is_ignored(oclgrind, cache):
     assert tried(tune(program, *ON_GPU)) == count
 
 
-def test_a_second_search_goes_on(oclgrind, monkeypatch):
+def test_a_second_search_goes_on(monkeypatch):
     program = map_and_product()
     first = tried(tune(one_map(), *ON_GPU))
     second = tried(tune(program, *ON_GPU))
@@ -101,9 +93,10 @@ def test_a_second_search_goes_on(oclgrind, monkeypatch):
     assert said.count("tuning kept") == 2
 
 
-def test_no_time_changes_nothing(oclgrind):
+def test_no_time_changes_nothing():
     said = portfire("run", one_map().path, *ON_GPU, "--tune", 1e-9).stderr
-    assert tried(said) == 0 and "more time" in said
+    assert tried(said) == 0
+    assert "more time" in said
 
 
 @pytest.mark.parametrize(
@@ -114,28 +107,36 @@ def test_no_time_changes_nothing(oclgrind):
         ("BROKEN", "the compiler gave up"),
     ],
 )
-def test_a_faulty_candidate_is_dropped(fault, cause, oclgrind, monkeypatch):
+def test_a_faulty_candidate_is_dropped(fault, cause, monkeypatch):
     monkeypatch.setenv(f"RIGGED_{fault}", "32")
     said = tune(one_map(), *ON_GPU)
     dropped = re.findall(r"tuning dropped (.*) for map 700: (.*)", said)
-    assert dropped and all("threads=32" in picks and cause in why for picks, why in dropped)
+    assert dropped
+    assert all("threads=32" in picks and cause in why for picks, why in dropped)
     assert group_sizes(one_map(), *ON_GPU) == [64]
     one_map().check(*ON_GPU)
 
 
-def test_a_gain_must_hold_in_the_whole_program(oclgrind, monkeypatch):
+def test_a_gain_must_hold_in_the_whole_program(monkeypatch):
     monkeypatch.setenv("RIGGED_FICKLE", "32")
     assert "kept" not in tune(one_map(), *ON_GPU)
     assert group_sizes(one_map(), *ON_GPU) == [256]
 
 
-def test_the_library_is_a_candidate_for_each_product(oclgrind, monkeypatch):
+def test_a_program_that_cannot_run_is_still_compiled():
+    program = export(lambda x, i: x[i], torch.randn(5), torch.tensor([1]))
+    inputs = program.write_feed((torch.randn(5), torch.tensor([7])))
+    said = portfire("compile", program.path, *ON_GPU, *ENOUGH, "-i", inputs).stderr
+    assert "tuning stopped: an index is out of range" in said
+
+
+def test_the_library_is_a_candidate_for_each_product(monkeypatch):
     def products(*flags):
         return portfire("inspect", program.path, "--kernels", *flags).stdout.count("library_matmul")
 
     shapes = (4, 3), (3, 5)
     program = export(lambda a, b: (a @ b, a.double() @ b.double()), *map(torch.randn, shapes))
-    flags = *RIGGED, "--schedule", "cpu"
+    flags = ON_CPU
     monkeypatch.setenv("RIGGED_LIBRARY", "1")
     assert "kept library=1 for matmul 4x5 over 3" in tune(program, *flags)
     assert products(*flags) == 1
@@ -155,7 +156,7 @@ class Counting(nn.Module):
         return self.total.add_(x) + torch.rand(300)
 
 
-def test_state_and_randomness_are_untouched(oclgrind, tmp_path):
+def test_state_and_randomness_are_untouched(tmp_path):
     program = export(Counting(), torch.randn(300))
     results = []
     for extra in (), ENOUGH:
@@ -165,7 +166,7 @@ def test_state_and_randomness_are_untouched(oclgrind, tmp_path):
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-def test_tuned_at_one_size_and_right_at_all(oclgrind):
+def test_tuned_at_one_size_and_right_at_all():
     shapes = ({0: Dim("rows", min=0, max=99), 1: Dim("columns", min=0, max=300)},)
     program = export(lambda x: x.sum(1), torch.randn(5, 70), dynamic_shapes=shapes)
     assert "kept" in tune(program, *ON_GPU)
@@ -174,10 +175,11 @@ def test_tuned_at_one_size_and_right_at_all(oclgrind):
     assert tried(tune(program, *ON_GPU, "-i", program.write_feed((torch.randn(2, 9),)))) > 0
 
 
-def test_compile_tunes_on_a_device_that_is_present(oclgrind, tmp_path):
+def test_compile_tunes_on_a_device_that_is_present(tmp_path):
     path = one_map().path
     portfire("compile", path, *ON_GPU, *ENOUGH, "--emit", tmp_path / "emitted")
-    assert "reqd_work_group_size(32, 1, 1)" in (tmp_path / "emitted/kernels.cl").read_text()
+    (kernel,) = json.loads((tmp_path / "emitted/plan.json").read_text())["kernels"]
+    assert kernel["group_size"] == 32
     refused(["compile", path, "--target", "hip:gfx90a", *ENOUGH], USAGE, "tuning must run")
     refused(["compile", path, "-i", path], USAGE, "needs --tune")
     for seconds in "soon", "-1", "inf", "":
@@ -196,8 +198,12 @@ def nests():
     return export(function, *map(torch.randn, shapes))
 
 
-def product(dtype=torch.float32):
-    return export(nn.Linear(67, 35).to(dtype), torch.randn(19, 67).to(dtype))
+def product(dtype=torch.float32, rows=19, columns=21):
+    return export(nn.Linear(37, columns).to(dtype), torch.randn(rows, 37).to(dtype))
+
+
+def wide_product(dtype=torch.float32):
+    return product(dtype, 67, 131)
 
 
 def deep_product():
@@ -205,8 +211,8 @@ def deep_product():
 
 
 def convolutions():
-    layers = nn.Conv2d(3, 8, 3, stride=2, padding=1), nn.Conv2d(8, 8, 3, padding=1, groups=8)
-    return export(nn.Sequential(*layers), torch.randn(1, 3, 5, 21))
+    layers = nn.Conv2d(4, 4, 3, padding=1, groups=4), nn.Conv2d(4, 5, 3, stride=2, padding=1)
+    return export(nn.Sequential(*layers), torch.randn(1, 4, 3, 11))
 
 
 def attention(dtype=torch.float32):
@@ -218,58 +224,56 @@ def attention(dtype=torch.float32):
 
 
 def winograd():
-    return export(nn.Conv2d(32, 32, 3, padding=1), torch.randn(1, 32, 9, 7))
+    return export(nn.Conv2d(32, 32, 3, padding=1), torch.randn(1, 32, 5, 3))
 
 
 def large_product():
     return export(nn.Linear(1403, 35), torch.randn(83, 1403))
 
 
-def check_every_candidate(program, picks, cache, *flags):
-    said = tune(program, *RIGGED, *flags)
-    assert "and dropped 0;" in said and "tuning dropped" not in said
-    seen = {
-        name
-        for path in records(cache)
-        for name in re.findall(rb"([a-z_]+)=", path.read_bytes()[8:])
-    }
-    assert seen >= set(picks.encode().split())
-    program.check(*RIGGED, *flags)
+def check_every_candidate(program, picks, cache, flags):
+    assert "tuning dropped" not in tune(program, *flags)
+    text = b"".join(path.read_bytes()[8:] for path in records(cache)).decode()
+    assert set(re.findall(r"([a-z_]+)=", text)) >= set(picks.split())
+    program.check(*flags)
 
 
-@pytest.mark.full
+def in_full_tier(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
 @pytest.mark.parametrize(
     ("make", "family", "picks"),
     [
         (nests, "gpu", "threads team lanes parts"),
-        (product, "gpu", "tile depth prefetch by_columns"),
-        (deep_product, "gpu", "tile parts"),
-        (convolutions, "gpu", "tile strip lanes"),
+        (product, "gpu", "tile depth prefetch"),
+        in_full_tier(wide_product, "gpu", "tile by_columns"),
+        in_full_tier(deep_product, "gpu", "tile parts"),
+        (convolutions, "gpu", "tile strip"),
         (attention, "gpu", "blocks prefetch team threads"),
         (product, "cpu", "tile"),
-        (large_product, "cpu", "tile panel_kb rows_kb whole_rows"),
+        in_full_tier(large_product, "cpu", "tile panel_kb rows_kb whole_rows"),
         (winograd, "cpu", "winograd patches"),
         (attention, "cpu", "vectors keys"),
     ],
 )
 def test_every_candidate_is_right(make, family, picks, cache, monkeypatch):
     monkeypatch.setenv("RIGGED_CHANCE", "1")
-    check_every_candidate(make(), picks, cache, "--schedule", family)
+    check_every_candidate(make(), picks, cache, ON_GPU if family == "gpu" else ON_CPU)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("make", "target", "picks"),
     [
         (product, "gfx90a", "tile matrix"),
-        (product, "gfx1100", "tile matrix"),
+        in_full_tier(wide_product, "gfx1100", "tile matrix"),
         (attention, "gfx90a", "blocks"),
-        (attention, "gfx1201", "blocks"),
+        in_full_tier(attention, "gfx1201", "blocks"),
     ],
 )
 def test_every_candidate_with_waves(make, target, picks, cache, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(COMMAND.parent / "tests/rocm"))
     monkeypatch.setenv("HIP_STAND_IN_TARGET", target)
-    monkeypatch.setenv("RIGGED_HIP", "1")
+    monkeypatch.setenv("RIGGED_BACKEND", "hip")
     monkeypatch.setenv("RIGGED_CHANCE", "1")
-    check_every_candidate(make(torch.float16), picks, cache)
+    check_every_candidate(make(torch.float16), picks, cache, (*RIGGED, "rigged:0"))

@@ -1,7 +1,7 @@
-/* A built-in backend with made-up timings and planted faults, so that a test decides what tuning
+/* Another backend with made-up timings and planted faults, so that a test decides what tuning
  * finds. A timed launch does no work. These variables set it up:
  *
- *   RIGGED_HIP      wraps HIP in place of OpenCL
+ *   RIGGED_BACKEND  hip, opencl, or by default the interpreter, with the limits of an AMD GPU
  *   RIGGED_CHANCE   a kernel's time is a hash of its code; otherwise it grows with its group size
  *   RIGGED_LIBRARY  there is a matmul library, and it is faster than any kernel
  *   RIGGED_DRIVER   is added to the driver's name
@@ -14,6 +14,7 @@
  *   RIGGED_FICKLE   are slow unless compiled with others, as they are in a trial */
 #include "backends/hip/hip.h"
 #include "backends/opencl/opencl.h"
+#include "interpreter.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +32,8 @@ typedef struct RiggedLaunch {
 } RiggedLaunch;
 
 static const pf_backend *inner_backend(void) {
-    return getenv("RIGGED_HIP") ? &hip_backend : &opencl_backend;
+    const char *name = getenv("RIGGED_BACKEND");
+    return !name ? &interpreter_backend : strcmp(name, "hip") == 0 ? &hip_backend : &opencl_backend;
 }
 
 static void *zeroed(size_t bytes) {
@@ -50,6 +52,11 @@ static bool has_fault(const char *fault, int32_t group_size) {
 static pf_status open_rigged(int32_t index, pf_backend_device **device, pf_device_info *info,
                              pf_report *report) {
     const pf_status status = inner_backend()->open(index, device, info, report);
+    if (inner_backend() == &interpreter_backend) {
+        info->max_group_size = 1024;
+        info->local_memory_bytes = 64 << 10;
+        info->memory_bytes = 1 << 30;
+    }
     const char *suffix = getenv("RIGGED_DRIVER");
     const size_t length = strlen(info->driver);
     (void)snprintf(info->driver + length, sizeof info->driver - length, "%s", suffix ? suffix : "");
@@ -84,7 +91,8 @@ static double made_up_seconds(const pf_kernel *kernel, bool alone) {
         const pf_instruction *at = &kernel->instructions[i];
         hash = (hash + at->op + (uint64_t)at->imm.integer) * 6364136223846793005U;
     }
-    return 1e-3 + 1e-5 * (double)(hash >> 56);
+    /* Winograd's method wins, so that its blocks are searched whatever the default is. */
+    return (strstr(kernel->name, "winograd") ? 1e-3 : 1e-2) * (1 + (double)(hash >> 56) / 256);
 }
 
 static pf_status load(pf_backend_device *device, const pf_module_source *source, const void *binary,

@@ -93,9 +93,6 @@ static void sift_leaders(Tuner *t, const Version *incumbent, const Version *chal
 static void confirm(Tuner *t, const Version *incumbent) {
     tell(&t->listener, t->arena, PF_MESSAGE_PROGRESS, "tuning: racing the whole program");
     const Version *challenger = version_new(t, leading_picks);
-    if (!challenger) {
-        return;
-    }
     race_versions(t, incumbent, challenger);
     Laps whole[2] = {0};
     sift_leaders(t, incumbent, challenger, whole);
@@ -119,14 +116,12 @@ static void confirm(Tuner *t, const Version *incumbent) {
     }
 }
 
-static void search_and_confirm(Tuner *t) {
+static void search_and_confirm(void *tuner) {
+    Tuner *t = tuner;
     tell(&t->listener, t->arena, PF_MESSAGE_PROGRESS, "tuning: profiling the program");
     const double start = seconds_now();
     Version *incumbent = version_new(t, kept_picks);
-    if (!incumbent) {
-        return;
-    }
-    /* The challenger's build is not counted if it serves as the program's, but it may not. */
+    /* Leaves time to build the challenger and race it. */
     const double build_seconds = seconds_now() - start;
     t->search_end = t->end - build_seconds - 4 * LEAST_LAPS * profile(t, incumbent);
     const bool exhausted = search(t);
@@ -152,6 +147,11 @@ void tune(const Program *program, Records *records, const CodegenOptions *codege
                .listener = listener_of(options),
                .end = seconds_now() + options->tune_seconds,
                .seconds_to_build = first_build_seconds};
-    search_and_confirm(&t);
+    pf_error *error = guard(search_and_confirm, &t);
+    device_drain(records->device);
+    if (error) {
+        tell(&t.listener, t.arena, PF_MESSAGE_NOTICE, "tuning stopped: %s",
+             keep_message(t.arena, error));
+    }
     arena_free(t.arena);
 }

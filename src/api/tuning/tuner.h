@@ -67,8 +67,7 @@ typedef struct Version {
     VEC(Tensor) answers;
 } Version;
 
-/* Compiles the program, and runs it once for its answers. The first call finds the layers. Gives
- * NULL, with a notice, for a program that cannot be run alone. */
+/* Compiles the program, and runs it once for its answers. The first call finds the layers. */
 Version *version_new(Tuner *t, const char *(*picks_for)(void *records, const char *key));
 void version_unload(Version *version);
 void version_run_lap(const Tuner *t, const Version *version);

@@ -161,14 +161,12 @@ static bool may_wait_for_others(const Plan *plan) {
     return loops && communicates;
 }
 
-static void take_answers(void *data) {
-    const Loading *loading = data;
-    Arena *arena = loading->t->arena;
-    Executable *executable = loading->version->executable;
+static void take_answers(const Tuner *t, Version *version) {
+    Executable *executable = version->executable;
     if (may_wait_for_others(executable->plan)) {
-        fail(PF_UNSUPPORTED, "it has both loops and collectives");
+        fail(PF_UNSUPPORTED, "the program has both loops and collectives");
     }
-    EACH(input, loading->t->inputs->list) {
+    EACH(input, t->inputs->list) {
         executable_bind(executable, (*input)->name, &(*input)->tensor);
     }
     executable_run(executable, NULL);
@@ -176,8 +174,8 @@ static void take_answers(void *data) {
     for (int i = 0; i < count; i++) {
         Tensor answer = executable->results[i].tensor;
         if (answer.dtype != NO_DTYPE) {
-            answer.data = arena_copy(arena, answer.data, tensor_bytes(&answer), 1);
-            PUSH(arena, loading->version->answers, answer);
+            answer.data = arena_copy(t->arena, answer.data, tensor_bytes(&answer), 1);
+            PUSH(t->arena, version->answers, answer);
         }
     }
 }
@@ -192,12 +190,7 @@ Version *version_new(Tuner *t, const char *(*picks_for)(void *records, const cha
     options.picks_for = picks_for;
     options.sites = &sites;
     compile_to_fit(program, version->device, options, &(Listener){0}, load, &loading);
-    pf_error *error = guard(take_answers, &loading);
-    if (error) {
-        tell(&t->listener, t->arena, PF_MESSAGE_NOTICE, "tuning cannot run the program: %s",
-             keep_message(t->arena, error));
-        return NULL;
-    }
+    take_answers(t, version);
     if (!t->layers.count) {
         find_layers(t, program, version->executable, sites);
     }

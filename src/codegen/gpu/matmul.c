@@ -120,10 +120,17 @@ static void offer_grids(Menu *menu, Matmul m, const Stage *stage) {
     }
 }
 
+static int longest_side(const Matmul *m, int side) {
+    int length = power_of_two_from(size_range(loops_total(&m->sides[side])).max, MOST_SIDE);
+    return length > FRAGMENT ? length : FRAGMENT;
+}
+
 static Menu tile_menu(Codegen *g, Matmul m, const Stage *stage) {
     Menu menu = menu_new(g, "tile");
-    for (m.tiling.rows = FRAGMENT; m.tiling.rows <= MOST_SIDE; m.tiling.rows *= 2) {
-        for (m.tiling.columns = FRAGMENT; m.tiling.columns <= MOST_SIDE; m.tiling.columns *= 2) {
+    Tiling *tiling = &m.tiling;
+    for (tiling->rows = FRAGMENT; tiling->rows <= longest_side(&m, ROWS); tiling->rows *= 2) {
+        for (tiling->columns = FRAGMENT; tiling->columns <= longest_side(&m, COLUMNS);
+             tiling->columns *= 2) {
             offer_grids(&menu, m, stage);
         }
     }
