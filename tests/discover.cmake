@@ -8,9 +8,6 @@ get_filename_component(root ${tests} DIRECTORY)
 set(ENV{PORTFIRE_CACHE_DIR} ${build}/cache)
 set(ENV{LSAN_OPTIONS} suppressions=${tests}/leaks.supp:print_suppressions=0)
 set(ENV{TSAN_OPTIONS} halt_on_error=1)
-if(EXISTS ${tests}/races.supp)
-  set(ENV{TSAN_OPTIONS} $ENV{TSAN_OPTIONS}:suppressions=${tests}/races.supp)
-endif()
 
 # discover(NAME PROGRAM LABEL...) makes each test of a Check program a test of CTest's.
 function(discover name program)

@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #include <CL/cl_ext.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,10 +55,17 @@ static bool is_usable(Arena *arena, const OpenCL *cl, cl_device_id id) {
             strstr(device_text(arena, cl, id, CL_DEVICE_EXTENSIONS), "cles_khr_int64"));
 }
 
+/* A driver starts up in the first call that counts platforms or devices. PoCL 3.1 lets a second
+ * thread through meanwhile, to devices that are half made, so these calls take turns. */
+static pthread_mutex_t start_up = PTHREAD_MUTEX_INITIALIZER;
+
 static void add_devices(Arena *arena, const OpenCL *cl, cl_platform_id platform, DeviceList *list) {
     cl_uint count = 0;
+    pthread_mutex_lock(&start_up);
+    const cl_int code = cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, NULL, &count);
+    pthread_mutex_unlock(&start_up);
     /* A driver whose hardware is absent answers with an error; the other platforms still count. */
-    if (cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, NULL, &count) != CL_SUCCESS || !count) {
+    if (code != CL_SUCCESS || !count) {
         return;
     }
     cl_device_id *ids = NEW_ARRAY(arena, cl_device_id, count);
@@ -74,7 +82,9 @@ static DeviceList list_devices(Arena *arena, OpenCL *cl) {
     opencl_open_library(cl);
     DeviceList list = {0};
     cl_uint count = 0;
+    pthread_mutex_lock(&start_up);
     const cl_int code = cl->GetPlatformIDs(0, NULL, &count);
+    pthread_mutex_unlock(&start_up);
     if (code != CL_PLATFORM_NOT_FOUND_KHR) {
         opencl_check(code, "clGetPlatformIDs");
     }
