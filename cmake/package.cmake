@@ -8,13 +8,15 @@ set(CPACK_PACKAGE_CONTACT "The Portfire authors <portfire@example.invalid>"
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "compiler and runtime for exported PyTorch programs")
 set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
 set(CPACK_STRIP_FILES ON)
-set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/debian/policy.cmake)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/debian_policy.cmake)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ
     GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 
 set(CPACK_COMPONENTS_ALL main)
 set(CPACK_DEBIAN_MAIN_PACKAGE_NAME portfire)
@@ -30,11 +32,6 @@ set(suggested
     "hip-runtime-amd | libamdhip64-5" clang-19 lld-19 rocm-device-libs # AMD GPUs
     libclblast1 # --matmul library
     libdeflate-dev libxxhash-dev) # the static libraries
-# CPack's own shlibs file comes with scripts that call ldconfig, where Debian wants a trigger.
-configure_file(cmake/debian/shlibs.in debian/shlibs @ONLY)
-set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/shlibs
-    ${CMAKE_CURRENT_LIST_DIR}/debian/triggers)
-set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 # A package of its own, so that the main one does not depend on Open MPI.
 if(TARGET portfire-mpi)
