@@ -138,8 +138,14 @@ static Value type_from_operand(const Scope *scope, const Record *record, const A
     return type;
 }
 
-static void read_subgraph_input(Scope *scope, const Json *json, const Arg *operand) {
+static void read_subgraph_input(Scope *scope, const Op *op, const Json *json, const Arg *operand) {
     Record *record = scope_find(scope, json);
+    Size known;
+    /* A while loop may carry its ints, so they need not stay what they start as. */
+    if (record && record->kind == VALUE_INT && operand && operand->kind == ARG_INT &&
+        op->id != OP_WHILE_LOOP && !read_size(scope->reader, record->type, UNKNOWNS_FAIL, &known)) {
+        adopt_symbol(scope->reader, record->type, operand->size);
+    }
     if (record) {
         Value type = type_from_operand(scope, record, operand);
         const char *name = string_copy(scope->graph->arena, record->name);
@@ -164,14 +170,21 @@ static Graph *read_subgraph(const Scope *outer, const Op *op, const Json *argume
     graph->branch = always_runs ? outer->graph->branch : ++outer->reader->branch_count;
     Scope scope = scope_open(outer->reader, graph, json);
     scope.autocast = autocast;
+    const Reader outside = *outer->reader;
+    if (!always_runs) {
+        enter_branch(outer->reader);
+    }
     int position = 0;
     EACH_JSON(input, inputs) {
-        read_subgraph_input(&scope, input,
+        read_subgraph_input(&scope, op, input,
                             operands.count == inputs->count ? &operands.items[position++] : NULL);
     }
     read_nodes(&scope, json);
     EACH_JSON(output, json_get(json, "outputs")) {
         graph_add_output(graph, read_argument(&scope, output));
+    }
+    if (!always_runs) {
+        leave_branch(outer->reader, &outside);
     }
     arena_free(scope.scratch);
     return graph;
@@ -368,6 +381,7 @@ static void read_node(const Scope *scope, const Json *json) {
     }
 
     Arg out = arg_none();
+    const int carried_before = scope->reader->carried_count;
     Args args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs, &out)
                                   : read_by_position(scope, op, inputs);
     Builder b = builder_at_end(scope->graph, meta);
@@ -378,6 +392,9 @@ static void read_node(const Scope *scope, const Json *json) {
     Node *node = in_place && (op->id == OP_RESIZE || op->id == OP_RESIZE_AS)
                      ? resize_in_place(&b, op, &args)
                      : (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
+    if (scope->reader->carried_count > carried_before) { /* no check on it could ever be made */
+        fail(PF_UNSUPPORTED, "a subgraph has a size that its operands do not tell; make it static");
+    }
     if (out.kind != ARG_NONE) {
         node = write_to_out(&b, node, &out);
     }

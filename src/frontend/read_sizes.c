@@ -12,8 +12,22 @@ typedef struct Lookup {
     const char *missing; /* the symbol that was not found */
 } Lookup;
 
-static void remember(Reader *reader, Map *map, const char *name, Size size) {
-    map_put_name(map, name, arena_copy(reader->scratch, &size, 1, sizeof size));
+static void name_size(Reader *reader, const char *name, Size size) {
+    map_put_name(&reader->symbols, name, arena_copy(reader->scratch, &size, 1, sizeof size));
+    PUSH(reader->scratch, reader->symbol_names, name);
+}
+
+void enter_branch(Reader *reader) {
+    reader->expressions = reader->types = (Map){.arena = reader->scratch};
+}
+
+void leave_branch(Reader *reader, const Reader *outside) {
+    while (reader->symbol_names.count > outside->symbol_names.count) {
+        map_put_name(&reader->symbols, reader->symbol_names.items[--reader->symbol_names.count],
+                     NULL);
+    }
+    reader->expressions = outside->expressions;
+    reader->types = outside->types;
 }
 
 static int64_t read_bound(const Json *bound, int64_t unbounded) {
@@ -37,6 +51,7 @@ static Range read_range(const Json *json) {
 static Size new_symbol(Reader *reader, const char *name, Unknowns unknowns) {
     Program *program = reader->program;
     if (unknowns == UNKNOWNS_OF_SUBGRAPH) {
+        reader->carried_count++;
         name = string_printf(program->arena, "carried_%s", name);
         return size_of_atom(symbol_new(program->sizes, name, (Range){INT64_MIN, INT64_MAX}));
     }
@@ -59,7 +74,7 @@ static bool find_symbol(void *data, const char *name, Size *value) {
     }
     *value = known ? *known : new_symbol(reader, name, lookup->unknowns);
     if (!known) {
-        remember(reader, &reader->symbols, name, *value);
+        name_size(reader, name, *value);
     }
     return true;
 }
@@ -117,7 +132,7 @@ void adopt_symbol(Reader *reader, const Json *extent, Size size) {
         !lookup.missing) {
         return;
     }
-    remember(reader, &reader->symbols, lookup.missing, size);
+    name_size(reader, lookup.missing, size);
     const Symbol *ours = size_as_symbol(size);
     if (ours) {
         map_put_name(&reader->extras->found_ranges, ours->name,

@@ -12,13 +12,15 @@ typedef struct Reader {
     Program *program;
     ArchiveExtras *extras;
     const Container *container;
-    Arena *scratch;       /* lasts until the program is read */
-    Map ranges;           /* range_constraints' JSON, by key */
-    Map symbols;          /* Size, by the archive's name for it */
-    Map expressions;      /* Size, by its text */
+    Arena *scratch;                 /* lasts until the program is read */
+    Map ranges;                     /* range_constraints' JSON, by key */
+    Map symbols;                    /* Size, by the archive's name for it */
+    VEC(const char *) symbol_names; /* in the order they were met */
+    Map expressions;                /* Size, by its text */
     Map types;            /* a tensor that agrees with a recorded type, by the type's text */
     VEC(int) user_inputs; /* positions in the graph's inputs */
     int branch_count;
+    int carried_count; /* of symbols that only a subgraph's inputs have */
     /* Export gives an LSTM's final state a dimension too many, and so all that follows from it. */
     bool records_misled;
 } Reader;
@@ -49,6 +51,10 @@ typedef enum Unknowns { UNKNOWNS_FAIL, UNKNOWNS_OF_PROGRAM, UNKNOWNS_OF_SUBGRAPH
 bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size);
 /* If the extent is a symbol not seen before, it stands for `size` from now on. */
 void adopt_symbol(Reader *reader, const Json *extent, Size size);
+/* What a branch or a loop's body finds out about sizes holds only inside it, as it may not run.
+ * `outside` is a copy of the reader from before. */
+void enter_branch(Reader *reader);
+void leave_branch(Reader *reader, const Reader *outside);
 void read_ranges(Reader *reader, const Json *ranges);
 void read_guards(Reader *reader, const Json *guards);
 
