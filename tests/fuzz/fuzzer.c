@@ -16,11 +16,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 
 static const Target *chosen_target(void) {
-    const Target *target = targets;
-    while (target->name && !string_equal(target->name, getenv("PORTFIRE_FUZZ_TARGET"))) {
-        target++;
-    }
-    if (!target->name) {
+    const Target *target = target_find(getenv("PORTFIRE_FUZZ_TARGET"));
+    if (!target) {
         fprintf(stderr, "PORTFIRE_FUZZ_TARGET names no target\n");
         exit(2);
     }

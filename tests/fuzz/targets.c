@@ -160,6 +160,15 @@ const Target targets[] = {
     {"pfx", consume_pfx, false},        {NULL},
 };
 
+const Target *target_find(const char *name) {
+    for (const Target *target = targets; target->name; target++) {
+        if (string_equal(target->name, name)) {
+            return target;
+        }
+    }
+    return NULL;
+}
+
 typedef struct Attempt {
     const Target *target;
     Bytes input;

@@ -13,6 +13,8 @@ typedef struct Target {
 /* Ends with a NULL name. */
 extern const Target targets[];
 
+/* NULL if there is none. */
+const Target *target_find(const char *name);
 /* NULL if the input was accepted. */
 pf_error *target_try(const Target *target, Bytes input);
 /* Whether the error is Portfire's fault, rather than a refusal of the input. */
