@@ -100,6 +100,25 @@ def write_library(folder):
     save_file(want, folder / "library-outputs.safetensors")
 
 
+def exchange(x):
+    ops = torch.ops._c10d_functional
+    started = [
+        ops.all_reduce(x, "max", "0"),
+        ops.all_gather_into_tensor(x, 2, "0"),
+        ops.reduce_scatter_tensor(x, "sum", 2, "0"),
+        ops.all_to_all_single(x, [2, 2], [2, 2], "0"),
+        ops.broadcast(x, 1, "0"),
+    ]
+    return [ops.wait_tensor(each) for each in started]
+
+
+def write_collectives(folder):
+    """Likewise, since it needs MPI. Both of two ranks run it."""
+    program = export(exchange, torch.arange(4))
+    portfire("compile", program.path, "--target", "cpu", "-o", folder / "version-1-collectives.pfx")
+
+
 if __name__ == "__main__":
     write_everything(Path(sys.argv[1]))
     write_library(Path(sys.argv[1]))
+    write_collectives(Path(sys.argv[1]))

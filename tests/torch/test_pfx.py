@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from harness import (
@@ -25,6 +25,7 @@ from harness import (
     refused,
 )
 from pfx_fixture import NOISE, export_everything, feed
+from ranks import mpirun, needs_mpi
 
 BUILD = COMMAND.parent
 FIXTURES = ROOT / "tests/fixtures/pfx"
@@ -110,6 +111,20 @@ def test_version_1_calls_the_matmul_library():
     compare(load_file(outputs), load_file(FIXTURES / "library-outputs.safetensors")["output_0"])
     line = "run", path, *plugin("examples/plain_c.so", "c")
     refused(line, UNSUPPORTED, "opencl:0 needs a matmul library")
+
+
+@needs_mpi
+@pytest.mark.distributed
+def test_version_1_runs_on_two_ranks():
+    folder, given = new_folder(), torch.tensor([[1, 20, 3, 40], [5, 6, 70, 8]])
+    for rank, x in enumerate(given):
+        save_file({"args_0": x}, folder / f"in{rank}")
+    path = FIXTURES / "version-1-collectives.pfx"
+    mpirun(2, "run", path, "-i", folder / "in{rank}", "-o", folder / "out{rank}")
+    for rank in range(2):
+        half = given[:, 2 * rank : 2 * rank + 2]
+        want = given.amax(0), given.flatten(), half.sum(0), half.flatten(), given[1]
+        compare(load_file(folder / f"out{rank}"), want)
 
 
 def test_version_1_is_described():
