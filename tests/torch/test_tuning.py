@@ -146,6 +146,23 @@ def test_the_library_is_a_candidate_for_each_product(monkeypatch):
     program.check(*flags)
 
 
+@pytest.mark.parametrize("flags", [ON_CPU, ON_GPU], ids=["cpu", "gpu"])
+def test_the_library_stores_where_the_fused_kernel_would(flags, monkeypatch):
+    def function(a, b, c):
+        return {
+            "transposed": (a @ b).T.contiguous(),
+            "side by side": torch.cat([a[1:] @ b, (a[:5] @ b.sin()).relu()], 1),
+            "batch inside": (c @ c.mT).permute(1, 0, 2).contiguous(),
+            "batch last": (c.mT @ c).permute(2, 1, 0).contiguous().half(),
+        }
+
+    monkeypatch.setenv("RIGGED_LIBRARY", "1")
+    flags = *flags, "--matmul", "library"
+    program = export(function, *map(torch.randn, [(6, 7), (7, 5), (3, 6, 7)])).check(*flags)
+    launches = portfire("inspect", program.path, "--kernels", *flags).stdout
+    assert launches.count("library_matmul") >= 4
+
+
 class Counting(nn.Module):
     def __init__(self):
         super().__init__()
