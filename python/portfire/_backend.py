@@ -20,6 +20,7 @@ from torch.fx import GraphModule
 from ._arrays import GRADIENTS_REFUSED
 from ._errors import BadInputError, UnsupportedError
 from ._exported import compile_exported
+from ._layouts import check_strided, holding_overlaps, strided_inputs
 from ._library import library
 from ._program import Options, Program, c_options
 from ._views import Parts
@@ -36,8 +37,19 @@ def fingerprint(weight: torch.Tensor, by_contents: bool) -> object:
 
 def draws_random_numbers(module: GraphModule) -> bool:
     graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
-    tags = (getattr(node.target, "tags", ()) for graph in graphs for node in graph.nodes)
-    return any(torch.Tag.nondeterministic_seeded in each for each in tags)
+    targets = {node.target for graph in graphs for node in graph.nodes}
+    # It is tagged as random, but has no dropout.
+    targets.discard(torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default)
+    return any(torch.Tag.nondeterministic_seeded in getattr(each, "tags", ()) for each in targets)
+
+
+def replace_casts(module: GraphModule) -> None:
+    """Dynamo passes a float that varies as a tensor, and casts it with an operator outside ATen."""
+    cast_operator = torch.ops.prims.convert_element_type.default
+    for node in module.graph.nodes:
+        if node.target is cast_operator:
+            node.target = torch.ops.aten._to_copy.default
+            node.args, node.kwargs = node.args[:1], {"dtype": node.meta["val"].dtype}
 
 
 def sizes_of(inputs: Sequence[Any]) -> list[Any]:
@@ -84,6 +96,8 @@ class CompiledGraph:
         self.random = draws_random_numbers(module)
         facts = torch._guards.TracingContext.get().fw_metadata
         assert facts
+        self.writes = bool(facts.mutated_inp_runtime_indices)
+        self.strided = strided_inputs(self.parts.kernels)
         self.weights = [
             k
             for k in facts.static_input_indices
@@ -96,8 +110,10 @@ class CompiledGraph:
         self.lock = threading.Lock()
 
     def __call__(self, inputs: list[Any]) -> Any:
-        if all(node.op in ("placeholder", "output") for node in self.parts.kernels.graph.nodes):
+        if self.parts.only_views:
             return self.parts.finish(inputs, [])
+        for k in self.strided:
+            check_strided(inputs[k])
         variant = self.variant_for(inputs)
         try:
             return self.run(variant, inputs)
@@ -175,8 +191,15 @@ def backend(
                 'choose a device with options={"device": ...}'
             )
 
+    graphs: list[CompiledGraph] = []
+
     def compile_graph(graph: GraphModule, _: object) -> CompiledGraph:
-        return CompiledGraph(graph, cast(Options, chosen), check_contents)
+        replace_casts(graph)
+        graphs.append(CompiledGraph(graph, cast(Options, chosen), check_contents))
+        return graphs[-1]
 
     compiler = aot_autograd(fw_compiler=refuse_gradients, inference_compiler=compile_graph)
-    return compiler(module, example_inputs)
+    function = compiler(module, example_inputs)
+    if any(graph.writes for graph in graphs):
+        return holding_overlaps(function, example_inputs)
+    return function

@@ -135,7 +135,7 @@ def raise_if_failed(error: Any, *_: object) -> Any:
 @functools.cache
 def library() -> ctypes.CDLL:
     try:
-        loaded = ctypes.CDLL(os.environ.get("PORTFIRE_LIBRARY") or NATIVE / "libportfire.so")
+        loaded = ctypes.CDLL(os.environ.get("PORTFIRE_LIBRARY") or str(NATIVE / "libportfire.so"))
     except OSError as error:
         raise DeviceError(
             f"cannot load Portfire's library: {error}; install the package with pip, or name the "

@@ -70,7 +70,7 @@ def c_options(options: Options) -> _library.Options:
         schedule=position_in(_library.SCHEDULES, options, "schedule"),
         matmul=position_in(_library.MATMULS, options, "matmul"),
         tune_seconds=options.get("tune", 0),
-        plugins=encode(",".join(map(os.fspath, plugins)) or None),
+        plugins=encode(",".join(os.fspath(each) for each in plugins) or None),
         cache_directory=encode(options.get("cache_directory")),
     )
 
@@ -140,6 +140,10 @@ class Program:
         view = Handle(c.pf_text_free, c.pf_model_describe, model, _library.VIEW_JSON, settings)
         facts = json.loads(decode(ctypes.string_at(view._as_parameter_)))
         self._signature = _trees.Signature(facts, len(self._inputs), len(self._outputs))
+        for k, output in enumerate(facts["outputs"]):
+            # A float that the data decides is a tensor to the device.
+            if output.get("type") == "float":
+                self._outputs[k] = self._outputs[k]._replace(kind=Kind.FLOAT)
         self._pass_on_notices()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

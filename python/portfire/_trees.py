@@ -10,7 +10,7 @@ from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 from ._errors import BadInputError
 
@@ -171,7 +171,7 @@ def named_tuple(items: list[Tree | None], name: str, fields: list[str]) -> Tree:
     kind = registered_class(name)
     if list(getattr(kind, "_fields", [None])) != fields:
         title = name.rpartition(".")[2]
-        kind = namedtuple(title if title.isidentifier() else "Result", fields, rename=True)  # type: ignore[misc]
+        kind = cast(Any, namedtuple)(title if title.isidentifier() else "_", fields, rename=True)
 
     def split(value: Any, _: str) -> list[Any] | None:
         return list(value) if type(value) in (tuple, list) else None
@@ -209,7 +209,7 @@ class Signature:
             )
             if (count_leaves(arguments), count_leaves(self.result)) != (inputs, outputs):
                 raise ValueError("the graph has another number of them")
-            args, kwargs = arguments.items if arguments else ()
+            args, kwargs = arguments.items if arguments else (None, None)
             if not args or not kwargs or kwargs.keys is None:
                 raise ValueError("they are not (args, kwargs)")
             names = json.loads(facts["argument_names"] or "[]")[: len(args.items)]

@@ -11,16 +11,12 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
-# It is marked as a view, but gives a new tensor in each run.
-LIFT = torch.ops.aten.lift_fresh.default
-
 
 def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
     marked = getattr(node.target, "is_view", False)
-    return node.target is UNSAFE_VIEW or (marked and node.target is not LIFT)
+    return marked or node.target is torch.ops.aten._unsafe_view.default
 
 
 def extract(
@@ -61,6 +57,7 @@ class Parts:
             wanted.update(node.all_input_nodes if is_view(node) else ())
         self.examples = [node.meta.get("val") for node in inputs]
         self.kernels = extract(module, inputs, body, owners)
+        self.only_views = len(self.kernels.graph.nodes) == len(inputs) + 1
         self.orders = [memory_order(node.meta.get("val")) for node in owners]
         self.views = extract(module, [*inputs, *owners], views, output.args[0])
 

@@ -52,6 +52,11 @@ static void rebase(PassRun *run, Node *node, Value *root) {
     if (root->dtype != self->dtype) {
         fail_storage(root, "has another dtype");
     }
+    /* An archive gives each input's layout, but a stride that varies freely cannot be read. */
+    const Program *program = node->graph->program;
+    if (program->extras && node->graph == program->graph && !root->node && !root->layout) {
+        fail_storage(root, "has strides or an offset that vary");
+    }
     Builder b = builder_before(node);
     Arg *args = node_args_copy(run->arena, node);
     *copied_arg(args, node, "storage_offset") = arg_size(offset_within(node, root));
