@@ -56,6 +56,8 @@ endfunction()
 install_library(portfire_library portfire "Compiles and runs programs saved by torch.export")
 install_library(portfire_runtime runtime "Runs programs that Portfire compiled ahead of time")
 if(TARGET portfire-mpi)
+  # Whatever lies in the linker's folder must have a name for it.
+  target_link_options(portfire-mpi PRIVATE LINKER:-soname,libportfire-mpi.so)
   install(TARGETS portfire-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT mpi)
 endif()
 install(TARGETS portfire portfire-rtc)
