@@ -48,7 +48,7 @@ def with_positions(x: Tensor) -> Tensor:
     """Rotary embedding of [heads, tokens, features]."""
     half = x.shape[-1] // 2
     angles = torch.arange(x.shape[1])[:, None] * 10000 ** (torch.arange(half) / -half)
-    real, imaginary = x.split(half, -1)
+    real, imaginary = x.chunk(2, -1)
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([real * cos - imaginary * sin, imaginary * cos + real * sin], -1)
 

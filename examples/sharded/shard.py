@@ -35,7 +35,7 @@ def export_shares(folder: Path, whole: Llama, config: Config, ranks: int) -> Non
 
 
 def on_ranks(ranks: int, *command: str | Path) -> str:
-    line = ["mpirun", "--oversubscribe", "-n", str(ranks), *command]
+    line: list[str | Path] = ["mpirun", "--oversubscribe", "-n", str(ranks), *command]
     return subprocess.check_output(line, text=True)
 
 
@@ -71,7 +71,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         export_shares(folder, whole, config, ranks)
         save_file({"tokens": tokens}, folder / "in.safetensors")
-        given = [
+        given: list[str | Path] = [
             folder / "model.{rank}.pt2",
             "-i",
             folder / "in.safetensors",

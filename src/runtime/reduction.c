@@ -31,9 +31,9 @@ typedef union Block {
 #define DEFINE_COMBINER(name, ordered, wrapping)                                                   \
     static void name(ReduceOp op, Block *restrict total, const Block *restrict part) {             \
         if (op == REDUCE_MIN) {                                                                    \
-            UPDATE(ordered, (b < a) | (b != b) ? b : a)                                            \
+            UPDATE(ordered, ((b < a) | (b != b)) ? b : a)                                          \
         } else if (op == REDUCE_MAX) {                                                             \
-            UPDATE(ordered, (b > a) | (b != b) ? b : a)                                            \
+            UPDATE(ordered, ((b > a) | (b != b)) ? b : a)                                          \
         } else if (op == REDUCE_PRODUCT) {                                                         \
             UPDATE(wrapping, 1U * a * b)                                                           \
         } else {                                                                                   \

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import torch
@@ -32,13 +33,13 @@ def shares():
 
 
 def test_each_rank_holds_only_its_share(shares):
-    def sharded_elements(path):
-        weights = torch.export.load(path).state_dict
-        return sum(weight.numel() for name, weight in weights.items() if "norm" not in name)
+    def weights_in(path):
+        with zipfile.ZipFile(path) as archive:
+            return sum(m.file_size // 4 for m in archive.infolist() if "/weight_" in m.filename)
 
-    whole = 2 * 256 * 64 + 2 * 64 * (2 * 64 + 2 * 32 + 3 * 96)
+    sharded, norms = 2 * 256 * 64 + 2 * 64 * (2 * 64 + 2 * 32 + 3 * 96), 5 * 64
     for ranks in (2, 4):
-        assert sharded_elements(shares / f"{ranks}/model.{ranks - 1}.pt2") == whole // ranks
+        assert weights_in(shares / f"{ranks}/model.{ranks - 1}.pt2") == sharded // ranks + norms
 
 
 class Hosts:
