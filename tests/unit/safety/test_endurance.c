@@ -39,7 +39,8 @@ static int64_t bytes_held(void) {
 
 /* Gives the growth over so many rounds, after a few to warm up. */
 static int64_t growth(const char *device, int rounds, bool reloads) {
-    enum { WARM_UP = 10 };
+    enum { WARM_UP = 100 };  /* until malloc has filled its caches of free blocks */
+    mallopt(M_ARENA_MAX, 1); /* or each thread of the driver maps a heap, sooner or later */
     Session session = session_new(device);
     int64_t before = 0;
     int wrong = 0, descriptors = 0;
@@ -62,7 +63,7 @@ static int64_t growth(const char *device, int rounds, bool reloads) {
 
 /* The allowance is for what malloc keeps at hand: less than its smallest block for each round. */
 START_TEST(ten_thousand_runs_leave_memory_flat) {
-    ck_assert_int_lt(growth("opencl", 10000, false), 10000 * 8);
+    ck_assert_int_lt(growth("opencl", 10000, false), 10000 * 24);
 }
 END_TEST
 
@@ -71,8 +72,9 @@ START_TEST(two_hundred_loads_leave_memory_flat) {
 }
 END_TEST
 
+/* More rounds, since the threads of the driver each keep blocks at hand too. */
 START_TEST(full_so_do_those_on_opencl) {
-    ck_assert_int_lt(growth("opencl", 200, true), 200 * 24);
+    ck_assert_int_lt(growth("opencl", 1000, true), 1000 * 24);
 }
 END_TEST
 

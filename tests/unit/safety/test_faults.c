@@ -229,6 +229,7 @@ START_TEST(a_full_disk_or_a_kill_leaves_the_cache_sound) {
 END_TEST
 
 void add_tests(TCase *tests) {
+    tcase_set_timeout(tests, 3600); /* for the full tier under the sanitizers */
     tcase_add_loop_test(tests, host_allocations_can_fail, 0, COUNT_OF(steps));
     tcase_add_loop_test(tests, full_every_host_allocation_can_fail, 0, COUNT_OF(steps));
     tcase_add_test(tests, calls_for_a_pfx_can_fail);
