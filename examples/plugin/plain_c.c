@@ -133,7 +133,7 @@ static void write_entry(FILE *file, const pf_kernel *kernel) {
     fprintf(file, "    for (group = 0; group < groups; group++) %s(", kernel->name);
     int count = 0;
     for (int i = 0; i < kernel->memory_count; i++) {
-        if (kernel->memories[i].space == PF_GLOBAL) {
+        if (kernel->memories[i].space == PF_SPACE_GLOBAL) {
             fprintf(file, "%sm[%d]", count ? ", " : "", count);
             count++;
         }

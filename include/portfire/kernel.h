@@ -141,7 +141,7 @@ typedef struct pf_instruction {
     } imm;
 } pf_instruction;
 
-typedef enum pf_space { PF_GLOBAL = 0, PF_LOCAL = 1, PF_PRIVATE = 2 } pf_space;
+typedef enum pf_space { PF_SPACE_GLOBAL = 0, PF_SPACE_LOCAL = 1, PF_SPACE_PRIVATE = 2 } pf_space;
 
 /* Every memory starts on a 64-byte boundary. A written one overlaps no other. */
 typedef struct pf_memory {

@@ -91,7 +91,7 @@ PF_API pf_error *pf_tensors_new(pf_tensors **tensors);
 PF_API pf_error *pf_tensors_load(const char *path, pf_tensors **tensors);
 /* Appends a copy, under a name that is not yet in the list. */
 PF_API pf_error *pf_tensors_add(pf_tensors *tensors, const char *name, const pf_tensor *tensor);
-/* Writes a safetensors file, all or nothing. */
+/* Writes a .npy or .npz file if the name ends so, and else safetensors; all or nothing. */
 PF_API pf_error *pf_tensors_save(const pf_tensors *tensors, const char *path);
 PF_API size_t pf_tensors_count(const pf_tensors *tensors);
 /* Both give NULL past the end. */

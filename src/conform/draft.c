@@ -2,7 +2,7 @@
 
 int draft_memory(Draft *draft, pf_space space, DType dtype, int64_t count, bool written) {
     PUSH(draft->arena, draft->memories, (pf_memory){space, dtype, written, count});
-    if (space == PF_GLOBAL) {
+    if (space == PF_SPACE_GLOBAL) {
         PUSH(draft->arena, draft->data, arena_alloc(draft->arena, count, dtype_bytes(dtype)));
     }
     return draft->memories.count - 1;

@@ -105,8 +105,8 @@ static void check_compile(Arena *scratch, void *data) {
     (void)scratch;
     Entries *entries = data;
     Draft draft = {entries->suite->arena};
-    const int in = draft_memory(&draft, PF_GLOBAL, PF_INT64, 1, false);
-    const int sums = draft_memory(&draft, PF_GLOBAL, PF_INT64, 1, true);
+    const int in = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT64, 1, false);
+    const int sums = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT64, 1, true);
     PUSH(draft.arena, draft.scalars, 0);
     PUSH(draft.arena, draft.scalars, 0);
     const int at = draft_leaf(&draft, PF_OP_GROUP_ID, PF_INT64, 0);

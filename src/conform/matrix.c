@@ -40,8 +40,8 @@ void draft_matrix(Draft *draft, const pf_device_info *device, DType dtype) {
     const int thread = draft_leaf(draft, PF_OP_LOCAL_ID, PF_INT32, 0);
     int values[C + 1], index = UNUSED;
     for (int m = A; m <= C; m++) {
-        draft_memory(draft, PF_GLOBAL, m == C ? PF_FLOAT32 : PF_UINT16, (int64_t)wave * lanes[m],
-                     m == C);
+        draft_memory(draft, PF_SPACE_GLOBAL, m == C ? PF_FLOAT32 : PF_UINT16,
+                     (int64_t)wave * lanes[m], m == C);
         index = draft_like(draft, PF_OP_MUL, thread, draft_index(draft, lanes[m]));
         values[m] = draft_load(draft, m, index, lanes[m]);
     }

@@ -212,14 +212,15 @@ static Maker *make(Draft *draft, const pf_device_info *device, DType subject, in
     *m = (Maker){draft, device, lanes, draft_leaf(draft, PF_OP_GROUP_ID, PF_INT32, 0),
                  DTYPES - !(device->features & PF_HAS_FLOAT64)};
     for (int d = 0; d < m->dtype_count; d++) {
-        draft_memory(draft, PF_GLOBAL, dtypes[d], INPUTS, false);
+        draft_memory(draft, PF_SPACE_GLOBAL, dtypes[d], INPUTS, false);
         fill_input(dtypes[d], draft->data.items[d]);
         m->a[d] = draft_load(draft, d, m->round, lanes);
         m->b[d] = draft_load(draft, d, offset_by_round(m, 1, 3), lanes);
         m->mask[d] = draft_like(draft, PF_OP_LT, m->a[d], m->b[d]);
     }
     for (int d = 0; d < m->dtype_count; d++) {
-        draft_memory(draft, PF_GLOBAL, dtypes[d], (int64_t)MAX_RESULTS * ROUNDS * MAX_LANES, true);
+        draft_memory(draft, PF_SPACE_GLOBAL, dtypes[d], (int64_t)MAX_RESULTS * ROUNDS * MAX_LANES,
+                     true);
     }
     add_operations(m, position_of(subject));
     return m;

@@ -27,9 +27,10 @@ static int aligned(Draft *draft, int access) {
 /* (a, b) = (b, a + b) in even steps and (b, a - b) in odd ones, with each b kept in private memory,
  * and a flag for the lanes where it was ever negative. A GET that moved past a SET would show. */
 static void draft_recurrence(Draft *draft, pf_unroll unroll) {
-    const int in = draft_memory(draft, PF_GLOBAL, PF_FLOAT32, WIDTH, false);
-    const int out = draft_memory(draft, PF_GLOBAL, PF_FLOAT32, (int64_t)2 * WIDTH, true);
-    const int kept = draft_memory(draft, PF_PRIVATE, PF_FLOAT32, (int64_t)STEPS * WIDTH, true);
+    const int in = draft_memory(draft, PF_SPACE_GLOBAL, PF_FLOAT32, WIDTH, false);
+    const int out = draft_memory(draft, PF_SPACE_GLOBAL, PF_FLOAT32, (int64_t)2 * WIDTH, true);
+    const int kept =
+        draft_memory(draft, PF_SPACE_PRIVATE, PF_FLOAT32, (int64_t)STEPS * WIDTH, true);
     PUSH(draft->arena, draft->scalars, STEPS);
     const int zero = draft_index(draft, 0), one = draft_index(draft, 1);
     const int nothing = draft_constant(draft, PF_FLOAT32, WIDTH, 0);
@@ -104,10 +105,10 @@ static void verify_recurrence(const Trial *trial) {
 static void prepare_halves(Trial *trial) {
     Draft *draft = new_draft(trial);
     draft->groups = HALVES;
-    const int halves = draft_memory(draft, PF_GLOBAL, PF_UINT16, HALVES, false);
-    const int floats = draft_memory(draft, PF_GLOBAL, PF_FLOAT32, HALVES, false);
-    const int widened = draft_memory(draft, PF_GLOBAL, PF_FLOAT32, HALVES, true);
-    const int rounded = draft_memory(draft, PF_GLOBAL, PF_UINT16, HALVES, true);
+    const int halves = draft_memory(draft, PF_SPACE_GLOBAL, PF_UINT16, HALVES, false);
+    const int floats = draft_memory(draft, PF_SPACE_GLOBAL, PF_FLOAT32, HALVES, false);
+    const int widened = draft_memory(draft, PF_SPACE_GLOBAL, PF_FLOAT32, HALVES, true);
+    const int rounded = draft_memory(draft, PF_SPACE_GLOBAL, PF_UINT16, HALVES, true);
     const int at = draft_leaf(draft, PF_OP_GROUP_ID, PF_INT32, 0);
     draft_store(draft, widened, at,
                 draft_op(draft, PF_OP_HALF_TO_FLOAT, PF_FLOAT32, 1,
@@ -154,8 +155,8 @@ void draft_groups(Draft *draft, const pf_device_info *device, bool with_barrier)
     const int size = device->max_group_size < GROUP_SIZE ? device->max_group_size : GROUP_SIZE;
     draft->group_size = size;
     draft->groups = GROUPS;
-    const int out = draft_memory(draft, PF_GLOBAL, PF_INT32, (int64_t)size * GROUPS, true);
-    const int shared = draft_memory(draft, PF_LOCAL, PF_INT32, size, true);
+    const int out = draft_memory(draft, PF_SPACE_GLOBAL, PF_INT32, (int64_t)size * GROUPS, true);
+    const int shared = draft_memory(draft, PF_SPACE_LOCAL, PF_INT32, size, true);
     const int thread = draft_leaf(draft, PF_OP_LOCAL_ID, PF_INT32, 0);
     const int group = draft_leaf(draft, PF_OP_GROUP_ID, PF_INT32, 0);
     const int first = draft_like(draft, PF_OP_MUL, group, draft_index(draft, size));

@@ -50,7 +50,8 @@ static const char *kernel_obstacle(Arena *arena, const PfxTarget *target, const 
     int64_t local_bytes = 0;
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        local_bytes += memory->space == PF_LOCAL ? memory->count * dtype_bytes(memory->dtype) : 0;
+        local_bytes +=
+            memory->space == PF_SPACE_LOCAL ? memory->count * dtype_bytes(memory->dtype) : 0;
         if (memory->dtype == PF_FLOAT64 && !(info->features & PF_HAS_FLOAT64)) {
             return "float64";
         }

@@ -77,7 +77,7 @@ static void print_parameters(Printer *p, bool with_types) {
     const char *separator = with_types ? "\n    " : "";
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        if (memory->space != PF_GLOBAL) {
+        if (memory->space != PF_SPACE_GLOBAL) {
             continue;
         }
         text_printf(text, "%s", separator);
@@ -98,10 +98,10 @@ static void print_parameters(Printer *p, bool with_types) {
 static bool can_be_function(const pf_kernel *kernel) {
     bool has_parameters = false;
     for (int i = 0; i < kernel->memory_count; i++) {
-        if (kernel->memories[i].space == PF_LOCAL) {
+        if (kernel->memories[i].space == PF_SPACE_LOCAL) {
             return false;
         }
-        has_parameters |= kernel->memories[i].space == PF_GLOBAL;
+        has_parameters |= kernel->memories[i].space == PF_SPACE_GLOBAL;
     }
     for (int i = 0; i < kernel->instruction_count; i++) {
         const pf_op op = kernel->instructions[i].op;

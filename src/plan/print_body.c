@@ -141,9 +141,9 @@ static Holes access_holes(Printer *p, const pf_instruction *access, int lanes) {
     return (Holes){.result = {NULL, memory->dtype, lanes},
                    .a = {address, memory->dtype, lanes},
                    .b = operand(p, access->b),
-                   .qualifier = memory->space == PF_GLOBAL  ? p->dialect->global_qualifier
-                                : memory->space == PF_LOCAL ? p->dialect->local_qualifier
-                                                            : ""};
+                   .qualifier = memory->space == PF_SPACE_GLOBAL  ? p->dialect->global_qualifier
+                                : memory->space == PF_SPACE_LOCAL ? p->dialect->local_qualifier
+                                                                  : ""};
 }
 
 static Term print_load(Printer *p, const pf_instruction *load, const char *name) {
@@ -183,7 +183,7 @@ static void print_prefetch(Printer *p, const pf_instruction *prefetch) {
     Holes holes = access_holes(p, prefetch, 1);
     holes.integer = (prefetch->flags & PF_SOON) != 0;
     const char *text = find_spelling(p, PF_OP_PREFETCH, holes.a.dtype, 1);
-    if (text && p->kernel->memories[prefetch->imm.integer].space == PF_GLOBAL) {
+    if (text && p->kernel->memories[prefetch->imm.integer].space == PF_SPACE_GLOBAL) {
         line(p, "%s;", fill_holes(p, text, &holes));
     }
 }
@@ -271,9 +271,9 @@ void print_body(Printer *p) {
 
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        if (memory->space != PF_GLOBAL) {
+        if (memory->space != PF_SPACE_GLOBAL) {
             line(p, "%s%s m%d[%lld] __attribute__((aligned(64)));",
-                 memory->space == PF_LOCAL ? p->dialect->local_declarator : "",
+                 memory->space == PF_SPACE_LOCAL ? p->dialect->local_declarator : "",
                  type_name(p, memory->dtype, 1), i, (long long)(memory->count ? memory->count : 1));
         }
     }

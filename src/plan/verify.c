@@ -92,7 +92,8 @@ static void check_launch(const Plan *plan, const Step *step) {
     int globals = 0;
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        if (memory->space == PF_GLOBAL && globals++ < step->buffers.count && memory->written) {
+        if (memory->space == PF_SPACE_GLOBAL && globals++ < step->buffers.count &&
+            memory->written) {
             check_result(plan, step, globals - 1);
         }
     }

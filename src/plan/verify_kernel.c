@@ -76,7 +76,8 @@ static bool access_is_sound(const pf_kernel *kernel, const pf_instruction *acces
     }
     const pf_memory *memory = &kernel->memories[access->imm.integer];
     if (access->op == PF_OP_STORE) {
-        return memory->dtype == stored->dtype && (memory->written || memory->space != PF_GLOBAL);
+        return memory->dtype == stored->dtype &&
+               (memory->written || memory->space != PF_SPACE_GLOBAL);
     }
     return access->op == PF_OP_PREFETCH || memory->dtype == access->dtype;
 }
@@ -176,7 +177,7 @@ static void check_heading(const pf_kernel *kernel) {
                  "its group or its number of scalars is out of range");
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        plan_require(memory->space <= PF_PRIVATE && is_value_dtype(memory->dtype) &&
+        plan_require(memory->space <= PF_SPACE_PRIVATE && is_value_dtype(memory->dtype) &&
                          memory->count >= 0 && memory->count <= MOST_ELEMENTS,
                      "a memory has no valid space, dtype or size");
     }

@@ -39,17 +39,17 @@ static pf_status access_memory(const Launch *launch, const Thread *thread,
     const size_t offset = launch->offsets[code->imm.integer];
     const size_t width = (size_t)dtype_bytes(memory->dtype);
     const pf_backend_buffer whole =
-        memory->space == PF_GLOBAL
+        memory->space == PF_SPACE_GLOBAL
             ? *launch->arguments->buffers[offset]
             : (pf_backend_buffer){
-                  (memory->space == PF_LOCAL ? launch->local_bytes : thread->private_bytes) +
+                  (memory->space == PF_SPACE_LOCAL ? launch->local_bytes : thread->private_bytes) +
                       offset,
                   memory_bytes(memory)};
     const int64_t first = integer_of(&thread->values[code->a]);
     const int64_t count = (int64_t)(whole.bytes / width);
     const bool stores = code->op == PF_OP_STORE;
     if (first < 0 || first > count - value->count ||
-        (stores && memory->space == PF_GLOBAL && !memory->written)) {
+        (stores && memory->space == PF_SPACE_GLOBAL && !memory->written)) {
         (void)snprintf(launch->report->text, sizeof launch->report->text,
                        "%s strays: it %s element %" PRId64 " of m%" PRId64 ", which has %" PRId64,
                        launch->kernel->name, stores ? "writes" : "reads", first, code->imm.integer,
@@ -165,13 +165,13 @@ static void pair_blocks(Launch *launch) {
 
 static void place_memories(Launch *launch) {
     size_t globals = 0;
-    size_t *next[] = {[PF_GLOBAL] = &globals,
-                      [PF_LOCAL] = &launch->local_size,
-                      [PF_PRIVATE] = &launch->private_size};
+    size_t *next[] = {[PF_SPACE_GLOBAL] = &globals,
+                      [PF_SPACE_LOCAL] = &launch->local_size,
+                      [PF_SPACE_PRIVATE] = &launch->private_size};
     for (int i = 0; i < launch->kernel->memory_count; i++) {
         const pf_memory *memory = &launch->kernel->memories[i];
         launch->offsets[i] = *next[memory->space];
-        *next[memory->space] += memory->space == PF_GLOBAL ? 1 : memory_bytes(memory);
+        *next[memory->space] += memory->space == PF_SPACE_GLOBAL ? 1 : memory_bytes(memory);
     }
 }
 

@@ -21,7 +21,7 @@ static pf_status measure(pf_backend_device *device, const void *binary, size_t b
     usage->spilled_vector_registers = 1;
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];
-        if (memory->space == PF_LOCAL) {
+        if (memory->space == PF_SPACE_LOCAL) {
             usage->local_bytes += (int32_t)memory->count * dtype_bytes(memory->dtype);
         }
     }

@@ -220,7 +220,7 @@ static void write_outputs(const Attend *a, Size own, Size first) {
     Size feature = size_of_atom(attention->feature);
     Size features = attention->feature->limit;
     Buffer *by_query =
-        k_array(k, PF_PRIVATE, a->outputs->plan.dtype, a->outputs->plan.count.constant);
+        k_array(k, PF_SPACE_PRIVATE, a->outputs->plan.dtype, a->outputs->plan.count.constant);
     const Term *output = term_load(k->g->terms, by_query,
                                    size_add(size_mul(size_of_atom(a->column), features), feature));
     transpose_block(a, cell(a, a->outputs, feature, size_of_atom(a->column)), output,
@@ -255,7 +255,7 @@ static void make_arrays(Attend *a, int64_t key_block, int tile_rows) {
                             1,
                             1};
     for (int i = 0; i < COUNT_OF(arrays); i++) {
-        *arrays[i] = k_array(a->k, PF_PRIVATE, stage_result_dtype(a->stage),
+        *arrays[i] = k_array(a->k, PF_SPACE_PRIVATE, stage_result_dtype(a->stage),
                              rows[i] * a->column->limit.constant);
     }
 }

@@ -213,7 +213,7 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     const Blocking *b = &m.blocking;
     Kernel *k = m.k = kernel_new(g, 1, true);
     int64_t tile_size = b->tile.rows * m.within->limit.constant;
-    Buffer *sums = k_array(k, PF_PRIVATE, stage_result_dtype(stage), tile_size);
+    Buffer *sums = k_array(k, PF_SPACE_PRIVATE, stage_result_dtype(stage), tile_size);
 
     Loops items = m.roles.batch;
     Size row_block = loops_add(g, &items, size_ceil_div(b->tiles, size_of(b->block_tiles)));
@@ -232,8 +232,8 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     fetch_for_finish(&m, first, panel);
     multiply_tile(&m, first, tile_in_block, sums);
     if (!size_is(b->depth_blocks, 1)) {
-        Buffer *kept =
-            k_array(k, PF_PRIVATE, sums->plan.dtype, b->block_tiles * b->block_panels * tile_size);
+        Buffer *kept = k_array(k, PF_SPACE_PRIVATE, sums->plan.dtype,
+                               b->block_tiles * b->block_panels * tile_size);
         add_earlier_sums(&m, sums, kept,
                          size_add(size_times(m.panel_in_block, b->block_tiles), tile_in_block));
         k_if(k, size_eq(size_plus(m.depth_block, 1), b->depth_blocks));

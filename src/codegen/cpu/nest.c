@@ -186,7 +186,7 @@ Terms cpu_streams(Codegen *g, const Stage *stage, const Symbol *along) {
     EACH(access, accesses) {
         const Buffer *buffer = (*access)->buffer;
         Size stride;
-        if (buffer->space == PF_GLOBAL &&
+        if (buffer->space == PF_SPACE_GLOBAL &&
             size_guess(buffer->plan.count) >= STREAM_BYTES / dtype_bytes(buffer->plan.dtype) &&
             size_stride((*access)->size, along, &stride) && size_is(stride, 1)) {
             PUSH(g->arena, streams, *access);
@@ -271,7 +271,7 @@ void cpu_schedule_rows(Codegen *g, RowGroup *group, Stage *const *whole) {
                         dtype_bytes((*buffer)->plan.dtype);
         if (bytes <= room) {
             room -= bytes;
-            row_group_localise(g, group, *buffer, PF_PRIVATE);
+            row_group_localise(g, group, *buffer, PF_SPACE_PRIVATE);
         }
     }
     int64_t cost = 0;

@@ -29,7 +29,7 @@ Tile tile_begin(Kernel *k, TileShape shape, DType dtype) {
 /* A panel that is read at several lines a step outruns the first-level cache's own prefetcher. */
 static void fetch_ahead(Kernel *k, TileShape shape, const Term *vector, const Symbol *column) {
     enum { LEAST_STEP_BYTES = 128, DISTANCE_BYTES = 2048 };
-    if (vector->kind != TERM_LOAD || vector->buffer->space != PF_GLOBAL) {
+    if (vector->kind != TERM_LOAD || vector->buffer->space != PF_SPACE_GLOBAL) {
         return;
     }
     int bytes = dtype_bytes(vector->buffer->plan.dtype);

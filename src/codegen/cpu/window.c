@@ -107,7 +107,7 @@ void cpu_schedule_window(Codegen *g, Stage *stage) {
     accumulate_row(k, stage, &w, substitute(stage->operands[0], &at), first, sums, lanes);
     k_end_until(k, depth);
 
-    Buffer *results = k_array(k, PF_PRIVATE, PF_FLOAT32, (int64_t)w.results * w.lanes);
+    Buffer *results = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, (int64_t)w.results * w.lanes);
     for (int r = 0; r < w.results; r++) {
         k_store(k, results, size_of((int64_t)r * w.lanes), k_get(k, sums[r]));
     }

@@ -204,9 +204,9 @@ void cpu_schedule_winograd(Codegen *g, Stage *stage, const Winograd *w) {
     Convolve c = {.k = k,
                   .stage = stage,
                   .w = w,
-                  .patches = k_array(k, PF_PRIVATE, PF_FLOAT32, cells * patch_stride(w)),
-                  .products = k_array(k, PF_PRIVATE, PF_FLOAT32, cells * panel_width(w)),
-                  .halfway = k_array(k, PF_PRIVATE, PF_FLOAT32,
+                  .patches = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, cells * patch_stride(w)),
+                  .products = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, cells * panel_width(w)),
+                  .halfway = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32,
                                      (int64_t)MAX_PATCH * MAX_PATCH * w->tile.lanes),
                   .weights = winograd_weights(g, stage->operands[1], w)};
     Size patches = loops_total(&w->patches);

@@ -90,7 +90,7 @@ void gpu_schedule_decoding(Codegen *g, Stage *stage) {
     d.lanes = operand_lanes(&d, OPERAND_VALUE, &d.features);
     int width = d.lanes.count;
     int64_t steps = ceil_div(attention->feature->limit.constant / width, team);
-    d.outputs = k_array(k, PF_PRIVATE, dtype, steps * width);
+    d.outputs = k_array(k, PF_SPACE_PRIVATE, dtype, steps * width);
     k_store(k, d.outputs, size_times(k_loop(k, size_of(steps), gpu_unroll(g)), width),
             k_splat(k, k_real(k, dtype, 0), width));
     k_end(k);

@@ -54,8 +54,8 @@ static Ref combine_run(Kernel *k, Combiner combiner, Ref start, Buffer *array, S
 static Ref scan_group(Kernel *k, Size thread, Combiner combiner, Ref value, Ref carry) {
     DType dtype = k_dtype(k, value);
     Size bunches = size_of(k->group_size / BUNCH);
-    Buffer *by_thread = k_array(k, PF_LOCAL, dtype, k->group_size);
-    Buffer *by_bunch = k_array(k, PF_LOCAL, dtype, bunches.constant);
+    Buffer *by_thread = k_array(k, PF_SPACE_LOCAL, dtype, k->group_size);
+    Buffer *by_bunch = k_array(k, PF_SPACE_LOCAL, dtype, bunches.constant);
     Size bunch = size_div(thread, size_of(BUNCH));
     Size within = size_mod(thread, size_of(BUNCH));
     store_one(k, by_thread, thread, value);
@@ -82,7 +82,7 @@ void gpu_schedule_scan(Codegen *g, Stage *stage) {
     Size first =
         size_add(size_mul(k_loop(k, size_ceil_div(along->limit, span), PF_UNROLL_NEVER), span),
                  size_times(thread, RUN));
-    Buffer *running = k_array(k, PF_PRIVATE, dtype, RUN);
+    Buffer *running = k_array(k, PF_SPACE_PRIVATE, dtype, RUN);
     Ref own = emit_accumulator(k, stage->combiner, dtype, 1);
     int depth = k_depth(k);
     Size step = k_loop(k, size_of(RUN), gpu_unroll(g));

@@ -24,8 +24,9 @@ int64_t panel_bytes(const Tiling *tiling, int lines, int depth) {
 }
 
 Panel panel_new(Kernel *k, const Tiling *tiling, int lines, int depth) {
-    return (Panel){k_array(k, PF_LOCAL, panel_dtype(tiling), panel_count(tiling, lines, depth)),
-                   lines, depth, tiling->half};
+    return (Panel){
+        k_array(k, PF_SPACE_LOCAL, panel_dtype(tiling), panel_count(tiling, lines, depth)), lines,
+        depth, tiling->half};
 }
 
 const Term *panel_element(Kernel *k, const Panel *panel, Size line, Size step) {
@@ -75,7 +76,7 @@ Feed feed_new(Kernel *k, Size thread, const Source *source, Panel panel) {
     }
     feed.source.term = feed.half ? raw_bits(k->g, term, feed.half) : term;
     if (pick_flag(k->g, "prefetch", gpu_shrinkage(k->g) < NO_FETCHING_AHEAD)) {
-        feed.registers = k_array(k, PF_PRIVATE, feed.source.term->dtype,
+        feed.registers = k_array(k, PF_SPACE_PRIVATE, feed.source.term->dtype,
                                  (int64_t)piece_count(&feed) * feed.width);
     }
     return feed;

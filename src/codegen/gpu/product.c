@@ -170,7 +170,7 @@ void sums_store(const Sums *sums, const Stage *stage, const Substitution *point,
     Kernel *k = sums->k;
     int depth = k_depth(k);
     int count = sums->rows * sums->runs;
-    Buffer *array = k_array(k, PF_PRIVATE, sums->tiling.dtype, (int64_t)count * sums->lanes);
+    Buffer *array = k_array(k, PF_SPACE_PRIVATE, sums->tiling.dtype, (int64_t)count * sums->lanes);
     for (int i = 0; i < count; i++) {
         k_store(k, array, size_of((int64_t)i * sums->lanes), k_get(k, sums->variables[i]));
     }

@@ -96,16 +96,16 @@ static void move_interior(Rows *r) {
         int64_t in_group = length * (k->group_size / r->team.size);
         Buffer *array = NULL;
         if (length == 1) { /* every member works it out for itself */
-            array = k_array(k, PF_PRIVATE, dtype, 1);
+            array = k_array(k, PF_SPACE_PRIVATE, dtype, 1);
         } else if (steps <= UNROLLED_STEPS && steps * r->width <= registers &&
                    is_kept_by_threads(r, buffer)) {
             registers -= steps * r->width;
-            array = k_array(k, PF_PRIVATE, dtype, steps * r->width);
+            array = k_array(k, PF_SPACE_PRIVATE, dtype, steps * r->width);
             at = size_add(size_times(size_div(at, size_of(span)), r->width),
                           size_mod(at, size_of(r->width)));
         } else if (in_group * dtype_bytes(dtype) + 64 <= room) {
             room -= in_group * dtype_bytes(dtype) + 64;
-            array = k_array(k, PF_LOCAL, dtype, in_group);
+            array = k_array(k, PF_SPACE_LOCAL, dtype, in_group);
             at = size_add(size_times(team_number(r->team), length), at);
         }
         if (array) {
@@ -120,8 +120,8 @@ static bool depends_on(const Rows *r, const Stage *stage, const Stage *writer) {
     Terms touched = stage_accesses(r->k->g, stage);
     EACH(access, touched) {
         if ((*access)->buffer == buffer) {
-            return buffer->space == PF_LOCAL ||
-                   (buffer->space == PF_GLOBAL && !is_kept_by_threads(r, buffer));
+            return buffer->space == PF_SPACE_LOCAL ||
+                   (buffer->space == PF_SPACE_GLOBAL && !is_kept_by_threads(r, buffer));
         }
     }
     return false;
@@ -145,7 +145,7 @@ static void run_stage(const Rows *r, const Stage *stage, Size row, Size active) 
             result =
                 team_reduce(k, (Team){r->team.thread, 1, 1}, stage, &point, size_of(1), 1, lanes);
         }
-    } else if (stage->target->space != PF_PRIVATE) {
+    } else if (stage->target->space != PF_SPACE_PRIVATE) {
         k_if(k, size_eq(team_member(r->team), size_of(0)));
     }
     emit_stage_store(k, stage, &point, result == NO_REF ? NULL : as_term(k, result, lanes), lanes);

@@ -59,7 +59,7 @@ static Ref combine_in_memory(Kernel *k, Team team, int done, int count, Combiner
                              Ref value) {
     DType dtype = k_dtype(k, value);
     Lanes lanes = k_new_lanes(k, k_lanes(k, value));
-    Buffer *shared = k_array(k, PF_LOCAL, dtype, (int64_t)k->group_size / done * lanes.count);
+    Buffer *shared = k_array(k, PF_SPACE_LOCAL, dtype, (int64_t)k->group_size / done * lanes.count);
     Team run = {team.thread, done, team.stride};
     Size own = size_add(size_times(team_number(run), lanes.count), lane_index(lanes));
     k_if(k, size_eq(team_member(run), size_of(0)));

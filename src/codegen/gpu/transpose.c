@@ -113,7 +113,7 @@ void gpu_schedule_transpose(Codegen *g, Stage *stage) {
     Buffer **arrays = NEW_ARRAY(k->arena, Buffer *, plan.staged.count);
     for (int i = 0; i < plan.staged.count; i++) {
         const Term *leaf = plan.staged.items[i];
-        arrays[i] = k_array(k, PF_LOCAL, leaf->dtype, (int64_t)SIDE * PITCH);
+        arrays[i] = k_array(k, PF_SPACE_LOCAL, leaf->dtype, (int64_t)SIDE * PITCH);
         emit_store(k, term_load(g->terms, arrays[i], place), emit(k, substitute(leaf, &at), SCALAR),
                    SCALAR);
     }

@@ -199,7 +199,7 @@ DType storage_dtype(DType dtype) {
 
 /* So that one kernel serves every slice of a tensor, such as each step of an unrolled RNN. */
 static Size offset_as_argument(Kernel *k, const Buffer *buffer, int64_t offset) {
-    if (buffer->space != PF_GLOBAL || offset <= 0) {
+    if (buffer->space != PF_SPACE_GLOBAL || offset <= 0) {
         return size_of(0);
     }
     return size_plus(size_of_atom(symbol_new(k->g->sizes, "offset", (Range){offset, offset})),

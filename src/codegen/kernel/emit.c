@@ -52,7 +52,7 @@ static Ref lane_by_lane(Emission *e, const Term *term) {
         }
         return k_pack(k, parts, count);
     }
-    Buffer *gathered = k_array(k, PF_PRIVATE, term->dtype, count);
+    Buffer *gathered = k_array(k, PF_SPACE_PRIVATE, term->dtype, count);
     Size lane =
         k_loop(k, size_of(count), term->kind == TERM_LOAD ? PF_UNROLL_FULLY : PF_UNROLL_NEVER);
     k_store(k, gathered, lane,
@@ -76,7 +76,7 @@ static Ref emit_lane(Kernel *k, Ref vector, Size lane) {
         return k_extract(k, vector, (int)lane.constant, 1);
     }
     DType dtype = k_dtype(k, vector);
-    Buffer *spilled = k_array(k, PF_PRIVATE, dtype, k_lanes(k, vector));
+    Buffer *spilled = k_array(k, PF_SPACE_PRIVATE, dtype, k_lanes(k, vector));
     k_store(k, spilled, size_of(0), to_storage(k, vector, dtype));
     return from_storage(k, k_load(k, spilled, lane, 1), dtype);
 }

@@ -53,7 +53,7 @@ static pf_kernel describe(Kernel *k, Step *step) {
             described->space = buffer->space;
             described->dtype = storage_dtype(buffer->plan.dtype);
             described->written = memory.written;
-            if (buffer->space == PF_GLOBAL) {
+            if (buffer->space == PF_SPACE_GLOBAL) {
                 PUSH(g->plan_arena, step->buffers, buffer_in_plan(g, buffer));
                 step->bytes = size_add(
                     step->bytes, size_times(buffer->plan.count, dtype_bytes(buffer->plan.dtype)));

@@ -64,7 +64,7 @@ START_TEST(builds_every_operation) {
 START_TEST(reports_spills) {
     enum { VALUES = 200 };
     Draft draft = {test_arena, .group_size = 1024};
-    const int memory = draft_memory(&draft, PF_GLOBAL, PF_FLOAT32, 1, true);
+    const int memory = draft_memory(&draft, PF_SPACE_GLOBAL, PF_FLOAT32, 1, true);
     const int thread = draft_op(&draft, PF_OP_LOCAL_ID, PF_INT32, 1, UNUSED, UNUSED, UNUSED, 0);
     int places[VALUES], values[VALUES];
     for (int i = 0; i < VALUES; i++) {

@@ -57,7 +57,7 @@ START_TEST(the_stand_in_exposes_a_missing_barrier) {
 START_TEST(the_stand_in_exposes_a_write_past_a_buffer) {
     Rig *rig = simulate("gfx90a");
     Draft draft = {test_arena};
-    const int out = draft_memory(&draft, PF_GLOBAL, PF_INT32, 4, true);
+    const int out = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT32, 4, true);
     draft_store(&draft, out, draft_index(&draft, 4), draft_index(&draft, 1));
     ck_assert_ptr_nonnull(freopen("/dev/null", "w", stderr));
     __sanitizer_set_death_callback(abort);

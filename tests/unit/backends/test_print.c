@@ -8,7 +8,7 @@ static const pf_dialect plain_c = {.size = sizeof plain_c};
 /* One kernel that stores a constant, launched once for each of these nodes. */
 static Plan *plan_of(const Origin *origins, int count) {
     Draft draft = {test_arena};
-    const int out = draft_memory(&draft, PF_GLOBAL, PF_FLOAT32, 1, true);
+    const int out = draft_memory(&draft, PF_SPACE_GLOBAL, PF_FLOAT32, 1, true);
     draft_store(&draft, out, draft_index(&draft, 0), draft_constant(&draft, PF_FLOAT32, 1, 0.1));
     Plan *plan = draft_plan(&draft, 1);
     for (int i = 0; i < count; i++) {

@@ -45,7 +45,7 @@ END_TEST
 START_TEST(the_interpreter_sees_a_stray_load) {
     const pf_instruction code[] = {{PF_OP_SCALAR, PF_INT64, 1, 0, -1, -1, -1, {0}},
                                    {PF_OP_LOAD, PF_FLOAT32, 2, 0, 0, -1, -1, {0}}};
-    const pf_memory memory = {PF_GLOBAL, PF_FLOAT32};
+    const pf_memory memory = {PF_SPACE_GLOBAL, PF_FLOAT32};
     const pf_kernel kernel = {sizeof kernel, "k", 1, 1, 1, COUNT_OF(code), &memory, code};
     pf_backend_buffer *buffer = &(pf_backend_buffer){(uint8_t[16]){0}, 16};
     for (int64_t first = -1; first < 5; first++) {
