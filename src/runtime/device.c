@@ -48,6 +48,12 @@ static Device *new_device(Arena *parent, const pf_backend *backend) {
     return device;
 }
 
+/* A plugin's may be older, and so shorter. */
+static const pf_dialect *whole_dialect(Arena *arena, const pf_dialect *given) {
+    pf_dialect *whole = NEW(arena, pf_dialect);
+    return memcpy(whole, given, given->size < sizeof *whole ? given->size : sizeof *whole);
+}
+
 /* Takes the status of opening it, and gives NULL if that is a failure. */
 static Device *opened(Device *device, pf_status status, pf_report *report) {
     if (status != PF_OK) {
@@ -59,12 +65,14 @@ static Device *opened(Device *device, pf_status status, pf_report *report) {
     info->name[sizeof info->name - 1] = '\0';
     info->driver[sizeof info->driver - 1] = '\0';
     info->target[sizeof info->target - 1] = '\0';
-    if (info->compute_units < 1 || info->wave_size < 1 || info->max_group_size < 1) {
+    if (info->compute_units < 1 || info->wave_size < 1 || info->max_group_size < 1 ||
+        (info->dialect && !info->dialect->size)) {
         *report = (pf_report){"the backend must set compute_units, wave_size and max_group_size of "
-                              "its pf_device_info to at least 1"};
+                              "its pf_device_info to at least 1, and the size of its pf_dialect"};
         arena_free(device->arena);
         return NULL;
     }
+    info->dialect = info->dialect ? whole_dialect(device->arena, info->dialect) : NULL;
     return device;
 }
 
