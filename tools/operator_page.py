@@ -38,7 +38,8 @@ def table(listing: str) -> str:
         operator, core = line.split()[:2]
         group, full_name = group_and_name(operator, core == "core")
         name, _, overload = full_name.partition(".")
-        groups[group][name].append(overload)
+        if overload not in groups[group][name]:  # a collective's autograd form has its name
+            groups[group][name].append(overload)
     rows = [
         f"| {group} | {', '.join(entry(*item) for item in sorted(groups[group].items()))} |\n"
         for group in sorted(groups, key=lambda group: (group.startswith("ATen"), group))

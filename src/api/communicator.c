@@ -30,8 +30,9 @@ static TransportOpener *load_module(Arena *scratch) {
     void *opener = module ? dlsym(module, EXPANDED_NAME_OF(TRANSPORT_OPENER)) : NULL;
     if (!opener) {
         fail(PF_UNSUPPORTED,
-             "running across ranks needs Portfire's MPI module (%s); install Open MPI (on Debian "
-             "and Ubuntu: sudo apt install libopenmpi-dev openmpi-bin) and build Portfire again",
+             "running across ranks needs Portfire's MPI module (%s); install the package "
+             "portfire-mpi, or install Open MPI (on Debian and Ubuntu: sudo apt install "
+             "libopenmpi-dev openmpi-bin) and build Portfire again",
              dlerror());
     }
     return (TransportOpener *)opener;

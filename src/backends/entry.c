@@ -25,6 +25,8 @@ typedef struct Guarded {
 
 static void run_guarded(void *data) {
     Guarded *call = data;
+    /* Whoever fails with the report adds the contexts, so under this guard there are none. */
+    context_leave(&(Context){0});
     call->scratch = arena_new(NULL);
     call->body(call->scratch, call->data);
 }

@@ -48,7 +48,8 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_AGAINST_PASSES] = {"--against-passes", NULL, "A,B",
                              "trust a run with these passes (the default: none)"},
     [FLAG_TOLERANCE] = {"--tolerance", NULL, "X", "relative error allowed (default: by dtype)"},
-    [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so", "load backends, whose devices then come first"},
+    [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so",
+                     "load backends, whose devices come first (repeatable)"},
     [FLAG_TARGET] = {"--target", NULL, "TARGET",
                      "cpu, or as hip:gfx942, which need not be here (repeatable)"},
     [FLAG_EMIT] = {"--emit", NULL, "DIR", "write the source, binary, weights and plan.json"},
@@ -134,10 +135,12 @@ Arguments parse_arguments(const Command *command, int count, char **words) {
             quit_with_usage(&arguments, "'%s' is one argument too many", words[i]);
         }
     }
+    arguments.plugins = flag_values_joined(&arguments, FLAG_PLUGIN, ',');
     return arguments;
 }
 
 void free_arguments(const Arguments *arguments) {
+    free(arguments->plugins);
     for (int flag = 0; flag < FLAG_COUNT; flag++) {
         free((void *)arguments->flags[flag].items);
     }
@@ -205,7 +208,7 @@ pf_options options_from(const Arguments *arguments) {
                         .tune_seconds = tune_flag(arguments),
                         .passes = flag_value(arguments, FLAG_PASSES),
                         .print_after = flag_value(arguments, FLAG_PRINT_AFTER),
-                        .plugins = flag_value(arguments, FLAG_PLUGIN),
+                        .plugins = arguments->plugins,
                         .communicator = communicator(),
                         .groups = groups_from(arguments),
                         .listen = listen_on_stderr};

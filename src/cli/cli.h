@@ -59,6 +59,7 @@ typedef struct Arguments {
     const Command *command;
     const char *model; /* NULL if none was given */
     Values flags[FLAG_COUNT];
+    char *plugins; /* those of every --plugin, as one list */
 } Arguments;
 
 struct Command {

@@ -20,6 +20,10 @@ static void compile(const Arguments *arguments) {
     check(pf_emit(model, &options, flag_value(arguments, FLAG_OUTPUT),
                   flag_value(arguments, FLAG_EMIT), &report));
     print_report(report);
+    if (!flag_value(arguments, FLAG_OUTPUT) && !flag_value(arguments, FLAG_EMIT) &&
+        options.tune_seconds == 0) {
+        notice("no file was written; add -o OUT.pfx, or --emit DIR");
+    }
     pf_tensors_free(inputs);
     pf_model_free(model);
     free(targets);

@@ -1,4 +1,4 @@
-"""The public headers are promised for ever: they must fit beside any others, and be able to grow."""
+"""The public headers are promised for ever: they must fit beside others, and be able to grow."""
 
 import re
 import subprocess

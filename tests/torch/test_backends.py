@@ -222,10 +222,13 @@ def test_a_faulty_plugin_is_refused(source, words):
     refused(["devices", "--plugin", plugin], BAD_INPUT, str(plugin), words)
 
 
-def test_a_plugin_must_describe_its_device(program):
-    source = (ROOT / "examples/plugin/plain_c.c").read_text().replace("info->compute_units = ", "")
-    plugin = build_plugin(source)
-    refused(["run", program.path, "--plugin", plugin, "--device", "c"], SYSTEM, "compute_units")
+@pytest.mark.parametrize(
+    ("omitted", "words"),
+    [("info->compute_units = ", "compute_units"), (".size = sizeof dialect,", "pf_dialect")],
+)
+def test_a_plugin_must_describe_its_device(program, omitted, words):
+    plugin = build_plugin((ROOT / "examples/plugin/plain_c.c").read_text().replace(omitted, ""))
+    refused(["run", program.path, "--plugin", plugin, "--device", "c"], SYSTEM, words)
 
 
 def test_a_plugin_may_be_older_or_newer(program):
@@ -236,6 +239,9 @@ def test_a_plugin_may_be_older_or_newer(program):
     # Beyond a short table lies what must not be called; beyond a long one, what is not known.
     older = example.replace(size, ".size = __builtin_offsetof(pf_backend, wrap),")
     older = older.replace(".wrap = wrap,", ".wrap = (void *)1, .combine = (void *)1,")
+    short = '.size = __builtin_offsetof(pf_dialect, body_function), .body_function = "not C",'
+    assert ".size = sizeof dialect," in example
+    older = older.replace(".size = sizeof dialect,", short)
     newer = example.replace(size, ".size = sizeof backend + 64,")
     for source in [older, newer]:
         program.check("--plugin", build_plugin(source), "--device", "c")
@@ -246,3 +252,4 @@ def test_plugins_must_exist_and_differ():
     twin = new_folder() / "twin.so"
     twin.write_bytes(PLUGIN.read_bytes())
     refused(["devices", "--plugin", f"{PLUGIN},{twin}"], BAD_INPUT, "two backends are named 'c'")
+    refused(["devices", "--plugin", PLUGIN, "--plugin", twin], BAD_INPUT, "two backends are named")
