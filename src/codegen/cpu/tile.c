@@ -67,12 +67,15 @@ void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset) {
     }
 }
 
+/* A stride that varies may be found after the buffer is written, when it can no longer grow. And
+ * room for far-apart rows, such as the first of each sequence, could be many times the buffer. */
 bool tile_can_overrun(const Term *scalar, const Symbol *loop) {
+    enum { LONGEST_STRIDE = 1 << 15 };
     Size stride;
     return scalar->kind == TERM_LOAD && !scalar->buffer->pinned &&
            scalar->buffer->plan.role == BUFFER_TEMPORARY &&
-           size_stride(scalar->size, loop, &stride) && !size_varies(stride) &&
-           size_range(stride).min >= 0;
+           size_stride(scalar->size, loop, &stride) && size_is_constant(stride) &&
+           stride.constant >= 0 && stride.constant <= LONGEST_STRIDE;
 }
 
 void tile_allow_overrun(Codegen *g, const Term *scalar, const Symbol *loop, int rows) {
