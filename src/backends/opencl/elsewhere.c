@@ -4,23 +4,35 @@
 #include "base/text.h"
 
 #include <string.h>
-#include <unistd.h>
 
-Bytes opencl_compile_elsewhere(Arena *arena, const OpenCLDevice *device, const char *source) {
-    const char *helper = program_of_ours(arena, "portfire-rtc");
-    if (!helper) {
-        return (Bytes){0};
-    }
+typedef struct Errand {
+    Arena *arena;
+    const OpenCLDevice *device;
+    const char *helper, *source;
+    Bytes binary;
+} Errand;
+
+static void run_helper(void *data) {
+    Errand *errand = data;
+    Arena *arena = errand->arena;
     const char *folder = temporary_directory(arena);
     const char *source_path = string_printf(arena, "%s/kernels.cl", folder);
     const char *binary_path = string_printf(arena, "%s/kernels.bin", folder);
     NewFile *file = file_create(arena, source_path);
-    file_write(file, source, strlen(source));
+    file_write(file, errand->source, strlen(errand->source));
     file_commit(file);
-    const char *words[] = {helper,      "opencl",    device->identity,
-                           source_path, binary_path, device->build_options};
-    const Outcome outcome =
-        process_run(arena, (Strings){words, COUNT_OF(words), COUNT_OF(words)}, folder);
-    return outcome.status == 0 && access(binary_path, R_OK) == 0 ? file_read(arena, binary_path)
-                                                                 : (Bytes){0};
+    const char *words[] = {errand->helper, "opencl",    errand->device->identity,
+                           source_path,    binary_path, errand->device->build_options};
+    if (process_run(arena, (Strings){words, COUNT_OF(words), COUNT_OF(words)}, folder).status ==
+        0) {
+        errand->binary = file_read(arena, binary_path);
+    }
+}
+
+Bytes opencl_compile_elsewhere(Arena *arena, const OpenCLDevice *device, const char *source) {
+    Errand errand = {arena, device, program_of_ours(arena, "portfire-rtc"), source};
+    if (errand.helper) {
+        pf_error_free(guard(run_helper, &errand)); /* the caller needs no folder to compile */
+    }
+    return errand.binary;
 }

@@ -102,6 +102,16 @@ START_TEST(names_its_failures) {
     ck_assert_ptr_nonnull(strstr(report->text, "no OpenCL device 99"));
 }
 
+/* Where it cannot, the caller compiles by itself: so no answer would show that this is broken. */
+START_TEST(compiles_elsewhere_where_it_can) {
+    const OpenCLDevice *device = (const OpenCLDevice *)rig_open(&opencl_backend)->device;
+    const char *source = "__kernel void k(__global int *x) { *x = 1; }";
+    ck_assert_uint_gt(opencl_compile_elsewhere(test_arena, device, source).size, 0);
+    ck_assert_uint_eq(opencl_compile_elsewhere(test_arena, device, "no program").size, 0);
+    ck_assert_int_eq(setenv("TMPDIR", "/nonexistent", 1), 0);
+    ck_assert_uint_eq(opencl_compile_elsewhere(test_arena, device, source).size, 0);
+}
+
 START_TEST(says_why_there_is_no_device) {
     ck_assert_int_eq(setenv("OCL_ICD_VENDORS", "/nonexistent", 1), 0);
     pf_report report;
@@ -118,5 +128,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, compiles_each_kernel_once);
     tcase_add_test(tests, shares_host_memory_through_views);
     tcase_add_test(tests, names_its_failures);
+    tcase_add_test(tests, compiles_elsewhere_where_it_can);
     tcase_add_test(tests, says_why_there_is_no_device);
 }
