@@ -292,9 +292,9 @@ static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
     free(launch);
 }
 
-static pf_status bind(pf_backend_device *device, pf_backend_module *module,
-                      const pf_launch_arguments *arguments, pf_backend_launch **launch,
-                      pf_report *report) {
+static pf_status bind_kernel(pf_backend_device *device, pf_backend_module *module,
+                             const pf_launch_arguments *arguments, pf_backend_launch **launch,
+                             pf_report *report) {
     pf_backend_launch *own = malloc(sizeof *own);
     if (!own) {
         return no_memory(report);
@@ -356,7 +356,7 @@ const pf_backend *pf_backend_entry(uint32_t version) {
         .release = release,
         .write = write_buffer,
         .read = read_buffer,
-        .bind = bind,
+        .bind = bind_kernel,
         .unbind = unbind,
         .launch = launch_kernel,
         .finish = finish,
