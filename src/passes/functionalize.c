@@ -332,12 +332,18 @@ static bool awaits_collective(const Node *wait) {
     return maker && has_param(maker, "group_name");
 }
 
-/* wait_tensor returns its operand. Treated as a write to it, both names share later writes. */
+/* wait_tensor returns its operand. Treated as a write to it, both names share later writes. Any
+ * other, such as a second one, may be of an input, so its readers take the operand instead. */
 static void wait_in_place(Graph *graph) {
     EACH_NODE(node, graph) {
-        if (node->op->id == OP_WAIT && !node->in_place && awaits_collective(node)) {
+        if (node->op->id != OP_WAIT || node->in_place) {
+            continue;
+        }
+        if (awaits_collective(node)) {
             Builder b = builder_before(node);
             node_replace(node, build_in_place(&b, node->op, node->args, 1)->results.items);
+        } else {
+            value_replace(node->results.items[0], get_self(node));
         }
     }
 }

@@ -91,7 +91,8 @@ class Forms(torch.nn.Module):
         count, world = self.count, dist.group.WORLD
         sent = [(self.rank + 2 * to) % 3 for to in range(count)]
         received = [(source + 2 * self.rank) % 3 for source in range(count)]
-        only_to_last = [0] * (count - 1) + [2]
+        only_to_last, even = [0] * (count - 1) + [2], [12 // count] * count
+        autograd = torch.ops._c10d_functional_autograd
         return {
             "scalar": functional.all_reduce(x.sum(), "max", world),
             "empty": functional.all_gather_tensor(x[:0], 0, world),
@@ -109,9 +110,9 @@ class Forms(torch.nn.Module):
             "coalesced scatters": functional.reduce_scatter_tensor_coalesced(
                 [x, x * 2], "min", [0, 0], world
             ),
-            "autograd": wait(
-                torch.ops._c10d_functional_autograd.all_gather_into_tensor(x, count, "0")
-            ),
+            "autograd gather": wait(autograd.all_gather_into_tensor(x, count, "0")),
+            "autograd scatter": wait(autograd.reduce_scatter_tensor(x, "sum", count, "0")),
+            "autograd exchange": wait(autograd.all_to_all_single(x, even, even, "0")),
         }
 
     def writes(self, x):
@@ -133,7 +134,14 @@ class Forms(torch.nn.Module):
         patched = wait(started)
         source.zero_()
         patched[1:3] += 1
-        return summed, gathered, part, self.total + 0, both_names + 0, awaited, shared, patched
+        once, plain = wait(ops.all_reduce(x, "max", "0")), x * 6
+        wait(once).add_(1)
+        wait(plain).add_(1)
+        pieces, exchanged = [torch.empty_like(x) for _ in range(self.count)], torch.empty_like(x)
+        dist.all_gather(pieces, x)
+        dist.all_to_all_single(exchanged, x)
+        filled = summed, gathered, part, pieces, exchanged
+        return filled, self.total + 0, both_names + 0, awaited, shared, patched, once, plain
 
     def temptations(self, x):
         twice = [wait(ops.all_reduce(x, "sum", "0")) for _ in range(2)]
