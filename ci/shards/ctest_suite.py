@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .model import Listed, Name, Outcome, Result, SetupError, config_of, skipped
-
-TIME_LIMIT_SECONDS = 900
+from .model import TIME_LIMIT_SECONDS, Listed, Name, Outcome, Result, SetupError, config_of, skipped
 
 
 @dataclass

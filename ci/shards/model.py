@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Protocol
 
 CONFIGS = ("default", "ops", "rocm", "distributed", "sanitize")
+TIME_LIMIT_SECONDS = 900  # of one test
 
 
 class SetupError(Exception):

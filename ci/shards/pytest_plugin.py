@@ -1,6 +1,8 @@
 """Inside pytest: writes a line of JSON for each test found and each phase of a test that ran."""
 
 import json
+import signal
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--shard-events", type=Path, help="the file that gets the lines")
     parser.addoption("--shard-tests", type=Path, help="a JSON list of the only tests to run")
+    parser.addoption("--shard-time-limit", type=int, default=0, help="in seconds, for one test")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -20,6 +23,18 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if config.option.shard_tests:
         chosen = set(json.loads(config.option.shard_tests.read_text()))
         items[:] = [item for item in items if item.nodeid in chosen]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """A test that hangs fails by name, and the others still run."""
+    seconds = 0 if item.get_closest_marker("full") else item.config.option.shard_time_limit
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"it did not end within {seconds} s"))
+    signal.alarm(seconds)
+    try:
+        return (yield)
+    finally:
+        signal.alarm(0)
 
 
 def explanation(report: pytest.TestReport | pytest.CollectReport) -> str:

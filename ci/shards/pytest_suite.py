@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .model import Listed, Name, Outcome, Result, SetupError, config_of, skipped
+from .model import TIME_LIMIT_SECONDS, Listed, Name, Outcome, Result, SetupError, config_of, skipped
 
 Event = dict[str, Any]  # a line from pytest_plugin.py
 SOUND = 0, 5  # pytest's statuses for "all passed" and "none found"
@@ -25,6 +25,7 @@ def file_of(test: str) -> str:
 class PytestSuite:
     name: str
     root: Path
+    time_limit: int = TIME_LIMIT_SECONDS
 
     def session(self, *words: str, output: int | None) -> tuple[int, str, list[Event]]:
         with tempfile.NamedTemporaryFile("r") as events:
@@ -54,6 +55,7 @@ class PytestSuite:
             json.dump(list(tests), chosen)
             chosen.flush()
             words = [f"--shard-tests={chosen.name}", "--no-summary"]
+            words += [f"--shard-time-limit={self.time_limit}"]
             if min(jobs, len(tests)) > 1:
                 words += ["-n", str(min(jobs, len(tests))), "--dist", "worksteal"]
             files = sorted({file_of(test) for test in tests})

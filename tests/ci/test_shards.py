@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from shards.model import Name, Outcome, Result
+from shards.pytest_suite import PytestSuite
 from shards.report import Report, read_reports, write_reports
 from shards.split import read_durations
 from shards.summary import merged
@@ -194,6 +195,16 @@ def test_a_runner_that_dies_vouches_only_for_what_it_finished(project):
     project.write("test_dies.py", at_exit)
     project.call("test", "default", 1, 1, status=1)
     assert project.outcomes() == {"test_a": UNFINISHED}
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_test_that_hangs_fails(project, jobs):
+    source = "import signal\ndef test_a(): signal.pause()\ndef test_b(): signal.pause()"
+    project.write("test_hangs.py", source)
+    tests = ["test_hangs.py::test_a", "test_hangs.py::test_b"]
+    results = PytestSuite("pytest", project.root, time_limit=1).run(tests, jobs)
+    assert all("did not end within 1 s" in results[test].text for test in tests)
+    assert {result.outcome for result in results.values()} == {FAILED}
 
 
 def test_the_summary_needs_each_shard_once(project):
