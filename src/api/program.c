@@ -82,25 +82,25 @@ static void compile_own_part(void *data) {
     NEED(call->program);
     double start = seconds_now();
     pf_program *program = call->made;
-    const pf_options *options = call->options;
-    Executable *executable = call->model->kind->compile(program->arena, call->model, options);
+    const pf_options options = read_options(call->options);
+    Executable *executable = call->model->kind->compile(program->arena, call->model, &options);
     program->executable = executable;
     list_ports(program);
     program->compile_seconds = seconds_now() - start;
-    if (options->communicator) {
+    if (options.communicator) {
         executable->collectives = collectives_new(
             executable->arena, executable->plan, executable->workspace, executable->device,
-            executable->solver, options->communicator, options->groups);
+            executable->solver, options.communicator, options.groups);
     }
 }
 
 static void compile(Arena *arena, void *data) {
     Compiling call = *(const Compiling *)data;
-    const pf_options options = read_options(call.options);
-    call.options = &options;
+    pf_options unchecked; /* the other ranks must hear of a wrong option too */
+    read_sized(&unchecked, sizeof unchecked, call.options, "pf_options");
     call.made = NEW(arena, pf_program);
     call.made->arena = arena;
-    take_round(options.communicator, "the end of compiling", compile_own_part, &call);
+    take_round(unchecked.communicator, "the end of compiling", compile_own_part, &call);
     *call.program = call.made;
 }
 
@@ -233,12 +233,17 @@ void pf_program_statistics(const pf_program *program, pf_statistics *statistics)
     memcpy(statistics, &ours, ours.size < sizeof ours ? ours.size : sizeof ours);
 }
 
+static void refuse_runs(void *data) {
+    fail(PF_USAGE, "a profile needs at least one run, not %d", ((const Profiling *)data)->runs);
+}
+
 static void profile(Arena *scratch, void *data) {
     const Profiling *call = data;
     pf_program *program = call->program;
     NEED(program);
     if (call->runs < 1) {
-        fail(PF_USAGE, "a profile needs at least one run, not %d", call->runs);
+        const Collectives *collectives = program->executable->collectives;
+        take_round(collectives ? collectives->communicator : NULL, "", refuse_runs, data);
     }
     Timeline typical = profile_runs(scratch, program->executable, call->runs);
     publish_results(program);

@@ -75,11 +75,32 @@ static void write_draft(void *data) {
     file_sync(call->draft);
 }
 
+static void commit_draft(void *data) {
+    file_commit(((const Saving *)data)->draft);
+}
+
+static void commit_together(void *data) {
+    take_round(((const Saving *)data)->communicator, "the naming of files", commit_draft, data);
+}
+
+static void withdraw_file(void *data) {
+    file_withdraw(((const Saving *)data)->draft);
+}
+
+/* As a round, since mpirun kills the others once a rank has ended with the error. */
+static void withdraw_together(void *data) {
+    take_round(((const Saving *)data)->communicator, "the removal of files", withdraw_file, data);
+}
+
 static void save(Arena *scratch, void *data) {
     Saving *call = data;
     call->scratch = scratch;
     take_round(call->communicator, "the end of saving", write_draft, call);
-    file_commit(call->draft);
+    pf_error *error = guard(commit_together, call);
+    if (error) {
+        pf_error_free(guard(withdraw_together, call));
+        fail_with(error);
+    }
 }
 
 pf_error *pf_tensors_save_together(const pf_tensors *tensors, const char *path,

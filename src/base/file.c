@@ -117,6 +117,7 @@ struct NewFile {
     const char *draft;    /* its name until it is committed, if it has one */
     const char *nameless; /* else how /proc names it; neither for a pipe or device */
     OpenFile *open;
+    bool in_place;
 };
 
 static _Noreturn void fail_writing(const char *path) {
@@ -221,7 +222,14 @@ void file_commit(NewFile *file) {
     if (close(descriptor) || (file->draft && rename(file->draft, file->path))) {
         fail_writing(file->path);
     }
+    file->in_place = file->draft != NULL;
     file->draft = NULL;
+}
+
+void file_withdraw(const NewFile *file) {
+    if (file->in_place) {
+        unlink(file->path);
+    }
 }
 
 void directory_create(Arena *arena, const char *path) {

@@ -24,6 +24,8 @@ void file_write(NewFile *file, const void *data, size_t bytes);
 /* Whatever can still go wrong with the contents, such as a full disk, goes wrong now. */
 void file_sync(NewFile *file);
 void file_commit(NewFile *file);
+/* Removes the file if file_commit has put it in place. One that it replaced does not come back. */
+void file_withdraw(const NewFile *file);
 
 /* Like mkdir -p. */
 void directory_create(Arena *arena, const char *path);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const char placeholder[] = "{rank}";
@@ -54,6 +55,20 @@ static void join_others(bool needed) {
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
 }
 
+/* Each rank has its own model, and the last to write would win. That holds on a network's file
+ * system too, where the library cannot tell. All may share such as /dev/null. */
+static void refuse_shared_outputs(const Arguments *as_given) {
+    static const Flag outputs[] = {FLAG_OUTPUT, FLAG_STATE, FLAG_TRACE, FLAG_EMIT, FLAG_END};
+    for (const Flag *flag = outputs; *flag != FLAG_END; flag++) {
+        const char *path = flag_value(as_given, *flag);
+        struct stat status;
+        if (path && !strstr(path, placeholder) &&
+            (stat(path, &status) != 0 || !S_ISCHR(status.st_mode))) {
+            quit(PF_USAGE, "every rank would write %s; put {rank} in the name", path);
+        }
+    }
+}
+
 Arguments parse_as_rank(const Command *command, int count, char **words) {
     const char *varying = NULL;
     for (int i = 0; i < count; i++) {
@@ -71,7 +86,11 @@ Arguments parse_as_rank(const Command *command, int count, char **words) {
         return as_given;
     }
     if (as_given.model && strstr(as_given.model, placeholder)) {
-        ranks.next_model = with_rank(as_given.model, pf_communicator_size(ranks.communicator));
+        const int size = pf_communicator_size(ranks.communicator);
+        ranks.next_model = with_rank(as_given.model, size);
+        if (size > 1) {
+            refuse_shared_outputs(&as_given);
+        }
     }
     free_arguments(&as_given);
     ranks.words = allocate((size_t)count + 1, sizeof *ranks.words);

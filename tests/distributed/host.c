@@ -33,6 +33,9 @@ static pf_program *compile(const char *path, pf_communicator *communicator, int 
     expect(pf_compile(model, &options, &program), PF_USAGE,
            second ? "does not name a device" : "rank 1 failed: 'abacus'");
     options.device = "cpu";
+    options.tune_seconds = -second;
+    expect(pf_compile(model, &options, &program), PF_USAGE, "tune_seconds is -1");
+    options.tune_seconds = 0;
     succeed(pf_compile(model, &options, &program));
     pf_model_free(model);
     return program;
@@ -64,6 +67,7 @@ int main(int argc, char **argv) {
     const int sum = 2 + 2 * (rank % 2);
     run_well(program, sum);
 
+    expect(pf_profile(program, !second), PF_USAGE, "at least one run");
     index = second ? 7 : 0;
     expect(pf_run(program), PF_BAD_INPUT, "out of range");
     if (second) {

@@ -133,6 +133,23 @@ def test_an_output_that_cannot_be_written():
     (job.outputs / "1").symlink_to("/dev/full")
     (job.outputs / "0").rmdir()
     job.fails(SYSTEM, "rank 1: cannot write", "No space left")
+
+
+def test_an_output_that_cannot_be_named():
+    """Rank 1 finds its name too long only when all have written, and rank 0's file is in place."""
+    job = Job(total, total)
+    first, second = [("-n", 1, COMMAND, *job.arguments("{rank}" + "x" * k)) for k in (0, 300)]
+    finish(start(*first, ":", *second), SYSTEM, "rank 1: cannot write", "too long")
+    assert not job.files()
+
+
+def test_ranks_that_would_write_one_file():
+    job = Job(total, total)
+    same = job.outputs / "same"
+    for command, flag in ("compile", "-o"), ("compile", "--emit"), ("bench", "--trace"):
+        mpirun(2, command, job.model, flag, same, status=USAGE, words=["put {rank} in the name"])
+    mpirun(2, "run", job.model, "-o", "/dev/null")
+    job.model = job.folder / "model.0.pt2"
     job.fails(USAGE, "would both write", "{rank}", output="same")
 
 
