@@ -34,7 +34,7 @@ def round_to_bfloat16(array: Array) -> Array:
 
 @dataclass(frozen=True)
 class Elements:
-    """An array with the name of its dtype. For bfloat16, which NumPy lacks, it holds the bits."""
+    """An array with the name of its dtype. Of a bfloat16 or bool tensor, it holds the bits."""
 
     array: Array
     dtype: str
@@ -67,7 +67,8 @@ def from_torch(name: str, tensor: Any) -> Elements:
     if dtype not in DTYPES:
         raise refuse_dtype(name, dtype)
     tensor = tensor.detach().resolve_neg()
-    bits = tensor.view(torch.int16) if dtype == "bfloat16" else tensor
+    # NumPy has no bfloat16, and before 1.25 takes no bools through DLPack.
+    bits = tensor.view({"bfloat16": torch.int16, "bool": torch.uint8}.get(dtype, tensor.dtype))
     # Unlike .numpy(), this leaves the tensor resizable.
     return Elements(np.from_dlpack(bits), dtype, from_numpy=False)
 

@@ -207,7 +207,12 @@ def test_an_archive_cannot_import_a_module_or_misplace_results(counter_path, tmp
         load_with(["same", "same"])
 
 
-def test_every_dtype_and_layout():
+def test_every_dtype_and_layout(monkeypatch):
+    def as_numpy_1_24(tensor, from_dlpack=np.from_dlpack):
+        assert tensor.dtype != torch.bool
+        return from_dlpack(tensor)
+
+    monkeypatch.setattr(np, "from_dlpack", as_numpy_1_24)
     names = "bool", "uint8", "int8", "int16", "int32", "int64"
     names += "float16", "float32", "float64", "bfloat16"
     tensors = [(torch.randn(3, 4) * 9).to(getattr(torch, name)) for name in names]
