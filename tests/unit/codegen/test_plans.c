@@ -106,7 +106,9 @@ START_TEST(equal_layers_share_a_kernel_with_their_epilogue) {
                  x);
     }
     const Plan *plan = plan_for(x);
-    ck_assert_str_eq(launches(plan), "matmul_0 matmul_0 matmul_0");
+    /* Tiles may read past a varying number of rows in a temporary, but not in an input. */
+    ck_assert_str_eq(launches(plan),
+                     _i ? "matmul_0 matmul_1 matmul_1" : "matmul_0 matmul_0 matmul_0");
     ck_assert_int_eq(count_buffers(plan, BUFFER_CONSTANT), 6);
 }
 END_TEST
@@ -123,10 +125,15 @@ END_TEST
 
 START_TEST(attention_stores_no_scores) {
     start();
-    Value *x = input(INTS(2, 4, 200, 64));
+    const bool is_long = _i;
+    Value *x = input(INTS(2, 4, is_long ? 1000 : 100, 64));
     const Plan *plan = plan_for(CALL(b, OP_ATTENTION, x, x, x));
-    ck_assert_str_eq(launches(plan), "attention_0");
-    ck_assert_int_eq(count_buffers(plan, BUFFER_TEMPORARY), 0);
+    ck_assert_str_eq(launches(plan), is_long ? "map_0 map_1 attention_2" : "attention_0");
+    /* The packed keys and values. */
+    ck_assert_int_eq(count_buffers(plan, BUFFER_TEMPORARY), is_long ? 2 : 0);
+    EACH(buffer, plan->buffers) {
+        ck_assert_int_lt(buffer->count.constant, 2 * shape_count(&x->shape).constant);
+    }
 }
 END_TEST
 
@@ -135,5 +142,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_softmax_of_a_norm_is_one_kernel_with_nothing_between);
     tcase_add_loop_test(tests, equal_layers_share_a_kernel_with_their_epilogue, 0, 2);
     tcase_add_test(tests, a_padded_window_needs_no_copy);
-    tcase_add_test(tests, attention_stores_no_scores);
+    tcase_add_loop_test(tests, attention_stores_no_scores, 0, 2);
 }
