@@ -60,11 +60,6 @@ Symbol *symbol_below(SizePool *pool, const char *name, Size extent) {
     return symbol;
 }
 
-void symbol_narrow(Symbol *symbol, Range range) {
-    symbol->range.min = range.min > symbol->range.min ? range.min : symbol->range.min;
-    symbol->range.max = range.max < symbol->range.max ? range.max : symbol->range.max;
-}
-
 static const Product *product_intern(const Atom *const *atoms, int count) {
     SizePool *pool = atoms[0]->pool;
     size_t bytes = (size_t)count * sizeof(Atom *);

@@ -65,8 +65,6 @@ SizePool *size_pool_new(Arena *arena);
 Symbol *symbol_new(SizePool *pool, const char *name, Range range);
 /* A new symbol that runs from 0 to below `extent`. */
 Symbol *symbol_below(SizePool *pool, const char *name, Size extent);
-/* Whoever narrows a range must see to it that the range is enforced. */
-void symbol_narrow(Symbol *symbol, Range range);
 
 static inline Size size_of(int64_t value) {
     return (Size){value, NULL};

@@ -174,10 +174,6 @@ bool json_is_string(const Json *json) {
     return *json->text == '"';
 }
 
-bool json_is_array(const Json *json) {
-    return *json->text == '[';
-}
-
 bool json_is_null(const Json *json) {
     return spells(json, "null");
 }

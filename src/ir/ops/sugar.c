@@ -146,10 +146,6 @@ Size size_ne(Size x, Size y) {
     return size_not(size_eq(x, y));
 }
 
-Ints ints_of(const Shape *shape) {
-    return (Ints){shape->dims, shape->rank};
-}
-
 Shape shape_of(Ints ints) {
     Shape shape = {0};
     EACH(size, ints) {

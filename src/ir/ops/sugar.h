@@ -53,7 +53,6 @@ static inline int rank_of(const Value *x) {
 Size size_at(const Value *x, int dim);
 Size count_of(const Value *x);
 Size size_ne(Size x, Size y);
-Ints ints_of(const Shape *shape);
 Shape shape_of(Ints ints);
 /* SHAPE(n, 1, size) is a Shape. */
 #define SHAPE(...) shape_of(INTS(__VA_ARGS__))
