@@ -188,6 +188,7 @@ static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform
     info->features |= is_pocl ? PF_HAS_CONCURRENT_COMPILE : 0;
     (void)snprintf(device->identity, sizeof device->identity, "%s%s", info->name,
                    device_text(arena, cl, id, CL_DRIVER_VERSION));
+    device->is_pocl = is_pocl;
     device->is_known_pocl = is_pocl && pocl_is_known(platform_version);
     /* Without -w, some drivers count warnings on the host's standard error. */
     (void)snprintf(device->build_options, sizeof device->build_options, "-cl-std=CL1.2 -w %s %s",

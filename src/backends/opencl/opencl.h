@@ -74,7 +74,7 @@ typedef struct OpenCLDevice {
     cl_device_id id;
     cl_context context;
     cl_command_queue queue, timed_queue;
-    bool is_known_pocl;
+    bool is_pocl, is_known_pocl;
     atomic_int compiling; /* calls at work */
     char identity[512];   /* its name and its driver's version */
     OpenCLDialect standard;
@@ -124,6 +124,9 @@ void opencl_unload(pf_backend_device *device, pf_backend_module *module);
 
 /* elsewhere.c: compiles in portfire-rtc. Gives no bytes if that fails or is not installed. */
 Bytes opencl_compile_elsewhere(Arena *arena, const OpenCLDevice *device, const char *source);
+
+/* turns.c: waits until nobody else builds this source on PoCL. The turn ends with the arena. */
+void pocl_take_turn(Arena *arena, const char *source);
 
 /* dialect.c */
 void opencl_make_dialect(OpenCLDialect *made);

@@ -55,6 +55,9 @@ static Bytes compile_here(Arena *scratch, Build *build) {
 
 static void compile(Arena *scratch, void *data) {
     Build *build = data;
+    if (build->device->is_pocl) {
+        pocl_take_turn(scratch, build->source->text);
+    }
     Bytes binary = {0};
     if (build->beside_another) {
         binary = opencl_compile_elsewhere(scratch, build->device, build->source->text);

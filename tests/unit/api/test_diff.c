@@ -17,7 +17,9 @@ static const char *victim, *accomplice;
 
 static void plant_fault(char *text, const pf_module_source *source) {
     for (int i = 0; i < source->kernel_count; i++) {
-        char *start = strstr(text, string_printf(test_arena, " %s(", source->kernels[i]->name));
+        const char *name = source->kernels[i]->name;
+        char *start = strstr(text, string_printf(test_arena, " %s_body(", name));
+        start = start ? start : strstr(text, string_printf(test_arena, " %s(", name));
         char *end = start ? strstr(start, "\n}") : NULL;
         ck_assert_ptr_nonnull(end);
         if (!memmem(start, (size_t)(end - start), accomplice, strlen(accomplice))) {
