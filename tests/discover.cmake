@@ -7,6 +7,8 @@ get_filename_component(root ${tests} DIRECTORY)
 # Every test inherits these.
 set(ENV{PORTFIRE_CACHE_DIR} ${build}/cache)
 set(ENV{LSAN_OPTIONS} suppressions=${tests}/leaks.supp:print_suppressions=0)
+# LLVM gives a thread a signal stack of its own, which AddressSanitizer would then try to unmap.
+set(ENV{ASAN_OPTIONS} use_sigaltstack=0)
 set(ENV{TSAN_OPTIONS} halt_on_error=1)
 
 # discover(NAME PROGRAM LABEL...) makes each test of a Check program a test of CTest's.

@@ -5,6 +5,7 @@ python examples/sharded/shard.py [--tiny] [--ranks 2 4] [--portfire build/portfi
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -87,7 +88,9 @@ def main() -> None:
             raise SystemExit(f"on {ranks} ranks, the logits are off by {error:.1e} of the largest")
 
         bench = options.portfire, "bench", *given, "--json"
-        lines = on_ranks(ranks, sys.executable, "-c", WITH_PEAK_MEMORY, *bench).splitlines()
+        printed = on_ranks(ranks, sys.executable, "-c", WITH_PEAK_MEMORY, *bench)
+        # mpirun may put another rank's line before a line's end.
+        lines = re.findall(r"{.*?}", printed)
         print(table_row([json.loads(line) for line in lines], error), flush=True)
 
 

@@ -1,6 +1,8 @@
 """Runs the portfire command on several ranks."""
 
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -59,3 +61,8 @@ def finish(process, status=0, *words):
 def mpirun(count, *arguments, status=0, words=(), env=None):
     """Runs the command on `count` ranks."""
     return finish(start("-n", count, COMMAND, *arguments, env=env), status, *words)
+
+
+def reports_in(output):
+    """Of `bench --json`, by rank. mpirun may put another rank's line before a line's end."""
+    return sorted(map(json.loads, re.findall(r"{.*?}", output)), key=lambda report: report["rank"])

@@ -87,7 +87,7 @@ def check_device_collectives(count):
 
 
 # One test for each number of ranks, since they share gloo's results.
-@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.full), 4])
 def test_collectives_match_gloo(count):
     for device in DEVICES:
         check_every_dtype(count, device)

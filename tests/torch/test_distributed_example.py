@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 from harness import BAD_INPUT, COMMAND, ROOT, new_folder
-from ranks import SETTINGS, finish, needs_mpi, start
+from ranks import SETTINGS, finish, needs_mpi, reports_in, start
 
 pytestmark = needs_mpi
 
@@ -117,7 +117,7 @@ def test_a_run_spans_two_network_namespaces(hosts, shares):
     assert hosts.bytes_received_far() > 5 * 64 * 64 * 4 * 4
 
     output, _ = finish(hosts.start("bench", *given, "--runs", 1, "--json"))
-    devices = {report["rank"]: report["device"] for report in map(json.loads, output.splitlines())}
+    devices = {report["rank"]: report["device"] for report in reports_in(output)}
     assert devices == {0: "opencl:0", 1: "opencl:1", 2: "opencl:0", 3: "opencl:1"}
 
     unwritable = new_folder()

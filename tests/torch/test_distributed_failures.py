@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch.export import Dim
 
 from harness import BAD_INPUT, COMMAND, SYSTEM, USAGE, export, new_folder
-from ranks import finish, mpirun, needs_mpi, start
+from ranks import finish, mpirun, needs_mpi, reports_in, start
 
 pytestmark = needs_mpi
 
@@ -199,7 +199,7 @@ def test_ranks_take_devices_in_turn_and_report_their_traffic():
     def bench(*flags):
         env = {"POCL_DEVICES": "pthread pthread"}
         output, _ = mpirun(3, "bench", job.model, "--json", "--runs", 2, *flags, env=env)
-        return sorted(map(json.loads, output.splitlines()), key=lambda report: report["rank"])
+        return reports_in(output)
 
     reports = bench("--trace", job.outputs / "{rank}.json", "--tune", 0.1)
     assert [report["device"] for report in reports] == ["opencl:0", "opencl:1", "opencl:0"]

@@ -48,10 +48,10 @@ def collectives_of(program):
     return [node.args[-1] if node in starts else starts.index(node.args[0]) for node in nodes]
 
 
-def steps_of(program, *flags):
+def plan_of(program, *flags):
     folder = new_folder()
     portfire("compile", program.path, "--emit", folder, *flags)
-    return json.loads((folder / "plan.json").read_text())["steps"]
+    return json.loads((folder / "plan.json").read_text())
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -64,7 +64,9 @@ def test_passes_keep_every_collective_in_its_place(seed):
     optimised = type(program)(path, None, None, torch.export.load(path))
     assert collectives_of(optimised) == before
 
-    steps = [(k, step) for k, step in enumerate(steps_of(program)) if step["kind"] != "launch"]
+    steps = [
+        (k, step) for k, step in enumerate(plan_of(program)["steps"]) if step["kind"] != "launch"
+    ]
     starts = [k for k, step in steps if step["kind"] == "start"]
     planned = [step.get("group") or starts.index(step["start"]) for _, step in steps]
     assert planned[: len(before)] == before
@@ -77,10 +79,14 @@ def test_work_between_a_start_and_its_wait_stays_there(schedule):
         meanwhile = y @ y
         return wait(started) + meanwhile
 
-    steps = steps_of(export(model, torch.randn(8, 8), torch.randn(8, 8)), *schedule)
+    plan = plan_of(export(model, torch.randn(8, 8), torch.randn(8, 8)), *schedule)
+    steps, roles = plan["steps"], [buffer["role"] for buffer in plan["buffers"]]
     kinds = [step["kind"] for step in steps]
-    product = max(k for k, step in enumerate(steps) if "matmul_1" in step["nodes"])
-    assert kinds.index("start") < product < kinds.index("wait")
+    start, end = kinds.index("start"), kinds.index("wait")
+    assert any("matmul_1" in step["nodes"] for step in steps[start:end])
+    # The sum names the product's node too, for its view; but it reads the product, and not `y`.
+    assert "matmul_1" not in {node for step in steps[:start] for node in step["nodes"]}
+    assert not any(roles[buffer] == "input" for step in steps[end:] for buffer in step["buffers"])
 
 
 def test_one_process_is_told_how_to_start_more():
