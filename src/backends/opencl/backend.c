@@ -1,8 +1,8 @@
 /* Buffers and launches, and the table of entries. A pf_backend_buffer is a cl_mem. */
 #include "backends/opencl/clblast.h"
+#include "base/clock.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 typedef struct Launch {
     cl_kernel kernel; /* its own, so that the arguments stay set */
@@ -181,17 +181,15 @@ static pf_status bind_matmul(pf_backend_device *device, const pf_matmul_argument
 /* By the host's clock, since CLBlast gives an event for only the last of its kernels. */
 static pf_status multiply_timed(pf_backend_device *device, const Launch *launch, double *seconds,
                                 pf_report *report) {
-    struct timespec start, end;
     pf_status status = finish(device, report);
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    const double start = seconds_now();
     if (status == PF_OK) {
         status = clblast_multiply(own(device), &launch->product, report);
     }
     if (status == PF_OK) {
         status = finish(device, report);
     }
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    *seconds = (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
+    *seconds = seconds_now() - start;
     return status;
 }
 

@@ -31,11 +31,6 @@ ValuePanels pack_keys_and_values(Codegen *g, Stage *stage, int64_t block_width, 
     return values;
 }
 
-static bool is_consecutive(const Term *load, const Symbol *along) {
-    Size stride;
-    return size_stride(load->size, along, &stride) && size_is(stride, 1);
-}
-
 static const Term *transposed_copy(Codegen *g, const Stage *stage, const Term *load) {
     Loops all = batch_loops(stage);
     loops_push(&all, stage->attention.key);
@@ -66,7 +61,7 @@ bool arrange_masks(Codegen *g, Stage *stage, int block_width) {
         if (load->kind != TERM_LOAD || !size_uses(load->size, query)) {
             continue;
         }
-        if (!is_consecutive(load, query)) {
+        if (!has_unit_stride(load->size, query)) {
             load = transposed_copy(g, stage, load);
             *score = term_replace(*score, *part, load);
         }

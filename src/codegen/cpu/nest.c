@@ -185,10 +185,9 @@ Terms cpu_streams(Codegen *g, const Stage *stage, const Symbol *along) {
     const Terms accesses = stage_accesses(g, &last);
     EACH(access, accesses) {
         const Buffer *buffer = (*access)->buffer;
-        Size stride;
         if (buffer->space == PF_SPACE_GLOBAL &&
             size_guess(buffer->plan.count) >= STREAM_BYTES / dtype_bytes(buffer->plan.dtype) &&
-            size_stride((*access)->size, along, &stride) && size_is(stride, 1)) {
+            has_unit_stride((*access)->size, along)) {
             PUSH(g->arena, streams, *access);
         }
     }

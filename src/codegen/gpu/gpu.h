@@ -19,7 +19,7 @@ int gpu_shrinkage(const Codegen *g);
 pf_unroll gpu_unroll(const Codegen *g);
 int power_of_two_from(int64_t least, int most);
 const Symbol *innermost_loop(const Loops *loops);
-bool has_unit_stride(Size address, const Symbol *variable);
+
 /* The lanes that suit these terms along the variable: 1 unless all their loads run along it. */
 int vector_lanes(Terms parts, const Symbol *variable);
 /* Likewise for all that a stage reads and writes. */

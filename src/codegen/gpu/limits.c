@@ -53,11 +53,6 @@ const Symbol *innermost_loop(const Loops *loops) {
     return loops->count ? loops->items[loops->count - 1] : NULL;
 }
 
-bool has_unit_stride(Size address, const Symbol *variable) {
-    Size stride;
-    return size_stride(address, variable, &stride) && size_is(stride, 1);
-}
-
 int vector_lanes(Terms parts, const Symbol *variable) {
     int widest = 0;
     EACH(part, parts) {

@@ -32,11 +32,6 @@ static bool varies(Lanes lanes, Size size) {
     return lanes.symbol && size_uses(size, lanes.symbol);
 }
 
-static bool is_consecutive(Lanes lanes, Size address) {
-    Size stride;
-    return size_stride(address, lanes.symbol, &stride) && size_is(stride, 1);
-}
-
 static Size in_lane(Lanes lanes, Size size, int lane) {
     return lanes.symbol ? size_replace(size, lanes.symbol, size_of(lane)) : size;
 }
@@ -63,7 +58,7 @@ static Ref lane_by_lane(Emission *e, const Term *term) {
 
 static Ref emit_load(Emission *e, const Term *term) {
     bool vector = varies(e->lanes, term->size);
-    if (vector && !is_consecutive(e->lanes, term->size)) {
+    if (vector && !has_unit_stride(term->size, e->lanes.symbol)) {
         return lane_by_lane(e, term);
     }
     Ref bits =
@@ -237,7 +232,7 @@ Ref emit(Kernel *k, const Term *term, Lanes lanes) {
 
 void emit_store(Kernel *k, const Term *place, Ref value, Lanes lanes) {
     Ref bits = to_storage(k, value, place->buffer->plan.dtype);
-    if (!lanes.symbol || is_consecutive(lanes, place->size)) {
+    if (!lanes.symbol || has_unit_stride(place->size, lanes.symbol)) {
         k_store(k, place->buffer, in_lane(lanes, place->size, 0), k_splat(k, bits, lanes.count));
         return;
     }

@@ -29,6 +29,11 @@ bool size_varies(Size size) {
     return size_any_symbol(size, is_loop_variable, NULL);
 }
 
+bool has_unit_stride(Size address, const Symbol *variable) {
+    Size stride;
+    return size_stride(address, variable, &stride) && size_is(stride, 1);
+}
+
 void loops_push(Loops *loops, const Symbol *variable) {
     if (loops->count == MAX_LOOPS) {
         fail(PF_UNSUPPORTED, "a kernel would have more than %d loops", MAX_LOOPS);

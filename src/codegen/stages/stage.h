@@ -109,6 +109,7 @@ int buffer_in_plan(Codegen *g, const Buffer *buffer);
 
 /* Whether it holds a loop variable, and so differs from element to element. */
 bool size_varies(Size size);
+bool has_unit_stride(Size address, const Symbol *variable);
 
 /* A new variable, or 0 if the extent is 1. */
 Size loops_add(Codegen *g, Loops *loops, Size extent);
