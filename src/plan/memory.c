@@ -5,12 +5,15 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     RECENT_CANDIDATES = 8, /* how many freed places are tried before any other */
     SLACK_DIVISOR = 10,    /* a placement within a tenth of the least possible is good enough */
     REPAIR_ROUNDS = 24,    /* how often the blocks that stick out are moved ahead */
-    REPAIR_MOST_BLOCKS = 2000
+    REPAIR_MOST_BLOCKS = 2000,
+    AWKWARD_MOST_BLOCKS = 20000,
+    MOST_GAPS = 512 /* further gaps are never used again, which keeps the time linear */
 };
 
 typedef struct Item {
@@ -20,14 +23,20 @@ typedef struct Item {
     int urgency; /* how often it ended up too high */
 } Item;
 
+typedef struct Gap {
+    int64_t start, end;
+} Gap;
+
 typedef struct Placer {
     Item *items;
     int count;
     int64_t slab_limit, least;
     Item **placed; /* by ascending address */
     int placed_count;
-    Item **freed; /* the most recent last */
-    int freed_count;
+    Item **ending; /* by the end of their lives; the first `ended` are free again */
+    int ended;
+    Gap gaps[MOST_GAPS]; /* what is free at one step, by ascending address; the last has no end */
+    int gap_count;
 } Placer;
 
 /* What is used both in a loop and outside it may be carried from one round to the next. */
@@ -111,9 +120,9 @@ static int64_t within_slab(const Placer *placer, const Item *item, int64_t addre
     return item->bytes <= room ? address : address + room;
 }
 
-/* The lowest address from `address` on that is free for the item's whole life. */
-static int64_t lowest_free(const Placer *placer, const Item *item, int64_t address) {
-    address = within_slab(placer, item, address);
+/* The lowest address that is free for the item's whole life. */
+static int64_t lowest_free(const Placer *placer, const Item *item) {
+    int64_t address = 0;
     for (int i = 0; i < placer->placed_count; i++) {
         const Item *other = placer->placed[i];
         if (other->address >= address + item->bytes) {
@@ -135,36 +144,62 @@ static void put(Placer *placer, Item *item, int64_t address) {
     item->address = address;
 }
 
-static void note_freed(Placer *placer, Item *item) {
-    int at = placer->freed_count++;
-    for (; at > 0 && placer->freed[at - 1]->life.last > item->life.last; at--) {
-        placer->freed[at] = placer->freed[at - 1];
+/* The first gap that ends at `address` or above. */
+static Gap *gap_reaching(Placer *placer, int64_t address) {
+    Gap *gap = placer->gaps;
+    while (gap->end < address) {
+        gap++;
     }
-    placer->freed[at] = item;
+    return gap;
 }
 
-static void free_before(Placer *placer, int step) {
-    int kept = 0;
-    for (int i = 0; i < placer->placed_count; i++) {
-        Item *item = placer->placed[i];
-        if (item->life.last < step) {
-            note_freed(placer, item);
-        } else {
-            placer->placed[kept++] = item;
-        }
-    }
-    placer->placed_count = kept;
+static void remove_gap(Placer *placer, Gap *gap) {
+    placer->gap_count--;
+    memmove(gap, gap + 1, (size_t)(placer->gaps + placer->gap_count - gap) * sizeof *gap);
 }
 
-static int64_t warmest_free(const Placer *placer, const Item *item) {
-    for (int age = 1; age <= RECENT_CANDIDATES && age <= placer->freed_count; age++) {
-        int64_t address = placer->freed[placer->freed_count - age]->address;
+static void add_gap(Placer *placer, Gap fresh) {
+    Gap *gap = gap_reaching(placer, fresh.start);
+    if (gap->end == fresh.start) {
+        fresh.start = gap->start;
+        remove_gap(placer, gap);
+    }
+    if (gap->start == fresh.end) {
+        gap->start = fresh.start;
+    } else if (placer->gap_count < MOST_GAPS) {
+        memmove(gap + 1, gap, (size_t)(placer->gaps + placer->gap_count - gap) * sizeof *gap);
+        placer->gap_count++;
+        *gap = fresh;
+    }
+}
+
+static void fill_gap(Placer *placer, Item *item, int64_t address) {
+    Gap *gap = gap_reaching(placer, address + item->bytes);
+    Gap below = {gap->start, address};
+    item->address = address;
+    gap->start = address + item->bytes;
+    if (gap->start == gap->end) {
+        remove_gap(placer, gap);
+    }
+    if (below.start < below.end) {
+        add_gap(placer, below);
+    }
+}
+
+static int64_t warmest_free(Placer *placer, const Item *item) {
+    for (int age = 1; age <= RECENT_CANDIDATES && age <= placer->ended; age++) {
+        int64_t address = placer->ending[placer->ended - age]->address;
         if (address + item->bytes <= placer->least &&
-            lowest_free(placer, item, address) == address) {
+            within_slab(placer, item, address) == address &&
+            gap_reaching(placer, address + item->bytes)->start <= address) {
             return address;
         }
     }
-    return lowest_free(placer, item, 0);
+    const Gap *gap = placer->gaps;
+    while (within_slab(placer, item, gap->start) + item->bytes > gap->end) {
+        gap++;
+    }
+    return within_slab(placer, item, gap->start);
 }
 
 static int descending(int64_t a, int64_t b) {
@@ -185,11 +220,25 @@ static int by_start(const void *left, const void *right) {
     return order ? order : by_size(left, right);
 }
 
+static int by_end(const void *left, const void *right) {
+    const Item *a = *(Item *const *)left;
+    const Item *b = *(Item *const *)right;
+    int order = descending(b->life.last, a->life.last);
+    return order ? order : by_start(a, b);
+}
+
 static void place_in_run_order(Placer *placer) {
     qsort(placer->items, (size_t)placer->count, sizeof(Item), by_start);
+    for (int i = 0; i < placer->count; i++) {
+        placer->ending[i] = &placer->items[i];
+    }
+    qsort(placer->ending, (size_t)placer->count, sizeof(Item *), by_end);
     for (Item *item = placer->items; item < placer->items + placer->count; item++) {
-        free_before(placer, item->life.first);
-        put(placer, item, warmest_free(placer, item));
+        while (placer->ending[placer->ended]->life.last < item->life.first) {
+            const Item *old = placer->ending[placer->ended++];
+            add_gap(placer, (Gap){old->address, old->address + old->bytes});
+        }
+        fill_gap(placer, item, warmest_free(placer, item));
     }
 }
 
@@ -201,7 +250,7 @@ static void place_awkward_first(Placer *placer) {
     qsort(placer->items, (size_t)placer->count, sizeof(Item), by_size);
     placer->placed_count = 0;
     for (Item *item = placer->items; item < placer->items + placer->count; item++) {
-        put(placer, item, lowest_free(placer, item, 0));
+        put(placer, item, lowest_free(placer, item));
         item->urgency += !is_tight(placer, item->address + item->bytes);
     }
 }
@@ -246,7 +295,9 @@ Slabs place_blocks(Arena *arena, Block *blocks, int count, int64_t slab_limit) {
                      .slab_limit = slab_limit,
                      .least = largest_live_set(scratch, blocks, count),
                      .placed = NEW_ARRAY(scratch, Item *, count),
-                     .freed = NEW_ARRAY(scratch, Item *, count)};
+                     .ending = NEW_ARRAY(scratch, Item *, count),
+                     .gaps = {{0, INT64_MAX}},
+                     .gap_count = 1};
     for (int i = 0; i < count; i++) {
         placer.items[i] = (Item){.bytes = blocks[i].bytes, .life = blocks[i].life, .block = i};
     }
@@ -254,8 +305,8 @@ Slabs place_blocks(Arena *arena, Block *blocks, int count, int64_t slab_limit) {
     place_in_run_order(&placer);
     keep_placement(&placer, blocks);
     int64_t best = extent(&placer);
-    /* A round takes quadratic time, so a large plan gets only one. */
-    int rounds = count <= REPAIR_MOST_BLOCKS ? REPAIR_ROUNDS : 1;
+    /* A round takes quadratic time, so a large plan gets only one, and a vast one none. */
+    int rounds = count <= REPAIR_MOST_BLOCKS ? REPAIR_ROUNDS : count <= AWKWARD_MOST_BLOCKS;
     for (int round = 0; round < rounds && !is_tight(&placer, best); round++) {
         place_awkward_first(&placer);
         if (extent(&placer) < best) {

@@ -73,6 +73,23 @@ START_TEST(no_block_straddles_two_slabs) {
 }
 END_TEST
 
+/* Blocks end in random order, which leaves more gaps than the placer keeps track of. There are also
+ * too many for any later round to replace the first placement. */
+START_TEST(thousands_of_gaps_lead_to_no_collision) {
+    enum { CROWD = 6000, COUNT = 24000 };
+    Block *blocks = NEW_ARRAY(test_arena, Block, COUNT);
+    uint64_t seed = 1;
+    for (int i = 0; i < COUNT; i++) {
+        int first = i < CROWD / 2 ? 0 : i;
+        int span = i < CROWD ? (int)random_between(&seed, 0, CROWD) : 0;
+        blocks[i] = (Block){ALIGNMENT * random_between(&seed, 1, 4), {first, first + span}};
+    }
+    Slabs slabs = place_blocks(test_arena, blocks, COUNT, no_limit);
+    ck_assert(is_sound(blocks, CROWD, slabs, no_limit));
+    ck_assert_int_le(total(slabs), 2 * largest_live_set(test_arena, blocks, COUNT));
+}
+END_TEST
+
 START_TEST(memory_freed_last_is_reused_first) {
     Block blocks[] = {{64, {0, 1}}, {64, {0, 3}}, {64, {0, 2}}, {64, {4, 4}}};
     place_blocks(test_arena, blocks, COUNT_OF(blocks), no_limit);
@@ -138,6 +155,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, random_blocks_never_collide_and_waste_under_a_quarter);
     tcase_add_test(tests, no_block_straddles_two_slabs);
+    tcase_add_test(tests, thousands_of_gaps_lead_to_no_collision);
     tcase_add_test(tests, memory_freed_last_is_reused_first);
     tcase_add_test(tests, live_set_counts_both_ends_of_a_life);
     tcase_add_test(tests, what_crosses_the_edge_of_a_loop_lives_all_round_it);
