@@ -103,6 +103,8 @@ void print_name(const char *name);
 
 /* inputs.c */
 
+/* A word of -i without its NAME=, if it has one. */
+const char *input_value(const char *word);
 /* What -i names, or else the model's samples. */
 pf_tensors *gather_inputs(const Arguments *arguments, const pf_model *model);
 
@@ -114,6 +116,11 @@ typedef struct Session {
 /* The model compiled, with its inputs bound. */
 Session session_open(const Arguments *arguments);
 void session_close(const Session *session);
+
+/* outputs.c */
+
+/* Quits if a file to be written is one that the command reads, or is named twice. */
+void check_outputs(const Arguments *arguments);
 
 /* ranks.c */
 

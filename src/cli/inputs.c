@@ -49,15 +49,21 @@ static bool add_literal(pf_tensors *inputs, const char *name, const char *text) 
     return true;
 }
 
-static void add_input(pf_tensors *inputs, const char *word, bool alone) {
+const char *input_value(const char *word) {
     size_t length = strcspn(word, "=/");
-    if (word[length] != '=' || access(word, F_OK) == 0) {
+    return word[length] != '=' || access(word, F_OK) == 0 ? word : word + length + 1;
+}
+
+static void add_input(pf_tensors *inputs, const char *word, bool alone) {
+    const char *value = input_value(word);
+    if (value == word) {
         add_file(inputs, NULL, word, alone);
         return;
     }
+    size_t length = (size_t)(value - word) - 1;
     char *name = memcpy(allocate(length + 1, 1), word, length);
-    if (!add_literal(inputs, name, word + length + 1)) {
-        add_file(inputs, name, word + length + 1, alone);
+    if (!add_literal(inputs, name, value)) {
+        add_file(inputs, name, value, alone);
     }
     free(name);
 }

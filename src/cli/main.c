@@ -36,6 +36,7 @@ static void dispatch(const Command *command, int count, char **words) {
     if (flag_value(&arguments, FLAG_HELP)) {
         print_help(command);
     } else {
+        check_outputs(&arguments);
         command->run(&arguments);
     }
     free_arguments(&arguments);

@@ -186,6 +186,36 @@ def test_missing_files(classifier, tmp_path):
     refused(["run", classifier.path, "-o", tmp_path / "absent/out"], BAD_INPUT, "absent/out")
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("run m.pt2 -o m.pt2", "writing m.pt2 would replace the model m.pt2"),
+        ("compile link -o ./m.pt2", "the model link"),
+        ("bench m.pt2 --trace link", "the model"),
+        ("run m.pt2 -i in -o in", "the input in"),
+        ("run m.pt2 -i k=3 -i x=in --save-state in", "the input in"),
+        ("run m.pt2 --plugin a.so,in -o in", "the plugin in"),
+        ("run m.pt2 -o new --save-state ./new", "the output new"),
+        ("compile weights.bin --emit .", "the model"),
+    ],
+)
+def test_an_output_spares_the_commands_other_files(classifier, tmp_path, monkeypatch, line, words):
+    monkeypatch.chdir(tmp_path)
+    for name in "m.pt2", "in", "weights.bin":
+        shutil.copy(classifier.path, name)
+    (tmp_path / "link").symlink_to("m.pt2")
+    refused(line.split(), USAGE, words)
+    assert {path.read_bytes() for path in tmp_path.iterdir()} == {classifier.path.read_bytes()}
+
+
+def test_opt_works_in_place(classifier, tmp_path):
+    path = shutil.copy(classifier.path, tmp_path / "model.pt2")
+    for output in tmp_path / "apart.pt2", path:
+        portfire("opt", path, "-o", output)
+    assert path.read_bytes() == (tmp_path / "apart.pt2").read_bytes()
+    assert path.read_bytes() != classifier.path.read_bytes()
+
+
 def test_every_kind_of_result(everything, tmp_path):
     x = torch.randn(2, 3)
     given = "-i", saved(tmp_path, x=x, odd=torch.zeros(7))
