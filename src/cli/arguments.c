@@ -10,11 +10,12 @@ typedef struct FlagRow {
     const char *name, *letter;
     const char *value; /* NULL for a switch */
     const char *help;
+    bool repeatable;
 } FlagRow;
 
 static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_INPUT] = {"--input", "-i", "[NAME=]FILE",
-                    "inputs: .safetensors, .npz, NAME=FILE.npy, or NAME=3 (repeatable)"},
+                    "inputs: .safetensors, .npz, NAME=FILE.npy, or NAME=3", true},
     [FLAG_OUTPUT] = {"--output", "-o", "FILE", "where to write the result"},
     [FLAG_DEVICE] = {"--device", NULL, "DEVICE",
                      "opencl:N, hip:N or cpu (default: the first GPU, else the CPU)"},
@@ -25,12 +26,12 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_PASSES] = {"--passes", NULL, "A,B", "graph passes in place of the default ones, or none"},
     [FLAG_PRINT_AFTER] = {"--print-after", NULL, "A,B",
                           "print the graph after these passes, or all"},
-    [FLAG_KEEP] = {"--keep", NULL, "OP", "leave it whole, as in aten.linear (repeatable)"},
+    [FLAG_KEEP] = {"--keep", NULL, "OP", "leave it whole, as in aten.linear", true},
     [FLAG_STATS] = {"--stats", NULL, NULL, "print each pass's time, and how often rewrites fired"},
     [FLAG_LIST_PASSES] = {"--list-passes", NULL, NULL, "list the passes"},
     [FLAG_STATE] = {"--save-state", NULL, "FILE", "write the buffers that the model changed"},
     [FLAG_SEED] = {"--seed", NULL, "N", "seed the random operators (default 0)"},
-    [FLAG_GROUP] = {"--group", NULL, "NAME=0,1", "under mpirun: the ranks of a group (repeatable)"},
+    [FLAG_GROUP] = {"--group", NULL, "NAME=0,1", "under mpirun: the ranks of a group", true},
     [FLAG_RUNS] = {"--runs", NULL, "N", "time this many runs (default 20)"},
     [FLAG_JSON] = {"--json", NULL, NULL, "print JSON"},
     [FLAG_PROFILE] = {"--profile", NULL, NULL,
@@ -48,10 +49,10 @@ static const FlagRow rows[FLAG_COUNT] = {
     [FLAG_AGAINST_PASSES] = {"--against-passes", NULL, "A,B",
                              "trust a run with these passes (the default: none)"},
     [FLAG_TOLERANCE] = {"--tolerance", NULL, "X", "relative error allowed (default: by dtype)"},
-    [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so",
-                     "load backends, whose devices come first (repeatable)"},
-    [FLAG_TARGET] = {"--target", NULL, "TARGET",
-                     "cpu, or as hip:gfx942, which need not be here (repeatable)"},
+    [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so", "load backends, whose devices come first",
+                     true},
+    [FLAG_TARGET] = {"--target", NULL, "TARGET", "cpu, or as hip:gfx942, which need not be here",
+                     true},
     [FLAG_EMIT] = {"--emit", NULL, "DIR", "write the source, binary, weights and plan.json"},
     [FLAG_TARGETS] = {"--targets", NULL, NULL, "list what the installed compilers can build for"},
     [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
@@ -61,7 +62,8 @@ static void print_flag(const FlagRow *row) {
     enum { HELP_COLUMN = 32 };
     int width = printf("  %2s%s %s %s", row->letter ? row->letter : "", row->letter ? "," : " ",
                        row->name, row->value ? row->value : "");
-    printf("%*s %s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", row->help);
+    printf("%*s %s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", row->help,
+           row->repeatable ? " (repeatable)" : "");
 }
 
 void print_help(const Command *command) {
@@ -112,6 +114,10 @@ static int take_flag(Arguments *arguments, int count, char **words) {
         quit_with_usage(arguments, "%s needs a value: %s", words[0], row->value);
     }
     Values *values = &arguments->flags[flag];
+    if (values->count && row->value && !row->repeatable) {
+        quit_with_usage(arguments, "%s is given twice, but takes one value: %s", row->name,
+                        row->value);
+    }
     if (!values->items) {
         values->items = allocate((size_t)count, sizeof *values->items);
     }
@@ -148,7 +154,7 @@ void free_arguments(const Arguments *arguments) {
 
 const char *flag_value(const Arguments *arguments, Flag flag) {
     const Values *values = &arguments->flags[flag];
-    return values->count ? values->items[values->count - 1] : NULL;
+    return values->count ? values->items[0] : NULL;
 }
 
 char *flag_values_joined(const Arguments *arguments, Flag flag, char separator) {

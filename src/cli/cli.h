@@ -78,7 +78,7 @@ void free_arguments(const Arguments *arguments);
 void print_help(const Command *command);
 _Noreturn void quit_with_usage(const Arguments *arguments, const char *format, ...)
     PRINTF_LIKE(2, 3);
-/* The last value given, "" for a switch; NULL if the flag is absent. */
+/* The first value given, "" for a switch; NULL if the flag is absent. */
 const char *flag_value(const Arguments *arguments, Flag flag);
 /* All the values given. The caller frees the text. */
 char *flag_values_joined(const Arguments *arguments, Flag flag, char separator);

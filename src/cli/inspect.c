@@ -23,11 +23,14 @@ static pf_view chosen_view(const Arguments *arguments) {
 }
 
 static void inspect(const Arguments *arguments) {
+    pf_view view = chosen_view(arguments);
     if (flag_value(arguments, FLAG_OPS)) {
+        if (view != PF_VIEW_SUMMARY) {
+            quit_with_usage(arguments, "--ops prints a plain list, and has no other view");
+        }
         print_listing(arguments, PF_LIST_OPERATORS);
         return;
     }
-    pf_view view = chosen_view(arguments);
     pf_options options = options_from(arguments);
     pf_model *model = load_model(arguments);
     char *text = NULL;

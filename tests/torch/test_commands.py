@@ -102,6 +102,8 @@ def test_help_and_version():
         ("run MODEL MODEL", "too many"),
         ("run MODEL --fast", "no option --fast"),
         ("run MODEL -o", "needs a value"),
+        ("run MODEL -o a --output=b", "--output is given twice"),
+        ("opt MODEL --stats --passes cse --passes dce", "takes one value: A,B"),
         ("run MODEL --schedule tpu", "cpu or gpu"),
         ("run MODEL --device cuda:0", "opencl:N"),
         ("run MODEL --passes fuse", "fuse"),
@@ -110,6 +112,7 @@ def test_help_and_version():
         ("opt MODEL", "-o OUT.pt2"),
         ("opt MODEL --print-after=cse,fuse", "no pass 'fuse'"),
         ("inspect MODEL --dot --json", "choose one"),
+        ("inspect --ops --json", "no other view"),
         ("diff MODEL --tolerance nan", "positive"),
     ],
 )
