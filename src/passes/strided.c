@@ -47,6 +47,19 @@ static Size offset_within(const Node *node, const Value *root) {
     return offset;
 }
 
+/* A resize_ was read as a view if it keeps within its argument's number of elements. Those of an
+ * expanded view may be more than its storage holds, which eager then enlarges. */
+static void refuse_growth(const Node *node, const Value *root, Size offset) {
+    if (!node->meta->op || !string_starts_with(node->meta->op, "aten.resize_")) {
+        return;
+    }
+    const Size count = shape_count(&node->results.items[0]->shape);
+    if (size_range(count).max > 0 &&
+        size_known_le(size_plus(count_of(root), 1), size_add(offset, count))) {
+        fail_storage(root, "resize_ would have to enlarge");
+    }
+}
+
 static void rebase(PassRun *run, Node *node, Value *root) {
     const Value *self = get_self(node);
     if (root->dtype != self->dtype) {
@@ -57,9 +70,11 @@ static void rebase(PassRun *run, Node *node, Value *root) {
     if (program->extras && node->graph == program->graph && !root->node && !root->layout) {
         fail_storage(root, "has strides or an offset that vary");
     }
+    const Size offset = offset_within(node, root);
+    refuse_growth(node, root, offset);
     Builder b = builder_before(node);
     Arg *args = node_args_copy(run->arena, node);
-    *copied_arg(args, node, "storage_offset") = arg_size(offset_within(node, root));
+    *copied_arg(args, node, "storage_offset") = arg_size(offset);
     args[0] = arg_value(in_storage_order(&b, root));
     Value *result = build_node(&b, node->op, args, node->arg_count)->results.items[0];
     if (has_param(node, "src") && args[0].value != self) {

@@ -148,6 +148,7 @@ def test_resize_in_place():
             "shrunk": shrunk,
             "an alias sees the write": row,
             "follows the storage": (x.t() + 1).resize_(7),
+            "all that an expanded view has": x.neg()[2].expand(4, 5).resize_(5),
             "grown": grown,
             "keeps its elements": longer[0],
         }
@@ -160,3 +161,6 @@ def test_resize_in_place():
         return y.resize_(9).zero_(), first
 
     export(growing_under_a_view, torch.randn(3, 5)).refused(UNSUPPORTED, "resize_")
+
+    expanded = export(lambda x: (x + 1).expand(3, 4).resize_(5)[:4], torch.randn(4))
+    expanded.refused(UNSUPPORTED, "resize_ would have to enlarge", ".clone()")
