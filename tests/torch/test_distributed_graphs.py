@@ -8,7 +8,17 @@ import subprocess
 import pytest
 import torch
 
-from harness import BAD_INPUT, COMMAND, UNSUPPORTED, USAGE, export, new_folder, portfire, refused
+from harness import (
+    BAD_INPUT,
+    COMMAND,
+    ROOT,
+    UNSUPPORTED,
+    USAGE,
+    export,
+    new_folder,
+    portfire,
+    refused,
+)
 
 ops = torch.ops._c10d_functional
 wait = ops.wait_tensor
@@ -95,6 +105,15 @@ def test_one_process_is_told_how_to_start_more():
     refused(["run", "model.{rank}.pt2"], USAGE, "several ranks", "mpirun -n")
     refused(["diff", program.path], UNSUPPORTED, "all_reduce is a collective")
     assert "start all_reduce (sum)" in portfire("inspect", "--kernels", program.path).stdout
+
+
+def test_the_docs_name_each_collective_that_is_not_listed():
+    listed, page = portfire("inspect", "--ops").stdout, (ROOT / "docs/distributed.md").read_text()
+    operators = (name.split("::") for name in torch._C._dispatch_get_all_op_names())
+    names = {name for space, name in operators if space == "_c10d_functional" and name[0] != "_"}
+    others = {name for name in names if f"_c10d_functional.{name}." not in listed}
+    assert "all_reduce_coalesced_" in others
+    assert not [name for name in others if f"`{name}`" not in page]
 
 
 def test_without_the_module_only_ranks_are_refused():
