@@ -116,10 +116,13 @@ static const pf_kernel_usage *build(void *data, const Plan *plan) {
     tell(b->listener, b->arena, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
          plan->kernels.count, b->device->name);
     pf_module_source source = module_source(b->arena, b->device, plan);
-    const int parts = b->in_one_part ? 1 : parts_wanted(b->device, &source);
+    const int most = b->in_one_part ? 1 : parts_wanted(b->device, &source);
     b->binary =
-        plan->kernels.count ? parts_compile(b->arena, b->device, &source, parts) : (Bytes){0};
-    b->emitted = (Emitted){plan, b->device, module_measure(b->arena, b->device, plan, b->binary)};
+        plan->kernels.count ? parts_compile(b->arena, b->device, &source, most) : (Bytes){0};
+    Arena *scratch = arena_new(b->arena);
+    const Parts parts = parts_of_binary(scratch, b->binary, plan->kernels.count);
+    b->emitted = (Emitted){plan, b->device, module_measure(b->arena, b->device, plan, parts)};
+    arena_free(scratch);
     return b->emitted.usages;
 }
 

@@ -50,12 +50,10 @@ static const Part *part_with(const Parts *parts, int kernel) {
     return part;
 }
 
-pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Bytes binary) {
-    if (!device->backend.measure || !binary.data) {
+pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Parts parts) {
+    if (!device->backend.measure || !parts.count || !parts.items[0].binary.data) {
         return NULL;
     }
-    const Parts parts = parts_of_binary(arena, binary, plan->kernels.count);
-    ENSURE(parts.count > 0);
     pf_kernel_usage *usages = NEW_ARRAY(arena, pf_kernel_usage, plan->kernels.count);
     for (int i = 0; i < plan->kernels.count; i++) {
         usages[i].size = sizeof usages[i];
@@ -80,10 +78,9 @@ static void unload(void *resource) {
 }
 
 /* All parts or none. */
-static pf_status load(Arena *arena, Module *module, const pf_module_source *source, Bytes binary) {
+static pf_status load(Arena *arena, Module *module, const pf_module_source *source, Parts parts) {
     Device *device = module->device;
     Arena *scratch = arena_new(arena);
-    const Parts parts = parts_of_binary(scratch, binary, source->kernel_count);
     module->parts = (Parts){0};
     EACH(part, parts) {
         PUSH(arena, module->parts, (Part){part->first, part->count});
@@ -125,22 +122,25 @@ Module *module_load(Arena *arena, Device *device, const Plan *plan, Bytes prebui
 
     Arena *scratch = arena_new(arena);
     pf_module_source source = module_source(scratch, device, plan);
-    if (prebuilt.data && load(arena, module, &source, prebuilt) == PF_OK) {
+    Parts parts = parts_of_binary(scratch, prebuilt, source.kernel_count);
+    if (prebuilt.data && load(arena, module, &source, parts) == PF_OK) {
         module->from_cache = true;
         arena_free(scratch);
         return module;
     }
     Bytes key = cache_key(scratch, device, &source);
     Bytes binary = cache_get(scratch, cache, key);
-    module->from_cache = binary.data && load(arena, module, &source, binary) == PF_OK;
+    parts = parts_of_binary(scratch, binary, source.kernel_count);
+    module->from_cache = binary.data && load(arena, module, &source, parts) == PF_OK;
     if (!module->from_cache) {
         tell(listener, scratch, PF_MESSAGE_PROGRESS, "compiling %d kernels for %s",
              plan->kernels.count, device->name);
         binary = module_compile(scratch, device, &source);
-        device_check(device, load(arena, module, &source, binary));
+        parts = parts_of_binary(scratch, binary, source.kernel_count);
+        device_check(device, load(arena, module, &source, parts));
         cache_put(scratch, cache, key, binary);
     }
-    module->usages = module_measure(arena, device, plan, binary);
+    module->usages = module_measure(arena, device, plan, parts);
     arena_free(scratch);
     return module;
 }

@@ -18,7 +18,7 @@ pf_module_source module_source(Arena *arena, const Device *device, const Plan *p
 /* In as many parts as pay; parts_compile can make it one. */
 Bytes module_compile(Arena *arena, Device *device, const pf_module_source *source);
 /* What each kernel takes of the device, or NULL if the backend cannot tell. */
-pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Bytes binary);
+pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Parts parts);
 /* The module is unloaded with `arena`, after that arena's children are freed. `prebuilt` is a
  * binary to try before the cache, and may have no data. */
 Module *module_load(Arena *arena, Device *device, const Plan *plan, Bytes prebuilt,

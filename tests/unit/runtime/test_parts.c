@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "runtime/parts.h"
+#include "runtime/module.h"
 #include "support.h"
 
 #include <stdio.h>
@@ -64,6 +64,30 @@ START_TEST(a_cut_binary_has_no_parts) {
 }
 END_TEST
 
+/* Gives as registers the number of the first kernel in the binary. */
+static pf_status measure(pf_backend_device *device, const void *binary, size_t bytes,
+                         const pf_kernel *kernel, pf_kernel_usage *usage, pf_report *report) {
+    (void)device, (void)kernel, (void)report;
+    usage->vector_registers = ((const char *)memchr(binary, 'k', bytes))[1] - '0';
+    return PF_OK;
+}
+
+START_TEST(each_kernel_is_measured_in_its_own_part) {
+    const Parts parts = parts_of_binary(test_arena, compiled(uneven, 3, "none"), KERNELS);
+    Device device = {test_arena, {.measure = measure}};
+    Plan plan = {0};
+    for (int i = 0; i < KERNELS; i++) {
+        PUSH(test_arena, plan.kernels, NULL);
+    }
+    const pf_kernel_usage *usages = module_measure(test_arena, &device, &plan, parts);
+    EACH(part, parts) {
+        for (int i = 0; i < part->count; i++) {
+            ck_assert_int_eq(usages[part->first + i].vector_registers, part->first);
+        }
+    }
+}
+END_TEST
+
 static void compile_rejecting(void *kernel) {
     compiled(uneven, 3, kernel);
 }
@@ -76,5 +100,6 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_kernel_is_in_one_part_after_the_start, 1, KERNELS + 3);
     tcase_add_test(tests, a_cut_binary_has_no_parts);
+    tcase_add_test(tests, each_kernel_is_measured_in_its_own_part);
     tcase_add_test(tests, a_failure_on_another_thread_is_reported);
 }
