@@ -131,7 +131,8 @@ static void print_table(const Times *times, const pf_statistics *facts) {
 
 static bool write_text(const char *path, const char *mode, const char *text) {
     FILE *file = fopen(path, mode);
-    bool written = file && fputs(text, file) >= 0;
+    bool written = file && fputs(text, file) >= 0 && fflush(file) == 0 &&
+                   (fdatasync(fileno(file)) == 0 || errno == EINVAL);
     return file && fclose(file) == 0 && written;
 }
 
@@ -160,7 +161,8 @@ static void write_trace(const pf_program *program, const char *path) {
     char *trace = NULL;
     check(pf_program_describe(program, PF_VIEW_TRACE, &trace));
     if (!replace_file(path, trace)) {
-        quit(PF_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+        const bool wrong_path = errno == ENOENT || errno == ENOTDIR || errno == EISDIR;
+        quit(wrong_path ? PF_BAD_INPUT : PF_SYSTEM, "cannot write %s: %s", path, strerror(errno));
     }
     pf_text_free(trace);
 }

@@ -187,6 +187,7 @@ def test_missing_files(classifier, tmp_path):
     refused(["run", tmp_path / "absent.pt2"], BAD_INPUT, "absent.pt2")
     refused(["run", classifier.path, "-i", "x=absent.npy"], BAD_INPUT, "absent.npy")
     refused(["run", classifier.path, "-o", tmp_path / "absent/out"], BAD_INPUT, "absent/out")
+    refused(["bench", classifier.path, "--trace", tmp_path / "absent/out"], BAD_INPUT, "absent/out")
 
 
 @pytest.mark.parametrize(
