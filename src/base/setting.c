@@ -7,7 +7,7 @@
 enum { MOST_MEGABYTES = 1 << 30 };
 
 const char *setting(const char *name) {
-    const char *value = getenv(name);
+    const char *value = secure_getenv(name);
     return value && *value ? value : NULL;
 }
 

@@ -34,7 +34,7 @@ typedef struct Entry {
 typedef VEC(Entry) Entries;
 
 static const char *default_directory(Arena *arena) {
-    const char *chosen = getenv("PORTFIRE_CACHE_DIR");
+    const char *chosen = secure_getenv("PORTFIRE_CACHE_DIR");
     if (chosen) {
         return string_copy(arena, chosen);
     }
