@@ -10,7 +10,9 @@
  * Threads. One handle is used by one thread at a time. Different handles need no locking.
  *
  * Growth. A struct that starts with `size` is the caller's: zero it and set `size` to its sizeof.
- * Zero is every field's default. Such structs and pf_port only ever grow at the end.
+ * Zero is every field's default. Such structs and pf_port only ever grow at the end. Enums
+ * only gain members: expect values that you do not know, and ignore a message of such a kind. The
+ * wording of messages may change.
  *
  * The library never prints, exits or aborts. After a failure every handle can still be used. */
 #ifndef PORTFIRE_PORTFIRE_H
@@ -59,6 +61,7 @@ PF_API const char *pf_version(void);
 /* A function that can fail returns NULL on success, else an error that the caller frees. */
 typedef struct pf_error pf_error;
 
+/* For NULL, PF_OK and "". */
 PF_API pf_status pf_error_status(const pf_error *error);
 PF_API const char *pf_error_message(const pf_error *error);
 PF_API void pf_error_free(pf_error *error);

@@ -27,7 +27,7 @@ driver_process: list[int] = []
 
 
 class Options(TypedDict, total=False):
-    """The keywords of load() and compile(), which are the command's options of the same names."""
+    """The keywords of load() and compile(); `tune` is in seconds."""
 
     device: str | None
     schedule: Literal["cpu", "gpu"] | None
