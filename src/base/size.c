@@ -136,6 +136,7 @@ Size size_atom(AtomKind kind, Size a, Size b, Range range, Size limit) {
     if (range.min == range.max && range.min != INT64_MIN && range.max != INT64_MAX) {
         return size_of(range.min);
     }
+    ENSURE(a.sum || b.sum);
     SizePool *pool = a.sum ? a.sum->pool : b.sum->pool;
     Size key[] = {size_of(kind), a, b};
     void **slot = map_slot(&pool->atoms, key, sizeof key);

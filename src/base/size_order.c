@@ -171,7 +171,10 @@ static bool never_positive(Size size, int steps) {
 }
 
 bool size_known_le(Size a, Size b) {
-    if (size_same(a, b) || size_range(a).max <= size_range(b).min) {
+    if (a.sum == b.sum) {
+        return a.constant <= b.constant;
+    }
+    if (size_range(a).max <= size_range(b).min) {
         return true;
     }
     return is_moderate(a, 61) && is_moderate(b, 61) && never_positive(size_sub(a, b), PROOF_STEPS);
@@ -182,7 +185,7 @@ static Size extreme(AtomKind kind, Size a, Size b) {
     if (size_known_le(a, b)) {
         return least ? a : b;
     }
-    if (size_known_le(b, a) || (!a.sum && !b.sum)) {
+    if (size_known_le(b, a)) {
         return least ? b : a;
     }
     Range x = size_range(a);
@@ -206,7 +209,8 @@ Size size_lt(Size a, Size b) {
     if (size_known_le(b, a)) {
         return size_of(0);
     }
-    if (size_range(a).max < size_range(b).min || size_known_le(size_plus(a, 1), b)) {
+    if (a.sum == b.sum || size_range(a).max < size_range(b).min ||
+        size_known_le(size_plus(a, 1), b)) {
         return size_of(1);
     }
     return size_atom(ATOM_NEGATIVE, size_sub(a, b), size_of(0), (Range){0, 1}, size_of(0));
@@ -220,8 +224,8 @@ Size size_le(Size a, Size b) {
 }
 
 Size size_eq(Size a, Size b) {
-    if (size_same(a, b) || (!a.sum && !b.sum)) {
-        return size_of(size_same(a, b));
+    if (a.sum == b.sum) {
+        return size_of(a.constant == b.constant);
     }
     if (size_is(size_lt(a, b), 1) || size_is(size_lt(b, a), 1)) {
         return size_of(0);
@@ -230,9 +234,6 @@ Size size_eq(Size a, Size b) {
         return size_of(1);
     }
     Size difference = size_sub(a, b);
-    if (!difference.sum) {
-        return size_of(!difference.constant);
-    }
     if (difference.sum->items[0].coefficient < 0) {
         difference = size_times(difference, -1);
     }

@@ -119,6 +119,20 @@ static void overflow(void *data) {
     size_times(size_times(((World *)data)->n, INT64_MAX), 2);
 }
 
+START_TEST(sizes_a_constant_apart_are_ordered_however_large) {
+    World w = world_new();
+    const int64_t offsets[] = {INT64_MIN + 1, -((int64_t)1 << 62), 0, (int64_t)1 << 62};
+    for (int i = 0; i < COUNT_OF(offsets); i++) {
+        Size low = size_plus(w.n, offsets[i]);
+        Size high = size_plus(low, 3);
+        ck_assert(size_is(size_lt(low, high), 1) && size_is(size_lt(high, low), 0));
+        ck_assert(size_is(size_le(low, high), 1) && size_is(size_le(high, low), 0));
+        ck_assert(size_is(size_eq(low, high), 0));
+        ck_assert(size_same(size_min(low, high), low) && size_same(size_max(low, high), high));
+    }
+}
+END_TEST
+
 START_TEST(overflow_is_an_error) {
     World w = world_new();
     expect_failure(overflow, &w, PF_BAD_INPUT, "overflows");
@@ -130,5 +144,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, flat_indices_come_apart);
     tcase_add_test(tests, digits_join_again);
     tcase_add_test(tests, order_is_proved_from_ranges);
+    tcase_add_test(tests, sizes_a_constant_apart_are_ordered_however_large);
     tcase_add_test(tests, overflow_is_an_error);
 }
