@@ -116,8 +116,11 @@ static Value *split_by(Builder *b, const Node *node, int dim) {
     if (how->kind == ARG_INTS) {
         return split_at(b, x, dim, how->ints);
     }
-    if (!arg_is_tensor(how)) {
+    if (has_param(node, "sections")) {
         return split_in_sections(b, x, dim, get_int(node, "sections"));
+    }
+    if (!arg_is_tensor(how)) {
+        fail(PF_BAD_INPUT, "the indices or sections must be a tensor");
     }
     check_rank(how->value, "the tensor of indices", 0, 1);
     if (!rank_of(how->value)) {

@@ -65,7 +65,13 @@ static void add_item(Dice *dice, const Param *param) {
     static const char *const dtypes[] = {"float32", "int64", "bool", "bfloat16", "int8"};
     const char *word = "None";
     switch (param->type) {
-    case PARAM_TENSOR: add_tensor(dice, param->name); return;
+    case PARAM_TENSOR:
+        if (!one_in(dice, 16)) {
+            add_tensor(dice, param->name);
+            return;
+        }
+        /* PyTorch lets a number stand for a tensor. */
+        __attribute__((fallthrough));
     case PARAM_ANY:
     case PARAM_SCALAR: word = one_in(dice, 2) ? PICK(dice, reals) : any_integer(dice); break;
     case PARAM_INT: word = any_integer(dice); break;
