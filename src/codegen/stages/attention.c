@@ -265,16 +265,12 @@ static bool fuse(Search *s, Stage *second, int weights) {
     return true;
 }
 
-static bool ends_block(const Stage *stage) {
-    return stage->kind == STAGE_JUMP || stage->kind == STAGE_LABEL;
-}
-
 static Flow *find_flows(Codegen *g) {
     Flow *flows = NEW_ARRAY(g->arena, Flow, g->buffers.count);
     int block = 0;
     EACH(each, g->stages) {
         const Stage *stage = *each;
-        block += ends_block(stage);
+        block += stage_ends_block(stage);
         count_reads(g, flows, stage, 1);
         if (stage->target) {
             Flow *flow = &flows[stage->target->id];
@@ -292,7 +288,7 @@ void fuse_attention(Codegen *g) {
     int block = 0;
     EACH(each, g->stages) {
         Stage *stage = *each;
-        block += ends_block(stage);
+        block += stage_ends_block(stage);
         for (int i = 0; i < 2 && stage->kind == STAGE_CONTRACT && stage->inner.count == 1; i++) {
             fuse(&(Search){g, flows, block, stage->inner.items[0], .maps_left = MOST_SCORE_MAPS},
                  stage, i);

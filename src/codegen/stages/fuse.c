@@ -182,9 +182,7 @@ void fuse_stages(Codegen *g) {
     int block = 0;
     for (int i = g->stages.count - 1; i >= 0; i--) {
         Stage *stage = g->stages.items[i];
-        /* What comes before a wait stays there, so as to overlap with the collective. */
-        block +=
-            stage->kind == STAGE_JUMP || stage->kind == STAGE_LABEL || stage->kind == STAGE_WAIT;
+        block += stage_ends_block(stage);
         const Traffic *use =
             stage->target && !stage->target->pinned ? &traffic[stage->target->id] : NULL;
         if (use && !use->reader) {

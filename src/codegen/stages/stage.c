@@ -203,6 +203,10 @@ const Term *attention_share(const Stage *stage, const Term *total) {
                        stage->attention.hidden_rows_are_nan ? total : softmax_divisor(total));
 }
 
+bool stage_ends_block(const Stage *stage) {
+    return stage->kind == STAGE_JUMP || stage->kind == STAGE_LABEL || stage->kind == STAGE_WAIT;
+}
+
 DType stage_result_dtype(const Stage *stage) {
     return stage->operands[0]->dtype;
 }

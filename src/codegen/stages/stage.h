@@ -138,6 +138,9 @@ void stage_add_origins(Codegen *g, Stage *stage, Nodes origins);
 const Term *attention_share(const Stage *stage, const Term *total);
 /* The dtype that its TERM_RESULT has. */
 DType stage_result_dtype(const Stage *stage);
+/* Whether no work may be fused across it. What comes before a wait stays there, so as to overlap
+ * with the collective. */
+bool stage_ends_block(const Stage *stage);
 /* A map that fills a new temporary with `value`, in the order of `loops`. */
 Stage *stage_filling(Codegen *g, DType dtype, const Loops *loops, const Term *value);
 const Term *stage_load(Codegen *g, const Stage *stage);

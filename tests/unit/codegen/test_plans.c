@@ -137,7 +137,22 @@ START_TEST(attention_stores_no_scores) {
 }
 END_TEST
 
+START_TEST(spelled_out_attention_is_fused_but_not_across_a_wait) {
+    start();
+    const bool waits_between = _i;
+    Value *x = input(INTS(2, 100, 64));
+    Value *sum = CALL(b, OP_ALL_REDUCE, input(INTS(4)), "sum", "0");
+    Value *scores = CALL(b, OP_BMM, x, CALL(b, OP_PERMUTE, x, INTS(0, 2, 1)));
+    Value *weights = CALL(b, OP_SOFTMAX, scores, -1);
+    Value *awaited = waits_between ? CALL(b, OP_WAIT, sum) : NULL;
+    Value *attended = CALL(b, OP_BMM, weights, x);
+    graph_add_output(program->graph, arg_value(awaited ? awaited : CALL(b, OP_WAIT, sum)));
+    ck_assert_int_eq(!strstr(launches(plan_for(attended)), "attention"), waits_between);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, spelled_out_attention_is_fused_but_not_across_a_wait, 0, 2);
     tcase_add_test(tests, views_are_only_index_arithmetic);
     tcase_add_test(tests, a_softmax_of_a_norm_is_one_kernel_with_nothing_between);
     tcase_add_loop_test(tests, equal_layers_share_a_kernel_with_their_epilogue, 0, 2);
