@@ -15,6 +15,7 @@ typedef struct Timing {
     int step;
     double seconds;
     int64_t flops, bytes;
+    double fastest_seconds; /* only in a profile */
 } Timing;
 
 /* The launches of one run, in order. Start one as {.arena = arena}. */

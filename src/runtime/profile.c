@@ -24,6 +24,7 @@ Timeline profile_runs(Arena *arena, Executable *executable, int runs) {
             }
         }
         qsort(times, count, sizeof *times, ascending);
+        timing->fastest_seconds = times[0];
         timing->seconds = (times[(count - 1) / 2] + times[count / 2]) / 2;
     }
     return timelines[0];
