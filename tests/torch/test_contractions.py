@@ -45,6 +45,18 @@ def test_products_of_inputs(schedule):
     check(lambda pairs: {name: a @ b for name, (a, b) in pairs.items()}, pairs, flags=schedule)
 
 
+def test_products_with_many_deep_rows():
+    """Large enough for a CPU to unroll the sum, and with wide vectors to stream the rows."""
+
+    def program(a, b, weight):
+        return {
+            "streamed": (a @ b).relu() + a[:, :128],
+            "in parts": F.linear(a[:61].repeat(1, 3), weight),
+        }
+
+    check(program, torch.randn(515, 1030), torch.randn(1030, 128), torch.randn(100, 3090))
+
+
 def test_products_between_views_and_pointwise_work(schedule):
     def program(a, b, v):
         shared = a[0] @ b[0]

@@ -215,12 +215,16 @@ def nests():
     return export(function, *map(torch.randn, shapes))
 
 
-def product(dtype=torch.float32, rows=19, columns=21):
-    return export(nn.Linear(37, columns).to(dtype), torch.randn(rows, 37).to(dtype))
+def product(dtype=torch.float32, rows=19, columns=21, depth=37):
+    return export(nn.Linear(depth, columns).to(dtype), torch.randn(rows, depth).to(dtype))
 
 
 def wide_product(dtype=torch.float32):
     return product(dtype, 67, 131)
+
+
+def even_product():
+    return product(depth=36)
 
 
 def deep_product():
@@ -268,7 +272,7 @@ def in_full_tier(*values):
         in_full_tier(deep_product, "gpu", "tile parts"),
         (convolutions, "gpu", "tile strip"),
         (attention, "gpu", "blocks prefetch team threads"),
-        (product, "cpu", "tile"),
+        (even_product, "cpu", "tile unroll stream_rows"),
         in_full_tier(large_product, "cpu", "tile panel_kb rows_kb whole_rows"),
         (winograd, "cpu", "winograd patches"),
         (attention, "cpu", "vectors keys"),

@@ -6,6 +6,9 @@ enum {
     ROW_BLOCK_BYTES = 400 << 10,
     PANEL_BYTES = 256 << 10,
     RESIDENT_PANELS_BYTES = 300 << 10,
+    LONE_PANEL_BYTES = 512 << 10,
+    WIDE_PANEL_LINE_BYTES = 192,
+    STREAMED_BLOCK_TILES = 4,
     PARTIAL_SUM_BYTES = 160 << 10,
     CACHE_WAY_BYTES = 4096 /* rows this far apart compete for the same eight lines */
 };
@@ -121,6 +124,27 @@ static int64_t even_block(int64_t total, int64_t most) {
     return ceil_div(total, ceil_div(total, most > 1 ? most : 1));
 }
 
+/* Whether the rows lie one after another in memory, each as long as the sum is deep. */
+static bool rows_are_dense(const Stage *stage, const Roles *roles) {
+    const Term *scalar = stage->operands[roles->scalar];
+    Size stride;
+    return stage->inner.count == 1 && roles->rows.count == 1 && scalar->kind == TERM_LOAD &&
+           has_unit_stride(scalar->size, stage->inner.items[0]) &&
+           size_stride(scalar->size, roles->rows.items[0], &stride) && size_is_constant(stride) &&
+           size_is(stage->inner.items[0]->limit, stride.constant);
+}
+
+/* With many deep rows, a panel that has the cache to itself needs no partial sums. But each panel
+ * reads all the rows again, so it must be wide. */
+static bool rows_should_stream(Codegen *g, const Stage *stage, const Roles *roles, int64_t width) {
+    int64_t line = width * dtype_bytes(stage_result_dtype(stage));
+    int64_t depth = size_guess(loops_total(&stage->inner));
+    bool pays = line >= WIDE_PANEL_LINE_BYTES && depth >= PANEL_BYTES / line &&
+                size_guess(loops_total(&roles->rows)) >= 8 * width;
+    return rows_are_dense(stage, roles) && depth <= LONE_PANEL_BYTES / line &&
+           pick_flag(g, "stream_rows", pays);
+}
+
 Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     Blocking b = {.tile = choose_tile(g, stage, roles)};
     int64_t bytes = dtype_bytes(stage_result_dtype(stage));
@@ -131,6 +155,14 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     int64_t panels = size_guess(b.panels);
 
     Size outermost = stage->inner.items[0]->limit;
+    if (tiles > 1 && rows_should_stream(g, stage, roles, width)) {
+        b.rows_stream = true;
+        b.block_tiles = STREAMED_BLOCK_TILES;
+        b.block_panels = 1;
+        b.depth_step = outermost;
+        b.depth_blocks = size_of(1);
+        return b;
+    }
     int64_t depth = size_guess(loops_total(&stage->inner));
     int64_t unit = ceil_div(depth, size_guess(outermost));
     int64_t line = (width > 48 ? width : 48) * bytes;

@@ -19,6 +19,7 @@ typedef struct Blocking {
     int64_t block_tiles, block_panels;
     Size depth_step; /* of the outermost inner loop; all of it unless the sum is made in parts */
     Size depth_blocks;
+    bool rows_stream; /* past a panel that stays in the cache, rather than the other way round */
 } Blocking;
 
 Roles assign_roles(const Stage *stage);

@@ -2,7 +2,8 @@
  *
  * One operand is packed into panels a few vectors wide, and the other is read where it lies, a
  * scalar for each row of a register tile. A block of rows stays in the second-level cache while
- * the panels stream past it, each fetched ahead while the one before is in use. */
+ * the panels stream past it, each fetched ahead while the one before is in use. Or, where rows are
+ * many and deep, a panel stays and the tiles stream. */
 #include "codegen/cpu/blocking.h"
 
 /* A contraction on its way into a kernel. */
@@ -75,25 +76,72 @@ static Size distance_to_next_panel(const Matmul *m, Size panel_size, Size part_s
         size_select(size_lt(m->depth_block, size_plus(b->depth_blocks, -1)), deeper, anew));
 }
 
-/* Each tile of a block fetches its share of the next panel. `steps` are this tile's, and `step`
- * is how far it has come. */
-static void prefetch_next_panel(Matmul *m, const Term *vector, Size tile_in_block, Size steps,
-                                Size step) {
+/* How far a tile's loops have come. */
+typedef struct Progress {
+    Size step, steps;
+    int unrolling;
+} Progress;
+
+/* Each tile of a block fetches its share of the next panel. */
+static void prefetch_next_panel(Matmul *m, const Term *vector, Size tile_in_block, Progress p) {
     const Term *packed = m->stage->operands[!m->roles.scalar];
     Size panel_size;
-    if (packed->kind != TERM_LOAD || packed->buffer->plan.role != BUFFER_CONSTANT ||
-        size_is(m->blocking.panels, 1) || !size_stride(packed->size, m->panel, &panel_size) ||
-        m->blocking.block_tiles < 2) {
+    if (packed->kind != TERM_LOAD || size_is(m->blocking.panels, 1) ||
+        !size_stride(packed->size, m->panel, &panel_size) || m->blocking.block_tiles < 2) {
         return;
     }
     int64_t width = m->within->limit.constant;
     int64_t share = ceil_div(width, m->blocking.block_tiles);
     Size start =
-        size_sub(size_replace(vector->size, m->within, size_of(0)), size_times(step, width));
+        size_sub(size_replace(vector->size, m->within, size_of(0)), size_times(p.step, width));
     Size ahead =
-        size_add(size_add(start, distance_to_next_panel(m, panel_size, size_times(steps, width))),
-                 size_times(size_add(size_mul(tile_in_block, steps), step), share));
-    k_prefetch(m->k, packed->buffer, ahead, share, false);
+        size_add(size_add(start, distance_to_next_panel(m, panel_size, size_times(p.steps, width))),
+                 size_times(size_add(size_mul(tile_in_block, p.steps), p.step), share));
+    k_prefetch(m->k, packed->buffer, ahead, share * p.unrolling, false);
+}
+
+/* `scalar` is of the tile's first row. The next tile is one stretch of memory. */
+static void prefetch_next_tile(Matmul *m, const Term *scalar, Progress p) {
+    int rows = m->blocking.tile.rows;
+    Size start = size_sub(scalar->size, p.step);
+    k_prefetch(m->k, scalar->buffer, size_add(start, size_times(size_add(p.steps, p.step), rows)),
+               (int64_t)rows * p.unrolling, false);
+}
+
+/* The steps in one turn of the innermost loop, which goes over `limit` in parts of `length`. Where
+ * a core runs two threads, every instruction counts; but a longer loop compiles more slowly. */
+static int pick_unrolling(const Matmul *m, Size limit, Size length) {
+    enum { MOST = 4, LEAST_STEPS = 32, LEAST_PRODUCTS = 1 << 24 };
+    int most = MOST;
+    while (most > 1 && !(size_is(size_mod(limit, size_of(most)), 0) &&
+                         size_is(size_mod(length, size_of(most)), 0))) {
+        most /= 2;
+    }
+    double products = (double)size_guess(loops_total(&m->stage->loops)) *
+                      (double)size_guess(loops_total(&m->stage->inner));
+    bool pays = most > 1 && size_guess(length) >= LEAST_STEPS && products >= LEAST_PRODUCTS;
+    return pick_number(m->k->g, "unroll", pays ? 2 : 1, 1, most);
+}
+
+/* Opens the loops over this block of the depth, and adds their positions to `at`. */
+static Progress loop_over_depth(Matmul *m, Substitution *at) {
+    const Loops *inner = &m->stage->inner;
+    Progress p = {size_of(0), size_of(1), 1};
+    for (int i = 0; i < inner->count; i++) {
+        Size limit = inner->items[i]->limit;
+        Size start = i ? size_of(0) : size_mul(m->depth_block, m->blocking.depth_step);
+        Size length = i ? limit : m->blocking.depth_step;
+        Size count = size_min(length, size_sub(limit, start));
+        bool is_last = i == inner->count - 1;
+        p.unrolling = is_last ? pick_unrolling(m, limit, length) : 1;
+        Size position = size_times(k_loop(m->k, size_div(count, size_of(p.unrolling)),
+                                          is_last ? PF_UNROLL_HOT : PF_UNROLL_NEVER),
+                                   p.unrolling);
+        substitution_add(at, inner->items[i], size_add(start, position));
+        p.steps = size_mul(p.steps, length);
+        p.step = size_add(size_mul(p.step, length), position);
+    }
+    return p;
 }
 
 static void multiply_tile(Matmul *m, Size first, Size tile_in_block, const Buffer *sums) {
@@ -111,25 +159,22 @@ static void multiply_tile(Matmul *m, Size first, Size tile_in_block, const Buffe
     Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
     int depth = k_depth(k);
     Substitution at = m->point;
-    Size steps = size_of(1);
-    Size step = size_of(0);
-    EACH(loop, stage->inner) {
-        Size start = loop == stage->inner.items ? size_mul(m->depth_block, m->blocking.depth_step)
-                                                : size_of(0);
-        Size length = loop == stage->inner.items ? m->blocking.depth_step : (*loop)->limit;
-        Size position = k_loop(
-            k, size_min(length, size_sub((*loop)->limit, start)),
-            loop + 1 == stage->inner.items + stage->inner.count ? PF_UNROLL_HOT : PF_UNROLL_NEVER);
-        substitution_add(&at, *loop, size_add(start, position));
-        steps = size_mul(steps, length);
-        step = size_add(size_mul(step, length), position);
+    Progress progress = loop_over_depth(m, &at);
+    for (int repeat = 0; repeat < progress.unrolling; repeat++) {
+        const Term *now[MAX_TILE_ROWS];
+        for (int r = 0; r < m->blocking.tile.rows; r++) {
+            now[r] = substitute(scalars[r], &at);
+        }
+        const Term *vector = substitute(stage->operands[!m->roles.scalar], &at);
+        tile_step(k, &tile, now, vector, m->within);
+        if (!repeat && m->blocking.rows_stream) {
+            prefetch_next_tile(m, now[0], progress);
+        } else if (!repeat) {
+            prefetch_next_panel(m, vector, tile_in_block, progress);
+        }
+        Size *innermost = &at.to[at.count - 1];
+        *innermost = size_plus(*innermost, 1);
     }
-    for (int r = 0; r < m->blocking.tile.rows; r++) {
-        scalars[r] = substitute(scalars[r], &at);
-    }
-    const Term *vector = substitute(stage->operands[!m->roles.scalar], &at);
-    tile_step(k, &tile, scalars, vector, m->within);
-    prefetch_next_panel(m, vector, tile_in_block, steps, step);
     k_end_until(k, depth);
     tile_store(k, &tile, sums, size_of(0));
 }
@@ -216,8 +261,12 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     Buffer *sums = k_array(k, PF_SPACE_PRIVATE, stage_result_dtype(stage), tile_size);
 
     Loops items = m.roles.batch;
-    Size row_block = loops_add(g, &items, size_ceil_div(b->tiles, size_of(b->block_tiles)));
-    Size panel_block = loops_add(g, &items, size_ceil_div(b->panels, size_of(b->block_panels)));
+    Size row_blocks = size_ceil_div(b->tiles, size_of(b->block_tiles));
+    Size panel_blocks = size_ceil_div(b->panels, size_of(b->block_panels));
+    Size staying = loops_add(g, &items, b->rows_stream ? panel_blocks : row_blocks);
+    Size streaming = loops_add(g, &items, b->rows_stream ? row_blocks : panel_blocks);
+    Size row_block = b->rows_stream ? streaming : staying;
+    Size panel_block = b->rows_stream ? staying : streaming;
     int64_t cost =
         b->block_tiles * b->block_panels * tile_size * size_guess(loops_total(&stage->inner)) / 16;
     loops_unflatten(&items, k_items(k, loops_total(&items), cost), &m.point);

@@ -194,6 +194,20 @@ Terms cpu_streams(Codegen *g, const Stage *stage, const Symbol *along) {
     return streams;
 }
 
+/* Further along the run; or where runs are short, at the same place in a later one. */
+static Size distance_ahead(const Stage *stage, const Term *stream) {
+    const int64_t elements = AHEAD_BYTES / dtype_bytes(stream->buffer->plan.dtype);
+    const Loops *loops = &stage->loops;
+    const Size run = innermost(loops)->limit;
+    Size stride;
+    if (loops->count > 1 && size_is_constant(run) && run.constant < elements &&
+        size_stride(stream->size, loops->items[loops->count - 2], &stride) &&
+        size_is_constant(stride) && stride.constant) {
+        return size_times(stride, ceil_div(elements, run.constant));
+    }
+    return size_of(elements);
+}
+
 /* The hardware stops fetching ahead at the end of each page, where arithmetic would then wait. */
 static void fetch_streams(Kernel *k, const Stage *stage, const Substitution *point, Size first,
                           int width) {
@@ -203,8 +217,7 @@ static void fetch_streams(Kernel *k, const Stage *stage, const Substitution *poi
     EACH(stream, streams) {
         const Buffer *buffer = (*stream)->buffer;
         k_prefetch(k, buffer,
-                   size_plus(substitute_size((*stream)->size, &at),
-                             AHEAD_BYTES / dtype_bytes(buffer->plan.dtype)),
+                   size_add(substitute_size((*stream)->size, &at), distance_ahead(stage, *stream)),
                    width, true);
     }
 }

@@ -218,9 +218,10 @@ Size k_items(Kernel *k, Size count, int64_t cost) {
         k_if(k, size_lt(item, count));
         return k_narrow(k, item, count);
     }
-    /* Several groups a core even out the load; but waking a core is not worth less than this. */
+    /* Waking a core is not worth less than this. And PoCL deals groups out by the dozen, so it
+     * takes hundreds for a faster core to get more of the work. */
     const int64_t least_work = 16384;
-    int64_t most_groups = 8 * (int64_t)k->g->device->compute_units;
+    int64_t most_groups = 256 * (int64_t)k->g->device->compute_units;
     Size share =
         size_max(size_ceil_div(count, size_of(most_groups)), size_of(least_work / (cost + 1) + 1));
     Size first = size_mul(k_group_id(k, size_ceil_div(count, share)), share);
