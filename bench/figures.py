@@ -9,9 +9,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import median
 from typing import TypeVar
 
 import report
@@ -49,6 +51,14 @@ class Figure:
             f"{report.rounded(x)} {self.unit}" for x in (self.value, self.reference)
         )
         return [self.what, value, self.against, reference, f"{self.value / self.reference:.2f}"]
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Billions of flops or bytes a second in one turn's runs, in the kernels alone."""
+
+    median: float
+    fastest: float
 
 
 def sound(contender: AnyContender) -> AnyContender:
@@ -99,23 +109,27 @@ class Study:
         line = [str(program), str(size)]
         return dict(json.loads(subprocess.check_output(line, env=self.setting.environment())))
 
-    def rate(self, portfire: Portfire, work: str) -> float:
-        """Billions of "flops" or "bytes" a second, in the kernels alone."""
+    def rate(self, portfire: Portfire, work: str) -> Rate:
         portfire.bench("--trace", self.scratch / "trace.json")
         launches = json.loads((self.scratch / "trace.json").read_text())["traceEvents"]
         # Launches that only prepare an operand count as time, not as work.
-        done = max(each["args"][work] for each in launches)
-        return float(1e-3 * done / sum(each["dur"] for each in launches))
+        done = 1e-3 * max(each["args"][work] for each in launches)
+        return Rate(
+            done / sum(each["dur"] for each in launches),
+            done / sum(each["args"]["min_dur"] for each in launches),
+        )
 
-    def rates(self, names: list[str], work: str) -> tuple[dict[str, float], dict[str, float]]:
-        """The best of each model, by its title, and of each peak."""
+    def rates(
+        self, names: list[str], work: str, turns: int
+    ) -> tuple[dict[str, list[Rate]], dict[str, list[float]]]:
+        """Every turn of each model, by its title, and of each peak."""
         subjects = [started(Portfire(Case(name), self.setting)) for name in names]
-        rates: dict[str, float] = {}
-        peaks: dict[str, float] = {}
-        for subject in subjects * self.options.rounds:
-            peaks = {key: max(peak, peaks.get(key, 0)) for key, peak in self.peaks().items()}
-            title = subject.case.title
-            rates[title] = max(self.rate(subject, work), rates.get(title, 0))
+        rates: dict[str, list[Rate]] = defaultdict(list)
+        peaks: dict[str, list[float]] = defaultdict(list)
+        for subject in subjects * turns:
+            for key, peak in self.peaks().items():
+                peaks[key].append(peak)
+            rates[subject.case.title].append(self.rate(subject, work))
         return rates, peaks
 
     def race(self, *pair: Portfire) -> tuple[Portfire, ...]:
@@ -123,15 +137,21 @@ class Study:
         return tuple(map(sound, pair))
 
     def matmul(self) -> Iterator[Figure]:
-        rates, peaks = self.rates(list(MATMULS), "flops")
-        for title, rate in rates.items():
-            yield Figure(f"Matmul, {title}", rate, "FMA peak", peaks["fma"], "GFLOP/s")
+        """On a shared host, only the fastest of many runs had the cores to itself."""
+        rates, peaks = self.rates(list(MATMULS), "flops", 10 * self.options.rounds)
+        for title, turns in rates.items():
+            rate, peak = max(turn.fastest for turn in turns), max(peaks["fastest_fma"])
+            yield Figure(f"Matmul, {title}, fastest", rate, "FMA peak, fastest", peak, "GFLOP/s")
+        for title, turns in rates.items():
+            rate, peak = median(turn.median for turn in turns), median(peaks["fma"])
+            yield Figure(f"Matmul, {title}, median", rate, "FMA peak, median", peak, "GFLOP/s")
 
     def pointwise(self) -> Iterator[Figure]:
-        rates, peaks = self.rates(list(POINTWISE), "bytes")
-        copy = max("loop", "memcpy", key=peaks.__getitem__)
-        for title, rate in rates.items():
-            yield Figure(f"Pointwise, {title}", rate, f"copying by {copy}", peaks[copy], "GB/s")
+        rates, peaks = self.rates(list(POINTWISE), "bytes", self.options.rounds)
+        peak, copy = max((max(peaks[copy]), copy) for copy in ("loop", "memcpy"))
+        for title, turns in rates.items():
+            rate = max(turn.median for turn in turns)
+            yield Figure(f"Pointwise, {title}", rate, f"copying by {copy}", peak, "GB/s")
 
     def rewrites(self) -> Iterator[Figure]:
         case = Case("ranker")

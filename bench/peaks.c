@@ -82,13 +82,17 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static double median_seconds(void (*work)(const Share *), const Share *whole) {
+typedef struct Seconds {
+    double least, median;
+} Seconds;
+
+static Seconds time_trials(void (*work)(const Share *), const Share *whole) {
     double seconds[TRIALS];
     for (int i = 0; i < TRIALS; i++) {
         seconds[i] = seconds_on_all_cores(work, whole);
     }
     qsort(seconds, TRIALS, sizeof *seconds, ascending);
-    return seconds[TRIALS / 2];
+    return (Seconds){seconds[0], seconds[TRIALS / 2]};
 }
 
 int main(int count, char **words) {
@@ -107,9 +111,11 @@ int main(int count, char **words) {
     seconds_on_all_cores(fill, &whole);
     double gigaflops = 2e-9 * LANES * CHAINS * STEPS * (double)threads;
     double gigabytes = 2e-9 * (double)bytes;
-    printf("{\"fma\": %.3f, ", gigaflops / median_seconds(multiply_add, &whole));
-    printf("\"loop\": %.3f, ", gigabytes / median_seconds(copy_by_loop, &whole));
-    printf("\"memcpy\": %.3f}\n", gigabytes / median_seconds(copy_by_memcpy, &whole));
+    Seconds fma = time_trials(multiply_add, &whole);
+    printf("{\"fma\": %.3f, ", gigaflops / fma.median);
+    printf("\"fastest_fma\": %.3f, ", gigaflops / fma.least);
+    printf("\"loop\": %.3f, ", gigabytes / time_trials(copy_by_loop, &whole).median);
+    printf("\"memcpy\": %.3f}\n", gigabytes / time_trials(copy_by_memcpy, &whole).median);
     free(memory);
     return 0;
 }
