@@ -63,6 +63,7 @@ endif()
 install(TARGETS portfire portfire-rtc)
 install(DIRECTORY include/portfire TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
+install(FILES tools/record_values.py DESTINATION ${CMAKE_INSTALL_DATADIR}/portfire/tools)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/portfire)
 install(EXPORT portfire NAMESPACE portfire:: FILE portfireConfig.cmake DESTINATION ${package_folder})
