@@ -46,6 +46,11 @@ Value *infer_bitwise(Builder *b, const Node *node) {
     return infer_promoted(b, node);
 }
 
+Value *infer_shift(Builder *b, const Node *node) {
+    CHECK(operand_dtype(node) != PF_BOOL, "this operator does not take bool tensors");
+    return infer_bitwise(b, node);
+}
+
 Value *infer_div_mode(Builder *b, const Node *node) {
     if (!has_arg(node, "rounding_mode")) {
         return infer_floating(b, node);

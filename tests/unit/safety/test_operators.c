@@ -9,7 +9,8 @@
 
 typedef struct Dice {
     uint64_t seed;
-    int rank, side; /* what most tensors and lists of one sketch agree on */
+    int rank, side;    /* what most tensors and lists of one sketch agree on */
+    const char *dtype; /* likewise */
     Text inputs, call;
     int input_count;
 } Dice;
@@ -38,14 +39,19 @@ static const char *any_integer(Dice *dice) {
     return one_in(dice, 4) ? PICK(dice, wild) : PICK(dice, tame);
 }
 
+static const char *any_dtype(Dice *dice) {
+    static const char *const dtypes[] = {"int64", "int64",  "bool",    "bool",     "uint8",
+                                         "int32", "uint64", "float16", "bfloat16", "float64"};
+    return PICK(dice, dtypes);
+}
+
 static void add_tensor(Dice *dice, const char *name) {
-    static const char *const dtypes[] = {"int64", "int64", "bool", "uint8", "int32", "float16"};
     static const char *const sizes[] = {"0", "1", "2", "5", "s0", "36028797018963968"};
     const bool indexes = string_starts_with(name, "ind") || string_equal(name, "target");
     text_printf(&dice->inputs, "input %s [",
-                one_in(dice, 8) ? PICK(dice, dtypes)
+                one_in(dice, 8) ? any_dtype(dice)
                 : indexes       ? "int64"
-                                : "float32");
+                                : dice->dtype);
     const int64_t rank = one_in(dice, 4) ? random_between(&dice->seed, 0, 2) : dice->rank;
     for (int d = 0; d < rank; d++) {
         if (one_in(dice, 10)) {
@@ -103,6 +109,7 @@ static const char *draw_sketch(Arena *arena, const Op *op, const Schema *schema,
     Dice dice = {seed, .inputs = {arena}, .call = {arena}};
     dice.rank = (int)random_between(&dice.seed, 1, 5);
     dice.side = (int)random_between(&dice.seed, 1, dice.rank > 3 ? 2 : 3);
+    dice.dtype = one_in(&dice, 2) ? "float32" : any_dtype(&dice);
     for (int i = 0; i < schema->count && !(schema->items[i].fallback && one_in(&dice, 4)); i++) {
         add_argument(&dice, &schema->items[i]);
     }
