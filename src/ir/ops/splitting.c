@@ -40,6 +40,7 @@ Value *expand_split_with_sizes(Builder *b, const Node *node) {
 
 /* `count` pieces of `length`, of which the last may be shorter. */
 static Value *split_evenly(Builder *b, Value *x, int dim, Size length, int64_t count) {
+    CHECK(count > 0, "there must be at least one piece");
     Size *sizes = NEW_ARRAY(b->arena, Size, checked_pieces(count));
     for (int64_t i = 0; i < count; i++) {
         sizes[i] = length;

@@ -133,6 +133,14 @@ START_TEST(sizes_a_constant_apart_are_ordered_however_large) {
 }
 END_TEST
 
+START_TEST(one_piece_of_the_greatest_length_holds_any_size) {
+    World w = world_new();
+    ck_assert(size_is(size_ceil_div(w.n, size_of(INT64_MAX)), 1));
+    ck_assert(size_is(size_ceil_div(w.m, size_of(INT64_MAX - 5)), 1));
+    ck_assert(size_same(size_ceil_div(w.j, size_of(INT64_MAX)), size_lt(size_of(0), w.j)));
+}
+END_TEST
+
 START_TEST(overflow_is_an_error) {
     World w = world_new();
     expect_failure(overflow, &w, PF_BAD_INPUT, "overflows");
@@ -145,5 +153,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, digits_join_again);
     tcase_add_test(tests, order_is_proved_from_ranges);
     tcase_add_test(tests, sizes_a_constant_apart_are_ordered_however_large);
+    tcase_add_test(tests, one_piece_of_the_greatest_length_holds_any_size);
     tcase_add_test(tests, overflow_is_an_error);
 }
