@@ -13,7 +13,7 @@ enum {
     REPAIR_ROUNDS = 24,    /* how often the blocks that stick out are moved ahead */
     REPAIR_MOST_BLOCKS = 2000,
     AWKWARD_MOST_BLOCKS = 20000,
-    MOST_GAPS = 512 /* further gaps are never used again, which keeps the time linear */
+    MOST_GAPS = 512 /* past this the smallest are never used again, which keeps the time linear */
 };
 
 typedef struct Item {
@@ -35,7 +35,8 @@ typedef struct Placer {
     int placed_count;
     Item **ending; /* by the end of their lives; the first `ended` are free again */
     int ended;
-    Gap gaps[MOST_GAPS]; /* what is free at one step, by ascending address; the last has no end */
+    Gap gaps[MOST_GAPS +
+             1]; /* what is free at one step, by ascending address; the last has no end */
     int gap_count;
 } Placer;
 
@@ -158,6 +159,14 @@ static void remove_gap(Placer *placer, Gap *gap) {
     memmove(gap, gap + 1, (size_t)(placer->gaps + placer->gap_count - gap) * sizeof *gap);
 }
 
+static Gap *smallest_gap(Placer *placer) {
+    Gap *smallest = placer->gaps;
+    for (Gap *gap = smallest; gap < placer->gaps + placer->gap_count; gap++) {
+        smallest = gap->end - gap->start < smallest->end - smallest->start ? gap : smallest;
+    }
+    return smallest;
+}
+
 static void add_gap(Placer *placer, Gap fresh) {
     Gap *gap = gap_reaching(placer, fresh.start);
     if (gap->end == fresh.start) {
@@ -166,10 +175,13 @@ static void add_gap(Placer *placer, Gap fresh) {
     }
     if (gap->start == fresh.end) {
         gap->start = fresh.start;
-    } else if (placer->gap_count < MOST_GAPS) {
+    } else {
         memmove(gap + 1, gap, (size_t)(placer->gaps + placer->gap_count - gap) * sizeof *gap);
         placer->gap_count++;
         *gap = fresh;
+    }
+    if (placer->gap_count > MOST_GAPS) {
+        remove_gap(placer, smallest_gap(placer));
     }
 }
 

@@ -85,8 +85,20 @@ START_TEST(thousands_of_gaps_lead_to_no_collision) {
         blocks[i] = (Block){ALIGNMENT * random_between(&seed, 1, 4), {first, first + span}};
     }
     Slabs slabs = place_blocks(test_arena, blocks, COUNT, no_limit);
-    ck_assert(is_sound(blocks, CROWD, slabs, no_limit));
+    ck_assert(is_sound(blocks, 2 * CROWD, slabs, no_limit));
     ck_assert_int_le(total(slabs), 2 * largest_live_set(test_arena, blocks, COUNT));
+}
+END_TEST
+
+START_TEST(many_small_gaps_do_not_crowd_out_large_ones) {
+    enum { SMALL = 1200, COUNT = 24000, LARGE_BYTES = 1 << 20 };
+    Block *blocks = NEW_ARRAY(test_arena, Block, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        blocks[i] = i < SMALL ? (Block){ALIGNMENT, {0, i % 2 ? 1 : COUNT}}
+                              : (Block){LARGE_BYTES, {i, i + 1}};
+    }
+    ck_assert_int_lt(total(place_blocks(test_arena, blocks, COUNT, no_limit)),
+                     3 * (int64_t)LARGE_BYTES);
 }
 END_TEST
 
@@ -156,6 +168,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, random_blocks_never_collide_and_waste_under_a_quarter);
     tcase_add_test(tests, no_block_straddles_two_slabs);
     tcase_add_test(tests, thousands_of_gaps_lead_to_no_collision);
+    tcase_add_test(tests, many_small_gaps_do_not_crowd_out_large_ones);
     tcase_add_test(tests, memory_freed_last_is_reused_first);
     tcase_add_test(tests, live_set_counts_both_ends_of_a_life);
     tcase_add_test(tests, what_crosses_the_edge_of_a_loop_lives_all_round_it);
