@@ -189,8 +189,8 @@ Size size_div(Size a, Size b) {
 
 Size size_ceil_div(Size a, Size b) {
     /* Such a divisor stands for "no limit", and adding it would overflow. */
-    if (size_range(b).min > INT64_MAX / 2 && size_range(a).min >= 0 && size_known_le(a, b)) {
-        return size_lt(size_of(0), a);
+    if (size_range(b).min > INT64_MAX / 2 && size_range(a).min >= 0) {
+        return size_add(size_lt(size_of(0), a), size_lt(b, a));
     }
     return !a.sum && !b.sum ? size_of(floor_div(a.constant, b.constant) +
                                       (floor_mod(a.constant, b.constant) != 0))

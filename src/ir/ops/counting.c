@@ -155,8 +155,8 @@ static Value *even_edges(Builder *b, const Node *node, Value *x) {
           "the range must be two numbers");
     Interval range = given->kind == ARG_NONE ? span_of(b, x) : interval_of(b, low, high, x->dtype);
     range = opened_if_point(b, range, 0.5);
-    return CALL(b, OP_LINSPACE_TENSOR_TENSOR, range.low, range.high, get_int(node, "bins") + 1,
-                x->dtype);
+    return CALL(b, OP_LINSPACE_TENSOR_TENSOR, range.low, range.high,
+                size_plus(size_of(get_int(node, "bins")), 1), x->dtype);
 }
 
 Value *expand_histogram(Builder *b, const Node *node) {

@@ -137,6 +137,8 @@ START_TEST(one_piece_of_the_greatest_length_holds_any_size) {
     World w = world_new();
     ck_assert(size_is(size_ceil_div(w.n, size_of(INT64_MAX)), 1));
     ck_assert(size_is(size_ceil_div(w.m, size_of(INT64_MAX - 5)), 1));
+    w.values[0] = 9;
+    ck_assert(size_is(size_map(size_ceil_div(w.n, size_of(INT64_MAX - 1)), look_up, &w), 1));
     ck_assert(size_same(size_ceil_div(w.j, size_of(INT64_MAX)), size_lt(size_of(0), w.j)));
 }
 END_TEST
