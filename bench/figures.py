@@ -116,7 +116,7 @@ class Study:
         done = 1e-3 * max(each["args"][work] for each in launches)
         return Rate(
             done / sum(each["dur"] for each in launches),
-            done / sum(each["args"]["min_dur"] for each in launches),
+            done / sum(each["args"]["fastest_dur"] for each in launches),
         )
 
     def rates(

@@ -16,7 +16,7 @@ enum { LANES = 4, CHAINS = 24 };
 #else
 enum { LANES = 4, CHAINS = 12 };
 #endif
-enum { STEPS = 4000000, TRIALS = 7, PAGE = 4096 };
+enum { STEPS = 1000000, FMA_TRIALS = 31, COPY_TRIALS = 7, PAGE = 4096 };
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
 
@@ -65,15 +65,31 @@ static void fill(const Share *share) {
     }
 }
 
-static double seconds_on_all_cores(void (*work)(const Share *), const Share *whole) {
+static double time_share(void (*work)(const Share *), const Share *whole) {
+    size_t count = whole->count / (size_t)omp_get_num_threads();
+    size_t first = count * (size_t)omp_get_thread_num();
+    double start = omp_get_wtime();
+    work(&(Share){whole->from + first, whole->to + first, count});
+    return omp_get_wtime() - start;
+}
+
+/* The cores share the memory, so this waits for the last. */
+static double wholes_a_second(void (*work)(const Share *), const Share *whole) {
     double start = omp_get_wtime();
 #pragma omp parallel
+    time_share(work, whole);
+    return 1 / (omp_get_wtime() - start);
+}
+
+/* Each core counts at its own speed, as it does for a kernel whose work is dealt out. */
+static double shares_a_second(void (*work)(const Share *), const Share *whole) {
+    double rate = 0;
+#pragma omp parallel reduction(+ : rate)
     {
-        size_t count = whole->count / (size_t)omp_get_num_threads();
-        size_t first = count * (size_t)omp_get_thread_num();
-        work(&(Share){whole->from + first, whole->to + first, count});
+#pragma omp barrier
+        rate += 1 / time_share(work, whole);
     }
-    return omp_get_wtime() - start;
+    return rate;
 }
 
 static int ascending(const void *left, const void *right) {
@@ -82,17 +98,13 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-typedef struct Seconds {
-    double least, median;
-} Seconds;
-
-static Seconds time_trials(void (*work)(const Share *), const Share *whole) {
-    double seconds[TRIALS];
-    for (int i = 0; i < TRIALS; i++) {
-        seconds[i] = seconds_on_all_cores(work, whole);
+static double median_copies_a_second(void (*copy)(const Share *), const Share *whole) {
+    double rates[COPY_TRIALS];
+    for (int i = 0; i < COPY_TRIALS; i++) {
+        rates[i] = wholes_a_second(copy, whole);
     }
-    qsort(seconds, TRIALS, sizeof *seconds, ascending);
-    return (Seconds){seconds[0], seconds[TRIALS / 2]};
+    qsort(rates, COPY_TRIALS, sizeof *rates, ascending);
+    return rates[COPY_TRIALS / 2];
 }
 
 int main(int count, char **words) {
@@ -108,14 +120,16 @@ int main(int count, char **words) {
         return 1;
     }
     Share whole = {memory, memory + bytes / sizeof(Vector), bytes / sizeof(Vector)};
-    seconds_on_all_cores(fill, &whole);
-    double gigaflops = 2e-9 * LANES * CHAINS * STEPS * (double)threads;
+    wholes_a_second(fill, &whole);
+    double fma[FMA_TRIALS];
+    for (int i = 0; i < FMA_TRIALS; i++) {
+        fma[i] = 2e-9 * LANES * CHAINS * STEPS * shares_a_second(multiply_add, &whole);
+    }
+    qsort(fma, FMA_TRIALS, sizeof *fma, ascending);
     double gigabytes = 2e-9 * (double)bytes;
-    Seconds fma = time_trials(multiply_add, &whole);
-    printf("{\"fma\": %.3f, ", gigaflops / fma.median);
-    printf("\"fastest_fma\": %.3f, ", gigaflops / fma.least);
-    printf("\"loop\": %.3f, ", gigabytes / time_trials(copy_by_loop, &whole).median);
-    printf("\"memcpy\": %.3f}\n", gigabytes / time_trials(copy_by_memcpy, &whole).median);
+    printf("{\"fma\": %.3f, \"fastest_fma\": %.3f, ", fma[FMA_TRIALS / 2], fma[FMA_TRIALS - 1]);
+    printf("\"loop\": %.3f, ", gigabytes * median_copies_a_second(copy_by_loop, &whole));
+    printf("\"memcpy\": %.3f}\n", gigabytes * median_copies_a_second(copy_by_memcpy, &whole));
     free(memory);
     return 0;
 }

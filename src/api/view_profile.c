@@ -151,8 +151,8 @@ void view_trace(Text *text, const Plan *plan, const Timeline *timeline) {
         /* Nanoseconds, written without printf's %f, whose decimal point follows the locale. */
         text_printf(text,
                     ", \"ph\": \"X\", \"pid\": 0, \"tid\": 0, \"ts\": %.0fe-3, \"dur\": %.0fe-3, "
-                    "\"args\": {\"min_dur\": %.0fe-3, \"flops\": %" PRId64 ", \"bytes\": %" PRId64
-                    ", \"nodes\": [",
+                    "\"args\": {\"fastest_dur\": %.0fe-3, \"flops\": %" PRId64
+                    ", \"bytes\": %" PRId64 ", \"nodes\": [",
                     1e3 * microseconds, 1e9 * timing->seconds, 1e9 * timing->fastest_seconds,
                     timing->flops, timing->bytes);
         EACH(origin, step->origins) {

@@ -15,7 +15,7 @@ typedef struct Timing {
     int step;
     double seconds;
     int64_t flops, bytes;
-    double fastest_seconds; /* only in a profile */
+    double fastest_seconds; /* only in a profile: its time in the fastest run */
 } Timing;
 
 /* The launches of one run, in order. Start one as {.arena = arena}. */

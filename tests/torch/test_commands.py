@@ -276,9 +276,10 @@ def test_profile_and_trace(classifier, tmp_path):
     assert "GFLOP/s" in table
     assert "linear" in table
     events = json.loads(trace.read_text())["traceEvents"]
-    assert all(
-        event["ph"] == "X" and event["dur"] >= event["args"]["min_dur"] > 0 for event in events
-    )
+    assert all(event["ph"] == "X" and event["dur"] >= 0 for event in events)
+    # Of two runs, the medians are means.
+    fastest = sum(event["args"]["fastest_dur"] for event in events)
+    assert 0 < fastest <= sum(event["dur"] + 0.001 for event in events)
     head = [e for e in events if any(node["module"] == "head" for node in e["args"]["nodes"])]
     assert max(event["args"]["flops"] for event in head) >= 2 * 3 * 8 * 12
 
