@@ -51,10 +51,10 @@ def test_products_with_many_deep_rows():
     def program(a, b, weight):
         return {
             "streamed": (a @ b).relu() + a[:, :128],
-            "in parts": F.linear(a[:61].repeat(1, 3), weight),
+            "in parts": F.linear(a[:61, :1024].repeat(1, 3), weight),
         }
 
-    check(program, torch.randn(515, 1030), torch.randn(1030, 128), torch.randn(100, 3090))
+    check(program, torch.randn(515, 1030), torch.randn(1030, 128), torch.randn(100, 3072))
 
 
 def test_products_between_views_and_pointwise_work(schedule):

@@ -215,16 +215,23 @@ def nests():
     return export(function, *map(torch.randn, shapes))
 
 
-def product(dtype=torch.float32, rows=19, columns=21, depth=37):
-    return export(nn.Linear(depth, columns).to(dtype), torch.randn(rows, depth).to(dtype))
+def product(dtype=torch.float32, rows=19, columns=21):
+    return export(nn.Linear(37, columns).to(dtype), torch.randn(rows, 37).to(dtype))
 
 
 def wide_product(dtype=torch.float32):
     return product(dtype, 67, 131)
 
 
-def even_product():
-    return product(depth=36)
+def batches_that_vary():
+    """With rows that can stream, and a depth that varies but can be unrolled."""
+
+    def function(a, b, c):
+        return a @ b, c @ c.mT
+
+    rows, quarter = Dim("rows", min=2, max=99), Dim("quarter", min=1, max=99)
+    inputs = torch.randn(2, 19, 12), torch.randn(2, 12, 21), torch.randn(9, 20)
+    return export(function, *inputs, dynamic_shapes=({1: rows}, None, {1: 4 * quarter}))
 
 
 def deep_product():
@@ -272,7 +279,8 @@ def in_full_tier(*values):
         in_full_tier(deep_product, "gpu", "tile parts"),
         (convolutions, "gpu", "tile strip"),
         (attention, "gpu", "blocks prefetch team threads"),
-        (even_product, "cpu", "tile unroll stream_rows"),
+        (product, "cpu", "tile stream_rows"),
+        (batches_that_vary, "cpu", "unroll stream_rows"),
         in_full_tier(large_product, "cpu", "tile panel_kb rows_kb whole_rows"),
         (winograd, "cpu", "winograd patches"),
         (attention, "cpu", "vectors keys"),
