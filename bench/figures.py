@@ -138,7 +138,7 @@ class Study:
 
     def matmul(self) -> Iterator[Figure]:
         """On a shared host, only the fastest of many runs had the cores to itself."""
-        rates, peaks = self.rates(list(MATMULS), "flops", 10 * self.options.rounds)
+        rates, peaks = self.rates(list(MATMULS), "flops", 20 * self.options.rounds)
         for title, turns in rates.items():
             rate, peak = max(turn.fastest for turn in turns), max(peaks["fastest_fma"])
             yield Figure(f"Matmul, {title}, fastest", rate, "FMA peak, fastest", peak, "GFLOP/s")
