@@ -35,8 +35,8 @@ typedef struct Placer {
     int placed_count;
     Item **ending; /* by the end of their lives; the first `ended` are free again */
     int ended;
-    Gap gaps[MOST_GAPS +
-             1]; /* what is free at one step, by ascending address; the last has no end */
+    /* What is free at one step, by ascending address. The last has no end. */
+    Gap gaps[MOST_GAPS + 1];
     int gap_count;
 } Placer;
 
