@@ -36,8 +36,12 @@ Value *infer_promoted(Builder *b, const Node *node) {
     return pointwise_result(b, node, dtype);
 }
 
-Value *infer_arithmetic(Builder *b, const Node *node) {
+static void refuse_bools(const Node *node) {
     CHECK(operand_dtype(node) != PF_BOOL, "this operator does not take bool tensors");
+}
+
+Value *infer_arithmetic(Builder *b, const Node *node) {
+    refuse_bools(node);
     return infer_promoted(b, node);
 }
 
@@ -47,7 +51,7 @@ Value *infer_bitwise(Builder *b, const Node *node) {
 }
 
 Value *infer_shift(Builder *b, const Node *node) {
-    CHECK(operand_dtype(node) != PF_BOOL, "this operator does not take bool tensors");
+    refuse_bools(node);
     return infer_bitwise(b, node);
 }
 

@@ -120,9 +120,7 @@ static Value *split_by(Builder *b, const Node *node, int dim) {
     if (has_param(node, "sections")) {
         return split_in_sections(b, x, dim, get_int(node, "sections"));
     }
-    if (!arg_is_tensor(how)) {
-        fail(PF_BAD_INPUT, "the indices or sections must be a tensor");
-    }
+    CHECK(arg_is_tensor(how), "the indices or sections must be a tensor");
     check_rank(how->value, "the tensor of indices", 0, 1);
     if (!rank_of(how->value)) {
         int sections = exported_result_count(node);
