@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/torch"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/e2e/support"))
 from recording import Recorder  # type: ignore[import-not-found]
 
 aten = torch.ops.aten

@@ -3,23 +3,38 @@ require_library(DEFLATE libdeflate libdeflate-dev)
 require_header(OPENCL_HEADERS CL/cl.h opencl-c-headers)
 stop_if_packages_are_missing()
 
-set(folders base ir frontend passes plan codegen runtime pfx backends conform api)
-list(TRANSFORM folders APPEND "/*.c")
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
+# The C files of the folders, and of those inside them.
+function(sources_of result)
+  list(TRANSFORM ARGN APPEND "/*.c")
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+sources_of(runtime_sources base kernel plan runtime pfx inspect/plan api/runtime
+           backends/common backends/hip backends/opencl)
+sources_of(compiler_sources ir ops frontend passes codegen compiler inspect/graph aot conform
+           api/compiler)
+add_library(runtime_objects OBJECT ${runtime_sources} backends/builtin.c)
+add_library(compiler_objects OBJECT ${compiler_sources})
+foreach(objects runtime_objects compiler_objects)
+  target_include_directories(${objects} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_compile_definitions(${objects} PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${objects} PRIVATE PkgConfig::XXHASH PkgConfig::DEFLATE OPENCL_HEADERS)
+endforeach()
+set(all_objects $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>)
 
 # Everything, with the internal headers in reach: for the public library and the unit tests.
-add_library(portfire_internal STATIC ${sources})
+add_library(portfire_internal STATIC ${all_objects})
 target_include_directories(portfire_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_compile_definitions(portfire_internal PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
 include(GNUInstallDirs)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(SOURCE api/communicator.c APPEND PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE api/runtime/communicator.c APPEND PROPERTY COMPILE_DEFINITIONS
              PORTFIRE_LIBRARY_FOLDER="${bin_to_lib}")
 target_link_libraries(portfire_internal PUBLIC PkgConfig::XXHASH PkgConfig::DEFLATE
                       OPENCL_HEADERS ${CMAKE_DL_LIBS} m pthread)
 
 # The library for embedders, which exports the pf_ functions alone.
-add_library(portfire_library SHARED $<TARGET_OBJECTS:portfire_internal>)
+add_library(portfire_library SHARED ${all_objects})
 set_target_properties(portfire_library PROPERTIES OUTPUT_NAME portfire
                       VERSION ${PROJECT_VERSION} SOVERSION 0
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -29,12 +44,8 @@ target_link_libraries(portfire_library PRIVATE portfire_internal)
 add_library(portfire::portfire ALIAS portfire_library)
 
 # The same without the compiler, for programs that only run .pfx files.
-set(runtime_api ahead ahead_views call communicator describe_program open program tensors
-                view_kernels view_profile)
-list(JOIN runtime_api "|" runtime_api)
-set(runtime_objects "[.]dir/[./]*((base|plan|runtime|pfx|backends)/|api/(${runtime_api})[.]c)")
-add_library(portfire_runtime SHARED runtime_only/no_compiler.c
-            "$<FILTER:$<TARGET_OBJECTS:portfire_internal>,INCLUDE,${runtime_objects}>")
+add_library(portfire_runtime SHARED api/runtime_only/no_compiler.c
+            $<TARGET_OBJECTS:runtime_objects>)
 set_target_properties(portfire_runtime PROPERTIES OUTPUT_NAME portfire-runtime
                       VERSION ${PROJECT_VERSION} SOVERSION 0
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -48,7 +59,8 @@ add_dependencies(portfire_runtime portfire_internal)
 add_library(portfire::runtime ALIAS portfire_runtime)
 
 # Compilers that can kill the process that calls them, or use one core of it, run in this program.
-add_executable(portfire-rtc rtc/main.c rtc/hip.c rtc/opencl.c)
+add_executable(portfire-rtc backends/rtc/main.c backends/rtc/hip.c backends/rtc/opencl.c)
+target_include_directories(portfire-rtc PRIVATE .)
 target_link_libraries(portfire-rtc PRIVATE OPENCL_HEADERS ${CMAKE_DL_LIBS})
 add_dependencies(portfire_internal portfire-rtc)
 

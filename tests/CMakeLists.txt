@@ -39,13 +39,7 @@ file(GENERATE OUTPUT unit_tests.cmake
      CONTENT "set(build \"${CMAKE_CURRENT_BINARY_DIR}\")\n${discovery}")
 set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/unit_tests.cmake)
 
-foreach(name other_cpu small_gpu takes_ir)
-  add_library(${name} MODULE plugins/${name}.c)
-  target_link_libraries(${name} PRIVATE portfire_internal)
-  set_target_properties(${name} PROPERTIES PREFIX "")
-endforeach()
-
-file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt unit/*/CMakeLists.txt)
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt doubles/*/CMakeLists.txt unit/*/CMakeLists.txt)
 foreach(list ${lists})
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
@@ -53,12 +47,6 @@ endforeach()
 
 add_dependencies(backends_hip_run hip_stand_in)
 target_compile_definitions(backends_hip_run PRIVATE STAND_IN_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
-
-# For test_conform.py
-add_library(faulty MODULE plugins/faulty.c)
-target_include_directories(faulty PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(faulty PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(faulty PROPERTIES PREFIX "")
 
 # The examples must read the pictures as the data set labels them.
 add_test(NAME example_minimal COMMAND minimal digits.pt2)

@@ -1,12 +1,12 @@
 /* The order of work: lower, fuse, let the family prepare, fuse again, remove copies, schedule. */
 #include "codegen/codegen.h"
 
-#include "codegen/choice.h"
-#include "codegen/kernel/builder.h"
+#include "codegen/emit/builder.h"
+#include "codegen/knobs/knob.h"
 #include "codegen/library.h"
 #include "codegen/lower/lower.h"
-#include "codegen/schedules.h"
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/schedules.h"
 
 static void prepare_stages(Codegen *g) {
     Stages prepared = {0};

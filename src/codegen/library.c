@@ -1,8 +1,8 @@
 #include "codegen/library.h"
 
-#include "codegen/choice.h"
-#include "codegen/kernel/builder.h"
-#include "codegen/schedules.h"
+#include "codegen/emit/builder.h"
+#include "codegen/knobs/knob.h"
+#include "codegen/stages/schedules.h"
 
 /* The loops of a contraction, by their part in C[batch] = A[batch] B[batch]. */
 typedef struct Parts {

@@ -1,6 +1,6 @@
 #include "conform/examples.h"
 
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 
 #define AT(operand, ...) element(&(operand), (const int64_t[EXAMPLE_RANK]){__VA_ARGS__})
 

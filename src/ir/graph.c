@@ -210,3 +210,20 @@ void node_unlink(Node *node) {
     *(node->next ? &node->next->previous : &graph->last) = node->previous;
     node_each_operand(node, unlink_operand, node);
 }
+
+static void add_nodes(Arena *arena, NodeList *nodes, const Graph *graph) {
+    EACH_NODE(node, graph) {
+        PUSH(arena, *nodes, node);
+        for (int i = 0; i < node->arg_count; i++) {
+            if (node->args[i].kind == ARG_GRAPH) {
+                add_nodes(arena, nodes, node->args[i].graph);
+            }
+        }
+    }
+}
+
+NodeList list_nodes(Arena *arena, const Program *program) {
+    NodeList nodes = {0};
+    add_nodes(arena, &nodes, program->graph);
+    return nodes;
+}

@@ -206,4 +206,9 @@ const Arg *node_next_subgraph(const Node *node, const Arg *after);
 /* Calls visit on each ARG_VALUE of the node, those inside lists included. */
 void node_each_operand(const Node *node, void (*visit)(void *data, Arg *operand), void *data);
 
+typedef VEC(Node *) NodeList;
+
+/* In order, a subgraph's after the node that calls it. */
+NodeList list_nodes(Arena *arena, const Program *program);
+
 #endif

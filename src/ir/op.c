@@ -1,22 +1,7 @@
-/* The operator table, and the names by which archives call its rows. */
+/* The names by which archives call the operator table's rows. */
 #include "ir/internal.h"
 
 #include <string.h>
-
-#define PRIMITIVE(id, name, parameters, flags, infer) OpRule infer;
-#define COMPOSITE(id, name, parameters, flags, expand) OpRule expand;
-#define WHOLE(id, name, parameters, flags, infer, expand) OpRule infer, expand;
-#include "ir/ops/all.def"
-
-const Op op_table[OP_COUNT] = {
-#define PRIMITIVE(id, name, parameters, flags, infer)                                              \
-    {OP_##id, name, parameters, flags, infer, NULL},
-#define COMPOSITE(id, name, parameters, flags, expand)                                             \
-    {OP_##id, name, parameters, flags, NULL, expand},
-#define WHOLE(id, name, parameters, flags, infer, expand)                                          \
-    {OP_##id, name, parameters, flags, infer, expand},
-#include "ir/ops/all.def"
-};
 
 /* In-place operators whose name is not their functional form's with an underscore added. */
 static const struct {

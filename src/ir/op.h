@@ -1,4 +1,4 @@
-/* The operator table. Each operator is one row of a .def file in ir/ops, beside its rule:
+/* The operator table. Each operator is one row of a .def file in ops, beside its rule:
  *
  *   PRIMITIVE(ID, name, parameters, flags, infer)       code generation lowers it
  *   COMPOSITE(ID, name, parameters, flags, expand)      it expands to other operators
@@ -18,7 +18,7 @@ typedef enum OpId {
 #define PRIMITIVE(id, ...) OP_##id,
 #define COMPOSITE(id, ...) OP_##id,
 #define WHOLE(id, ...) OP_##id,
-#include "ir/ops/all.def"
+#include "ops/all.def"
     OP_COUNT
 } OpId;
 
@@ -48,7 +48,7 @@ extern const Op op_table[OP_COUNT];
 /* Whether the row is named for an in-place operator, as when PyTorch has no functional form of it.
  * Its rule gives the new contents of the first argument. */
 bool op_is_only_in_place(const Op *op);
-/* The node's row, or its twin if that is the one for these arguments: see ops/twins.def. */
+/* The node's row, or its twin if that is the one for these arguments: see ops/fallbacks.def. */
 const Op *op_for_arguments(const Node *node);
 
 typedef enum ParamType {

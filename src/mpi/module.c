@@ -1,5 +1,5 @@
 /* libportfire-mpi.so: the only part of Portfire that needs MPI, to build or to run. */
-#include "runtime/transport.h"
+#include "runtime/distributed/transport.h"
 
 #include <mpi.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
  *
  * A node's level is the greatest number of candidates on any path to it. Candidates of one level
  * cannot depend on each other, so finding batches takes one walk. */
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/batches.h"
 #include "passes/order.h"
 #include "passes/pieces.h"

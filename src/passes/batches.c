@@ -1,7 +1,7 @@
 #include "passes/batches.h"
 
 #include "ir/key.h"
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/pieces.h"
 #include "passes/query.h"
 

@@ -1,6 +1,6 @@
 #include "passes/evaluate.h"
 
-#include "ir/ops/geometry.h"
+#include "ops/geometry.h"
 
 #include <math.h>
 #include <string.h>

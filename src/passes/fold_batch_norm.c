@@ -1,6 +1,6 @@
 /* A batch norm in evaluation scales and shifts each channel, which the weights of a convolution or
  * linear before it can do instead. This builds that arithmetic; `fold-constants` then does it. */
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/query.h"
 #include "passes/run.h"
 #include "passes/side_table.h"

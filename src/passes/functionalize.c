@@ -4,7 +4,7 @@
  * and makes all other views of that root stale. A stale view is made again when it is next read.
  * Views that a write is yet to pass through are first expanded to primitive ones, so that only
  * those need an inverse. */
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/aliasing.h"
 #include "passes/query.h"
 

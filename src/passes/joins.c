@@ -1,6 +1,6 @@
 #include "passes/joins.h"
 
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/query.h"
 
 enum { MAX_PARTS_TO_EXTEND = 16 };

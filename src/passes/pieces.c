@@ -1,7 +1,7 @@
 #include "passes/pieces.h"
 
-#include "ir/ops/geometry.h"
-#include "ir/ops/sugar.h"
+#include "ops/geometry.h"
+#include "ops/helpers.h"
 #include "passes/query.h"
 
 enum { MAX_RESHAPES = 8 };

@@ -1,5 +1,5 @@
 /* Gathers the sections of one tensor into one split_with_sizes or unbind, the normal forms. */
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/pieces.h"
 #include "passes/query.h"
 

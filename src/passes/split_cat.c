@@ -6,7 +6,7 @@
  *   neighbouring pieces in a join     are one larger piece, reshaped and permuted as needed
  *
  * New pieces are single slices. At the end, those that came from splits are gathered again. */
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/joins.h"
 #include "passes/query.h"
 

@@ -1,5 +1,5 @@
 /* Batch and instance norms in training write to their running statistics without saying so. */
-#include "ir/ops/geometry.h"
+#include "ops/geometry.h"
 #include "passes/aliasing.h"
 #include "passes/query.h"
 

@@ -1,5 +1,5 @@
 /* In PyTorch, as_strided indexes the whole storage that its argument lies in. */
-#include "ir/ops/sugar.h"
+#include "ops/helpers.h"
 #include "passes/aliasing.h"
 #include "passes/query.h"
 

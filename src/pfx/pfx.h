@@ -57,5 +57,7 @@ Bytes pfx_block(const Pfx *pfx, int block);
 void pfx_check_block(const Pfx *pfx, int block);
 /* All the blocks but those that only other targets use; with NULL, all. */
 void pfx_check_blocks(Arena *scratch, const Pfx *pfx, const PfxTarget *target);
+/* For a request that only an archive can serve. */
+_Noreturn void fail_without_graph(void);
 
 #endif

@@ -168,3 +168,8 @@ void pfx_check_blocks(Arena *scratch, const Pfx *pfx, const PfxTarget *target) {
         }
     }
 }
+
+_Noreturn void fail_without_graph(void) {
+    fail(PF_USAGE, "a .pfx is compiled already, and has no graph; give the .pt2 that it was "
+                   "compiled from");
+}

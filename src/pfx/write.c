@@ -4,7 +4,7 @@
 #include "pfx/coders.h"
 #include "pfx/layout.h"
 #include "plan/copy.h"
-#include "plan/print.h"
+#include "plan/source.h"
 #include "plan/verify.h"
 #include "runtime/processor.h"
 #include "runtime/weights.h"

@@ -12,12 +12,6 @@ typedef struct Verifier {
     Map given; /* the ids of the symbols that an input or a step gives a value */
 } Verifier;
 
-void plan_require(bool condition, const char *flaw) {
-    if (!condition) {
-        fail(PF_BAD_INPUT, "the plan is not valid: %s; compile the model again", flaw);
-    }
-}
-
 static bool lacks_value(void *data, const Symbol *symbol) {
     const Verifier *verifier = data;
     return !map_get(&verifier->given, &symbol->id, sizeof symbol->id);

@@ -3,13 +3,10 @@
 #ifndef PLAN_VERIFY_H
 #define PLAN_VERIFY_H
 
+#include "kernel/verify.h"
 #include "plan/plan.h"
 
-/* Both fail with PF_BAD_INPUT, or with PF_UNSUPPORTED for an operation that is not known. */
+/* Fails with PF_BAD_INPUT, or with PF_UNSUPPORTED for an operation that is not known. */
 void plan_verify(Arena *arena, const Plan *plan);
-void kernel_verify(Arena *scratch, const pf_kernel *kernel);
-
-/* Inside a context that names the part at fault. */
-void plan_require(bool condition, const char *flaw);
 
 #endif

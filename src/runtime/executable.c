@@ -1,7 +1,6 @@
 #include "runtime/executable.h"
 
 #include "plan/copy.h"
-#include "runtime/collectives.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -147,8 +146,8 @@ static void communicate(const Run *run, int position) {
         }
         return;
     }
-    const double seconds =
-        (starts ? collective_start : collective_wait)(self->collectives, position);
+    const CollectiveHooks *hooks = self->hooks;
+    const double seconds = (starts ? hooks->start : hooks->wait)(self->collectives, position);
     if (run->timeline) {
         PUSH(run->timeline->arena, run->timeline->launches,
              (Timing){position, seconds, 0, solver_extent(self->solver, step->bytes)});
@@ -259,9 +258,8 @@ static void run_plan(void *data) {
 }
 
 static void run_with_others(void *data) {
-    Collectives *collectives = ((const Run *)data)->executable->collectives;
-    collectives_reset(collectives);
-    take_round(collectives->communicator, "the end of a run", run_plan, data);
+    const Executable *self = ((const Run *)data)->executable;
+    self->hooks->run(self->collectives, run_plan, data);
 }
 
 void executable_run(Executable *executable, Timeline *timeline) {

@@ -6,6 +6,18 @@
 #include "runtime/weights.h"
 #include "runtime/workspace.h"
 
+struct Collectives;
+
+/* How a run reaches other ranks; runtime/distributed supplies these. */
+typedef struct CollectiveHooks {
+    /* Calls body(data), and fails on every rank if that fails on any. */
+    void (*run)(struct Collectives *self, void (*body)(void *data), void *data);
+    /* For a STEP_START, with no work pending. Returns the seconds that count as traffic. */
+    double (*start)(struct Collectives *self, int position);
+    /* The same for a STEP_WAIT. */
+    double (*wait)(struct Collectives *self, int position);
+} CollectiveHooks;
+
 typedef struct Result {
     Tensor tensor; /* NO_DTYPE for None */
     Storage copy;  /* the data, unless the host reads it where the device left it */
@@ -44,6 +56,7 @@ typedef struct Executable {
     /* NULL unless it has joined other ranks. Then collectives give zeroes, which serves to time it.
      */
     struct Collectives *collectives;
+    const CollectiveHooks *hooks; /* set together with `collectives` */
 } Executable;
 
 /* It lives in a child of the device's arena, and keeps no pointer into `plan` or its weights. */

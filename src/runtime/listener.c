@@ -13,3 +13,7 @@ void tell(const Listener *listener, Arena *scratch, pf_message kind, const char 
     va_end(arguments);
     listener->listen(listener->data, kind, printable_lines(scratch, text_string(&text)));
 }
+
+Listener listener_of(const pf_options *options) {
+    return (Listener){options->listen, options->listener};
+}

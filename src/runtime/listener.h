@@ -9,6 +9,7 @@ typedef struct Listener {
     void *data;
 } Listener;
 
+Listener listener_of(const pf_options *options);
 void tell(const Listener *listener, Arena *scratch, pf_message kind, const char *format, ...)
     PRINTF_LIKE(4, 5);
 

@@ -1,6 +1,6 @@
 #include "runtime/module.h"
 
-#include "plan/print.h"
+#include "plan/source.h"
 #include "runtime/processor.h"
 
 static void append_kernel(Text *key, const pf_kernel *kernel) {

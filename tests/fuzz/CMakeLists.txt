@@ -1,5 +1,5 @@
 add_library(fuzz_targets STATIC bundle.c exercise.c sketch.c targets.c)
-target_include_directories(fuzz_targets PUBLIC . ../interpreter)
+target_include_directories(fuzz_targets PUBLIC . ../doubles/interpreter)
 target_link_libraries(fuzz_targets PUBLIC portfire_internal)
 
 # Only `run` has the compiler and the flags to link it.

@@ -1,6 +1,5 @@
 #include "targets.h"
 
-#include "api/views.h"
 #include "backends/builtin.h"
 #include "bundle.h"
 #include "exercise.h"
@@ -8,13 +7,15 @@
 #include "frontend/cursor.h"
 #include "frontend/expression.h"
 #include "frontend/pickle.h"
+#include "inspect/graph/reports.h"
+#include "inspect/plan/reports.h"
 #include "interpreter.h"
 #include "ir/print.h"
 #include "pfx/layout.h"
 #include "pfx/pfx.h"
 #include "plan/copy.h"
 #include "plan/memory.h"
-#include "plan/print.h"
+#include "plan/source.h"
 #include "sketch.h"
 
 #include <string.h>

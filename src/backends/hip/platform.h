@@ -3,8 +3,8 @@
 #ifndef BACKENDS_HIP_PLATFORM_H
 #define BACKENDS_HIP_PLATFORM_H
 
-#include "backends/entry.h"
-#include "backends/process.h"
+#include "backends/common/entry.h"
+#include "backends/common/process.h"
 
 typedef enum Vendor { VENDOR_AMD, VENDOR_NVIDIA, VENDOR_COUNT } Vendor;
 

@@ -1,6 +1,6 @@
 /* Finds the compilers of HIP source, and runs them. */
+#include "backends/common/process.h"
 #include "backends/hip/hip.h"
-#include "backends/process.h"
 #include "base/text.h"
 
 #include <glob.h>

@@ -1,6 +1,6 @@
 /* PoCL generates code under one lock, so only another process can compile beside this one. */
+#include "backends/common/process.h"
 #include "backends/opencl/opencl.h"
-#include "backends/process.h"
 #include "base/text.h"
 
 #include <string.h>

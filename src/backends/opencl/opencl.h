@@ -2,7 +2,7 @@
 #ifndef BACKENDS_OPENCL_OPENCL_H
 #define BACKENDS_OPENCL_OPENCL_H
 
-#include "backends/entry.h"
+#include "backends/common/entry.h"
 #include "base/file.h"
 
 #define CL_TARGET_OPENCL_VERSION 120

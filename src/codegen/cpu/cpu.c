@@ -2,8 +2,8 @@
 #include "codegen/cpu/cpu.h"
 
 #include "codegen/cpu/winograd.h"
-#include "codegen/schedules.h"
 #include "codegen/stages/pack.h"
+#include "codegen/stages/schedules.h"
 
 enum {
     SMALL_WORK = 1 << 15, /* elements that are not worth a second core */

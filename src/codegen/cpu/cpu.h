@@ -2,8 +2,8 @@
 #ifndef CODEGEN_CPU_CPU_H
 #define CODEGEN_CPU_CPU_H
 
-#include "codegen/choice.h"
-#include "codegen/kernel/emit.h"
+#include "codegen/emit/emit.h"
+#include "codegen/knobs/knob.h"
 #include "codegen/stages/fuse.h"
 #include "codegen/stages/pack.h"
 

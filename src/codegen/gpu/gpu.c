@@ -1,8 +1,8 @@
 /* Which GPU schedule a stage gets, and what must be done first. */
 #include "codegen/gpu/gpu.h"
 
-#include "codegen/schedules.h"
 #include "codegen/stages/pack.h"
+#include "codegen/stages/schedules.h"
 
 static bool is_padded_load(const Term *term) {
     return term->kind == TERM_LOAD ||

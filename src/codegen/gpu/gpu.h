@@ -2,8 +2,8 @@
 #ifndef CODEGEN_GPU_GPU_H
 #define CODEGEN_GPU_GPU_H
 
-#include "codegen/choice.h"
-#include "codegen/kernel/emit.h"
+#include "codegen/emit/emit.h"
+#include "codegen/knobs/knob.h"
 #include "codegen/stages/fuse.h"
 
 /* What the device and the terms allow: limits.c */

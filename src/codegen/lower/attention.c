@@ -1,7 +1,7 @@
 /* Attention as one stage, or as its parts where the family has no schedule for it. */
 #include "codegen/lower/contract.h"
-#include "codegen/schedules.h"
-#include "ir/ops/geometry.h"
+#include "codegen/stages/schedules.h"
+#include "ops/geometry.h"
 
 #include <math.h>
 

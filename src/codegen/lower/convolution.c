@@ -1,6 +1,6 @@
 /* Every convolution becomes a window that slides over a padded input, with channels last. */
 #include "codegen/lower/contract.h"
-#include "ir/ops/geometry.h"
+#include "ops/geometry.h"
 
 /* One spatial dimension of that.
  *

@@ -1,7 +1,7 @@
 /* Gathers and scatters. An index out of range reports a fault; a gather then reads element 0
  * instead, and a scatter writes nothing. */
 #include "codegen/lower/lowering.h"
-#include "ir/ops/geometry.h"
+#include "ops/geometry.h"
 
 /* An element of `self` whose index is read from other tensors along some dimensions. */
 typedef struct Lookup {

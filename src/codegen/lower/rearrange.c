@@ -1,6 +1,6 @@
 /* Primitives that only move elements. */
 #include "codegen/lower/lowering.h"
-#include "ir/ops/geometry.h"
+#include "ops/geometry.h"
 
 static Shape permuted_index(const Node *node, const Shape *index) {
     Shape source = *index;

@@ -2,8 +2,8 @@
  *
  * It works back from the second product, putting for each load what its writer stored there. So
  * it sees through any views, and whatever is done to the scores becomes the stage's score. */
-#include "codegen/schedules.h"
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/schedules.h"
 
 #include <math.h>
 

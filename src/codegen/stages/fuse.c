@@ -1,6 +1,6 @@
 #include "codegen/stages/fuse.h"
 
-#include "codegen/schedules.h"
+#include "codegen/stages/schedules.h"
 
 /* Keep kernels quick to compile, and their arguments within every device's limit. */
 enum { MAX_FUSED_TERMS = 400, MAX_FUSED_LOADS = 24 };

@@ -8,8 +8,9 @@
 #ifndef CODEGEN_STAGES_STAGE_H
 #define CODEGEN_STAGES_STAGE_H
 
-#include "codegen/codegen.h"
+#include "codegen/stages/options.h"
 #include "codegen/stages/term.h"
+#include "ir/graph.h"
 
 #include <portfire/backend.h>
 

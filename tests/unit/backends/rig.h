@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "conform/kernels.h"
-#include "plan/print.h"
+#include "plan/source.h"
 #include "support.h"
 
 /* Open until the test ends. */

@@ -1,6 +1,6 @@
 /* The system's OpenCL device, dressed up as one with subgroups; and the dialect's variants. */
+#include "backends/common/process.h"
 #include "backends/opencl/opencl.h"
-#include "backends/process.h"
 #include "backends/rig.h"
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/groups.h"
+#include "runtime/distributed/groups.h"
 #include "support.h"
 
 /* As rank 2 of 4 finds the group "tp" of a broadcast from member 1. */

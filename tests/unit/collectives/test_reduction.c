@@ -1,5 +1,5 @@
 #include "base/half.h"
-#include "runtime/reduction.h"
+#include "runtime/distributed/reduction.h"
 #include "support.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Threads as ranks, over a transport that buffers nothing and whose messages are tiny. So a send
  * is under way until it is received, and a payload goes in pieces as one beyond 2 GiB does. */
-#include "runtime/communicator.h"
+#include "runtime/distributed/communicator.h"
 #include "support.h"
 
 #include <pthread.h>

@@ -1,6 +1,6 @@
 /* Shape rules stand between a damaged archive and the kernels' addresses. */
-#include "ir/ops/geometry.h"
-#include "ir/ops/sugar.h"
+#include "ops/geometry.h"
+#include "ops/helpers.h"
 #include "support.h"
 
 static Builder new_builder(void) {

@@ -1,10 +1,11 @@
 /* The reader, on files that are damaged, malformed, or from a later release. */
-#include "api/ahead.h"
+#include "api/runtime/model.h"
 #include "backends/opencl/opencl.h"
+#include "inspect/plan/reports.h"
 #include "pfx/coders.h"
 #include "pfx/layout.h"
 #include "plan/copy.h"
-#include "plan/print.h"
+#include "plan/source.h"
 #include "plan/symbols.h"
 #include "plan/verify.h"
 #include "sample.h"

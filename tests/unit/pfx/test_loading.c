@@ -1,6 +1,6 @@
 /* Choosing a target for a device, and where the weights then lie. */
-#include "api/model.h"
-#include "api/program.h"
+#include "api/runtime/model.h"
+#include "api/runtime/program.h"
 #include "backends/builtin.h"
 #include "pfx/choose.h"
 #include "runtime/processor.h"

@@ -1,0 +1,96 @@
+/* The views and listings that need the compiler. */
+#include "api/compiler/model.h"
+#include "api/runtime/call.h"
+#include "compiler/pipeline.h"
+#include "inspect/graph/reports.h"
+#include "inspect/plan/reports.h"
+#include "ir/print.h"
+#include "passes/passes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Listing {
+    pf_listing listing;
+    const pf_options *options;
+    char **text;
+} Listing;
+
+static void view_generated(Text *text, pf_view view, const Program *program,
+                           const pf_options *options) {
+    Device *device = open_device(text->arena, options);
+    const Plan *plan = pipeline_plan(program_copy(text->arena, program), device, options);
+    if (view == PF_VIEW_DOT) {
+        view_dot(text, program, plan);
+    } else {
+        view_plan(text, view, plan, device);
+    }
+}
+
+/* The model as it is, or after the passes that the options name. */
+static Program *after_passes(Arena *scratch, Program *program, const pf_options *options) {
+    if (!options->passes) {
+        return program;
+    }
+    Program *copy = program_copy(scratch, program);
+    pipeline_optimize(copy, options, NULL);
+    return copy;
+}
+
+void describe_graph(Text *text, const pf_model *model, pf_view view, const pf_options *options) {
+    Program *program = model->program;
+    switch (view) {
+    case PF_VIEW_SUMMARY: view_summary(text, after_passes(text->arena, program, options)); break;
+    case PF_VIEW_JSON: view_json(text, after_passes(text->arena, program, options)); break;
+    case PF_VIEW_GRAPH: program_print(text, after_passes(text->arena, program, options)); break;
+    case PF_VIEW_DOT:
+    case PF_VIEW_KERNELS:
+    case PF_VIEW_SOURCE: view_generated(text, view, program, options); break;
+    default: fail(PF_USAGE, "a model has no view %d", (int)view);
+    }
+}
+
+static int by_name(const void *left, const void *right) {
+    const Op *a = left;
+    const Op *b = right;
+    int order = strcmp(a->name, b->name);
+    return order ? order : (int)a->id - (int)b->id;
+}
+
+static void list_operators(Text *text) {
+    Op *ops = arena_copy(text->arena, op_table, OP_COUNT, sizeof(Op));
+    qsort(ops, OP_COUNT, sizeof(Op), by_name);
+    for (const Op *op = ops; op < ops + OP_COUNT; op++) {
+        if (op > ops && string_equal(op->name, op[-1].name)) {
+            continue; /* a twin row */
+        }
+        text_printf(text, "%-48s %-4s %-10s (%s)\n", op->name, op->flags & CORE ? "core" : "-",
+                    op->infer ? "lowered" : "decomposed", op->parameters);
+    }
+}
+
+static void list_passes(Text *text) {
+    for (int i = 0; i < pass_count; i++) {
+        text_printf(text, "%-18s %s\n", pass_table[i].name, pass_table[i].summary);
+    }
+}
+
+static void list(Arena *scratch, void *data) {
+    const Listing *call = data;
+    NEED(call->text);
+    pf_options options = read_options(call->options);
+    Text text = {.arena = scratch};
+    switch (call->listing) {
+    case PF_LIST_DEVICES: devices_print(&text, backends_of(scratch, &options)); break;
+    case PF_LIST_TARGETS: targets_print(&text, backends_of(scratch, &options)); break;
+    case PF_LIST_OPERATORS: list_operators(&text); break;
+    case PF_LIST_PASSES: list_passes(&text); break;
+    default: fail(PF_USAGE, "there is no listing %d", (int)call->listing);
+    }
+    *call->text = give_text(&text);
+}
+
+pf_error *pf_list(pf_listing listing, const pf_options *options, char **text) {
+    CLEAR_RESULT(text);
+    return api_call_with_scratch(list, &(Listing){listing, options, text});
+}

@@ -1,0 +1,163 @@
+#include "api/compiler/model.h"
+
+#include "api/runtime/call.h"
+#include "compiler/pipeline.h"
+#include "frontend/archive.h"
+#include "frontend/json.h"
+#include "runtime/distributed/groups.h"
+#include "runtime/matmul.h"
+#include "runtime/tensors.h"
+
+typedef struct Optimizing {
+    pf_model *model;
+    const pf_options *options;
+    char **statistics;
+    Arena *unfinished; /* the new graph's, until the model takes it */
+} Optimizing;
+
+typedef struct Saving {
+    const pf_model *model;
+    const char *path;
+} Saving;
+
+typedef struct Tagging {
+    pf_model *model;
+    size_t node;
+    const char *json;
+} Tagging;
+
+static bool takes_input(const Program *program) {
+    EACH(input, program->graph->inputs)
+        if (input->kind == INPUT_USER) {
+            return true;
+        }
+    return false;
+}
+
+static void add_samples(pf_tensors *inputs, const pf_model *model) {
+    Arena *scratch = arena_new(inputs->arena);
+    NamedTensors samples = archive_sample_inputs(scratch, model->program);
+    if (samples.count == 0 && takes_input(model->program)) {
+        fail(PF_BAD_INPUT, "the archive holds no sample inputs; give the inputs yourself");
+    }
+    EACH(sample, samples)
+        tensors_add_copy(inputs, sample->name, &sample->tensor);
+    arena_free(scratch);
+}
+
+Device *open_device(Arena *arena, const pf_options *options) {
+    Listener listener = listener_of(options);
+    Device *device = device_open(arena, backends_of(arena, options), options->device, &listener);
+    device = device_in_turn(arena, device, options->device, local_rank(options->communicator));
+    if (options->matmul != PF_MATMUL_GENERATED) {
+        matmul_open(device);
+    }
+    return device;
+}
+
+static Executable *compile_graph(Arena *arena, const pf_model *model, const pf_options *options) {
+    Device *device = open_device(arena, options);
+    Arena *scratch = arena_new(arena);
+    Executable *executable =
+        pipeline_compile(program_copy(scratch, model->program), device, options);
+    arena_free(scratch);
+    return executable;
+}
+
+void model_read_archive(pf_model *model) {
+    static const ModelKind archive = {add_samples, compile_graph, describe_graph};
+    model->kind = &archive;
+    model->program = archive_parse(model->arena, model->mapping->bytes, true);
+    const NodeList nodes = list_nodes(model->arena, model->program);
+    model->nodes = nodes.items;
+    model->node_count = nodes.count;
+}
+
+Program *model_graph(const pf_model *model) {
+    NEED(model);
+    if (!model->program) {
+        fail_without_graph();
+    }
+    return model->program;
+}
+
+static void optimize(Arena *scratch, void *data) {
+    Optimizing *call = data;
+    const Program *old = model_graph(call->model);
+    pf_options options = read_options(call->options);
+    /* The old graph stays, since the new one shares its constants. */
+    call->unfinished = arena_new(call->model->arena);
+    Program *program = program_copy(call->unfinished, old);
+    Text statistics = {.arena = scratch};
+    pipeline_optimize(program, &options, &statistics);
+    NodeList nodes = list_nodes(call->unfinished, program);
+    if (call->statistics) {
+        *call->statistics = give_text(&statistics);
+    }
+    call->model->program = program;
+    call->model->nodes = nodes.items;
+    call->model->node_count = nodes.count;
+    call->unfinished = NULL;
+}
+
+pf_error *pf_model_optimize(pf_model *model, const pf_options *options, char **statistics) {
+    CLEAR_RESULT(statistics);
+    Optimizing call = {model, options, statistics, NULL};
+    pf_error *error = api_call_with_scratch(optimize, &call);
+    arena_free(call.unfinished);
+    return error;
+}
+
+static void save(Arena *scratch, void *data) {
+    const Saving *call = data;
+    NEED(call->path);
+    archive_write(scratch, model_graph(call->model), call->path);
+}
+
+pf_error *pf_model_save(const pf_model *model, const char *path) {
+    return api_call_with_scratch(save, &(Saving){model, path});
+}
+
+size_t pf_model_node_count(const pf_model *model) {
+    return model ? (size_t)model->node_count : 0;
+}
+
+const char *pf_model_node_name(const pf_model *model, size_t node) {
+    return node < pf_model_node_count(model) ? model->nodes[node]->name : NULL;
+}
+
+const char *pf_model_tag(const pf_model *model, size_t node) {
+    if (model && node == PF_GRAPH) {
+        return model->program ? model->program->custom : model->pfx->tag;
+    }
+    return node < pf_model_node_count(model) ? model->nodes[node]->meta->custom : NULL;
+}
+
+static void check_json(Arena *scratch, const char *json) {
+    Context context;
+    context_enter(&context, "the tag", NULL);
+    json_check(scratch, json_parse_string(scratch, json));
+    context_leave(&context);
+}
+
+static void set_tag(Arena *scratch, void *data) {
+    const Tagging *call = data;
+    Program *program = model_graph(call->model);
+    if (call->node != PF_GRAPH && call->node >= pf_model_node_count(call->model)) {
+        fail(PF_USAGE, "there is no node %zu; the model has %zu", call->node,
+             pf_model_node_count(call->model));
+    }
+    if (call->json) {
+        check_json(scratch, call->json);
+    }
+    if (call->node == PF_GRAPH) {
+        program->custom = string_copy(program->arena, call->json);
+        return;
+    }
+    Node *node = call->model->nodes[call->node];
+    node->meta = meta_with_custom(program->arena, node->meta, call->json);
+}
+
+pf_error *pf_model_set_tag(pf_model *model, size_t node, const char *json) {
+    return api_call_with_scratch(set_tag, &(Tagging){model, node, json});
+}

@@ -1,0 +1,31 @@
+/* A model, seen from inside. */
+#ifndef API_RUNTIME_MODEL_H
+#define API_RUNTIME_MODEL_H
+
+#include "pfx/mapping.h"
+#include "pfx/pfx.h"
+#include "runtime/executable.h"
+
+/* Where an archive and a .pfx differ. It lets the runtime-only library leave the compiler out. */
+typedef struct ModelKind {
+    void (*add_samples)(pf_tensors *inputs, const pf_model *model);
+    /* The executable and its device live in `arena`. */
+    Executable *(*compile)(Arena *arena, const pf_model *model, const pf_options *options);
+    void (*describe)(Text *text, const pf_model *model, pf_view view, const pf_options *options);
+} ModelKind;
+
+struct pf_model {
+    Arena *arena;
+    const ModelKind *kind;
+    const char *path;
+    Mapping *mapping;
+    const Pfx *pfx;          /* NULL for an archive */
+    struct Program *program; /* NULL for a .pfx */
+    struct Node **nodes;
+    int node_count;
+};
+
+void model_read_pfx(pf_model *model);
+void model_read_archive(pf_model *model);
+
+#endif

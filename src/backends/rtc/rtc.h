@@ -1,0 +1,24 @@
+/* What the parts of portfire-rtc share. */
+#ifndef BACKENDS_RTC_RTC_H
+#define BACKENDS_RTC_RTC_H
+
+#include <stddef.h>
+
+typedef void Function(void);
+
+typedef struct Binary {
+    const void *data;
+    size_t bytes;
+} Binary;
+
+_Noreturn __attribute__((format(printf, 1, 2))) void quit(const char *format, ...);
+/* The first that loads, of names separated by colons. */
+void *open_library(char *names);
+Function *find_function(void *library, const char *name);
+
+/* `prefix` is "hiprtc" or "nvrtc", and `options` ends with NULL. */
+Binary compile_hip(const char *prefix, char *libraries, const char *source, char **options);
+/* `identity` is the device's name and then its driver's version. */
+Binary compile_opencl(const char *identity, const char *source, const char *options);
+
+#endif

@@ -1,0 +1,274 @@
+#include "codegen/emit/emit.h"
+
+struct Emission {
+    Kernel *k;
+    Lanes lanes;
+    Map done; /* by term, so that shared parts are walked once */
+};
+
+const Term *as_term(Kernel *k, Ref value, Lanes lanes) {
+    return term_register(k->g->terms, k_dtype(k, value), value,
+                         k_lanes(k, value) > 1 ? lane_index(lanes) : size_of(0));
+}
+
+static Ref from_storage(Kernel *k, Ref bits, DType dtype) {
+    if (!dtype_is_half(dtype)) {
+        return dtype == PF_BOOL ? k_binary(k, PF_OP_NE, bits, k_integer(k, PF_UINT8, 0)) : bits;
+    }
+    Lanes lanes = k_new_lanes(k, k_lanes(k, bits));
+    return emit(k, half_from_bits(as_term(k, bits, lanes), dtype), lanes);
+}
+
+static Ref to_storage(Kernel *k, Ref value, DType dtype) {
+    ENSURE(k_dtype(k, value) == dtype_compute(dtype));
+    if (!dtype_is_half(dtype)) {
+        return k_cast(k, value, storage_dtype(dtype));
+    }
+    Lanes lanes = k_new_lanes(k, k_lanes(k, value));
+    return emit(k, half_bits(as_term(k, value, lanes), dtype), lanes);
+}
+
+static bool varies(Lanes lanes, Size size) {
+    return lanes.symbol && size_uses(size, lanes.symbol);
+}
+
+static Size in_lane(Lanes lanes, Size size, int lane) {
+    return lanes.symbol ? size_replace(size, lanes.symbol, size_of(lane)) : size;
+}
+
+/* The way out for whatever has no vector form. */
+static Ref lane_by_lane(Emission *e, const Term *term) {
+    Kernel *k = e->k;
+    int count = e->lanes.count;
+    if (!k->for_cpu) { /* an array that is indexed at run time would leave a GPU's registers */
+        Ref parts[MAX_LANES];
+        for (int i = 0; i < count; i++) {
+            parts[i] = emit(k, term_with(term, e->lanes.symbol, size_of(i)), SCALAR);
+        }
+        return k_pack(k, parts, count);
+    }
+    Buffer *gathered = k_array(k, PF_SPACE_PRIVATE, term->dtype, count);
+    Size lane =
+        k_loop(k, size_of(count), term->kind == TERM_LOAD ? PF_UNROLL_FULLY : PF_UNROLL_NEVER);
+    k_store(k, gathered, lane,
+            to_storage(k, emit(k, term_with(term, e->lanes.symbol, lane), SCALAR), term->dtype));
+    k_end(k);
+    return from_storage(k, k_load(k, gathered, size_of(0), count), term->dtype);
+}
+
+static Ref emit_load(Emission *e, const Term *term) {
+    bool vector = varies(e->lanes, term->size);
+    if (vector && !has_unit_stride(term->size, e->lanes.symbol)) {
+        return lane_by_lane(e, term);
+    }
+    Ref bits =
+        k_load(e->k, term->buffer, in_lane(e->lanes, term->size, 0), vector ? e->lanes.count : 1);
+    return from_storage(e->k, bits, term->buffer->plan.dtype);
+}
+
+static Ref emit_lane(Kernel *k, Ref vector, Size lane) {
+    if (size_is_constant(lane)) {
+        return k_extract(k, vector, (int)lane.constant, 1);
+    }
+    DType dtype = k_dtype(k, vector);
+    Buffer *spilled = k_array(k, PF_SPACE_PRIVATE, dtype, k_lanes(k, vector));
+    k_store(k, spilled, size_of(0), to_storage(k, vector, dtype));
+    return from_storage(k, k_load(k, spilled, lane, 1), dtype);
+}
+
+/* Whether the condition holds in every lane if it does in the first and the last. */
+static bool is_convex(Lanes lanes, Size condition) {
+    const Product *parts = condition_parts(condition);
+    for (int i = 0; parts && i < parts->count; i++) {
+        Size stride;
+        if (!size_stride(parts->atoms[i]->a, lanes.symbol, &stride)) {
+            return false;
+        }
+    }
+    return parts != NULL;
+}
+
+/* A comparison of whole vectors, such as 16 i + lane < 32, is the same in every lane. */
+static Size without_lanes(Lanes lanes, Size condition) {
+    const Product *parts = condition_parts(condition);
+    Size all = size_of(1);
+    for (int i = 0; parts && i < parts->count; i++) {
+        const Atom *part = parts->atoms[i];
+        Size coarse = size_div(part->a, size_of(lanes.count));
+        bool whole =
+            part->kind == ATOM_NEGATIVE && varies(lanes, part->a) && !varies(lanes, coarse);
+        all = size_and(all, whole ? size_lt(coarse, size_of(0)) : size_of_atom(part));
+    }
+    return parts ? all : condition;
+}
+
+static Ref emit_guard(Emission *e, const Term *term) {
+    Kernel *k = e->k;
+    Size condition = without_lanes(e->lanes, term->size);
+    bool mixed = varies(e->lanes, condition);
+    if (mixed && !is_convex(e->lanes, condition)) {
+        return lane_by_lane(e, term);
+    }
+    bool vector = e->lanes.symbol && term_uses(term, e->lanes.symbol);
+    Ref zero = emit_term(e, term_like(term, 0));
+    Ref result = k_variable(k, k_splat(k, zero, vector ? e->lanes.count : 1));
+    k_if_true(k, k_condition(k, size_and(in_lane(e->lanes, condition, 0),
+                                         in_lane(e->lanes, condition, e->lanes.count - 1))));
+    k_set(k, result, emit_term(e, term->a));
+    k_else(k);
+    k_set(k, result, mixed ? lane_by_lane(e, term) : emit_term(e, term->b));
+    k_end(k);
+    return k_get(k, result);
+}
+
+static Ref emit_bind(Emission *e, const Term *term) {
+    if (e->lanes.symbol && term_uses(term->a, e->lanes.symbol)) {
+        return lane_by_lane(e, term);
+    }
+    Size value = k_name(e->k, emit_term(e, term->a), term->symbol->limit);
+    return emit_term(e, term_with(term->b, term->symbol, value));
+}
+
+static Ref emit_check(Emission *e, const Term *term) {
+    Kernel *k = e->k;
+    Ref holds = emit_fold_lanes(k, COMBINE_MIN, emit_term(e, term->a));
+    if (!k->g->fault) {
+        k->g->fault = buffer_new(k->g, BUFFER_FAULT, PF_INT32, size_of(1));
+    }
+    k_if_true(k, k_unary(k, PF_OP_NOT, holds));
+    /* An earlier fault stays, since this one may only follow from it. */
+    Ref earlier = k_load(k, k->g->fault, size_of(0), 1);
+    k_if_true(k, k_binary(k, PF_OP_EQ, earlier, k_integer(k, PF_INT32, 0)));
+    k_store(k, k->g->fault, size_of(0),
+            k_cast(k, k_scalar(k, size_of(term->integer + 1)), PF_INT32));
+    k_end(k);
+    k_end(k);
+    return emit_term(e, term->b);
+}
+
+/* In 32 bits where those are enough, as for a causal mask. */
+static Ref compare_sizes(Kernel *k, pf_op op, Size left, Size right) {
+    Ref a = k_index(k, left);
+    Ref b = k_index(k, right);
+    DType dtype = k_dtype(k, a) == PF_INT32 ? k_dtype(k, b) : PF_INT64;
+    a = k_cast(k, a, dtype);
+    return k_binary(k, op, a, k_cast(k, b, dtype));
+}
+
+static bool is_one_plus_exp(const Term *term) {
+    return term->op == PF_OP_ADD && term->dtype == PF_FLOAT32 && term->a->kind == TERM_OP &&
+           term->a->op == PF_OP_EXP && term->b == term_like(term, 1);
+}
+
+static Ref emit_operation(Emission *e, const Term *term) {
+    Kernel *k = e->k;
+    bool integer_power = term->op == PF_OP_POW && !dtype_is_float(term->dtype);
+    if (integer_power && e->lanes.symbol && term_uses(term, e->lanes.symbol)) {
+        return lane_by_lane(e, term);
+    }
+    if (!k->for_cpu && term->dtype == PF_BOOL && term->a->kind == TERM_SIZE && term->b &&
+        term->b->kind == TERM_SIZE) {
+        return compare_sizes(k, term->op, term->a->size, term->b->size);
+    }
+    if (k->for_cpu && is_one_plus_exp(term)) {
+        return emit_one_plus_exp(k, emit_term(e, term->a->a));
+    }
+    Ref a = emit_term(e, term->a);
+    Ref b = term->b ? emit_term(e, term->b) : NO_REF;
+    Ref c = term->c ? emit_term(e, term->c) : NO_REF;
+    switch (term->op) {
+    case PF_OP_CAST:
+    case PF_OP_BITCAST:
+    case PF_OP_HALF_TO_FLOAT:
+    case PF_OP_FLOAT_TO_HALF: return k_convert(k, term->op, a, term->dtype);
+    case PF_OP_SELECT: return k_select(k, a, b, c);
+    case PF_OP_FMA: return k_fma(k, a, b, c);
+    default:
+        return integer_power ? emit_integer_power(k, a, b)
+               : term->b     ? k_binary(k, term->op, a, b)
+                             : emit_function(k, term->op, a);
+    }
+}
+
+static Ref emit_anew(Emission *e, const Term *term) {
+    Kernel *k = e->k;
+    switch (term->kind) {
+    case TERM_CONSTANT:
+        return dtype_is_float(term->dtype) ? k_real(k, term->dtype, term->real)
+                                           : k_integer(k, term->dtype, term->integer);
+    case TERM_SIZE: return k_cast(k, k_index(k, term->size), PF_INT64);
+    case TERM_LOAD: return emit_load(e, term);
+    case TERM_OP: return emit_operation(e, term);
+    case TERM_ROUND:
+        return from_storage(k, to_storage(k, emit_term(e, term->a), (DType)term->integer),
+                            (DType)term->integer);
+    case TERM_GUARD: return emit_guard(e, term);
+    case TERM_BIND: return emit_bind(e, term);
+    case TERM_CHECK: return emit_check(e, term);
+    default:
+        ENSURE(term->kind == TERM_REGISTER);
+        return varies(e->lanes, term->size) ? (Ref)term->integer
+                                            : emit_lane(k, (Ref)term->integer, term->size);
+    }
+}
+
+Ref emit_term(Emission *e, const Term *term) {
+    const Ref *known = map_get(&e->done, &term, sizeof term);
+    if (known && k_in_scope(e->k, *known)) {
+        return *known;
+    }
+    Ref made = emit_anew(e, term);
+    *map_slot(&e->done, &term, sizeof term) = arena_copy(e->k->arena, &made, 1, sizeof made);
+    return made;
+}
+
+Emission *emission_new(Kernel *k, Lanes lanes) {
+    return arena_copy(k->arena, &(Emission){k, lanes, {.arena = k->arena}}, 1, sizeof(Emission));
+}
+
+Ref emit(Kernel *k, const Term *term, Lanes lanes) {
+    return emit_term(emission_new(k, lanes), term);
+}
+
+void emit_store(Kernel *k, const Term *place, Ref value, Lanes lanes) {
+    Ref bits = to_storage(k, value, place->buffer->plan.dtype);
+    if (!lanes.symbol || has_unit_stride(place->size, lanes.symbol)) {
+        k_store(k, place->buffer, in_lane(lanes, place->size, 0), k_splat(k, bits, lanes.count));
+        return;
+    }
+    for (int i = 0; i < lanes.count; i++) {
+        k_store(k, place->buffer, in_lane(lanes, place->size, i), k_extract(k, bits, i, 1));
+    }
+}
+
+void emit_stage_store(Kernel *k, const Stage *stage, const Substitution *point, const Term *result,
+                      Lanes lanes) {
+    const Term *value = substitute(stage->value, point);
+    if (result) {
+        value = term_replace(value, term_result(k->g->terms, result->dtype), result);
+    }
+    emit_store(k, substitute(stage_load(k->g, stage), point), emit(k, value, lanes), lanes);
+}
+
+Ref emit_accumulator(Kernel *k, Combiner combiner, DType dtype, int lanes) {
+    return k_variable(
+        k, k_splat(k, emit(k, term_identity(k->g->terms, combiner, dtype), SCALAR), lanes));
+}
+
+void emit_accumulate(Kernel *k, Combiner combiner, Ref accumulator, const Term *term, Lanes lanes) {
+    const Term *old = as_term(k, k_get(k, accumulator), lanes);
+    k_set(k, accumulator, emit(k, term_accumulate(combiner, old, term), lanes));
+}
+
+Ref emit_combine(Kernel *k, Combiner combiner, Ref a, Ref b) {
+    Lanes lanes = k_new_lanes(k, k_lanes(k, a));
+    return emit(k, term_combine(combiner, as_term(k, a, lanes), as_term(k, b, lanes)), lanes);
+}
+
+Ref emit_fold_lanes(Kernel *k, Combiner combiner, Ref vector) {
+    for (int half = k_lanes(k, vector) / 2; half; half /= 2) {
+        Ref low = k_extract(k, vector, 0, half);
+        vector = emit_combine(k, combiner, low, k_extract(k, vector, half, half));
+    }
+    return vector;
+}

@@ -1,0 +1,20 @@
+/* The way from a graph to something that runs, as the options ask. */
+#ifndef COMPILER_PIPELINE_H
+#define COMPILER_PIPELINE_H
+
+#include "compiler/spills/retry.h"
+#include "ir/graph.h"
+#include "runtime/executable.h"
+
+/* The passes that leave a program fit to be saved. */
+void pipeline_optimize(Program *program, const pf_options *options, Text *statistics);
+
+/* These three use the program up. The plan lives in its arena, and the executable in the device's.
+ */
+Plan *pipeline_plan(Program *program, Device *device, const pf_options *options);
+/* For what is compiled ahead of time, and so has no library's matmuls. */
+void pipeline_fit(Program *program, Device *device, const pf_options *options, PlanCompiler compile,
+                  void *data);
+Executable *pipeline_compile(Program *program, Device *device, const pf_options *options);
+
+#endif

@@ -1,0 +1,62 @@
+#include "compiler/spills/retry.h"
+
+#include <string.h>
+
+enum { MOST_RETRIES = 3 };
+
+static const pf_kernel *kernel_of_step(const Plan *plan, int position) {
+    const Step *step = &plan->steps.items[position];
+    return step->kind == STEP_LAUNCH ? plan->kernels.items[step->kernel] : NULL;
+}
+
+static bool same_code(const Plan *a, const Plan *b) {
+    ENSURE(a->steps.count == b->steps.count);
+    for (int i = 0; i < a->steps.count; i++) {
+        const pf_kernel *x = kernel_of_step(a, i);
+        const pf_kernel *y = kernel_of_step(b, i);
+        if (x && (x->instruction_count != y->instruction_count ||
+                  memcmp((const char *)x->instructions, (const char *)y->instructions,
+                         (size_t)x->instruction_count * sizeof(pf_instruction)) != 0)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Gives the name of a kernel that spills, or NULL. Scalar registers spill to vector registers,
+ * which is cheap, and worth no more than one size. */
+static const char *shrink_spilling(const Plan *plan, const pf_kernel_usage *usages,
+                                   int *shrinkage) {
+    const char *name = NULL;
+    for (int i = 0; usages && i < plan->steps.count; i++) {
+        const pf_kernel *kernel = kernel_of_step(plan, i);
+        const pf_kernel_usage *usage = kernel ? &usages[plan->steps.items[i].kernel] : NULL;
+        if (usage && (usage->spilled_vector_registers ||
+                      (usage->spilled_scalar_registers && !shrinkage[i]))) {
+            shrinkage[i]++;
+            name = kernel->name;
+        }
+    }
+    return name;
+}
+
+void compile_to_fit(Program *program, const Device *device, CodegenOptions options,
+                    const Listener *listener, PlanCompiler compile, void *data) {
+    const Plan *plan = generate_plan(program, &device->info, &options);
+    const pf_kernel_usage *usages = compile(data, plan);
+    int *shrinkage = NEW_ARRAY(program->arena, int, plan->steps.count);
+    options.shrinkage = (Shrinkage){shrinkage, plan->steps.count};
+    for (int retry = 0; retry < MOST_RETRIES; retry++) {
+        const char *spilling = shrink_spilling(plan, usages, shrinkage);
+        if (!spilling) {
+            return;
+        }
+        const Plan *smaller = generate_plan(program, &device->info, &options);
+        if (!same_code(plan, smaller)) {
+            tell(listener, program->arena, PF_MESSAGE_NOTICE,
+                 "%s spills registers, so trying smaller tiles", spilling);
+            plan = smaller;
+            usages = compile(data, plan);
+        }
+    }
+}

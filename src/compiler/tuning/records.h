@@ -1,0 +1,42 @@
+/* What tuning has found out about each layer on one device, kept in the cache. */
+#ifndef COMPILER_TUNING_RECORDS_H
+#define COMPILER_TUNING_RECORDS_H
+
+#include "base/map.h"
+#include "runtime/cache.h"
+#include "runtime/device.h"
+
+typedef struct Record {
+    const char *key;
+    const char *kept;   /* the picks that compiles use: they made a whole program faster */
+    const char *leader; /* the fastest in trials, which may be waiting for that test */
+    const char *sizes;  /* of the inputs in those trials, if the layer's work depends on them */
+    VEC(const char *) tried;
+} Record;
+
+typedef enum LibraryState { LIBRARY_UNKNOWN, LIBRARY_OPEN, LIBRARY_ABSENT } LibraryState;
+
+typedef struct Records {
+    Arena *arena;
+    Device *device;
+    Cache cache;
+    const char *heading; /* of every key in the cache */
+    LibraryState library;
+    Map by_key;
+} Records;
+
+/* Without `may_use_library`, records that need the backend's matmul library count as absent. */
+Records *records_open(Arena *arena, Device *device, const pf_options *options,
+                      bool may_use_library);
+/* Opens the library if need be. */
+bool records_have_library(Records *records);
+
+/* A blank one unless the cache has a sound record. */
+Record *record_of(Records *records, const char *key);
+void record_save(const Records *records, const Record *record);
+
+/* For CodegenOptions.picks_for. */
+const char *kept_picks(void *records, const char *key);
+const char *leading_picks(void *records, const char *key);
+
+#endif

@@ -1,0 +1,162 @@
+/* Which candidates to try next. Each differs from its layer's leader in one pick. */
+#include "base/clock.h"
+#include "compiler/tuning/tuner.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+enum {
+    OF_ONE_LAYER = 6, /* in one build; the default and the leader are built beside them */
+    MOST_IN_A_BUILD = 32,
+    MOST_BYTES = 1 << 30,
+    MOST_TRIES = 2,       /* of one pick: a second, in case it suits a later leader */
+    RANKS = 100,          /* more than any menu has */
+    LIBRARY_SECONDS = 20, /* that a library may take to compile its own kernels */
+};
+
+typedef struct Round {
+    Arena *arena;
+    VEC(Candidate) candidates;
+    int builds; /* of trials: the candidates, and what they are compared with */
+    int64_t bytes;
+} Round;
+
+static size_t pick_length(const char *pick) {
+    return strcspn(pick, " ");
+}
+
+static bool has_pick(const char *picks, const char *pick) {
+    const char *found = pick_named(picks, pick);
+    return found && pick_length(found) == strlen(pick) && string_starts_with(found, pick);
+}
+
+/* Any other pick also takes the product back from the library, since it would have no effect. */
+static const char *picks_with(Arena *arena, const char *picks, const char *pick) {
+    const char *replaced = pick_named(picks, pick);
+    const char *library = pick_named(picks, LIBRARY_PICK);
+    Text text = {.arena = arena};
+    for (const char *at = picks; *at; at += pick_length(at), at += strspn(at, " ")) {
+        if (at != replaced && at != library) {
+            text_printf(&text, "%.*s ", (int)pick_length(at), at);
+        }
+    }
+    text_printf(&text, "%s", pick);
+    return text_string(&text);
+}
+
+static double seconds_left(const Tuner *t) {
+    return t->search_end - seconds_now();
+}
+
+static bool is_in_round(const Round *round, const Layer *layer, int alternative) {
+    EACH(candidate, round->candidates) {
+        if (candidate->layer == layer && candidate->alternative == alternative) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The lowest goes first. INT_MAX for an alternative that is not to be tried. */
+static int turn_of(Tuner *t, const Round *round, const Layer *layer, int position) {
+    const Alternative *alternative = &layer->alternatives.items[position];
+    const Record *record = layer->record;
+    const char *picks = picks_with(round->arena, record->leader, alternative->pick);
+    bool done = has_pick(record->leader, alternative->pick) || is_in_round(round, layer, position);
+    int tries = 0;
+    EACH(earlier, record->tried) {
+        done |= string_equal(*earlier, picks);
+        tries += has_pick(*earlier, alternative->pick);
+    }
+    if (done || (tries >= MOST_TRIES && alternative->rank != PROMISING)) {
+        return INT_MAX;
+    }
+    if (!string_equal(alternative->pick, LIBRARY_PICK)) {
+        return tries * RANKS + alternative->rank;
+    }
+    /* Its kernels are written for GPUs, so on a CPU it comes last. */
+    bool usable = !tries && seconds_left(t) >= LIBRARY_SECONDS && records_have_library(t->records);
+    return !usable ? INT_MAX : t->records->device->info.kind == PF_DEVICE_CPU ? RANKS - 1 : 0;
+}
+
+static int next_alternative(Tuner *t, const Round *round, const Layer *layer) {
+    int next = -1;
+    int earliest = INT_MAX;
+    for (int i = 0; i < layer->alternatives.count; i++) {
+        int turn = turn_of(t, round, layer, i);
+        if (turn < earliest) {
+            earliest = turn;
+            next = i;
+        }
+    }
+    return next;
+}
+
+/* Each candidate may pack the layer's weights in a way of its own. */
+static void add_candidates(Tuner *t, Round *round, Layer *layer, int most_builds) {
+    int64_t room = t->records->device->info.memory_bytes / 8;
+    room = room < MOST_BYTES ? room : MOST_BYTES;
+    for (int count = 0; count < OF_ONE_LAYER; count++) {
+        int builds = count ? 1 : 2 + (*layer->record->leader != '\0');
+        int next = next_alternative(t, round, layer);
+        if (next < 0 || round->builds + builds > most_builds ||
+            (round->bytes + builds * layer->bytes > room && round->builds)) {
+            return;
+        }
+        round->builds += builds;
+        round->bytes += builds * layer->bytes;
+        const char *pick = layer->alternatives.items[next].pick;
+        PUSH(round->arena, round->candidates,
+             (Candidate){layer, next, picks_with(t->records->arena, layer->record->leader, pick)});
+    }
+}
+
+/* Time goes to layers in proportion to their share of a run. */
+static double urgency(const Layer *layer) {
+    return layer->seconds / (OF_ONE_LAYER + layer->record->tried.count);
+}
+
+static Round plan_round(Tuner *t, int most_builds) {
+    Round round = {arena_new(t->arena)};
+    bool *seen = NEW_ARRAY(round.arena, bool, t->layers.count);
+    double first = 0;
+    for (;;) {
+        Layer *next = NULL;
+        EACH(layer, t->layers) {
+            if (!seen[layer - t->layers.items] && (!next || urgency(layer) > urgency(next))) {
+                next = layer;
+            }
+        }
+        /* A layer that is far less urgent would only make the others wait. */
+        if (!next || urgency(next) <= first / 8) {
+            return round;
+        }
+        seen[next - t->layers.items] = true;
+        add_candidates(t, &round, next, most_builds);
+        first = round.builds ? fmax(first, urgency(next)) : 0;
+    }
+}
+
+static bool is_exhausted(Tuner *t) {
+    Round round = plan_round(t, MOST_IN_A_BUILD);
+    arena_free(round.arena);
+    return !round.builds;
+}
+
+bool search(Tuner *t) {
+    for (int most = OF_ONE_LAYER + 1;; most = MOST_IN_A_BUILD) {
+        double start = seconds_now();
+        double affordable = fmax(seconds_left(t), 0) / t->seconds_to_build;
+        Round round = plan_round(t, (int)fmin(most, affordable));
+        if (!round.builds) {
+            return is_exhausted(t);
+        }
+        tell(&t->listener, round.arena, PF_MESSAGE_PROGRESS,
+             "tuning %s; %d candidates tried, %.0f s left", round.candidates.items->layer->label,
+             t->tried, t->end - start);
+        try_candidates(t, round.candidates.items, round.candidates.count);
+        t->seconds_to_build = (seconds_now() - start) / round.builds;
+        arena_free(round.arena);
+    }
+}

@@ -1,0 +1,231 @@
+/* A version of the whole program, run on the user's inputs with a time for each layer. It has its
+ * own state and joins no other ranks, so nobody can tell that it ran. */
+#include "base/discrepancy.h"
+#include "compiler/spills/retry.h"
+#include "compiler/tuning/tuner.h"
+#include "runtime/tensors.h"
+
+typedef struct Loading {
+    Tuner *t;
+    Version *version;
+    Arena *scratch;
+} Loading;
+
+Device *borrow_device(const Tuner *t) {
+    Arena *arena = arena_new(t->arena);
+    Device *device = arena_copy(arena, t->records->device, 1, sizeof *device);
+    device->arena = arena;
+    return device;
+}
+
+static const pf_kernel_usage *load(void *data, const Plan *plan) {
+    const Loading *loading = data;
+    Version *version = loading->version;
+    if (version->executable) {
+        arena_free(version->executable->arena);
+    } else {
+        tensors_check_as_inputs(loading->scratch, loading->t->inputs, plan);
+    }
+    version->executable =
+        executable_new(version->device, plan, &loading->t->records->cache, &(Listener){0});
+    return version->executable->module->usages;
+}
+
+void learn_alternatives(Tuner *t, Layer *layer, const Site *site) {
+    if (pick_named(site->picks, LIBRARY_PICK)) {
+        return; /* they would be those of the maps around it */
+    }
+    EACH(offered, site->alternatives) {
+        bool known = false;
+        EACH(alternative, layer->alternatives) {
+            known |= string_equal(alternative->pick, offered->pick);
+        }
+        if (!known) {
+            PUSH(t->arena, layer->alternatives,
+                 (Alternative){string_copy(t->arena, offered->pick), offered->rank});
+        }
+    }
+}
+
+/* The count of layers if there is none. */
+static int find_layer(const Tuner *t, const Site *site) {
+    const Record *record = record_of(t->records, site->key);
+    int position = 0;
+    while (position < t->layers.count && t->layers.items[position].record != record) {
+        position++;
+    }
+    return position;
+}
+
+static bool follows_data(const Executable *executable, const Step *step) {
+    bool follows = solver_depends_on_data(executable->solver, step->groups);
+    EACH(scalar, step->scalars) {
+        follows |= solver_depends_on_data(executable->solver, *scalar);
+    }
+    EACH(buffer, step->buffers) {
+        follows |= solver_depends_on_data(executable->solver,
+                                          executable->plan->buffers.items[*buffer].count);
+    }
+    return follows;
+}
+
+static const char *input_sizes(const Tuner *t) {
+    Text text = {.arena = t->records->arena};
+    EACH(input, t->inputs->list) {
+        for (int dim = 0; dim < (*input)->tensor.rank; dim++) {
+            text_printf(&text, "%lld ", (long long)(*input)->tensor.sizes[dim]);
+        }
+    }
+    return text_string(&text);
+}
+
+/* Unless the data decides the site's sizes, which a trial then could not know. */
+static void add_layer(Tuner *t, const Executable *executable, const Site *site) {
+    Layer layer = {record_of(t->records, site->key), string_copy(t->arena, site->label),
+                   site->first_stage, site->stage_count};
+    bool varies = false;
+    for (int i = site->first_step; i < site->end_step; i++) {
+        const Step *step = &executable->plan->steps.items[i];
+        if (follows_data(executable, step)) {
+            return;
+        }
+        varies |= !size_is_constant(step->bytes);
+        layer.bytes += solver_extent(executable->solver, step->bytes);
+    }
+    Record *record = layer.record;
+    const char *sizes = varies ? input_sizes(t) : "";
+    if (!string_equal(record->sizes, sizes)) {
+        *record = (Record){record->key, record->kept, record->kept, sizes};
+    }
+    learn_alternatives(t, &layer, site);
+    PUSH(t->arena, t->layers, layer);
+}
+
+static const char *no_picks(void *records, const char *key) {
+    (void)records, (void)key;
+    return "";
+}
+
+/* A site that the library computes offers nothing else, so its defaults must be asked. */
+static void learn_from_defaults(Tuner *t, Program *program) {
+    Sites sites = {0};
+    CodegenOptions options = t->codegen;
+    options.picks_for = no_picks;
+    options.sites = &sites;
+    generate_plan(program, &t->records->device->info, &options);
+    EACH(site, sites) {
+        int layer = find_layer(t, site);
+        if (layer < t->layers.count) {
+            learn_alternatives(t, &t->layers.items[layer], site);
+        }
+    }
+}
+
+static void find_layers(Tuner *t, Program *program, const Executable *executable, Sites sites) {
+    bool uses_library = false;
+    EACH(site, sites) {
+        uses_library |= pick_named(site->picks, LIBRARY_PICK) != NULL;
+        if (find_layer(t, site) == t->layers.count) {
+            add_layer(t, executable, site);
+        }
+    }
+    if (uses_library) {
+        learn_from_defaults(t, program);
+    }
+}
+
+static void assign_steps(const Tuner *t, Version *version, Sites sites) {
+    int steps = version->executable->plan->steps.count;
+    version->layer_of_step = NEW_ARRAY(t->arena, int, steps);
+    for (int i = 0; i < steps; i++) {
+        version->layer_of_step[i] = t->layers.count;
+    }
+    EACH(site, sites) {
+        int layer = find_layer(t, site);
+        for (int i = site->first_step; i < site->end_step; i++) {
+            version->layer_of_step[i] = layer;
+        }
+    }
+    version->laps = NEW_ARRAY(t->arena, Laps, t->layers.count + 1);
+}
+
+/* Run alone, its collectives give zeroes, for which a loop might never end. */
+static bool may_wait_for_others(const Plan *plan) {
+    bool loops = false;
+    bool communicates = false;
+    for (int i = 0; i < plan->steps.count; i++) {
+        const Step *step = &plan->steps.items[i];
+        loops |= step->kind == STEP_JUMP && step->destination <= i;
+        communicates |= step->kind == STEP_START;
+    }
+    return loops && communicates;
+}
+
+static void take_answers(const Tuner *t, Version *version) {
+    Executable *executable = version->executable;
+    if (may_wait_for_others(executable->plan)) {
+        fail(PF_UNSUPPORTED, "the program has both loops and collectives");
+    }
+    EACH(input, t->inputs->list) {
+        executable_bind(executable, (*input)->name, &(*input)->tensor);
+    }
+    executable_run(executable, NULL);
+    int count = executable->plan->outputs.count + executable->plan->mutated_inputs.count;
+    for (int i = 0; i < count; i++) {
+        Tensor answer = executable->results[i].tensor;
+        if (answer.dtype != NO_DTYPE) {
+            answer.data = arena_copy(t->arena, answer.data, tensor_bytes(&answer), 1);
+            PUSH(t->arena, version->answers, answer);
+        }
+    }
+}
+
+Version *version_new(Tuner *t, const char *(*picks_for)(void *records, const char *key)) {
+    Version *version = NEW(t->arena, Version);
+    version->device = borrow_device(t);
+    Loading loading = {t, version, arena_new(t->arena)};
+    Program *program = program_copy(loading.scratch, t->program);
+    Sites sites = {0};
+    CodegenOptions options = t->codegen;
+    options.picks_for = picks_for;
+    options.sites = &sites;
+    compile_to_fit(program, version->device, options, &(Listener){0}, load, &loading);
+    take_answers(t, version);
+    if (!t->layers.count) {
+        find_layers(t, program, version->executable, sites);
+    }
+    assign_steps(t, version, sites);
+    arena_free(loading.scratch);
+    return version;
+}
+
+void version_unload(Version *version) {
+    arena_free(version->device->arena);
+    version->device = NULL;
+    version->executable = NULL;
+}
+
+void version_run_lap(const Tuner *t, const Version *version) {
+    Timeline timeline = {.arena = arena_new(t->arena)};
+    state_reset(timeline.arena, version->executable->weights);
+    executable_run(version->executable, &timeline);
+    const int lap = version->laps->count;
+    for (Laps *laps = version->laps; laps <= version->laps + t->layers.count; laps++) {
+        laps->seconds[laps->count++] = 0;
+    }
+    EACH(launch, timeline.launches) {
+        version->laps[version->layer_of_step[launch->step]].seconds[lap] +=
+            launch->seconds + launch_seconds;
+    }
+    arena_free(timeline.arena);
+}
+
+bool versions_agree(const Version *a, const Version *b) {
+    for (int i = 0; i < a->answers.count; i++) {
+        Discrepancy found = discrepancy_of(&b->answers.items[i], &a->answers.items[i], 0);
+        if (!found.same_type || found.wrong) {
+            return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,16 @@
+/* Reports on plans. Whatever text they take from an archive is escaped for where it lands. */
+#ifndef INSPECT_PLAN_REPORTS_H
+#define INSPECT_PLAN_REPORTS_H
+
+#include "base/json_string.h"
+#include "pfx/pfx.h"
+#include "runtime/executable.h"
+
+void view_kernels(Text *text, const Plan *plan);
+/* PF_VIEW_KERNELS or PF_VIEW_SOURCE */
+void view_plan(Text *text, pf_view view, const Plan *plan, const Device *device);
+void view_profile(Text *text, const Plan *plan, const Timeline *timeline);
+void view_trace(Text *text, const Plan *plan, const Timeline *timeline);
+void view_pfx(Text *text, const Pfx *pfx, pf_view view);
+
+#endif

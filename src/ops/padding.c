@@ -1,0 +1,79 @@
+#include "ops/windows.h"
+
+#include <string.h>
+
+/* Pads one dimension, or crops it where a margin is negative. */
+typedef Value *PadRule(Builder *b, Value *x, int dim, Size before, Size after);
+
+/* For each element of the padded dimension, its position relative to the first original one. */
+static Value *padded_positions(Builder *b, Size size, Size before, Size after) {
+    Size padded = size_add(size, size_add(before, after));
+    require(b, size_lt(size_of(0), size), "an empty dimension has no elements to pad with");
+    require(b, size_le(size_of(0), padded), "negative padding exceeds the size");
+    return sub(b, iota(b, padded), before);
+}
+
+static Value *reflect(Builder *b, Value *x, int dim, Size before, Size after) {
+    Size last = size_plus(size_at(x, dim), -1);
+    require(b, size_le(size_max(before, after), last), "reflected padding must be below the size");
+    Value *at = absolute(b, padded_positions(b, size_at(x, dim), before, after));
+    return CALL(b, OP_INDEX_SELECT, x, dim, sub(b, last, absolute(b, sub(b, at, last))));
+}
+
+static Value *replicate(Builder *b, Value *x, int dim, Size before, Size after) {
+    Value *at = padded_positions(b, size_at(x, dim), before, after);
+    return CALL(b, OP_INDEX_SELECT, x, dim, clamp(b, at, 0, size_plus(size_at(x, dim), -1)));
+}
+
+static Value *wrap_around(Builder *b, Value *x, int dim, Size before, Size after) {
+    Size zero = size_of(0);
+    require(b, size_le(size_max(before, after), size_at(x, dim)),
+            "circular padding must not wrap around more than once");
+    x = pad_dim(b, x, dim, size_min(before, zero), size_min(after, zero), 0);
+    Value *at = padded_positions(b, size_at(x, dim), size_max(before, zero), size_max(after, zero));
+    return CALL(b, OP_INDEX_SELECT, x, dim, modulo(b, at, size_at(x, dim)));
+}
+
+static Value *pad_last_dims(Builder *b, Value *x, Shape margins, PadRule *rule) {
+    int count = margins.rank / 2;
+    check_rank(x, "the input", count + 1, count + 2);
+    for (int i = 0; i < margins.rank; i += 2) {
+        x = rule(b, x, -1 - i / 2, margins.dims[i], margins.dims[i + 1]);
+    }
+    return x;
+}
+
+Value *expand_reflection_pad(Builder *b, const Node *node) {
+    Shape margins = get_per_dim(node, "padding", 2 * spatial_rank(node));
+    return pad_last_dims(b, get_self(node), margins, reflect);
+}
+
+Value *expand_replication_pad(Builder *b, const Node *node) {
+    Shape margins = get_per_dim(node, "padding", 2 * spatial_rank(node));
+    return pad_last_dims(b, get_self(node), margins, replicate);
+}
+
+Value *expand_pad(Builder *b, const Node *node) {
+    static const OpId reflections[] = {OP_REFLECTION_PAD1D, OP_REFLECTION_PAD2D,
+                                       OP_REFLECTION_PAD3D};
+    static const OpId replications[] = {OP_REPLICATION_PAD1D, OP_REPLICATION_PAD2D,
+                                        OP_REPLICATION_PAD3D};
+    Value *x = get_self(node);
+    Ints margins = get_ints(node, "pad");
+    const char *mode = get_string(node, "mode");
+    Arg filler = has_arg(node, "value") ? *get_arg(node, "value") : arg_int(0);
+    if (!strcmp(mode, "constant")) {
+        return CALL(b, OP_CONSTANT_PAD, x, margins, filler);
+    }
+    CHECK(is_literal(&filler, 0), "padding mode '%s' takes no value", mode);
+    CHECK(margins.count == 2 || margins.count == 4 || margins.count == 6,
+          "padding mode '%s' takes 2, 4 or 6 margins, not %d", mode, margins.count);
+    if (!strcmp(mode, "reflect")) {
+        return CALL(b, reflections[margins.count / 2 - 1], x, margins);
+    }
+    if (!strcmp(mode, "replicate")) {
+        return CALL(b, replications[margins.count / 2 - 1], x, margins);
+    }
+    CHECK(!strcmp(mode, "circular"), "unknown padding mode '%s'", mode);
+    return pad_last_dims(b, x, shape_of(margins), wrap_around);
+}

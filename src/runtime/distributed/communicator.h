@@ -1,0 +1,84 @@
+/* Ranks that work in rounds, such as a compile or a run, each of which succeeds on all of them or
+ * fails on all. Within a round, groups of them meet. Any two ranks must come to the meetings that
+ * they share in the same order and for the same purpose; a difference is found and reported. */
+#ifndef RUNTIME_DISTRIBUTED_COMMUNICATOR_H
+#define RUNTIME_DISTRIBUTED_COMMUNICATOR_H
+
+#include "runtime/distributed/mailbox.h"
+
+typedef struct Group {
+    const int *ranks;
+    int count;
+    int own; /* this rank's position */
+} Group;
+
+typedef struct pf_communicator {
+    Mailbox box; /* its arena holds the communicator */
+    Group world;
+    int64_t *meetings; /* how many this round has had with each rank */
+    bool all_know;     /* of the failure of this round */
+    int holders;
+} Communicator;
+
+/* Every rank calls it. */
+Communicator *communicator_open(TransportOpener *open, const void *mpi_comm);
+/* Keeps it open for the arena's life. */
+void communicator_hold(Communicator *communicator, Arena *arena);
+/* Gives up what communicator_open gave. The last holder closes it. */
+void communicator_release(Communicator *communicator);
+
+/* Among the ranks of this machine; 0 for NULL. */
+static inline int local_rank(const Communicator *communicator) {
+    return communicator ? communicator->box.transport.local_rank : 0;
+}
+
+/* Runs body(data) as a round, and returns once it has succeeded on every rank. `purpose` is such as
+ * "the end of a run". With no communicator, only runs the body. */
+void take_round(Communicator *communicator, const char *purpose, void (*body)(void *data),
+                void *data);
+/* Within a round: the text of each rank. */
+const char **gather_texts(Communicator *communicator, Arena *arena, const char *what,
+                          const char *text);
+
+/* Some bytes of a parcel. */
+typedef struct Share {
+    int64_t offset, bytes;
+} Share;
+
+enum { ANY_BYTES = -1 };
+
+/* What passes between this rank and one member, which may be this rank itself. */
+typedef struct Exchange {
+    Share sent;
+    int64_t expected_bytes;
+    int64_t serial;
+    bool heard;
+    Parcel *parcel;
+    const uint8_t *received; /* complete when the meeting is */
+} Exchange;
+
+typedef struct Meeting {
+    Communicator *communicator;
+    const Group *group;
+    const char *what;    /* must be the same on all members */
+    const char *where;   /* for messages; may be "" */
+    Exchange *exchanges; /* one for each member */
+    int letters_sent;    /* to each */
+    Parcel *parcel;
+} Meeting;
+
+/* The caller sets `sent` and `expected_bytes` of each exchange. */
+Meeting meeting_new(Arena *arena, Communicator *communicator, const Group *group, const char *what,
+                    const char *where);
+/* Sends each member its share of the parcel, which the meeting takes over; with NULL, only the
+ * share's size. Once it is complete, a meeting may send a second time. */
+void meeting_send(Meeting *meeting, Parcel *parcel);
+/* Whether all has been sent and received. It goes by the last poll. */
+bool meeting_is_complete(Meeting *meeting);
+/* Polls until is_done(data), which must take at least that the meeting is complete. */
+void meeting_wait_until(Meeting *meeting, bool (*is_done)(void *data), void *data);
+void meeting_wait(Meeting *meeting);
+/* Releases its parcels. */
+void meeting_clear(Meeting *meeting);
+
+#endif

@@ -1,0 +1,138 @@
+#include "runtime/distributed/mailbox.h"
+
+#include <string.h>
+
+enum { ENVELOPE_CHANNEL, PAYLOAD_CHANNEL };
+enum { LEAST_PAGED_BYTES = 1 << 16 };
+
+static void check(const Mailbox *box, bool succeeded) {
+    if (!succeeded) {
+        fail(PF_SYSTEM, "MPI failed: %s", box->transport.error);
+    }
+}
+
+/* Sizes are rounded up to powers of two, so that inputs of changing sizes leave few behind. */
+Parcel *parcel_new(Mailbox *box, size_t bytes) {
+    size_t room = sizeof(Envelope);
+    while (room < bytes && room <= SIZE_MAX / 2) {
+        room *= 2;
+    }
+    EACH(used, box->parcels) {
+        if ((*used)->room == room && (*used)->round < box->round && !(*used)->in_transit) {
+            (*used)->round = box->round;
+            return *used;
+        }
+    }
+    Parcel *parcel = NEW(box->arena, Parcel);
+    *parcel = (Parcel){room < LEAST_PAGED_BYTES ? arena_alloc(box->arena, room, 1)
+                                                : arena_pages(box->arena, room),
+                       room, box->round};
+    PUSH(box->arena, box->parcels, parcel);
+    return parcel;
+}
+
+void parcel_release(Parcel *parcel) {
+    if (parcel) {
+        parcel->round = -1;
+    }
+}
+
+static void transfer(Mailbox *box, bool sends, int peer, int channel, Parcel *parcel, size_t offset,
+                     size_t bytes) {
+    Transport *transport = &box->transport;
+    const size_t most = channel == ENVELOPE_CHANNEL ? bytes : (size_t)transport->most_bytes;
+    for (size_t done = 0; done < bytes; done += most) {
+        const int count = (int)(bytes - done < most ? bytes - done : most);
+        uint8_t *data = parcel->data + offset + done;
+        /* Room for it comes first, since a ticket must never be lost. */
+        PUSH(box->arena, box->transfers, (Transfer){.parcel = parcel});
+        Ticket *ticket = &box->transfers.items[--box->transfers.count].ticket;
+        check(box, sends ? transport->send(transport, peer, channel, data, count, ticket)
+                         : transport->receive(transport, peer, channel, data, count, ticket));
+        box->transfers.count++;
+        parcel->in_transit++;
+    }
+}
+
+void mailbox_send(Mailbox *box, int to, const Envelope *envelope, Parcel *payload, size_t offset) {
+    Envelope stamped = *envelope;
+    stamped.sender = box->transport.rank;
+    stamped.round = box->round;
+    Parcel *head = parcel_new(box, sizeof stamped);
+    memcpy(head->data, &stamped, sizeof stamped);
+    const bool was_torn = box->torn;
+    box->torn = true;
+    transfer(box, true, to, ENVELOPE_CHANNEL, head, 0, sizeof stamped);
+    transfer(box, true, to, PAYLOAD_CHANNEL, payload, offset, (size_t)envelope->bytes);
+    box->torn = was_torn;
+    parcel_release(head);
+}
+
+static void accept_letter(Mailbox *box) {
+    Letter letter = {box->incoming};
+    const Envelope *envelope = &letter.envelope;
+    box->torn = true;
+    if (envelope->bytes) {
+        letter.payload = parcel_new(box, (size_t)envelope->bytes);
+        letter.payload->round = envelope->round;
+        transfer(box, false, envelope->sender, PAYLOAD_CHANNEL, letter.payload, 0,
+                 (size_t)envelope->bytes);
+    }
+    PUSH(box->arena, box->letters, letter);
+    box->torn = false;
+}
+
+static bool envelope_has_come(Mailbox *box) {
+    Transport *transport = &box->transport;
+    if (!box->listens) {
+        check(box, transport->receive(transport, ANY_RANK, ENVELOPE_CHANNEL, &box->incoming,
+                                      sizeof box->incoming, &box->listening));
+    }
+    bool done = false;
+    const bool tested = transport->test(transport, &box->listening, &done);
+    box->listens = !done;
+    box->torn = !tested;
+    check(box, tested);
+    return done;
+}
+
+static void end_transfers(Mailbox *box) {
+    for (int i = box->transfers.count - 1; i >= 0; i--) {
+        Transfer *under_way = &box->transfers.items[i];
+        bool done = false;
+        box->torn = !box->transport.test(&box->transport, &under_way->ticket, &done);
+        check(box, !box->torn);
+        if (done) {
+            under_way->parcel->in_transit--;
+            *under_way = box->transfers.items[--box->transfers.count];
+        }
+    }
+}
+
+void mailbox_poll(Mailbox *box) {
+    if (box->torn) {
+        fail(PF_SYSTEM, "an earlier failure has left the communicator unusable; make a new one");
+    }
+    while (envelope_has_come(box)) {
+        accept_letter(box);
+    }
+    end_transfers(box);
+    for (int i = box->letters.count - 1; i >= 0; i--) {
+        Letter *letter = &box->letters.items[i];
+        if (letter->envelope.round < box->round && letter->envelope.kind != LETTER_FAREWELL) {
+            mailbox_remove(box, letter);
+        }
+    }
+}
+
+void mailbox_remove(Mailbox *box, Letter *letter) {
+    *letter = box->letters.items[--box->letters.count];
+}
+
+void mailbox_close(Mailbox *box, bool all_left) {
+    const bool idle = !box->transfers.count;
+    box->transport.close(&box->transport, box->listens ? &box->listening : NULL, idle && all_left);
+    if (idle) {
+        arena_free(box->arena);
+    }
+}

@@ -1,0 +1,77 @@
+/* Letters between ranks: an envelope of fixed size, and perhaps a payload.
+ *
+ * A letter is received as soon as it comes, wanted or not, into memory that the mailbox owns. So a
+ * rank can give up at any point, which MPI's own collectives do not allow: whatever is still under
+ * way ends by itself, and is dropped since it belongs to a past round. */
+#ifndef RUNTIME_DISTRIBUTED_MAILBOX_H
+#define RUNTIME_DISTRIBUTED_MAILBOX_H
+
+#include "base/arena.h"
+#include "runtime/distributed/transport.h"
+
+/* Memory for a payload. It lasts until parcel_release or the end of its round, and beyond that
+ * while it is in transit. */
+typedef struct Parcel {
+    uint8_t *data;
+    size_t room;
+    int64_t round;
+    int in_transit; /* how many messages read or write it */
+} Parcel;
+
+typedef enum LetterKind {
+    LETTER_FIRST,   /* the sender has come to meeting number `serial` of those that we share */
+    LETTER_SECOND,  /* more data for that meeting */
+    LETTER_PROBE,   /* the sender is waiting for our first letter with this `serial` */
+    LETTER_FAILURE, /* the sender has given up this round */
+    LETTER_FAREWELL /* the sender takes part in neither this round nor any later one */
+} LetterKind;
+
+typedef struct Envelope {
+    int32_t kind, sender;
+    int64_t round, serial;
+    int64_t bytes;        /* of the payload */
+    int64_t share_bytes;  /* the same, unless the data goes from device to device */
+    uint64_t fingerprint; /* of all of `what`, which may be cut short here */
+    int32_t status;       /* of a failure */
+    int32_t origin, hops; /* of a probe */
+    char what[200];
+    char text[764];
+} Envelope;
+
+typedef struct Letter {
+    Envelope envelope;
+    Parcel *payload; /* NULL if it has no bytes */
+} Letter;
+
+typedef struct Transfer {
+    Ticket ticket;
+    Parcel *parcel;
+} Transfer;
+
+typedef struct Mailbox {
+    Arena *arena;
+    Transport transport;
+    int64_t round;
+    VEC(Letter) letters; /* in no order; a payload may still be in transit */
+    VEC(Parcel *) parcels;
+    VEC(Transfer) transfers;
+    Envelope incoming;
+    Ticket listening;
+    bool listens;
+    bool torn; /* a failure has parted an envelope from its payload, so no more can be trusted */
+} Mailbox;
+
+Parcel *parcel_new(Mailbox *box, size_t bytes);
+/* Takes NULL. */
+void parcel_release(Parcel *parcel);
+
+/* Fills in the sender and the round. The payload is `envelope->bytes` from `offset` on. */
+void mailbox_send(Mailbox *box, int to, const Envelope *envelope, Parcel *payload, size_t offset);
+/* Takes in what has come, without waiting. */
+void mailbox_poll(Mailbox *box);
+/* The last letter takes its place. The payload is the caller's. */
+void mailbox_remove(Mailbox *box, Letter *letter);
+/* `all_left` says that no more letters will come. Frees the arena, unless MPI may still use it. */
+void mailbox_close(Mailbox *box, bool all_left);
+
+#endif

@@ -1,0 +1,7 @@
+# For distributed/test_distributed.py
+if(TARGET portfire-mpi)
+  pkg_check_modules(HOST_MPI REQUIRED IMPORTED_TARGET ompi-c)
+  add_executable(host distributed/host.c)
+  target_link_libraries(host PRIVATE portfire::portfire PkgConfig::HOST_MPI)
+  set_target_properties(host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()
