@@ -45,8 +45,8 @@ foreach(list ${lists})
   add_subdirectory(${folder})
 endforeach()
 
-add_dependencies(backends_hip_run hip_stand_in)
-target_compile_definitions(backends_hip_run PRIVATE STAND_IN_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
+add_dependencies(backends_hip_run hip_simulator)
+target_compile_definitions(backends_hip_run PRIVATE SIMULATOR_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
 
 # The examples must read the pictures as the data set labels them.
 add_test(NAME example_minimal COMMAND minimal digits.pt2)

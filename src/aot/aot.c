@@ -88,7 +88,7 @@ static void write_files(Arena *arena, const char *directory, Emitted *emitted, B
     emitted->weights_file = "weights.bin";
     PUSH(arena, files, create_weights(arena, directory, emitted));
     Text json = {.arena = arena};
-    view_plan_json(&json, emitted);
+    report_plan_json(&json, emitted);
     PUSH(arena, files, create_with(arena, directory, "plan.json", json.data, json.length));
     EACH(file, files)
         file_commit(*file);
@@ -124,7 +124,7 @@ static void emit_target(Text *report, const AotRequest *call, const pf_options *
     Arena *arena = arena_new(device->arena);
     Listener listener = listener_of(options);
     Building building = {arena, device, &listener, call->directory != NULL};
-    pipeline_fit(program_copy(arena, call->program), device, options, build, &building);
+    pipeline_compile_aot(program_copy(arena, call->program), device, options, build, &building);
     Emitted *emitted = &building.emitted;
     if (writer) {
         tell(&listener, arena, PF_MESSAGE_PROGRESS, "packing weights");
@@ -145,8 +145,8 @@ static void finish_file(Text *report, const AotRequest *call, PfxWriter *writer)
     const Program *program = call->program;
     Text summary = {.arena = report->arena};
     Text json = {.arena = report->arena};
-    view_summary(&summary, program);
-    view_json(&json, program);
+    report_summary(&summary, program);
+    report_json(&json, program);
     for (int i = 0; call->samples && i < call->samples->list.count; i++) {
         const ListedTensor *sample = call->samples->list.items[i];
         pfx_add_sample(writer, sample->name, &sample->tensor);

@@ -14,10 +14,10 @@ enum { FIRST_BLOCK = 4096, LARGEST_BLOCK = 1 << 24 };
 #endif
 enum { OWN_BLOCK = 1 << 18, HUGE_PAGE = 1 << 21 };
 
-typedef struct Block {
-    struct Block *older;
+typedef struct Chunk {
+    struct Chunk *older;
     alignas(max_align_t) char data[];
-} Block;
+} Chunk;
 
 typedef struct Deferred {
     void (*release)(void *resource);
@@ -26,7 +26,7 @@ typedef struct Deferred {
 } Deferred;
 
 struct Arena {
-    Block *blocks;
+    Chunk *blocks;
     char *room;
     size_t room_bytes, block_bytes;
     Deferred *deferred;
@@ -91,7 +91,7 @@ void arena_clear(Arena *arena) {
         arena->deferred->release(arena->deferred->resource);
     }
     while (arena->blocks) {
-        Block *older = arena->blocks->older;
+        Chunk *older = arena->blocks->older;
         free(arena->blocks);
         arena->blocks = older;
     }
@@ -133,12 +133,12 @@ static void *new_memory(size_t bytes, bool zeroed) {
 }
 
 static char *add_block(Arena *arena, size_t bytes, bool zeroed) {
-    Block *block = new_memory(sizeof(Block) + bytes, zeroed);
+    Chunk *block = new_memory(sizeof(Chunk) + bytes, zeroed);
     if (!block) {
         return NULL;
     }
-    prefer_huge_pages((char *)block, sizeof(Block) + bytes);
-    charge(arena, sizeof(Block) + bytes);
+    prefer_huge_pages((char *)block, sizeof(Chunk) + bytes);
+    charge(arena, sizeof(Chunk) + bytes);
     block->older = arena->blocks;
     arena->blocks = block;
     return block->data;

@@ -53,14 +53,14 @@ bool tensor_is_dense(const Tensor *tensor) {
 }
 
 /* One loop of a copy, with its steps in bytes. */
-typedef struct Axis {
+typedef struct CopyAxis {
     int64_t size, to, from;
-} Axis;
+} CopyAxis;
 
 typedef struct Copy {
     DType to, from;
     int rank;
-    Axis axes[MAX_RANK];
+    CopyAxis axes[MAX_RANK];
 } Copy;
 
 static void convert_element(const Copy *copy, char *to, const char *from) {
@@ -71,13 +71,13 @@ static void convert_element(const Copy *copy, char *to, const char *from) {
     }
 }
 
-static inline void move_elements(Axis axis, char *to, const char *from, size_t bytes) {
+static inline void move_elements(CopyAxis axis, char *to, const char *from, size_t bytes) {
     for (int64_t i = 0; i < axis.size; i++) {
         memcpy(to + i * axis.to, from + i * axis.from, bytes);
     }
 }
 
-static void copy_row(const Copy *copy, Axis axis, char *to, const char *from) {
+static void copy_row(const Copy *copy, CopyAxis axis, char *to, const char *from) {
     int bytes = dtype_bytes(copy->to);
     if (copy->to != copy->from) {
         for (int64_t i = 0; i < axis.size; i++) {
@@ -95,7 +95,7 @@ static void copy_row(const Copy *copy, Axis axis, char *to, const char *from) {
 }
 
 static void copy_axes(const Copy *copy, int depth, char *to, const char *from) {
-    Axis axis = copy->axes[depth];
+    CopyAxis axis = copy->axes[depth];
     if (depth == copy->rank - 1) {
         copy_row(copy, axis, to, from);
         return;
@@ -106,8 +106,8 @@ static void copy_axes(const Copy *copy, int depth, char *to, const char *from) {
 }
 
 static int by_falling_step(const void *a, const void *b) {
-    int64_t first = llabs(((const Axis *)a)->to);
-    int64_t second = llabs(((const Axis *)b)->to);
+    int64_t first = llabs(((const CopyAxis *)a)->to);
+    int64_t second = llabs(((const CopyAxis *)b)->to);
     return (first < second) - (first > second);
 }
 
@@ -117,20 +117,20 @@ void tensor_copy(const Tensor *to, const Tensor *from) {
     if (!tensor_count(to)) {
         return;
     }
-    Axis axes[MAX_RANK];
+    CopyAxis axes[MAX_RANK];
     for (int d = 0; d < to->rank; d++) {
         bool steps = to->sizes[d] > 1;
-        axes[d] = (Axis){to->sizes[d], steps ? to->strides[d] * dtype_bytes(to->dtype) : 0,
-                         steps ? from->strides[d] * dtype_bytes(from->dtype) : 0};
+        axes[d] = (CopyAxis){to->sizes[d], steps ? to->strides[d] * dtype_bytes(to->dtype) : 0,
+                             steps ? from->strides[d] * dtype_bytes(from->dtype) : 0};
     }
-    qsort(axes, (size_t)to->rank, sizeof(Axis), by_falling_step);
+    qsort(axes, (size_t)to->rank, sizeof(CopyAxis), by_falling_step);
     Copy copy = {to->dtype, from->dtype, 1, {{1, 0, 0}}};
     for (int d = 0; d < to->rank; d++) {
-        Axis *outer = &copy.axes[copy.rank - 1];
-        Axis axis = axes[d];
+        CopyAxis *outer = &copy.axes[copy.rank - 1];
+        CopyAxis axis = axes[d];
         if (outer->size == 1 ||
             (outer->to == axis.size * axis.to && outer->from == axis.size * axis.from)) {
-            *outer = (Axis){outer->size * axis.size, axis.to, axis.from};
+            *outer = (CopyAxis){outer->size * axis.size, axis.to, axis.from};
         } else if (axis.size > 1) {
             copy.axes[copy.rank++] = axis;
         }

@@ -113,7 +113,7 @@ static int take_flag(Arguments *arguments, int count, char **words) {
     if (separate && count < 2) {
         quit_with_usage(arguments, "%s needs a value: %s", words[0], row->value);
     }
-    Values *values = &arguments->flags[flag];
+    FlagValues *values = &arguments->flags[flag];
     if (values->count && row->value && !row->repeatable) {
         quit_with_usage(arguments, "%s is given twice, but takes one value: %s", row->name,
                         row->value);
@@ -153,12 +153,12 @@ void free_arguments(const Arguments *arguments) {
 }
 
 const char *flag_value(const Arguments *arguments, Flag flag) {
-    const Values *values = &arguments->flags[flag];
+    const FlagValues *values = &arguments->flags[flag];
     return values->count ? values->items[0] : NULL;
 }
 
 char *flag_values_joined(const Arguments *arguments, Flag flag, char separator) {
-    const Values *values = &arguments->flags[flag];
+    const FlagValues *values = &arguments->flags[flag];
     size_t length = 0;
     for (int i = 0; i < values->count; i++) {
         length += strlen(values->items[i]) + 1;

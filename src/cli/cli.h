@@ -48,17 +48,17 @@ typedef enum Flag {
 
 enum { MOST_FLAGS = 16 };
 
-typedef struct Values {
+typedef struct FlagValues {
     const char **items;
     int count;
-} Values;
+} FlagValues;
 
 typedef struct Command Command;
 
 typedef struct Arguments {
     const Command *command;
     const char *model; /* NULL if none was given */
-    Values flags[FLAG_COUNT];
+    FlagValues flags[FLAG_COUNT];
     char *plugins; /* those of every --plugin, as one list */
 } Arguments;
 

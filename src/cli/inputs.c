@@ -69,7 +69,7 @@ static void add_input(pf_tensors *inputs, const char *word, bool alone) {
 }
 
 pf_tensors *gather_inputs(const Arguments *arguments, const pf_model *model) {
-    const Values *words = &arguments->flags[FLAG_INPUT];
+    const FlagValues *words = &arguments->flags[FLAG_INPUT];
     pf_tensors *inputs = NULL;
     if (words->count == 0) {
         check(pf_model_samples(model, &inputs));

@@ -7,16 +7,16 @@
 #include <sys/stat.h>
 
 /* A file, or a name in a folder for one that is yet to be made. */
-typedef struct Place {
+typedef struct FileIdentity {
     dev_t device;
     ino_t inode;
     const char *name; /* NULL where nothing can be lost, as in /dev/null or a pipe */
-} Place;
+} FileIdentity;
 
-static Place place_of(const char *path) {
+static FileIdentity place_of(const char *path) {
     struct stat status;
     if (stat(path, &status) == 0) {
-        return (Place){status.st_dev, status.st_ino, S_ISREG(status.st_mode) ? "" : NULL};
+        return (FileIdentity){status.st_dev, status.st_ino, S_ISREG(status.st_mode) ? "" : NULL};
     }
     const char *slash = strrchr(path, '/');
     const char *name = slash ? slash + 1 : path;
@@ -25,14 +25,14 @@ static Place place_of(const char *path) {
     folder[name - path] = '.';
     const bool found = stat(folder, &status) == 0;
     free(folder);
-    return found ? (Place){status.st_dev, status.st_ino, name} : (Place){0};
+    return found ? (FileIdentity){status.st_dev, status.st_ino, name} : (FileIdentity){0};
 }
 
 static void refuse_if_same(const char *output, const char *other, const char *role) {
     if (!output || !other || !*other) {
         return;
     }
-    const Place a = place_of(output), b = place_of(other);
+    const FileIdentity a = place_of(output), b = place_of(other);
     if (a.name && b.name && a.device == b.device && a.inode == b.inode &&
         strcmp(a.name, b.name) == 0) {
         quit(PF_USAGE, "writing %s would replace %s %s; choose another name", output, role, other);
@@ -53,7 +53,7 @@ static void spare_inputs(const Arguments *arguments, const char *output) {
     if (arguments->command != &opt_command) {
         refuse_if_same(output, arguments->model, "the model");
     }
-    const Values *words = &arguments->flags[FLAG_INPUT];
+    const FlagValues *words = &arguments->flags[FLAG_INPUT];
     for (int i = 0; i < words->count; i++) {
         refuse_if_same(output, input_value(words->items[i]), "the input");
     }

@@ -112,7 +112,7 @@ const char *groups_from(const Arguments *arguments) {
 }
 
 static bool lists_the_world(const Arguments *arguments) {
-    const Values *groups = &arguments->flags[FLAG_GROUP];
+    const FlagValues *groups = &arguments->flags[FLAG_GROUP];
     for (int i = 0; i < groups->count; i++) {
         if (strncmp(groups->items[i], "0=", 2) == 0) {
             return true;

@@ -35,10 +35,10 @@ static void add_host_step(Codegen *g, const Stage *stage) {
 }
 
 /* Returns how many stages it took. */
-static int schedule_site(Codegen *g, int first) {
+static int schedule_task(Codegen *g, int first) {
     const Stage *stage = g->stages.items[first];
     if (stage->kind == STAGE_CONTRACT || stage->kind == STAGE_ATTENTION) {
-        site_open(g, first, 1);
+        task_open(g, first, 1);
     }
     return schedule_by_library(g, stage) ? 1 : g->schedules->schedule(g, first);
 }
@@ -71,10 +71,10 @@ static void schedule_stages(Codegen *g) {
         } else if (kind >= STAGE_READ_SIZE) {
             add_host_step(g, g->stages.items[i++]);
         } else {
-            int taken = schedule_site(g, i);
-            const Site *site = site_close(g, taken);
-            if (site && site->alternatives.count) {
-                PUSH(g->plan_arena, *g->options.sites, *site);
+            int taken = schedule_task(g, i);
+            const TuningTask *task = task_close(g, taken);
+            if (task && task->alternatives.count) {
+                PUSH(g->plan_arena, *g->options.tasks, *task);
             }
             i += taken;
         }
@@ -121,8 +121,8 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
 
 Plan *generate_plan(Program *program, const pf_device_info *device, const CodegenOptions *options) {
     Codegen *g = make_stages(program, device, options);
-    if (options->sites) {
-        options->sites->count = 0;
+    if (options->tasks) {
+        options->tasks->count = 0;
     }
     schedule_stages(g);
     Plan *plan = g->plan;
@@ -130,13 +130,13 @@ Plan *generate_plan(Program *program, const pf_device_info *device, const Codege
     return plan;
 }
 
-static const char *picks_of_trial(void *trial, const char *key) {
+static const char *config_of_trial(void *trial, const char *key) {
     (void)key;
-    return ((const Site *)trial)->picks;
+    return ((const TuningTask *)trial)->config;
 }
 
 /* On copies of its stages, since schedules change them. */
-static void schedule_trial(Codegen *g, Site *trial) {
+static void schedule_trial(Codegen *g, TuningTask *trial) {
     const Stages originals = g->stages;
     const int first = trial->first_stage;
     g->stages.items =
@@ -144,12 +144,12 @@ static void schedule_trial(Codegen *g, Site *trial) {
     for (int i = first; i < first + trial->stage_count; i++) {
         g->stages.items[i] = stage_copy(g, originals.items[i]);
     }
-    g->options.picks_for = picks_of_trial;
-    g->options.picker = trial;
-    const int taken = schedule_site(g, first);
-    const Site *site = site_close(g, taken);
-    ENSURE(site && taken == trial->stage_count);
-    *trial = *site;
+    g->options.config_for = config_of_trial;
+    g->options.config_source = trial;
+    const int taken = schedule_task(g, first);
+    const TuningTask *task = task_close(g, taken);
+    ENSURE(task && taken == trial->stage_count);
+    *trial = *task;
     g->stages = originals;
     for (int i = first; i < first + taken; i++) {
         const Buffer *target = originals.items[i]->target;
@@ -182,7 +182,7 @@ Plan *generate_trials(Program *program, const pf_device_info *device,
                       const CodegenOptions *options) {
     Codegen *g = make_stages(program, device, options);
     const int buffers = g->buffers.count;
-    EACH(trial, *options->sites) {
+    EACH(trial, *options->tasks) {
         schedule_trial(g, trial);
     }
     isolate_buffers(g, buffers);

@@ -12,8 +12,8 @@
  * arena, and its pieces point into the program's weights. */
 Plan *generate_plan(Program *program, const pf_device_info *device, const CodegenOptions *options);
 
-/* A plan with nothing but a trial for each of the options' sites, which come with their stages
- * and picks and are then filled in. Its state buffers are what the trials read and write. They
+/* A plan with nothing but a trial for each of the options' tasks, which come with their stages
+ * and config and are then filled in. Its state buffers are what the trials read and write. They
  * have no contents, and their sizes may vary. */
 Plan *generate_trials(Program *program, const pf_device_info *device,
                       const CodegenOptions *options);

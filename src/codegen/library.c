@@ -5,9 +5,9 @@
 #include "codegen/stages/schedules.h"
 
 /* The loops of a contraction, by their part in C[batch] = A[batch] B[batch]. */
-typedef struct Parts {
+typedef struct MatmulLoops {
     Loops batch, rows, columns, depth;
-} Parts;
+} MatmulLoops;
 
 typedef struct Layout {
     Size offset, leading, batch_stride;
@@ -28,8 +28,8 @@ static Loops take_unused(Loops *loops, const Term *term) {
     return taken;
 }
 
-static Parts parts_of(const Stage *stage) {
-    Parts parts = {.batch = stage->loops, .depth = stage->inner};
+static MatmulLoops parts_of(const Stage *stage) {
+    MatmulLoops parts = {.batch = stage->loops, .depth = stage->inner};
     parts.columns = take_unused(&parts.batch, stage->operands[0]);
     parts.rows = take_unused(&parts.batch, stage->operands[1]);
     return parts;
@@ -71,7 +71,7 @@ static void add_map(Codegen *g, Stage *map) {
 }
 
 /* Copies the operand beforehand, unless it is in memory as such matrices already. */
-static void settle_operand(Codegen *g, Stage *stage, const Parts *parts, int position) {
+static void settle_operand(Codegen *g, Stage *stage, const MatmulLoops *parts, int position) {
     const Loops *rows = position ? &parts->depth : &parts->rows;
     const Loops *columns = position ? &parts->columns : &parts->depth;
     const Term **operand = &stage->operands[position];
@@ -102,7 +102,7 @@ static bool reads_halves(const Term *operand) {
 }
 
 /* Products with a vector, and convolutions over a window, are left to the generated kernels. */
-static bool suits_library(const Stage *stage, const Parts *parts) {
+static bool suits_library(const Stage *stage, const MatmulLoops *parts) {
     return stage_result_dtype(stage) == PF_FLOAT32 && stage->inner.count == 1 &&
            parts->rows.count && parts->columns.count &&
            size_range(loops_total(&parts->depth)).min > 0 && !reads_halves(stage->operands[0]) &&
@@ -121,7 +121,7 @@ static void add_matrix(Codegen *g, Step *step, const Term *load, const Loops *ba
     step->bytes = size_add(step->bytes, size_times(load->buffer->plan.count, sizeof(float)));
 }
 
-static void add_product(Codegen *g, Stage *stage, const Parts *parts, const Term *result) {
+static void add_product(Codegen *g, Stage *stage, const MatmulLoops *parts, const Term *result) {
     Step step = {.kind = STEP_MATMUL, .groups = loops_total(&stage->loops)};
     step.flops = size_times(size_mul(step.groups, loops_total(&parts->depth)), 2);
     const Loops *const extents[] = {&parts->batch, &parts->rows, &parts->columns, &parts->depth};
@@ -135,7 +135,7 @@ static void add_product(Codegen *g, Stage *stage, const Parts *parts, const Term
     PUSH(g->plan_arena, g->plan->steps, step);
 }
 
-static void add_product_and_epilogue(Codegen *g, Stage *stage, const Parts *parts) {
+static void add_product_and_epilogue(Codegen *g, Stage *stage, const MatmulLoops *parts) {
     const Term *target = stage_load(g, stage);
     Layout layout;
     if (stage->value->kind == TERM_RESULT &&
@@ -164,9 +164,9 @@ bool schedule_by_library(Codegen *g, const Stage *stage) {
         product->operands[0] = stage->operands[1]; /* the result is stored transposed */
         product->operands[1] = stage->operands[0];
     }
-    const Parts parts = parts_of(product);
+    const MatmulLoops parts = parts_of(product);
     if (!suits_library(product, &parts) ||
-        !(g->options.library_matmul || pick_flag(g, "library", false))) {
+        !(g->options.library_matmul || knob_flag(g, "library", false))) {
         return false;
     }
     settle_operand(g, product, &parts, 0);

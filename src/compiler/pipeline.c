@@ -85,14 +85,14 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
                &(PassOptions){options->keep, observed ? after_pass : NULL, &observer});
 }
 
-static CodegenOptions codegen_options(const pf_options *options, Records *records) {
+static CodegenOptions codegen_options(const pf_options *options, TuningRecords *records) {
     static const ScheduleFamily families[] = {[PF_SCHEDULE_FOR_DEVICE] = SCHEDULE_FOR_DEVICE,
                                               [PF_SCHEDULE_CPU] = SCHEDULE_CPU,
                                               [PF_SCHEDULE_GPU] = SCHEDULE_GPU};
     return (CodegenOptions){.family = families[options->schedule],
                             .library_matmul = options->matmul == PF_MATMUL_LIBRARY,
-                            .picks_for = kept_picks,
-                            .picker = records};
+                            .config_for = kept_config,
+                            .config_source = records};
 }
 
 static void prepare(Program *program, const pf_options *options) {
@@ -109,7 +109,7 @@ static void prepare(Program *program, const pf_options *options) {
 }
 
 Plan *pipeline_plan(Program *program, Device *device, const pf_options *options) {
-    Records *records = records_open(program->arena, device, options, !device->only_compiles);
+    TuningRecords *records = records_open(program->arena, device, options, !device->only_compiles);
     const CodegenOptions codegen = codegen_options(options, records);
     prepare(program, options);
     return generate_plan(program, &device->info, &codegen);
@@ -127,8 +127,8 @@ static void check_tunable(const Device *device, const pf_options *options) {
     }
 }
 
-static void tune_and_fit(Program *program, Records *records, const pf_options *options,
-                         PlanCompiler compile, void *data) {
+static void tune_and_compile(Program *program, TuningRecords *records, const pf_options *options,
+                             PlanCompiler compile, void *data) {
     const Listener listener = listener_of(options);
     const CodegenOptions codegen = codegen_options(options, records);
     if (options->tune_seconds > 0) {
@@ -138,24 +138,24 @@ static void tune_and_fit(Program *program, Records *records, const pf_options *o
     if (options->tune_seconds > 0) {
         tune(program, records, &codegen, options);
     }
-    compile_to_fit(program, records->device, codegen, &listener, compile, data);
+    compile_without_spills(program, records->device, codegen, &listener, compile, data);
 }
 
-void pipeline_fit(Program *program, Device *device, const pf_options *options, PlanCompiler compile,
-                  void *data) {
-    tune_and_fit(program, records_open(program->arena, device, options, false), options, compile,
-                 data);
+void pipeline_compile_aot(Program *program, Device *device, const pf_options *options,
+                          PlanCompiler compile, void *data) {
+    tune_and_compile(program, records_open(program->arena, device, options, false), options,
+                     compile, data);
 }
 
-typedef struct Loading {
+typedef struct LoadingPlan {
     Arena *scratch;
     Device *device;
     const pf_options *options;
     Executable *executable;
-} Loading;
+} LoadingPlan;
 
 static const pf_kernel_usage *load(void *data, const Plan *plan) {
-    Loading *loading = data;
+    LoadingPlan *loading = data;
     const pf_options *options = loading->options;
     groups_find(loading->scratch, plan, options->communicator, options->groups);
     if (loading->executable) {
@@ -171,8 +171,8 @@ static const pf_kernel_usage *load(void *data, const Plan *plan) {
 
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options) {
     device_check_it_runs(device);
-    Loading loading = {program->arena, device, options};
-    tune_and_fit(program, records_open(program->arena, device, options, true), options, load,
-                 &loading);
+    LoadingPlan loading = {program->arena, device, options};
+    tune_and_compile(program, records_open(program->arena, device, options, true), options, load,
+                     &loading);
     return loading.executable;
 }

@@ -13,8 +13,8 @@ void pipeline_optimize(Program *program, const pf_options *options, Text *statis
  */
 Plan *pipeline_plan(Program *program, Device *device, const pf_options *options);
 /* For what is compiled ahead of time, and so has no library's matmuls. */
-void pipeline_fit(Program *program, Device *device, const pf_options *options, PlanCompiler compile,
-                  void *data);
+void pipeline_compile_aot(Program *program, Device *device, const pf_options *options,
+                          PlanCompiler compile, void *data);
 Executable *pipeline_compile(Program *program, Device *device, const pf_options *options);
 
 #endif

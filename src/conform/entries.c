@@ -12,22 +12,22 @@
 
 enum { FEW = 37, MANY = 66000 /* more than 16 bits count */, PAGE = 4096 };
 
-typedef struct Entries {
+typedef struct EntryChecks {
     Suite *suite;
     Device *device;
     pf_module_source source;
     Bytes binary;
-} Entries;
+} EntryChecks;
 
 /* The kernel's two buffers, and what the host expects of them. */
-typedef struct Work {
+typedef struct Workload {
     Arena *arena;
     Device *device;
     pf_backend_module *module;
     int count;
-    Guarded *in, *sums;
+    GuardedBuffer *in, *sums;
     uint64_t *expected_in, *expected_sums;
-} Work;
+} Workload;
 
 typedef struct Bound {
     pf_backend_launch *launch;
@@ -46,7 +46,7 @@ static bool is_power_of_two(int32_t number) {
 
 static void check_description(Arena *arena, void *data) {
     (void)arena;
-    const Device *device = ((Entries *)data)->device;
+    const Device *device = ((EntryChecks *)data)->device;
     const pf_device_info *info = &device->info;
     expect(info->name[0] && info->driver[0], "name or driver is empty, yet they key the cache");
     expect(info->kind >= PF_DEVICE_CPU && info->kind <= PF_DEVICE_SIMULATED, "kind is unknown");
@@ -70,9 +70,9 @@ static void *random_bytes(Arena *arena, size_t count, uint64_t seed) {
 static void check_copies(Arena *arena, void *data) {
     enum { BYTES = 1003 };
     static const size_t spans[][2] = {{0, 1}, {1, 700}, {333, 670}, {1002, 1}, {64, 129}};
-    Device *device = ((Entries *)data)->device;
+    Device *device = ((EntryChecks *)data)->device;
     uint8_t *want = random_bytes(arena, BYTES, 1), *got = arena_alloc(arena, BYTES + 1, 1);
-    Guarded *target = guarded_new(arena, device, 0, want, BYTES);
+    GuardedBuffer *target = guarded_new(arena, device, 0, want, BYTES);
     for (int i = 0; i < COUNT_OF(spans); i++) {
         const size_t offset = spans[i][0], count = spans[i][1];
         const uint8_t *from = (uint8_t *)random_bytes(arena, count + 1, 2U + (unsigned)i) + 1;
@@ -89,7 +89,7 @@ static void check_copies(Arena *arena, void *data) {
 }
 
 static void check_wrap(Arena *arena, void *data) {
-    Device *device = ((Entries *)data)->device;
+    Device *device = ((EntryChecks *)data)->device;
     const Region whole = region_allocate(arena, device, (int64_t)2 * PAGE);
     const Region part = region_part(arena, device, &whole, PAGE, 64);
     char *got = arena_alloc(arena, sizeof "host", 1);
@@ -103,7 +103,7 @@ static void check_wrap(Arena *arena, void *data) {
 
 static void check_compile(Arena *scratch, void *data) {
     (void)scratch;
-    Entries *entries = data;
+    EntryChecks *entries = data;
     Draft draft = {entries->suite->arena};
     const int in = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT64, 1, false);
     const int sums = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT64, 1, true);
@@ -122,16 +122,16 @@ static void check_compile(Arena *scratch, void *data) {
 }
 
 static void unload(void *resource) {
-    const Work *work = resource;
+    const Workload *work = resource;
     work->device->backend.unload(work->device->handle, work->module);
 }
 
-static Work *work_new(Arena *arena, const Entries *entries, Device *device, int count) {
+static Workload *work_new(Arena *arena, const EntryChecks *entries, Device *device, int count) {
     const size_t bytes = (size_t)count * sizeof(uint64_t);
     expect(entries->binary.data != NULL, "there is no binary to load");
-    Work *work = NEW(arena, Work);
-    *work = (Work){arena, device, .count = count, .expected_in = random_bytes(arena, bytes, 1),
-                   .expected_sums = random_bytes(arena, bytes, 2)};
+    Workload *work = NEW(arena, Workload);
+    *work = (Workload){arena, device, .count = count, .expected_in = random_bytes(arena, bytes, 1),
+                       .expected_sums = random_bytes(arena, bytes, 2)};
     DEVICE_CALL(device, load, &entries->source, entries->binary.data, entries->binary.size,
                 &work->module);
     arena_defer(arena, unload, work);
@@ -140,7 +140,7 @@ static Work *work_new(Arena *arena, const Entries *entries, Device *device, int 
     return work;
 }
 
-static Bound bind(const Work *work, int64_t scale, int64_t shift) {
+static Bound bind(const Workload *work, int64_t scale, int64_t shift) {
     Bound bound = {NULL, {scale, shift}};
     pf_backend_buffer *const buffers[] = {work->in->buffer, work->sums->buffer};
     const pf_launch_arguments arguments = {sizeof arguments, 0, 2, 2, 1, work->count, buffers,
@@ -150,19 +150,19 @@ static Bound bind(const Work *work, int64_t scale, int64_t shift) {
     return bound;
 }
 
-static void run_on_host(const Work *work, const Bound *bound) {
+static void run_on_host(const Workload *work, const Bound *bound) {
     for (int i = 0; i < work->count; i++) {
         work->expected_sums[i] = 3 * work->expected_sums[i] + (uint64_t)bound->scalars[1] +
                                  work->expected_in[i] * (uint64_t)bound->scalars[0];
     }
 }
 
-static void launch(const Work *work, Bound bound, double *seconds) {
+static void launch(const Workload *work, Bound bound, double *seconds) {
     DEVICE_CALL(work->device, launch, bound.launch, seconds);
     run_on_host(work, &bound);
 }
 
-static void verify(const Work *work) {
+static void verify(const Workload *work) {
     guarded_read(work->in);
     const uint64_t *got = guarded_read(work->sums);
     for (int i = 0; i < work->count; i++) {
@@ -173,22 +173,22 @@ static void verify(const Work *work) {
     }
 }
 
-static void launch_once(Arena *arena, const Entries *entries, Device *device, int groups) {
-    const Work *work = work_new(arena, entries, device, groups);
+static void launch_once(Arena *arena, const EntryChecks *entries, Device *device, int groups) {
+    const Workload *work = work_new(arena, entries, device, groups);
     launch(work, bind(work, -0x123456789ab, INT64_MAX), NULL);
     verify(work);
 }
 
 static void check_scalars(Arena *arena, void *entries) {
-    launch_once(arena, entries, ((Entries *)entries)->device, FEW);
+    launch_once(arena, entries, ((EntryChecks *)entries)->device, FEW);
 }
 
 static void check_many_groups(Arena *arena, void *entries) {
-    launch_once(arena, entries, ((Entries *)entries)->device, MANY);
+    launch_once(arena, entries, ((EntryChecks *)entries)->device, MANY);
 }
 
 static void check_reload(Arena *arena, void *data) {
-    const Entries *entries = data;
+    const EntryChecks *entries = data;
     pf_options options = *entries->suite->subject->options;
     options.device = entries->device->name;
     Device *fresh = entries->suite->subject->open(arena, &options);
@@ -196,7 +196,7 @@ static void check_reload(Arena *arena, void *data) {
 }
 
 static void check_repeats(Arena *arena, void *entries) {
-    const Work *work = work_new(arena, entries, ((Entries *)entries)->device, FEW);
+    const Workload *work = work_new(arena, entries, ((EntryChecks *)entries)->device, FEW);
     const Bound first = bind(work, 5, -1), second = bind(work, -7, 11);
     for (int round = 0; round < 20; round++) {
         launch(work, round % 3 ? first : second, NULL);
@@ -208,7 +208,7 @@ static void check_repeats(Arena *arena, void *entries) {
 }
 
 static void check_timing(Arena *arena, void *entries) {
-    const Work *work = work_new(arena, entries, ((Entries *)entries)->device, FEW);
+    const Workload *work = work_new(arena, entries, ((EntryChecks *)entries)->device, FEW);
     const Bound plain = bind(work, 2, 3), timed = bind(work, 4, 5);
     double seconds = NAN;
     launch(work, plain, NULL);
@@ -219,8 +219,8 @@ static void check_timing(Arena *arena, void *entries) {
 }
 
 static void check_combine(Arena *arena, void *entries) {
-    Device *device = ((Entries *)entries)->device;
-    const Work *work = work_new(arena, entries, device, FEW);
+    Device *device = ((EntryChecks *)entries)->device;
+    const Workload *work = work_new(arena, entries, device, FEW);
     const Bound first = bind(work, 2, 3), second = bind(work, 4, 5);
     pf_backend_launch *const parts[] = {first.launch, second.launch}, *both = NULL;
     const pf_status status =
@@ -239,7 +239,7 @@ static void check_combine(Arena *arena, void *entries) {
 }
 
 void check_entries(Suite *suite) {
-    Entries entries = {suite, suite->device};
+    EntryChecks entries = {suite, suite->device};
     const pf_backend *backend = &suite->device->backend;
     const bool wraps = backend->wrap && suite->device->info.features & PF_HAS_HOST_MEMORY;
     const struct {

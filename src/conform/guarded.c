@@ -16,7 +16,7 @@ void poison(void *memory, size_t bytes, int number) {
 }
 
 static void release(void *resource) {
-    const Guarded *self = resource;
+    const GuardedBuffer *self = resource;
     device_drain(self->device);
     if (self->buffer) {
         self->device->backend.release(self->device->handle, self->buffer);
@@ -24,17 +24,18 @@ static void release(void *resource) {
     self->device->backend.release(self->device->handle, self->whole);
 }
 
-Guarded *guarded_new(Arena *arena, Device *device, int number, const void *contents, size_t bytes) {
+GuardedBuffer *guarded_new(Arena *arena, Device *device, int number, const void *contents,
+                           size_t bytes) {
     const int alignment = device->info.buffer_alignment;
     const size_t margin = (size_t)(alignment > LEAST_GUARD_BYTES ? alignment : LEAST_GUARD_BYTES);
     const size_t total = bytes + 2 * margin;
-    Guarded *self = NEW(arena, Guarded);
-    *self = (Guarded){.device = device,
-                      .bytes = bytes,
-                      .guard_bytes = margin,
-                      .number = number,
-                      .written = arena_alloc(arena, total, 1),
-                      .seen = arena_alloc(arena, total, 1)};
+    GuardedBuffer *self = NEW(arena, GuardedBuffer);
+    *self = (GuardedBuffer){.device = device,
+                            .bytes = bytes,
+                            .guard_bytes = margin,
+                            .number = number,
+                            .written = arena_alloc(arena, total, 1),
+                            .seen = arena_alloc(arena, total, 1)};
     poison(self->written, total, number);
     memcpy(self->written + margin, contents, bytes);
     DEVICE_CALL(device, allocate, total, &self->whole);
@@ -46,7 +47,7 @@ Guarded *guarded_new(Arena *arena, Device *device, int number, const void *conte
     return self;
 }
 
-const void *guarded_read(Guarded *guarded) {
+const void *guarded_read(GuardedBuffer *guarded) {
     const size_t start = guarded->guard_bytes, end = start + guarded->bytes;
     DEVICE_CALL(guarded->device, read, guarded->whole, 0, guarded->seen, end + start);
     device_finish(guarded->device);

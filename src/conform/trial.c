@@ -5,15 +5,15 @@
 
 #include <string.h>
 
-typedef struct Entry {
+typedef struct TrialRun {
     Trial *trial;
     const char *failure;
     const Module *module; /* NULL if it must have its own */
     int first_kernel;
-} Entry;
+} TrialRun;
 
 typedef struct Batch {
-    Entry *items;
+    TrialRun *items;
     int count;
     Arena *arena; /* for the module */
     Device *device;
@@ -44,7 +44,7 @@ static void prepare(Arena *scratch, void *trial) {
     ((Trial *)trial)->prepare(trial);
 }
 
-static bool is_ready(const Entry *entry) {
+static bool is_ready(const TrialRun *entry) {
     return !entry->trial->lacking && !entry->failure;
 }
 
@@ -66,8 +66,8 @@ static void compile_together(Arena *scratch, void *data) {
     }
 }
 
-static pf_backend_launch *bind_step(Arena *arena, const Entry *entry, const Step *step,
-                                    Guarded *const *guarded) {
+static pf_backend_launch *bind_step(Arena *arena, const TrialRun *entry, const Step *step,
+                                    GuardedBuffer *const *guarded) {
     Device *device = entry->trial->suite->device;
     pf_backend_buffer **buffers = NEW_ARRAY(arena, pf_backend_buffer *, step->buffers.count);
     int64_t *scalars = NEW_ARRAY(arena, int64_t, step->scalars.count);
@@ -92,7 +92,7 @@ static pf_backend_launch *bind_step(Arena *arena, const Entry *entry, const Step
     return module_bind(entry->module, arguments);
 }
 
-static void read_back(const Trial *trial, Guarded *guarded, int buffer) {
+static void read_back(const Trial *trial, GuardedBuffer *guarded, int buffer) {
     const BufferRole role = trial->plan->buffers.items[buffer].role;
     const void *contents = guarded_read(guarded);
     if ((role == BUFFER_INPUT || role == BUFFER_CONSTANT) &&
@@ -103,14 +103,14 @@ static void read_back(const Trial *trial, Guarded *guarded, int buffer) {
 }
 
 static void run(Arena *arena, void *data) {
-    Entry *entry = data;
+    TrialRun *entry = data;
     const Trial *trial = entry->trial;
     const Plan *plan = trial->plan;
     Device *device = trial->suite->device;
     if (!entry->module) {
-        *entry = (Entry){entry->trial, .module = fresh_module(arena, device, plan)};
+        *entry = (TrialRun){entry->trial, .module = fresh_module(arena, device, plan)};
     }
-    Guarded **guarded = NEW_ARRAY(arena, Guarded *, plan->buffers.count);
+    GuardedBuffer **guarded = NEW_ARRAY(arena, GuardedBuffer *, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++) {
         const PlanBuffer *buffer = &plan->buffers.items[i];
         guarded[i] = guarded_new(arena, device, i, trial->data[i],
@@ -129,7 +129,7 @@ static void run(Arena *arena, void *data) {
 }
 
 void run_trials(Suite *suite, Trial *trials, int count) {
-    Batch batch = {NEW_ARRAY(suite->arena, Entry, count), count, arena_new(suite->arena),
+    Batch batch = {NEW_ARRAY(suite->arena, TrialRun, count), count, arena_new(suite->arena),
                    suite->device};
     for (int i = 0; i < count; i++) {
         trials[i].suite = suite;

@@ -117,20 +117,20 @@ static const char *const function_names[] = {
     [MODULAR_INDEX] = " ModularIndexing ",
 };
 
-typedef struct Parser {
+typedef struct ExpressionParser {
     Arena *arena;
     const Vocabulary *vocabulary;
     const char *at;
     int depth;
     bool lost;
-} Parser;
+} ExpressionParser;
 
 static Fraction whole(Size size) {
     return (Fraction){size, size_of(1)};
 }
 
 /* Leaves nothing to read, so that every loop ends. */
-static Fraction give_up(Parser *p) {
+static Fraction give_up(ExpressionParser *p) {
     p->lost = true;
     p->at = "";
     return whole(size_of(1));
@@ -141,7 +141,7 @@ static Size truth(Fraction x) {
     return range.min >= 0 && range.max <= 1 ? x.top : size_not(size_eq(x.top, size_of(0)));
 }
 
-static Fraction divide(Parser *p, Fraction a, Fraction b) {
+static Fraction divide(ExpressionParser *p, Fraction a, Fraction b) {
     Range range = size_range(b.top);
     if (size_is(b.top, 0) || (range.min < 0 && range.max > 0)) {
         return give_up(p);
@@ -155,7 +155,7 @@ static Fraction multiply(Fraction a, Fraction b) {
     return (Fraction){size_mul(a.top, b.top), size_mul(a.bottom, b.bottom)};
 }
 
-static Fraction power(Parser *p, Fraction base, Fraction exponent) {
+static Fraction power(ExpressionParser *p, Fraction base, Fraction exponent) {
     if (!size_is_constant(exponent.top) || !size_is_constant(exponent.bottom) ||
         exponent.top.constant % exponent.bottom.constant) {
         return give_up(p);
@@ -172,7 +172,8 @@ static Fraction power(Parser *p, Fraction base, Fraction exponent) {
 }
 
 /* For operations that work on the numerators once the denominators are equal. */
-static Fraction apply_to_numerators(Parser *p, Operation operation, Size a, Size b, Size bottom) {
+static Fraction apply_to_numerators(ExpressionParser *p, Operation operation, Size a, Size b,
+                                    Size bottom) {
     if (size_is(b, 0) && operation >= FLOOR_DIVIDE && operation <= MODULO) {
         return give_up(p);
     }
@@ -194,7 +195,7 @@ static Fraction apply_to_numerators(Parser *p, Operation operation, Size a, Size
     }
 }
 
-static Fraction apply_binary(Parser *p, Operation operation, Fraction a, Fraction b) {
+static Fraction apply_binary(ExpressionParser *p, Operation operation, Fraction a, Fraction b) {
     switch (operation) {
     case MULTIPLY: return multiply(a, b);
     case DIVIDE: return divide(p, a, b);
@@ -234,32 +235,32 @@ static Fraction choose(Fraction condition, Fraction then, Fraction otherwise) {
                       size_select(truth(condition), then.bottom, otherwise.bottom)};
 }
 
-static bool sees(Parser *p, const char *token) {
+static bool sees(ExpressionParser *p, const char *token) {
     p->at += strspn(p->at, " \n");
     size_t length = strlen(token);
     return !strncmp(p->at, token, length) &&
            (!strchr(WORD_CHARACTERS, *token) || strspn(p->at, WORD_CHARACTERS) == length);
 }
 
-static bool accept(Parser *p, const char *token) {
+static bool accept(ExpressionParser *p, const char *token) {
     bool found = sees(p, token);
     p->at += found ? strlen(token) : 0;
     return found;
 }
 
-static void expect(Parser *p, const char *token) {
+static void expect(ExpressionParser *p, const char *token) {
     if (!accept(p, token)) {
         give_up(p);
     }
 }
 
-static const char *take(Parser *p, size_t length) {
+static const char *take(ExpressionParser *p, size_t length) {
     const char *taken = string_printf(p->arena, "%.*s", (int)length, p->at);
     p->at += length;
     return taken;
 }
 
-static const char *parse_quoted(Parser *p) {
+static const char *parse_quoted(ExpressionParser *p) {
     const char *quote = sees(p, "\"") ? "\"" : "'";
     expect(p, quote);
     const char *string = take(p, strcspn(p->at, quote));
@@ -271,7 +272,7 @@ static int64_t greatest_common_divisor(int64_t a, int64_t b) {
     return b ? greatest_common_divisor(b, a % b) : a;
 }
 
-static Fraction parse_number(Parser *p) {
+static Fraction parse_number(ExpressionParser *p) {
     int64_t top = 0, bottom = 1;
     if (!strspn(p->at, DIGITS)) {
         return give_up(p);
@@ -296,16 +297,16 @@ static Fraction parse_number(Parser *p) {
     return multiply(number, power(p, whole(size_of(10)), exponent));
 }
 
-static Fraction parse_expression(Parser *p);
+static Fraction parse_expression(ExpressionParser *p);
 
-static Fraction find_symbol(Parser *p, const char *name) {
+static Fraction find_symbol(ExpressionParser *p, const char *name) {
     const Vocabulary *known = p->vocabulary;
     Size size;
     return !p->lost && known->symbol && known->symbol(known->data, name, &size) ? whole(size)
                                                                                 : give_up(p);
 }
 
-static Subscript parse_subscript(Parser *p) {
+static Subscript parse_subscript(ExpressionParser *p) {
     if (accept(p, ".")) {
         size_t length = strspn(p->at, WORD_CHARACTERS);
         return (Subscript){take(p, length + (string_starts_with(p->at + length, "()") ? 2 : 0))};
@@ -323,7 +324,7 @@ static Subscript parse_subscript(Parser *p) {
     return subscript;
 }
 
-static Fraction parse_source(Parser *p) {
+static Fraction parse_source(ExpressionParser *p) {
     Subscript path[MAX_PATH];
     int length = 0;
     while (length < MAX_PATH && (sees(p, "[") || sees(p, "."))) {
@@ -335,7 +336,7 @@ static Fraction parse_source(Parser *p) {
                                                                                       : give_up(p);
 }
 
-static Fraction parse_arguments(Parser *p, Operation operation) {
+static Fraction parse_arguments(ExpressionParser *p, Operation operation) {
     Fraction result = parse_expression(p);
     if (operation < IDENTITY) {
         while (accept(p, ",")) {
@@ -356,7 +357,7 @@ static Fraction parse_arguments(Parser *p, Operation operation) {
 }
 
 /* Up to the closing parenthesis. */
-static Fraction parse_call(Parser *p, const char *name) {
+static Fraction parse_call(ExpressionParser *p, const char *name) {
     Fraction result;
     if (string_equal(name, "Symbol")) {
         const char *symbol = parse_quoted(p);
@@ -380,7 +381,7 @@ static Fraction parse_call(Parser *p, const char *name) {
 /* Guards against overflow, and those from slices with open ends, compare sizes with numbers around
  * 2^63, in Python's unbounded integers. No size comes near 2^60 either, so moving all such numbers
  * there keeps the answers, and leaves room to add to them. */
-static Fraction parse_guard_number(Parser *p) {
+static Fraction parse_guard_number(ExpressionParser *p) {
     const uint64_t edge = (uint64_t)1 << 63, margin = (uint64_t)1 << 32;
     char *end;
     uint64_t number = strtoull(p->at, &end, 10);
@@ -391,7 +392,7 @@ static Fraction parse_guard_number(Parser *p) {
     return whole(size_of((int64_t)(number - edge + (edge >> 3))));
 }
 
-static Fraction parse_primary(Parser *p) {
+static Fraction parse_primary(ExpressionParser *p) {
     if (accept(p, "L")) {
         return parse_source(p);
     }
@@ -413,9 +414,9 @@ static Fraction parse_primary(Parser *p) {
     return result;
 }
 
-static Fraction parse_operators(Parser *p, Precedence least);
+static Fraction parse_operators(ExpressionParser *p, Precedence least);
 
-static Fraction parse_operand(Parser *p) {
+static Fraction parse_operand(ExpressionParser *p) {
     if (accept(p, "not")) {
         return apply_unary(NOT, parse_operators(p, OF_NOT));
     }
@@ -425,7 +426,7 @@ static Fraction parse_operand(Parser *p) {
     return parse_primary(p);
 }
 
-static const struct Infix *accept_infix(Parser *p, Precedence least) {
+static const struct Infix *accept_infix(ExpressionParser *p, Precedence least) {
     for (int i = 0; i < COUNT_OF(infixes); i++) {
         if (sees(p, infixes[i].token)) {
             return infixes[i].precedence >= least && accept(p, infixes[i].token) ? &infixes[i]
@@ -435,7 +436,7 @@ static const struct Infix *accept_infix(Parser *p, Precedence least) {
     return NULL;
 }
 
-static Fraction parse_operators(Parser *p, Precedence least) {
+static Fraction parse_operators(ExpressionParser *p, Precedence least) {
     if (++p->depth > MAX_DEPTH) {
         return give_up(p);
     }
@@ -455,7 +456,7 @@ static Fraction parse_operators(Parser *p, Precedence least) {
     return left;
 }
 
-static Fraction parse_expression(Parser *p) {
+static Fraction parse_expression(ExpressionParser *p) {
     Fraction result = parse_operators(p, OF_OR);
     if (!accept(p, "if")) {
         return result;
@@ -469,7 +470,7 @@ static Fraction parse_expression(Parser *p) {
 }
 
 bool expression_parse(Arena *scratch, const char *text, const Vocabulary *vocabulary, Size *value) {
-    Parser p = {scratch, vocabulary, text};
+    ExpressionParser p = {scratch, vocabulary, text};
     Fraction result = parse_expression(&p);
     *value = result.top;
     return !p.lost && !p.at[strspn(p.at, " \n")] && size_is(result.bottom, 1);

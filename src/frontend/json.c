@@ -9,17 +9,17 @@
 
 enum { MAX_DEPTH = 256, MAX_VALUES = 1 << 27, MAX_NUMBER_LENGTH = 400 };
 
-typedef struct Parser {
+typedef struct JsonParser {
     const char *start, *at, *end;
     Json *next;
-} Parser;
+} JsonParser;
 
-static _Noreturn void fail_syntax(const Parser *p) {
+static _Noreturn void fail_syntax(const JsonParser *p) {
     fail_damaged("the JSON %s at byte %td", p->at < p->end ? "is malformed" : "ends early",
                  p->at - p->start);
 }
 
-static inline char peek(Parser *p) {
+static inline char peek(JsonParser *p) {
     for (; p->at < p->end; p->at++) {
         char c = *p->at;
         if (c > ' ' || (c != ' ' && c != '\n' && c != '\r' && c != '\t')) {
@@ -29,7 +29,7 @@ static inline char peek(Parser *p) {
     return 0;
 }
 
-static inline void expect(Parser *p, char c) {
+static inline void expect(JsonParser *p, char c) {
     if (peek(p) != c) {
         fail_syntax(p);
     }
@@ -50,7 +50,7 @@ static inline const char *closing_quote(const char *at, const char *end) {
     return NULL;
 }
 
-static inline void skip_string(Parser *p) {
+static inline void skip_string(JsonParser *p) {
     expect(p, '"');
     const char *quote = closing_quote(p->at, p->end);
     p->at = quote ? quote + 1 : p->end;
@@ -60,7 +60,7 @@ static inline void skip_string(Parser *p) {
 }
 
 /* A number or a word; whoever asks for its value checks the spelling. */
-static void skip_bare(Parser *p) {
+static void skip_bare(JsonParser *p) {
     const char *first = p->at;
     for (; p->at < p->end; p->at++) {
         char c = *p->at;
@@ -74,9 +74,9 @@ static void skip_bare(Parser *p) {
     }
 }
 
-static void parse_value(Parser *p, const char *key, int depth);
+static void parse_value(JsonParser *p, const char *key, int depth);
 
-static int parse_items(Parser *p, char closer, int depth) {
+static int parse_items(JsonParser *p, char closer, int depth) {
     if (depth > MAX_DEPTH) {
         fail(PF_UNSUPPORTED, "the JSON nests deeper than the limit of %d levels", MAX_DEPTH);
     }
@@ -98,7 +98,7 @@ static int parse_items(Parser *p, char closer, int depth) {
     return count;
 }
 
-static void parse_value(Parser *p, const char *key, int depth) {
+static void parse_value(JsonParser *p, const char *key, int depth) {
     char first = peek(p);
     Json *json = p->next++;
     json->text = p->at;
@@ -145,7 +145,7 @@ const Json *json_parse(Arena *arena, Bytes text) {
     }
     Json *values = NEW_ARRAY(arena, Json, most_values);
     const char *start = (const char *)text.data;
-    Parser p = {start, start, start + text.size, values};
+    JsonParser p = {start, start, start + text.size, values};
     parse_value(&p, NULL, 0);
     peek(&p);
     if (p.at != p.end) {

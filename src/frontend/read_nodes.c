@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-typedef VEC(Arg) Args;
+typedef VEC(Arg) ReadArgs;
 
 static const char *read_target(Arena *arena, const Json *node) {
     const char *target = json_string(arena, json_get(node, "target"));
@@ -115,7 +115,7 @@ void check_operators(Reader *reader, const Json *graph) {
 }
 
 /* The same size has many spellings, so where the operand's is known to fit, that one is used. */
-static Value type_from_operand(const Scope *scope, const Record *record, const Arg *operand) {
+static Value type_from_operand(const Scope *scope, const ValueRecord *record, const Arg *operand) {
     const Value *outer = operand && arg_is_tensor(operand) ? operand->value : NULL;
     const Json *sizes = json_find(record->type, "sizes");
     int dropped = outer && sizes ? outer->shape.rank - sizes->count : -1;
@@ -139,7 +139,7 @@ static Value type_from_operand(const Scope *scope, const Record *record, const A
 }
 
 static void read_subgraph_input(Scope *scope, const Op *op, const Json *json, const Arg *operand) {
-    Record *record = scope_find(scope, json);
+    ValueRecord *record = scope_find(scope, json);
     Size known;
     /* A while loop may carry its ints, so they need not stay what they start as. */
     if (record && record->kind == VALUE_INT && operand && operand->kind == ARG_INT &&
@@ -161,8 +161,8 @@ static void read_subgraph_input(Scope *scope, const Op *op, const Json *json, co
                     &(Value){.kind = VALUE_INT, .dtype = PF_INT64, .size = literal.size});
 }
 
-static Graph *read_subgraph(const Scope *outer, const Op *op, const Json *argument, Args operands,
-                            bool autocast) {
+static Graph *read_subgraph(const Scope *outer, const Op *op, const Json *argument,
+                            ReadArgs operands, bool autocast) {
     Program *program = outer->reader->program;
     const Json *json = json_get(argument, "graph"), *inputs = json_get(json, "inputs");
     Graph *graph = graph_new(program, json_string(program->arena, json_get(argument, "name")));
@@ -190,7 +190,7 @@ static Graph *read_subgraph(const Scope *outer, const Op *op, const Json *argume
     return graph;
 }
 
-static void flatten(Arena *arena, Args *flat, const Arg *arg) {
+static void flatten(Arena *arena, ReadArgs *flat, const Arg *arg) {
     if (arg->kind == ARG_LIST) {
         EACH(item, arg->list) {
             PUSH(arena, *flat, *item);
@@ -205,7 +205,7 @@ static void flatten(Arena *arena, Args *flat, const Arg *arg) {
 }
 
 /* Release 2.6 has `dim` and `reverse` ahead of scan's last argument. */
-static void drop_scan_options(Args *args) {
+static void drop_scan_options(ReadArgs *args) {
     enum { DIM = 3, REVERSE, EXTRA };
     if (args->count <= EXTRA) {
         return;
@@ -220,8 +220,8 @@ static void drop_scan_options(Args *args) {
 }
 
 /* Higher-order and scalar operators have no schema in PyTorch. Subgraphs take what follows them. */
-static Args read_by_position(const Scope *scope, const Op *op, const Json *inputs) {
-    Args args = {0}, operands = {0};
+static ReadArgs read_by_position(const Scope *scope, const Op *op, const Json *inputs) {
+    ReadArgs args = {0}, operands = {0};
     EACH_JSON(input, inputs) {
         const Json *json = json_get(input, "arg");
         if (json_find(json, "as_graph")) {
@@ -260,10 +260,10 @@ static int find_param(const Schema *schema, bool in_place, const char *name) {
     fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
 }
 
-static Args read_by_name(const Scope *scope, const Op *op, bool in_place, const Json *inputs,
-                         Arg *out) {
+static ReadArgs read_by_name(const Scope *scope, const Op *op, bool in_place, const Json *inputs,
+                             Arg *out) {
     const Schema *schema = program_schema(scope->reader->program, op);
-    Args args = {NEW_ARRAY(scope->scratch, Arg, schema->count), schema->count, schema->count};
+    ReadArgs args = {NEW_ARRAY(scope->scratch, Arg, schema->count), schema->count, schema->count};
     bool *given = NEW_ARRAY(scope->scratch, bool, schema->count);
     EACH_JSON(input, inputs) {
         const char *name = json_string(scope->scratch, json_get(input, "name"));
@@ -288,11 +288,11 @@ static Args read_by_name(const Scope *scope, const Op *op, bool in_place, const 
     return args;
 }
 
-typedef VEC(Record *) Records;
+typedef VEC(ValueRecord *) ValueRecords;
 
 /* Flattened; NULL for a result that is None. */
-static Records find_results(const Scope *scope, const Json *node) {
-    Records records = {0};
+static ValueRecords find_results(const Scope *scope, const Json *node) {
+    ValueRecords records = {0};
     EACH_JSON(output, json_get(node, "outputs")) {
         const Json *list = json_find(output, "as_tensors");
         if (!list) {
@@ -306,9 +306,9 @@ static Records find_results(const Scope *scope, const Json *node) {
 }
 
 /* Results that only training needs have no fixed type, so one of several may differ if unused. */
-static void define_results(const Scope *scope, const Node *node, Records records) {
+static void define_results(const Scope *scope, const Node *node, ValueRecords records) {
     for (int i = 0; i < records.count; i++) {
-        Record *record = records.items[i];
+        ValueRecord *record = records.items[i];
         if (!record) {
             continue;
         }
@@ -343,7 +343,7 @@ static Node *write_to_out(Builder *b, const Node *node, const Arg *out) {
 
 /* Within its elements, resize_ is a view of the storage. Growing moves the storage for every alias,
  * so it is taken only for a tensor that can have none. */
-static Node *resize_in_place(Builder *b, const Op *op, const Args *args) {
+static Node *resize_in_place(Builder *b, const Op *op, const ReadArgs *args) {
     Node *copy = build_node(b, op, args->items, args->count);
     Value *self = get_self(copy);
     const Shape shape = copy->results.items[0]->shape, strides = shape_strides(&shape);
@@ -370,9 +370,9 @@ static void read_node(const Scope *scope, const Json *json) {
     context_enter(&context, NULL, meta_describe(scope->scratch, meta, NULL));
     bool in_place;
     const Op *op = find_op(scope->reader, meta->op, &in_place);
-    Records records = find_results(scope, json);
+    ValueRecords records = find_results(scope, json);
     meta->result_count = records.count;
-    const Record *first = records.count ? records.items[0] : NULL;
+    const ValueRecord *first = records.count ? records.items[0] : NULL;
     DType dtype = first ? recorded_dtype(first) : NO_DTYPE;
     const Json *name = json_find(json, "name"), *inputs = json_get(json, "inputs");
     if (name || first) {
@@ -382,8 +382,8 @@ static void read_node(const Scope *scope, const Json *json) {
 
     Arg out = arg_none();
     const int carried_before = scope->reader->carried_count;
-    Args args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs, &out)
-                                  : read_by_position(scope, op, inputs);
+    ReadArgs args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs, &out)
+                                      : read_by_position(scope, op, inputs);
     Builder b = builder_at_end(scope->graph, meta);
     if (scope->autocast && !in_place && op_has_schema(op)) {
         autocast_operands(&b, op, args.items, args.count, dtype);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-static const char *describe_use(const Scope *scope, const Json *graph, const Record *record) {
+static const char *describe_use(const Scope *scope, const Json *graph, const ValueRecord *record) {
     const char *quoted = record ? string_printf(scope->scratch, "\"%s\"}", record->name) : NULL;
     EACH_JSON(node, record ? json_get(graph, "nodes") : NULL) {
         const Json *inputs = json_get(node, "inputs");
@@ -19,7 +19,7 @@ static const char *describe_use(const Scope *scope, const Json *graph, const Rec
 
 static _Noreturn void fail_stray_input(const Scope *scope, const Json *graph, int position) {
     const Json *json = json_at(json_get(graph, "inputs"), position);
-    const Record *record = scope_find(scope, json);
+    const ValueRecord *record = scope_find(scope, json);
     const char *value = json_source(scope->scratch, json_variant(json));
     if (record) {
         Value type = read_input_type(scope, record, UNKNOWNS_OF_PROGRAM);
@@ -89,7 +89,7 @@ static Input classify(const Scope *scope, const Json *spec) {
 }
 
 static bool spec_fits(const Scope *scope, const Json *spec, const Input *input, const Json *json) {
-    const Record *record = scope_find(scope, json);
+    const ValueRecord *record = scope_find(scope, json);
     if (input->kind == INPUT_SPECIALISED) {
         if (record || input->literal.kind == ARG_INTS || input->literal.kind == ARG_LIST ||
             input->literal.kind == ARG_VALUE) {
@@ -103,7 +103,7 @@ static bool spec_fits(const Scope *scope, const Json *spec, const Input *input, 
            record == (input->target ? scope_find_tensor(scope, arg) : scope_find(scope, arg));
 }
 
-static void add_input(const Scope *scope, Input input, Record *record) {
+static void add_input(const Scope *scope, Input input, ValueRecord *record) {
     Reader *reader = scope->reader;
     if (!input.target) {
         PUSH(reader->scratch, reader->user_inputs, scope->graph->inputs.count);
@@ -188,7 +188,7 @@ static Value *find_mutated(const Scope *scope, const Json *spec, const Map *by_t
     const char *key =
         string_printf(scope->scratch, "%.*s_name", (int)(strlen(kind) - strlen("_mutation")), kind);
     const char *name = json_string(scope->scratch, json_get(spec, key));
-    const Record *record = map_get_name(&scope->records, name);
+    const ValueRecord *record = map_get_name(&scope->records, name);
     Value *input = json_has_key(spec, "user_input_mutation") ? (record ? record->value : NULL)
                                                              : map_get_name(by_target, name);
     if (!input || input->node || input->kind != VALUE_TENSOR) {

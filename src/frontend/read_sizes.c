@@ -6,11 +6,11 @@
 
 #include <inttypes.h>
 
-typedef struct Lookup {
+typedef struct NameScope {
     Reader *reader;
     Unknowns unknowns;
     const char *missing; /* the symbol that was not found */
-} Lookup;
+} NameScope;
 
 static void name_size(Reader *reader, const char *name, Size size) {
     map_put_name(&reader->symbols, name, arena_copy(reader->scratch, &size, 1, sizeof size));
@@ -65,7 +65,7 @@ static Size new_symbol(Reader *reader, const char *name, Unknowns unknowns) {
 }
 
 static bool find_symbol(void *data, const char *name, Size *value) {
-    Lookup *lookup = data;
+    NameScope *lookup = data;
     Reader *reader = lookup->reader;
     const Size *known = map_get_name(&reader->symbols, name);
     if (!known && lookup->unknowns == UNKNOWNS_FAIL) {
@@ -79,7 +79,7 @@ static bool find_symbol(void *data, const char *name, Size *value) {
     return true;
 }
 
-static bool parse_size(Lookup *lookup, const char *text, Size *size) {
+static bool parse_size(NameScope *lookup, const char *text, Size *size) {
     return expression_parse(lookup->reader->scratch, text,
                             &(Vocabulary){.symbol = find_symbol, .data = lookup}, size);
 }
@@ -112,7 +112,7 @@ bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size
         *size = *known;
         return true;
     }
-    if (!parse_size(&(Lookup){reader, unknowns}, json_string(reader->scratch, text), size)) {
+    if (!parse_size(&(NameScope){reader, unknowns}, json_string(reader->scratch, text), size)) {
         return false;
     }
     if (unknowns == UNKNOWNS_OF_PROGRAM) {
@@ -126,7 +126,7 @@ bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size
 void adopt_symbol(Reader *reader, const Json *extent, Size size) {
     const Json *json = json_get(json_variant(extent), "expr_str");
     const char *text = json_string(reader->scratch, json);
-    Lookup lookup = {reader, UNKNOWNS_FAIL};
+    NameScope lookup = {reader, UNKNOWNS_FAIL};
     Size ignored;
     if (!string_starts_with(text, "Symbol(") || parse_size(&lookup, text, &ignored) ||
         !lookup.missing) {
@@ -153,7 +153,7 @@ static void require_bound(Reader *reader, const char *key, Size condition, const
 void read_ranges(Reader *reader, const Json *ranges) {
     EACH_JSON(json, ranges) {
         const char *key = json_key(reader->scratch, json);
-        Lookup lookup = {reader, UNKNOWNS_FAIL};
+        NameScope lookup = {reader, UNKNOWNS_FAIL};
         Size size;
         if (!parse_size(&lookup, key, &size)) {
             if (lookup.missing) {

@@ -8,8 +8,8 @@
 static void add_records(Scope *scope, const Json *table, ValueKind kind) {
     Arena *arena = scope->reader->scratch;
     EACH_JSON(type, table) {
-        Record *record = NEW(arena, Record);
-        *record = (Record){json_key(arena, type), kind, type};
+        ValueRecord *record = NEW(arena, ValueRecord);
+        *record = (ValueRecord){json_key(arena, type), kind, type};
         map_put_name(&scope->records, record->name, record);
     }
 }
@@ -23,16 +23,16 @@ Scope scope_open(Reader *reader, Graph *graph, const Json *json) {
     return scope;
 }
 
-static Record *find_record(const Scope *scope, const Json *json) {
+static ValueRecord *find_record(const Scope *scope, const Json *json) {
     const char *name = json_string(scope->scratch, json);
-    Record *record = map_get_name(&scope->records, name);
+    ValueRecord *record = map_get_name(&scope->records, name);
     if (!record) {
         fail_damaged("no type is recorded for the value %s", name);
     }
     return record;
 }
 
-Record *scope_find_tensor(const Scope *scope, const Json *tensor) {
+ValueRecord *scope_find_tensor(const Scope *scope, const Json *tensor) {
     return find_record(scope, json_get(tensor, "name"));
 }
 
@@ -41,7 +41,7 @@ static bool is_symbolic(const Json *variant) {
            json_has_key(variant, "as_sym_float");
 }
 
-Record *scope_find(const Scope *scope, const Json *argument) {
+ValueRecord *scope_find(const Scope *scope, const Json *argument) {
     const Json *variant = json_variant(argument);
     if (json_has_key(variant, "as_tensor")) {
         return scope_find_tensor(scope, variant);
@@ -50,7 +50,7 @@ Record *scope_find(const Scope *scope, const Json *argument) {
     return name ? find_record(scope, name) : NULL;
 }
 
-DType recorded_dtype(const Record *record) {
+DType recorded_dtype(const ValueRecord *record) {
     static const DType of_numbers[] = {
         [VALUE_FLOAT] = PF_FLOAT64, [VALUE_INT] = PF_INT64, [VALUE_BOOL] = PF_BOOL};
     if (record->kind != VALUE_TENSOR) {
@@ -86,7 +86,7 @@ static Size read_input_size(const Scope *scope, const Json *extent, Unknowns unk
     return size;
 }
 
-Value read_input_type(const Scope *scope, const Record *record, Unknowns unknowns) {
+Value read_input_type(const Scope *scope, const ValueRecord *record, Unknowns unknowns) {
     Value type = {.kind = record->kind, .dtype = recorded_dtype(record)};
     if (record->kind == VALUE_INT || record->kind == VALUE_BOOL) {
         type.size = read_input_size(scope, record->type, unknowns);
@@ -116,7 +116,7 @@ static bool may_equal(Reader *reader, const Json *extent, Size inferred) {
     return true;
 }
 
-static bool may_agree(Reader *reader, const Record *record, const Value *value) {
+static bool may_agree(Reader *reader, const ValueRecord *record, const Value *value) {
     if (record->kind != value->kind || recorded_dtype(record) != value->dtype) {
         return false;
     }
@@ -145,7 +145,8 @@ static void print_recorded_size(Reader *reader, Text *text, const Json *extent) 
     }
 }
 
-static const char *describe_disagreement(Reader *reader, const Record *record, const Value *value) {
+static const char *describe_disagreement(Reader *reader, const ValueRecord *record,
+                                         const Value *value) {
     Text text = {.arena = reader->scratch};
     text_printf(&text, "the archive records %s as %s", record->name,
                 dtype_name(recorded_dtype(record)));
@@ -169,7 +170,7 @@ static const char *describe_disagreement(Reader *reader, const Record *record, c
     return text_string(&text);
 }
 
-void define_result(const Scope *scope, Record *record, Value *value) {
+void define_result(const Scope *scope, ValueRecord *record, Value *value) {
     if (record->value) {
         fail_damaged("the value %s is defined twice", record->name);
     }
@@ -188,7 +189,7 @@ void define_result(const Scope *scope, Record *record, Value *value) {
     }
 }
 
-void check_usable(const Record *record) {
+void check_usable(const ValueRecord *record) {
     if (record->objection) {
         fail(PF_BAD_INPUT,
              "%s; export the model again if the archive was edited, else please report this",
@@ -199,7 +200,7 @@ void check_usable(const Record *record) {
     }
 }
 
-static Arg use(const Record *record) {
+static Arg use(const ValueRecord *record) {
     check_usable(record);
     switch (record->value->kind) {
     case VALUE_INT: return arg_size(record->value->size);

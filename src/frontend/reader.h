@@ -35,13 +35,13 @@ typedef struct Scope {
 } Scope;
 
 /* What the archive says about one name. */
-typedef struct Record {
+typedef struct ValueRecord {
     const char *name;
     ValueKind kind;
     const Json *type;
     Value *value;          /* once it is defined */
     const char *objection; /* why it must not be used, or NULL */
-} Record;
+} ValueRecord;
 
 /* read_sizes.c */
 
@@ -62,15 +62,15 @@ void read_guards(Reader *reader, const Json *guards);
 
 Scope scope_open(Reader *reader, Graph *graph, const Json *json);
 /* The record that a tensor or symbolic argument names; NULL for a literal. */
-Record *scope_find(const Scope *scope, const Json *argument);
-Record *scope_find_tensor(const Scope *scope, const Json *tensor);
+ValueRecord *scope_find(const Scope *scope, const Json *argument);
+ValueRecord *scope_find_tensor(const Scope *scope, const Json *tensor);
 /* The recorded type, with the layout if that can be understood. */
-Value read_input_type(const Scope *scope, const Record *record, Unknowns unknowns);
-DType recorded_dtype(const Record *record);
+Value read_input_type(const Scope *scope, const ValueRecord *record, Unknowns unknowns);
+DType recorded_dtype(const ValueRecord *record);
 const EagerLayout *read_layout(Reader *reader, const Json *type, int rank);
 /* Gives the record its value, and objects if the two provably differ in type. */
-void define_result(const Scope *scope, Record *record, Value *value);
-void check_usable(const Record *record);
+void define_result(const Scope *scope, ValueRecord *record, Value *value);
+void check_usable(const ValueRecord *record);
 /* Anything but a graph. */
 Arg read_argument(const Scope *scope, const Json *argument);
 

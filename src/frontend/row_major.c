@@ -10,13 +10,13 @@ bool input_is_row_major(const Value *input) {
     return input->layout && shape_same(&input->layout->strides, &strides);
 }
 
-typedef struct Operands {
+typedef struct OperandLayouts {
     const bool *row_major;
     bool all;
-} Operands;
+} OperandLayouts;
 
 static void check_operand(void *data, Arg *operand) {
-    Operands *operands = data;
+    OperandLayouts *operands = data;
     operands->all &= !arg_is_tensor(operand) || operands->row_major[operand->value->id];
 }
 
@@ -72,7 +72,7 @@ bool results_are_row_major(const Node *node, const bool *row_major) {
     if (node->op->id == OP_CAT && may_give_channels_last(node)) {
         return false;
     }
-    Operands operands = {row_major, true};
+    OperandLayouts operands = {row_major, true};
     node_each_operand(node, check_operand, &operands);
     return operands.all && ((node->op->flags & POINTWISE) ||
                             is_among(node, if_operands_are, COUNT_OF(if_operands_are)));

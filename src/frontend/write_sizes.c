@@ -4,19 +4,19 @@
 #include <inttypes.h>
 
 /* scale * sum + shift is a dimension of the tensor, or is the scalar itself. */
-typedef struct Source {
+typedef struct SizeSource {
     const Value *value;
     int dim;
     Size size; /* that dimension or scalar */
     int64_t scale;
-} Source;
+} SizeSource;
 
 /* A number while a size is being put together. */
-typedef struct Term {
+typedef struct SizeOperand {
     const char *expression;
     const char *name; /* of its node; NULL for a constant, and when no nodes are wanted */
     int64_t constant;
-} Term;
+} SizeOperand;
 
 /* With no sheet it only builds expressions. */
 typedef struct Composer {
@@ -52,15 +52,16 @@ static const char *store(Map *map, Size size, const char *string) {
     return string;
 }
 
-static Term constant(const Composer *c, int64_t value) {
-    return (Term){string_printf(c->writer->arena, "Integer(%" PRId64 ")", value), NULL, value};
+static SizeOperand constant(const Composer *c, int64_t value) {
+    return (SizeOperand){string_printf(c->writer->arena, "Integer(%" PRId64 ")", value), NULL,
+                         value};
 }
 
 static void write_expression(Text *text, const char *expression, const char *hint) {
     text_printf(text, "{\"as_expr\":{\"expr_str\":\"%s\",\"hint\":%s}}", expression, hint);
 }
 
-static const char *term_argument(Arena *arena, Term term) {
+static const char *term_argument(Arena *arena, SizeOperand term) {
     Arg literal = arg_int(term.constant);
     return term.name ? name_argument(arena, VALUE_INT, term.name)
                      : literal_argument(arena, &literal);
@@ -76,9 +77,11 @@ static const char *add_scalar_node(Sheet *sheet, const Operator *op, ValueKind k
     return name;
 }
 
-static Term apply_as(const Composer *c, ValueKind kind, const Operator *op, Term a, Term b) {
+static SizeOperand apply_as(const Composer *c, ValueKind kind, const Operator *op, SizeOperand a,
+                            SizeOperand b) {
     Arena *arena = c->writer->arena;
-    Term result = {string_printf(arena, "%s(%s, %s)", op->function, a.expression, b.expression)};
+    SizeOperand result = {
+        string_printf(arena, "%s(%s, %s)", op->function, a.expression, b.expression)};
     if (c->sheet) {
         Text inputs = {.arena = arena};
         write_input(&inputs, "a", term_argument(arena, a), false);
@@ -88,28 +91,28 @@ static Term apply_as(const Composer *c, ValueKind kind, const Operator *op, Term
     return result;
 }
 
-static Term apply(const Composer *c, const Operator *op, Term a, Term b) {
+static SizeOperand apply(const Composer *c, const Operator *op, SizeOperand a, SizeOperand b) {
     return apply_as(c, VALUE_INT, op, a, b);
 }
 
-static Term compose(const Composer *c, Size size);
+static SizeOperand compose(const Composer *c, Size size);
 
-static Term clamp_to_one(const Composer *c, Term a, Term b) {
+static SizeOperand clamp_to_one(const Composer *c, SizeOperand a, SizeOperand b) {
     return apply(c, &of_atoms[ATOM_MIN], apply(c, &of_atoms[ATOM_MAX], a, b), constant(c, 1));
 }
 
-static Term compose_atom(const Composer *c, const Atom *atom) {
+static SizeOperand compose_atom(const Composer *c, const Atom *atom) {
     if (atom->kind == ATOM_SYMBOL) {
         fail(PF_UNSUPPORTED,
              "the size %s cannot be computed from the values of the graph that uses it",
              atom->name);
     }
-    Term a = compose(c, atom->a);
+    SizeOperand a = compose(c, atom->a);
     if (atom->kind != ATOM_NEGATIVE && atom->kind != ATOM_ZERO) {
         return apply(c, &of_atoms[atom->kind], a, compose(c, atom->b));
     }
     /* PyTorch's symbolic bools do no arithmetic. */
-    Term negated = apply(c, &multiply, a, constant(c, -1));
+    SizeOperand negated = apply(c, &multiply, a, constant(c, -1));
     if (atom->kind == ATOM_NEGATIVE) {
         return clamp_to_one(c, negated, constant(c, 0));
     }
@@ -117,21 +120,21 @@ static Term compose_atom(const Composer *c, const Atom *atom) {
                  constant(c, 1));
 }
 
-static Term compose_product(const Composer *c, const Product *product) {
-    Term result = compose(c, size_of_atom(product->atoms[0]));
+static SizeOperand compose_product(const Composer *c, const Product *product) {
+    SizeOperand result = compose(c, size_of_atom(product->atoms[0]));
     for (int i = 1; i < product->count; i++) {
         result = apply(c, &multiply, result, compose(c, size_of_atom(product->atoms[i])));
     }
     return result;
 }
 
-static Term compose_from_parts(const Composer *c, Size size) {
+static SizeOperand compose_from_parts(const Composer *c, Size size) {
     const SizeSum *sum = size.sum;
     if (size.constant) {
         return apply(c, &add, compose(c, (Size){0, sum}), constant(c, size.constant));
     }
     if (sum->count > 1) {
-        Term result = compose(c, size_of_term(sum->items[0]));
+        SizeOperand result = compose(c, size_of_term(sum->items[0]));
         for (int i = 1; i < sum->count; i++) {
             result = apply(c, &add, result, compose(c, size_of_term(sum->items[i])));
         }
@@ -150,7 +153,7 @@ static const char *expression_of(Writer *writer, Size size) {
     return compose(&(Composer){writer}, size).expression;
 }
 
-static const char *read_source(Sheet *sheet, const Source *source) {
+static const char *read_source(Sheet *sheet, const SizeSource *source) {
     static const Operator dimension = {NULL, "torch.ops.aten.sym_size.int", "sym_size_int"};
     static const Operator choice = {NULL, "torch.sym_ite", "sym_ite"};
     Writer *writer = sheet->writer;
@@ -158,23 +161,24 @@ static const char *read_source(Sheet *sheet, const Source *source) {
     bool is_bool = source->value->kind == VALUE_BOOL;
     write_input(&inputs, is_bool ? "b" : "self", value_argument(writer, source->value), false);
     write_input(&inputs, is_bool ? "t" : "dim",
-                term_argument(writer->arena, (Term){.constant = is_bool ? 1 : source->dim}), false);
+                term_argument(writer->arena, (SizeOperand){.constant = is_bool ? 1 : source->dim}),
+                false);
     if (is_bool) {
-        write_input(&inputs, "f", term_argument(writer->arena, (Term){0}), false);
+        write_input(&inputs, "f", term_argument(writer->arena, (SizeOperand){0}), false);
     }
     return add_scalar_node(sheet, is_bool ? &choice : &dimension, VALUE_INT,
                            expression_of(writer, source->size), &inputs);
 }
 
 static const char *compute(const Composer *c, Size size) {
-    const Source *source = map_get(&c->sheet->sources, &size.sum, sizeof size.sum);
+    const SizeSource *source = map_get(&c->sheet->sources, &size.sum, sizeof size.sum);
     if (source && size_same(source->size, size)) {
         return read_source(c->sheet, source);
     }
     if (!source || size.constant) {
         return compose_from_parts(c, size).name;
     }
-    Term term = compose(c, source->size);
+    SizeOperand term = compose(c, source->size);
     if (source->size.constant) {
         term = apply(c, &add, term, compose(c, size_times(size_of(source->size.constant), -1)));
     }
@@ -184,12 +188,12 @@ static const char *compute(const Composer *c, Size size) {
     return term.name;
 }
 
-static Term compose(const Composer *c, Size size) {
+static SizeOperand compose(const Composer *c, Size size) {
     if (size_is_constant(size)) {
         return constant(c, size.constant);
     }
     Writer *writer = c->writer;
-    Term term = {lookup(&writer->expressions, size)};
+    SizeOperand term = {lookup(&writer->expressions, size)};
     if (!term.expression) {
         term.expression = store(&writer->expressions, size,
                                 compose_from_parts(&(Composer){writer}, size).expression);
@@ -202,11 +206,11 @@ static Term compose(const Composer *c, Size size) {
 
 const char *name_int(Sheet *sheet, Size size) {
     const Composer c = {sheet->writer, sheet};
-    Term term = compose(&c, size);
+    SizeOperand term = compose(&c, size);
     return term.name ? term.name : apply(&c, &add, term, constant(&c, 0)).name;
 }
 
-static Term compose_condition(const Composer *c, Size condition) {
+static SizeOperand compose_condition(const Composer *c, Size condition) {
     for (int negated = 0; negated < 2; negated++) {
         const Atom *atom = size_as_atom(negated ? size_sub(size_of(1), condition) : condition);
         if (atom && (atom->kind == ATOM_NEGATIVE || atom->kind == ATOM_ZERO)) {
@@ -274,7 +278,7 @@ static void name_found_size(Writer *writer, Size size) {
     }
 }
 
-static void add_source(Sheet *sheet, const SizeSum *sum, Source source) {
+static void add_source(Sheet *sheet, const SizeSum *sum, SizeSource source) {
     void **slot = map_slot(&sheet->sources, &sum, sizeof sum);
     if (!*slot) {
         *slot = arena_copy(sheet->writer->arena, &source, 1, sizeof source);
@@ -292,11 +296,11 @@ static void offer_size(Sheet *sheet, const Value *value, int dim, Size size) {
     if (value->kind == VALUE_BOOL && !size_as_symbol(size)) {
         return;
     }
-    add_source(sheet, size.sum, (Source){value, dim, size, 1});
+    add_source(sheet, size.sum, (SizeSource){value, dim, size, 1});
     SizeTerm term = size.sum->items[0];
     if (size.sum->count == 1 && term.coefficient != 1) {
         add_source(sheet, size_of_term((SizeTerm){1, term.product}).sum,
-                   (Source){value, dim, size, term.coefficient});
+                   (SizeSource){value, dim, size, term.coefficient});
     }
 }
 

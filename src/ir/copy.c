@@ -1,20 +1,20 @@
 /* A deep copy of a program. Values and nodes keep their ids and names. */
 #include "ir/internal.h"
 
-typedef struct Copier {
+typedef struct GraphCopier {
     Arena *arena;
     Program *program; /* the copy */
     Value **values;   /* by id */
     Map copies;       /* of symbols and metadata, by the original's address */
-} Copier;
+} GraphCopier;
 
-static Graph *copy_graph(Copier *c, const Graph *from);
+static Graph *copy_graph(GraphCopier *c, const Graph *from);
 
-static void **copy_slot(Copier *c, const void *original) {
+static void **copy_slot(GraphCopier *c, const void *original) {
     return map_slot(&c->copies, (const void *)&original, sizeof original);
 }
 
-static Symbol *copy_symbol(Copier *c, const Symbol *symbol) {
+static Symbol *copy_symbol(GraphCopier *c, const Symbol *symbol) {
     void **copy = copy_slot(c, symbol);
     if (!*copy) {
         *copy = symbol_new(c->program->sizes, string_copy(c->arena, symbol->name), symbol->range);
@@ -27,17 +27,17 @@ static bool look_up_symbol(void *copier, const Symbol *symbol, Size *value) {
     return true;
 }
 
-static Size copy_size(Copier *c, Size size) {
+static Size copy_size(GraphCopier *c, Size size) {
     return size_map(size, look_up_symbol, c);
 }
 
-static void move_shape(Copier *c, Shape *shape) {
+static void move_shape(GraphCopier *c, Shape *shape) {
     for (int d = 0; d < shape->rank; d++) {
         shape->dims[d] = copy_size(c, shape->dims[d]);
     }
 }
 
-static const Meta *copy_meta(Copier *c, const Meta *from) {
+static const Meta *copy_meta(GraphCopier *c, const Meta *from) {
     const Meta *known = from == &no_meta ? from : *copy_slot(c, from);
     if (known) {
         return known;
@@ -63,7 +63,7 @@ static const Meta *copy_meta(Copier *c, const Meta *from) {
     return meta;
 }
 
-static Value *copy_value(Copier *c, Graph *graph, const Value *from, Node *node) {
+static Value *copy_value(GraphCopier *c, Graph *graph, const Value *from, Node *node) {
     Value *value = arena_copy(c->arena, from, 1, sizeof *from);
     move_shape(c, &value->shape);
     value->size = copy_size(c, from->size);
@@ -81,7 +81,7 @@ static Value *copy_value(Copier *c, Graph *graph, const Value *from, Node *node)
 }
 
 /* Makes an argument fresh from arg_copy() refer to the new program. */
-static void move_arg(Copier *c, Arg *arg) {
+static void move_arg(GraphCopier *c, Arg *arg) {
     switch (arg->kind) {
     case ARG_VALUE: arg->value = c->values[arg->value->id]; break;
     case ARG_INT:
@@ -97,13 +97,13 @@ static void move_arg(Copier *c, Arg *arg) {
     }
 }
 
-static Arg copy_arg(Copier *c, const Arg *from) {
+static Arg copy_arg(GraphCopier *c, const Arg *from) {
     Arg arg = arg_copy(c->arena, from);
     move_arg(c, &arg);
     return arg;
 }
 
-static void copy_node(Copier *c, Graph *graph, const Node *from) {
+static void copy_node(GraphCopier *c, Graph *graph, const Node *from) {
     Node *node = NEW(c->arena, Node);
     *node = (Node){.op = from->op,
                    .in_place = from->in_place,
@@ -127,7 +127,7 @@ static void copy_node(Copier *c, Graph *graph, const Node *from) {
     node_link(node, NULL);
 }
 
-static Graph *copy_graph(Copier *c, const Graph *from) {
+static Graph *copy_graph(GraphCopier *c, const Graph *from) {
     Graph *graph = graph_new(c->program, from->name);
     graph->branch = from->branch;
     EACH(original, from->inputs) {
@@ -156,7 +156,7 @@ Program *program_copy(Arena *parent, const Program *program) {
     Arena *arena = arena_new_limited(parent, arena_limit(program->arena));
     Arena *scratch = arena_new(arena);
     Program *copy = program_new(arena);
-    Copier c = {arena, copy, NEW_ARRAY(scratch, Value *, program->value_count), {scratch}};
+    GraphCopier c = {arena, copy, NEW_ARRAY(scratch, Value *, program->value_count), {scratch}};
     copy->functional = program->functional;
     copy->custom = string_copy(arena, program->custom);
     copy->extras = program->extras;

@@ -48,7 +48,7 @@ extern const Op op_table[OP_COUNT];
 /* Whether the row is named for an in-place operator, as when PyTorch has no functional form of it.
  * Its rule gives the new contents of the first argument. */
 bool op_is_only_in_place(const Op *op);
-/* The node's row, or its twin if that is the one for these arguments: see ops/fallbacks.def. */
+/* The node's row, or its fallback if that is the one for these arguments: see ops/fallbacks.def. */
 const Op *op_for_arguments(const Node *node);
 
 typedef enum ParamType {

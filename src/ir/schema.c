@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Parser {
+typedef struct SchemaParser {
     Arena *arena;
     const Op *op;
     const char *at;
-} Parser;
+} SchemaParser;
 
 static const struct {
     const char *name;
@@ -35,12 +35,12 @@ static const struct {
     {"contiguous_format", {.kind = ARG_MEMORY_FORMAT, .size = {FORMAT_CONTIGUOUS}}},
 };
 
-static _Noreturn void fail_parsing(const Parser *p) {
+static _Noreturn void fail_parsing(const SchemaParser *p) {
     fail(PF_SYSTEM, "internal error: the parameters of %s cannot be read at \"%s\"", p->op->name,
          p->at);
 }
 
-static bool take(Parser *p, const char *text) {
+static bool take(SchemaParser *p, const char *text) {
     p->at += strspn(p->at, " ");
     if (!string_starts_with(p->at, text)) {
         return false;
@@ -49,13 +49,13 @@ static bool take(Parser *p, const char *text) {
     return true;
 }
 
-static const char *take_bytes(Parser *p, size_t length) {
+static const char *take_bytes(SchemaParser *p, size_t length) {
     const char *text = string_printf(p->arena, "%.*s", (int)length, p->at);
     p->at += length;
     return text;
 }
 
-static const char *take_word(Parser *p) {
+static const char *take_word(SchemaParser *p) {
     p->at += strspn(p->at, " ");
     size_t length = 0;
     while (isalnum((unsigned char)p->at[length]) || p->at[length] == '_') {
@@ -67,7 +67,7 @@ static const char *take_word(Parser *p) {
     return take_bytes(p, length);
 }
 
-static int64_t take_integer(Parser *p) {
+static int64_t take_integer(SchemaParser *p) {
     char *end = NULL;
     const int64_t value = strtoll(p->at, &end, 10);
     if (end == p->at) {
@@ -77,14 +77,14 @@ static int64_t take_integer(Parser *p) {
     return value;
 }
 
-static void expect(Parser *p, const char *text) {
+static void expect(SchemaParser *p, const char *text) {
     if (!take(p, text)) {
         fail_parsing(p);
     }
 }
 
 /* Not by strtod, whose decimal point follows the locale of the host program. */
-static Arg take_number(Parser *p) {
+static Arg take_number(SchemaParser *p) {
     const bool negative = take(p, "-");
     int64_t digits = take_integer(p), exponent = 0;
     if (*p->at != '.' && *p->at != 'e') {
@@ -99,7 +99,7 @@ static Arg take_number(Parser *p) {
     return arg_float(strtod(plain, NULL));
 }
 
-static Arg take_default(Parser *p) {
+static Arg take_default(SchemaParser *p) {
     if (take(p, "[")) {
         VEC(Size) items = {0};
         while (!take(p, "]")) {
@@ -121,7 +121,7 @@ static Arg take_default(Parser *p) {
     return take_number(p);
 }
 
-static ParamType take_type(Parser *p) {
+static ParamType take_type(SchemaParser *p) {
     const char *word = take_word(p);
     if (take(p, "(")) { /* an alias annotation; the row's flags say the same */
         p->at += strcspn(p->at, ")");
@@ -135,7 +135,7 @@ static ParamType take_type(Parser *p) {
     fail_parsing(p);
 }
 
-static Param take_param(Parser *p) {
+static Param take_param(SchemaParser *p) {
     Param param = {.type = take_type(p)};
     param.optional = take(p, "?");
     param.rest = take(p, "...");
@@ -158,7 +158,7 @@ static Param take_param(Parser *p) {
 }
 
 const Schema *schema_parse(Arena *arena, const Op *op) {
-    Parser p = {arena, op, op->parameters};
+    SchemaParser p = {arena, op, op->parameters};
     VEC(Param) params = {0};
     bool keyword_only = false;
     while (*p.at) {

@@ -6,27 +6,27 @@
 
 #include <string.h>
 
-typedef struct Verifier {
+typedef struct GraphVerifier {
     Program *program;
     pf_status status;
     Arena *scratch;
     const Graph **homes;  /* by value id: the graph that has defined it so far */
     int *use_counts;      /* by value id */
     const Value **values; /* by id; NULL for those no longer in the program */
-} Verifier;
+} GraphVerifier;
 
 /* Where the walk stands. */
-typedef struct Place {
-    Verifier *v;
+typedef struct WalkPosition {
+    GraphVerifier *v;
     Graph *graph;
     const Node *node; /* NULL among the outputs */
-} Place;
+} WalkPosition;
 
 #define INSIST(v, condition, ...) ((condition) ? (void)0 : fail((v)->status, __VA_ARGS__))
 
-static void verify_graph(Verifier *v, Graph *graph);
+static void verify_graph(GraphVerifier *v, Graph *graph);
 
-static void define(Verifier *v, const Graph *graph, const Value *value, const Node *node) {
+static void define(GraphVerifier *v, const Graph *graph, const Value *value, const Node *node) {
     INSIST(v, value->name && map_get_name(&graph->names, value->name) == value,
            "the name '%s' is not that of exactly one value", value->name ? value->name : "");
     INSIST(v, value->id >= 0 && value->id < v->program->value_count && !v->homes[value->id],
@@ -37,7 +37,7 @@ static void define(Verifier *v, const Graph *graph, const Value *value, const No
     v->values[value->id] = value;
 }
 
-static const char *user_of(const Place *place) {
+static const char *user_of(const WalkPosition *place) {
     const Node *node = place->node;
     if (!node) {
         return "an output";
@@ -47,8 +47,8 @@ static const char *user_of(const Place *place) {
 }
 
 static void verify_operand(void *data, Arg *operand) {
-    const Place *place = data;
-    Verifier *v = place->v;
+    const WalkPosition *place = data;
+    GraphVerifier *v = place->v;
     const Value *value = operand->value;
     if (value->id < 0 || value->id >= v->program->value_count ||
         v->homes[value->id] != place->graph) {
@@ -61,7 +61,7 @@ static void verify_operand(void *data, Arg *operand) {
 }
 
 static void compare_types(Node *node, Values types, void *data) {
-    Verifier *v = data;
+    GraphVerifier *v = data;
     INSIST(v, types.count == node->results.count, "it has %d results, where %d are inferred",
            node->results.count, types.count);
     for (int i = 0; i < types.count; i++) {
@@ -72,14 +72,14 @@ static void compare_types(Node *node, Values types, void *data) {
     }
 }
 
-static void verify_node(Verifier *v, Graph *graph, Node *node) {
+static void verify_node(GraphVerifier *v, Graph *graph, Node *node) {
     INSIST(v, node->graph == graph && !node->erased && node->meta,
            "'%s' does not belong to its graph", node->name);
     INSIST(v, (node->next ? node->next->previous : graph->last) == node,
            "the order of the nodes is broken after '%s'", node->name);
     INSIST(v, !(node->in_place && v->program->functional),
            "'%s' writes to a tensor in a functional graph", node->name);
-    node_each_operand(node, verify_operand, &(Place){v, graph, node});
+    node_each_operand(node, verify_operand, &(WalkPosition){v, graph, node});
     Context context;
     context_enter(&context, "node", node->name);
     EACH_SUBGRAPH(arg, node) {
@@ -92,7 +92,7 @@ static void verify_node(Verifier *v, Graph *graph, Node *node) {
     }
 }
 
-static void verify_weight(Verifier *v, const Input *input, Map *targets) {
+static void verify_weight(GraphVerifier *v, const Input *input, Map *targets) {
     const Value *value = input->value;
     INSIST(v, input->target && value->data, "the weight '%s' has no name or no data", input->name);
     const Shape stored = shape_of_tensor(value->data);
@@ -103,7 +103,7 @@ static void verify_weight(Verifier *v, const Input *input, Map *targets) {
     map_put_name(targets, input->target, (void *)input);
 }
 
-static void verify_inputs(Verifier *v, const Graph *graph) {
+static void verify_inputs(GraphVerifier *v, const Graph *graph) {
     Map targets = {.arena = v->scratch};
     EACH(input, graph->inputs) {
         INSIST(v, !input->value == (input->kind == INPUT_SPECIALISED),
@@ -121,7 +121,7 @@ static void verify_inputs(Verifier *v, const Graph *graph) {
     }
 }
 
-static void verify_mutation(Verifier *v, const Graph *graph, const Output *output, Map *seen) {
+static void verify_mutation(GraphVerifier *v, const Graph *graph, const Output *output, Map *seen) {
     const Value *target = output->mutated;
     INSIST(v, target && !target->node && v->homes[target->id] == graph,
            "an output updates something that is no input");
@@ -134,7 +134,7 @@ static void verify_mutation(Verifier *v, const Graph *graph, const Output *outpu
     map_put_name(seen, target->name, (void *)output);
 }
 
-static void verify_uses(Verifier *v, const Value *value) {
+static void verify_uses(GraphVerifier *v, const Value *value) {
     int count = 0;
     EACH_USE(use, value) {
         INSIST(v, use->value == value, "'%s' lists a use of another value", value->name);
@@ -143,7 +143,7 @@ static void verify_uses(Verifier *v, const Value *value) {
     INSIST(v, count == v->use_counts[value->id], "the list of uses of '%s' is wrong", value->name);
 }
 
-static void verify_graph(Verifier *v, Graph *graph) {
+static void verify_graph(GraphVerifier *v, Graph *graph) {
     verify_inputs(v, graph);
     EACH_NODE(node, graph) {
         verify_node(v, graph, node);
@@ -151,7 +151,7 @@ static void verify_graph(Verifier *v, Graph *graph) {
     Map mutated = {.arena = v->scratch};
     EACH(output, graph->outputs) {
         if (output->arg->kind == ARG_VALUE) {
-            verify_operand(&(Place){v, graph, NULL}, output->arg);
+            verify_operand(&(WalkPosition){v, graph, NULL}, output->arg);
         }
         if (output->kind == OUTPUT_MUTATION) {
             verify_mutation(v, graph, output, &mutated);
@@ -161,12 +161,12 @@ static void verify_graph(Verifier *v, Graph *graph) {
 
 void program_verify(Program *program, pf_status status) {
     Arena *scratch = arena_new(program->arena);
-    Verifier v = {program,
-                  status,
-                  scratch,
-                  NEW_ARRAY(scratch, const Graph *, program->value_count),
-                  NEW_ARRAY(scratch, int, program->value_count),
-                  NEW_ARRAY(scratch, const Value *, program->value_count)};
+    GraphVerifier v = {program,
+                       status,
+                       scratch,
+                       NEW_ARRAY(scratch, const Graph *, program->value_count),
+                       NEW_ARRAY(scratch, int, program->value_count),
+                       NEW_ARRAY(scratch, const Value *, program->value_count)};
     verify_graph(&v, program->graph);
     for (int id = 0; id < program->value_count; id++) {
         if (v.values[id]) {

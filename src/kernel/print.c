@@ -153,7 +153,7 @@ const char *print_source(Arena *arena, const pf_kernel *const *kernels, int coun
                          const pf_dialect *given, const char *const *comments) {
     Arena *scratch = arena_new(arena), *kernel_arena = arena_new(scratch);
     const pf_dialect *dialect = completed(scratch, given);
-    Source source = {.dialect = dialect, .text = {.arena = scratch}};
+    SourceText source = {.dialect = dialect, .text = {.arena = scratch}};
     Printer printer = {.arena = kernel_arena, .source = &source, .dialect = dialect};
     for (int i = 0; i < count; i++) {
         printer.kernel = kernels[i];

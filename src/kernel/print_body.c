@@ -15,8 +15,8 @@ static void line(Printer *p, const char *format, ...) {
     text_append(text, "\n", 1);
 }
 
-static Term operand(const Printer *p, int position) {
-    return position < 0 ? (Term){0} : p->terms[position];
+static CExpression operand(const Printer *p, int position) {
+    return position < 0 ? (CExpression){0} : p->terms[position];
 }
 
 static bool is_struct(const Printer *p, int lanes) {
@@ -24,41 +24,41 @@ static bool is_struct(const Printer *p, int lanes) {
 }
 
 /* A lane of a struct. Constants are held as scalars there, and are the same in every lane. */
-static Term lane_of(Printer *p, Term value, const char *lane) {
+static CExpression lane_of(Printer *p, CExpression value, const char *lane) {
     if (value.lanes <= 1) {
         return value;
     }
-    return (Term){string_printf(p->arena, "%s.e[%s]", value.text, lane), value.dtype, 1};
+    return (CExpression){string_printf(p->arena, "%s.e[%s]", value.text, lane), value.dtype, 1};
 }
 
-static Term declare(Printer *p, const char *name, DType dtype, int lanes) {
+static CExpression declare(Printer *p, const char *name, DType dtype, int lanes) {
     line(p, "%s %s;", type_name(p, dtype, lanes), name);
-    return (Term){name, dtype, lanes};
+    return (CExpression){name, dtype, lanes};
 }
 
-static Term define(Printer *p, const char *name, Term value) {
+static CExpression define(Printer *p, const char *name, CExpression value) {
     line(p, "%s %s = %s;", type_name(p, value.dtype, value.lanes), name, value.text);
-    return (Term){name, value.dtype, value.lanes};
+    return (CExpression){name, value.dtype, value.lanes};
 }
 
 /* A struct whose lanes are these expressions. */
-static Term define_lanes(Printer *p, const char *name, const Term *lanes, int count) {
+static CExpression define_lanes(Printer *p, const char *name, const CExpression *lanes, int count) {
     Text list = {.arena = p->arena};
     for (int i = 0; i < count; i++) {
         text_printf(&list, "%s%s", i ? ", " : "", lanes[i].text);
     }
     const char *braced = string_printf(p->arena, "{{%s}}", text_string(&list));
-    return define(p, name, (Term){braced, lanes[0].dtype, count});
+    return define(p, name, (CExpression){braced, lanes[0].dtype, count});
 }
 
 /* The operand as a value of its full width, which a constant struct is not yet. */
-static Term whole_operand(Printer *p, int position, int user, char role) {
-    const Term value = operand(p, position);
+static CExpression whole_operand(Printer *p, int position, int user, char role) {
+    const CExpression value = operand(p, position);
     const int count = position < 0 ? 0 : p->kernel->instructions[position].lanes;
     if (value.lanes == count) {
         return value;
     }
-    Term lanes[MAX_LANES];
+    CExpression lanes[MAX_LANES];
     for (int i = 0; i < count; i++) {
         lanes[i] = value;
     }
@@ -70,10 +70,10 @@ static void assign_lanes(Printer *p, int lanes, const char *to, const char *from
 }
 
 /* EXTRACT, CONCAT and PERMUTE of structs */
-static Term shuffle_struct(Printer *p, const pf_instruction *instruction, const char *name) {
+static CExpression shuffle_struct(Printer *p, const pf_instruction *instruction, const char *name) {
     const int count = instruction->lanes;
     const uint64_t imm = (uint64_t)instruction->imm.integer;
-    Term lanes[MAX_LANES] = {0};
+    CExpression lanes[MAX_LANES] = {0};
     for (int i = 0; i < count; i++) {
         const bool second = instruction->op == PF_OP_CONCAT && i >= count / 2;
         const int lane = instruction->op == PF_OP_EXTRACT  ? (int)imm + i
@@ -85,8 +85,9 @@ static Term shuffle_struct(Printer *p, const pf_instruction *instruction, const 
     return count == 1 ? define(p, name, lanes[0]) : define_lanes(p, name, lanes, count);
 }
 
-static Term print_lane_by_lane(Printer *p, const pf_instruction *instruction, const char *name) {
-    const Term result = declare(p, name, instruction->dtype, instruction->lanes);
+static CExpression print_lane_by_lane(Printer *p, const pf_instruction *instruction,
+                                      const char *name) {
+    const CExpression result = declare(p, name, instruction->dtype, instruction->lanes);
     Holes holes = {.result = lane_of(p, result, "l"),
                    .a = lane_of(p, operand(p, instruction->a), "l"),
                    .b = lane_of(p, operand(p, instruction->b), "l"),
@@ -101,7 +102,7 @@ static Term print_lane_by_lane(Printer *p, const pf_instruction *instruction, co
     return result;
 }
 
-static Term print_operation(Printer *p, int position, const char *name, bool folded) {
+static CExpression print_operation(Printer *p, int position, const char *name, bool folded) {
     const pf_instruction *instruction = &p->kernel->instructions[position];
     const pf_op op = instruction->op;
     if (!p->dialect->vector_type && op >= PF_OP_EXTRACT && op <= PF_OP_PERMUTE) {
@@ -116,7 +117,7 @@ static Term print_operation(Printer *p, int position, const char *name, bool fol
     holes.b = whole_operand(p, instruction->b, position, 'b');
     holes.c = whole_operand(p, instruction->c, position, 'c');
     const char *text = operation_text(p, instruction, &holes);
-    Term result = holes.result;
+    CExpression result = holes.result;
     if (strstr(text, "$r")) {
         declare(p, name, result.dtype, result.lanes);
         line(p, "%s", fill_holes(p, text, &holes));
@@ -146,9 +147,9 @@ static Holes access_holes(Printer *p, const pf_instruction *access, int lanes) {
                                                                   : ""};
 }
 
-static Term print_load(Printer *p, const pf_instruction *load, const char *name) {
+static CExpression print_load(Printer *p, const pf_instruction *load, const char *name) {
     const Holes holes = access_holes(p, load, load->lanes);
-    Term value = {element(p, load, ""), load->dtype, load->lanes};
+    CExpression value = {element(p, load, ""), load->dtype, load->lanes};
     ENSURE(holes.a.dtype == value.dtype);
     if (is_struct(p, value.lanes) && !(load->flags & PF_ALIGNED)) {
         value = declare(p, name, value.dtype, value.lanes);
@@ -188,19 +189,19 @@ static void print_prefetch(Printer *p, const pf_instruction *prefetch) {
     }
 }
 
-static Term print_variable(Printer *p, const pf_instruction *variable, const char *name) {
-    const Term start = operand(p, variable->a);
+static CExpression print_variable(Printer *p, const pf_instruction *variable, const char *name) {
+    const CExpression start = operand(p, variable->a);
     const int lanes = p->kernel->instructions[variable->a].lanes;
     if (start.lanes == lanes) {
         return define(p, name, start);
     }
-    const Term declared = declare(p, name, start.dtype, lanes);
+    const CExpression declared = declare(p, name, start.dtype, lanes);
     assign_lanes(p, lanes, lane_of(p, declared, "l").text, start.text);
     return declared;
 }
 
 static void print_set(Printer *p, const pf_instruction *set) {
-    const Term variable = operand(p, set->a), value = operand(p, set->b);
+    const CExpression variable = operand(p, set->a), value = operand(p, set->b);
     if (value.lanes != variable.lanes) {
         assign_lanes(p, variable.lanes, lane_of(p, variable, "l").text, value.text);
     } else if (value.lanes == 1) {
@@ -210,7 +211,7 @@ static void print_set(Printer *p, const pf_instruction *set) {
     }
 }
 
-static Term print_loop(Printer *p, const pf_instruction *loop, const char *name) {
+static CExpression print_loop(Printer *p, const pf_instruction *loop, const char *name) {
     const pf_unroll unroll = (pf_unroll)loop->imm.integer;
     const char *pragma =
         unroll == PF_UNROLL_FULLY ? p->dialect->unroll_fully : p->dialect->unroll_never;
@@ -222,7 +223,7 @@ static Term print_loop(Printer *p, const pf_instruction *loop, const char *name)
          operand(p, loop->a).text, likely ? likely : "", likely ? "(" : "", name,
          tight(p, operand(p, loop->b).text), likely ? ")" : "", name, operand(p, loop->c).text);
     p->depth++;
-    return (Term){name, loop->dtype, 1};
+    return (CExpression){name, loop->dtype, 1};
 }
 
 static void print_control(Printer *p, const pf_instruction *instruction) {
@@ -237,7 +238,7 @@ static void print_control(Printer *p, const pf_instruction *instruction) {
     p->depth += op != PF_OP_END;
 }
 
-static Term print_instruction(Printer *p, int position, bool folded) {
+static CExpression print_instruction(Printer *p, int position, bool folded) {
     const pf_instruction *instruction = &p->kernel->instructions[position];
     const pf_op op = instruction->op;
     const char *name = string_printf(p->arena, "%s%d",
@@ -248,7 +249,8 @@ static Term print_instruction(Printer *p, int position, bool folded) {
     switch (op) {
     case PF_OP_CONST: return constant_term(p, instruction);
     case PF_OP_SCALAR:
-        return (Term){string_printf(p->arena, "n%d", (int)instruction->imm.integer), PF_INT64, 1};
+        return (CExpression){string_printf(p->arena, "n%d", (int)instruction->imm.integer),
+                             PF_INT64, 1};
     case PF_OP_LOAD: return print_load(p, instruction, name);
     case PF_OP_VAR: return print_variable(p, instruction, name);
     case PF_OP_LOOP: return print_loop(p, instruction, name);
@@ -261,13 +263,13 @@ static Term print_instruction(Printer *p, int position, bool folded) {
     case PF_OP_BARRIER: line(p, "%s;", need_spelling(p, op, NO_DTYPE, 1)); break;
     default: return print_operation(p, position, name, folded);
     }
-    return (Term){0};
+    return (CExpression){0};
 }
 
 void print_body(Printer *p) {
     const pf_kernel *kernel = p->kernel;
     p->depth = 1;
-    p->terms = NEW_ARRAY(p->arena, Term, kernel->instruction_count);
+    p->terms = NEW_ARRAY(p->arena, CExpression, kernel->instruction_count);
 
     for (int i = 0; i < kernel->memory_count; i++) {
         const pf_memory *memory = &kernel->memories[i];

@@ -22,25 +22,25 @@ static DType integer_of_size(DType dtype, bool is_signed) {
     }
 }
 
-static Term apply_spelling(Printer *p, pf_op op, Term value, DType dtype) {
+static CExpression apply_spelling(Printer *p, pf_op op, CExpression value, DType dtype) {
     if (value.dtype == dtype) {
         return value;
     }
     const Holes holes = {.result = {NULL, dtype, value.lanes}, .a = value};
-    return (Term){fill_holes(p, need_spelling(p, op, dtype, value.lanes), &holes), dtype,
-                  value.lanes};
+    return (CExpression){fill_holes(p, need_spelling(p, op, dtype, value.lanes), &holes), dtype,
+                         value.lanes};
 }
 
-static Term bitcast(Printer *p, Term value, DType dtype) {
+static CExpression bitcast(Printer *p, CExpression value, DType dtype) {
     return apply_spelling(p, PF_OP_BITCAST, value, dtype);
 }
 
-Term convert_vector(Printer *p, Term value, DType dtype) {
+CExpression convert_vector(Printer *p, CExpression value, DType dtype) {
     return apply_spelling(p, PF_OP_CAST, value, dtype);
 }
 
-static Term term_of(Printer *p, DType dtype, const char *text, const Holes *holes) {
-    return (Term){fill_holes(p, text, holes), dtype, holes->result.lanes};
+static CExpression term_of(Printer *p, DType dtype, const char *text, const Holes *holes) {
+    return (CExpression){fill_holes(p, text, holes), dtype, holes->result.lanes};
 }
 
 static const char *integer_literal(Printer *p, DType dtype, int64_t integer) {
@@ -90,23 +90,23 @@ static const char *real_literal(Printer *p, DType dtype, double value) {
                      (isnan(rounded) ? (single ? 0x40 : 0x8) : 0);
     const char *bits =
         string_printf(p->arena, "0x%04x%s", high, single ? "0000U" : "000000000000UL");
-    return bitcast(p, (Term){bits, integer_of_size(dtype, false), 1}, dtype).text;
+    return bitcast(p, (CExpression){bits, integer_of_size(dtype, false), 1}, dtype).text;
 }
 
-Term constant_term(Printer *p, const pf_instruction *constant) {
+CExpression constant_term(Printer *p, const pf_instruction *constant) {
     const DType dtype = constant->dtype;
     const int lanes = constant->lanes;
     const char *literal = dtype_is_float(dtype) ? real_literal(p, dtype, constant->imm.real)
                                                 : integer_literal(p, dtype, constant->imm.integer);
     if (lanes == 1 || !p->dialect->vector_type) {
-        return (Term){literal, dtype, 1};
+        return (CExpression){literal, dtype, 1};
     }
     const DType held = dtype == PF_BOOL ? PF_INT32 : dtype;
     if (dtype == PF_BOOL) {
         literal = constant->imm.integer ? "-1" : "0";
     }
-    return (Term){string_printf(p->arena, "(%s)(%s)", type_name(p, held, lanes), literal), held,
-                  lanes};
+    return (CExpression){string_printf(p->arena, "(%s)(%s)", type_name(p, held, lanes), literal),
+                         held, lanes};
 }
 
 static const char *operator_text(pf_op op) {
@@ -153,7 +153,7 @@ static bool may_overflow(const pf_instruction *instruction) {
     }
 }
 
-static Term as_unsigned(Printer *p, Term value, DType dtype) {
+static CExpression as_unsigned(Printer *p, CExpression value, DType dtype) {
     if (!value.text || value.dtype == dtype) {
         return value;
     }
@@ -185,7 +185,7 @@ static const char *integer_text(Printer *p, const pf_instruction *instruction, H
 }
 
 /* Brings masks to the width of the first one, which becomes the result's. */
-static void match_masks(Printer *p, Term *first, Term *second, Holes *holes) {
+static void match_masks(Printer *p, CExpression *first, CExpression *second, Holes *holes) {
     if (second->text) {
         *second = convert_vector(p, *second, first->dtype);
     }

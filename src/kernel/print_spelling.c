@@ -43,7 +43,8 @@ static bool stands_alone(const char *text, const char *hole) {
            (before - text < 2 || before[-1] != '=' || before[-2] == ' ');
 }
 
-static const char *operand_hole(Printer *p, const char *text, const char *hole, Term operand) {
+static const char *operand_hole(Printer *p, const char *text, const char *hole,
+                                CExpression operand) {
     if (!operand.text) {
         return NULL;
     }
@@ -51,7 +52,7 @@ static const char *operand_hole(Printer *p, const char *text, const char *hole, 
 }
 
 static const char *hole_text(Printer *p, const char *text, const char *hole, const Holes *holes) {
-    const Term result = holes->result;
+    const CExpression result = holes->result;
     const char *lanes = result.lanes > 1 ? string_printf(p->arena, "%d", result.lanes) : "";
     switch (hole[1]) {
     case 'a': return operand_hole(p, text, hole, holes->a);

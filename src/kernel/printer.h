@@ -10,34 +10,34 @@
 enum { MAX_LANES = 16 };
 
 /* One source text. */
-typedef struct Source {
+typedef struct SourceText {
     const pf_dialect *dialect;
     Text text;
     bool uses_vector[LAST_DTYPE + 1][MAX_LANES + 1];
-} Source;
+} SourceText;
 
 /* The C expression for a value. A bool vector of OpenCL's is a mask: its dtype here is the signed
  * integer whose lanes hold 0 or -1. */
-typedef struct Term {
+typedef struct CExpression {
     const char *text;
     DType dtype;
     int lanes;
-} Term;
+} CExpression;
 
 /* One kernel of a source. */
 typedef struct Printer {
     Arena *arena;
-    Source *source;
+    SourceText *source;
     const pf_dialect *dialect;
     const pf_kernel *kernel;
-    Term *terms; /* by instruction */
+    CExpression *terms; /* by instruction */
     int depth;
     bool is_in_function; /* which gets the group and the thread as arguments */
 } Printer;
 
 /* What fills the holes of a dialect's text. */
 typedef struct Holes {
-    Term result, a, b, c;
+    CExpression result, a, b, c;
     const char *qualifier, *name;
     int64_t integer;
 } Holes;
@@ -52,9 +52,9 @@ const char *need_spelling(const Printer *p, pf_op op, DType dtype, int lanes);
 const char *tight(Printer *p, const char *expression);
 
 /* print_expression.c */
-Term constant_term(Printer *p, const pf_instruction *constant);
+CExpression constant_term(Printer *p, const pf_instruction *constant);
 /* A vector in another dtype, which for a mask is another width. */
-Term convert_vector(Printer *p, Term value, DType dtype);
+CExpression convert_vector(Printer *p, CExpression value, DType dtype);
 /* The dialect's or the printer's own text for an operation on values. Sets the dtype of
  * holes->result, whose lanes are given, and may change the operands. */
 const char *operation_text(Printer *p, const pf_instruction *instruction, Holes *holes);

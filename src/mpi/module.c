@@ -7,15 +7,15 @@
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(Ticket), "a Ticket holds an MPI_Request");
 
-typedef union Handle {
+typedef union MpiHandle {
     Ticket ours;
     MPI_Request theirs;
-} Handle;
+} MpiHandle;
 
-typedef struct State {
+typedef struct MpiState {
     MPI_Comm comm; /* a duplicate, so that our messages and the host's never meet */
     bool started_mpi;
-} State;
+} MpiState;
 
 static bool refuse(Transport *self, const char *cause) {
     snprintf(self->error, sizeof self->error, "%s", cause);
@@ -40,7 +40,7 @@ static bool is_running(Transport *self) {
 }
 
 static MPI_Comm comm_of(const Transport *self) {
-    return ((const State *)self->state)->comm;
+    return ((const MpiState *)self->state)->comm;
 }
 
 /* The analyser wants each request awaited in the function that makes it. */
@@ -48,7 +48,7 @@ static MPI_Comm comm_of(const Transport *self) {
 
 static bool send(Transport *self, int to, int channel, const void *data, int bytes,
                  Ticket *ticket) {
-    Handle handle = {{0}};
+    MpiHandle handle = {{0}};
     const bool sent =
         is_running(self) && succeeded(self, MPI_Isend(data, bytes, MPI_BYTE, to, channel,
                                                       comm_of(self), &handle.theirs));
@@ -57,7 +57,7 @@ static bool send(Transport *self, int to, int channel, const void *data, int byt
 }
 
 static bool receive(Transport *self, int from, int channel, void *data, int bytes, Ticket *ticket) {
-    Handle handle = {{0}};
+    MpiHandle handle = {{0}};
     const int source = from == ANY_RANK ? MPI_ANY_SOURCE : from;
     const bool posted =
         is_running(self) && succeeded(self, MPI_Irecv(data, bytes, MPI_BYTE, source, channel,
@@ -67,7 +67,7 @@ static bool receive(Transport *self, int from, int channel, void *data, int byte
 }
 
 static bool test(Transport *self, Ticket *ticket, bool *done) {
-    Handle handle = {*ticket};
+    MpiHandle handle = {*ticket};
     int flag = 0;
     const bool tested =
         is_running(self) && succeeded(self, MPI_Test(&handle.theirs, &flag, MPI_STATUS_IGNORE));
@@ -77,10 +77,10 @@ static bool test(Transport *self, Ticket *ticket, bool *done) {
 }
 
 static void close_transport(Transport *self, Ticket *unmatched, bool quiet) {
-    State *state = self->state;
+    MpiState *state = self->state;
     if (is_running(self)) {
         if (unmatched) {
-            Handle handle = {*unmatched};
+            MpiHandle handle = {*unmatched};
             MPI_Cancel(&handle.theirs);
             MPI_Wait(&handle.theirs, MPI_STATUS_IGNORE);
         }
@@ -108,7 +108,7 @@ static bool start_mpi(Transport *self, const void *mpi_comm) {
         return refuse(self, "MPI_Init has not been called, or the host uses another MPI library "
                             "than Portfire was built with");
     }
-    ((State *)self->state)->started_mpi = true;
+    ((MpiState *)self->state)->started_mpi = true;
     return succeeded(self, MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threads));
 }
 
@@ -118,7 +118,7 @@ static bool join(Transport *self, MPI_Comm given) {
         joins_two_groups) {
         return refuse(self, "the MPI_Comm is MPI_COMM_NULL or an intercommunicator");
     }
-    MPI_Comm *comm = &((State *)self->state)->comm;
+    MPI_Comm *comm = &((MpiState *)self->state)->comm;
     MPI_Comm machine = MPI_COMM_NULL;
     return succeeded(self, MPI_Comm_dup(given, comm)) &&
            succeeded(self, MPI_Comm_set_errhandler(*comm, MPI_ERRORS_RETURN)) &&
@@ -138,7 +138,7 @@ bool TRANSPORT_OPENER(Transport *transport, const void *mpi_comm) {
                              .receive = receive,
                              .test = test,
                              .close = close_transport,
-                             .state = calloc(1, sizeof(State))};
+                             .state = calloc(1, sizeof(MpiState))};
     if (!transport->state) {
         return refuse(transport, "out of host memory");
     }

@@ -3,16 +3,16 @@
 enum { MOST_UNROLLED_STEPS = 1 << 16 };
 
 /* Only an LSTM has a cell. */
-typedef struct State {
+typedef struct RecurrentState {
     Value *hidden, *cell;
-} State;
+} RecurrentState;
 
 /* `fed` and `recurring` are the gates' shares from the input and from the hidden state. */
-typedef State StepRule(Builder *b, Value *fed, Value *recurring, State state);
+typedef RecurrentState StepRule(Builder *b, Value *fed, Value *recurring, RecurrentState state);
 
-typedef struct Weights {
+typedef struct CellWeights {
     Value *input, *hidden, *input_bias, *hidden_bias, *projection;
-} Weights;
+} CellWeights;
 
 static Value *gate(Builder *b, Value *gates, int position, int count) {
     return pick(b,
@@ -20,35 +20,36 @@ static Value *gate(Builder *b, Value *gates, int position, int count) {
                 -2, position);
 }
 
-static State lstm_step(Builder *b, Value *fed, Value *recurring, State state) {
+static RecurrentState lstm_step(Builder *b, Value *fed, Value *recurring, RecurrentState state) {
     Value *gates = add(b, fed, recurring);
     Value *admit = CALL(b, OP_SIGMOID, gate(b, gates, 0, 4));
     Value *kept = mul(b, CALL(b, OP_SIGMOID, gate(b, gates, 1, 4)), state.cell);
     Value *cell = add(b, kept, mul(b, admit, CALL(b, OP_TANH, gate(b, gates, 2, 4))));
     Value *emit = CALL(b, OP_SIGMOID, gate(b, gates, 3, 4));
-    return (State){mul(b, emit, CALL(b, OP_TANH, cell)), cell};
+    return (RecurrentState){mul(b, emit, CALL(b, OP_TANH, cell)), cell};
 }
 
-static State gru_step(Builder *b, Value *fed, Value *recurring, State state) {
+static RecurrentState gru_step(Builder *b, Value *fed, Value *recurring, RecurrentState state) {
     Value *gates = add(b, fed, recurring);
     Value *reset = CALL(b, OP_SIGMOID, gate(b, gates, 0, 3));
     Value *keep = CALL(b, OP_SIGMOID, gate(b, gates, 1, 3));
     Value *recalled = mul(b, reset, gate(b, recurring, 2, 3));
     Value *fresh = CALL(b, OP_TANH, add(b, gate(b, fed, 2, 3), recalled));
-    return (State){add(b, mul(b, sub(b, state.hidden, fresh), keep), fresh), NULL};
+    return (RecurrentState){add(b, mul(b, sub(b, state.hidden, fresh), keep), fresh), NULL};
 }
 
-static State tanh_step(Builder *b, Value *fed, Value *recurring, State state) {
+static RecurrentState tanh_step(Builder *b, Value *fed, Value *recurring, RecurrentState state) {
     state.hidden = CALL(b, OP_TANH, add(b, fed, recurring));
     return state;
 }
 
-static State relu_step(Builder *b, Value *fed, Value *recurring, State state) {
+static RecurrentState relu_step(Builder *b, Value *fed, Value *recurring, RecurrentState state) {
     state.hidden = CALL(b, OP_RELU, add(b, fed, recurring));
     return state;
 }
 
-static State advance(Builder *b, StepRule *step, const Weights *w, Value *fed, State state) {
+static RecurrentState advance(Builder *b, StepRule *step, const CellWeights *w, Value *fed,
+                              RecurrentState state) {
     state = step(b, fed, CALL(b, OP_LINEAR, state.hidden, w->hidden, w->hidden_bias), state);
     if (w->projection) {
         state.hidden = CALL(b, OP_LINEAR, state.hidden, w->projection);
@@ -57,8 +58,8 @@ static State advance(Builder *b, StepRule *step, const Weights *w, Value *fed, S
 }
 
 /* The input's share of the gates is found for all steps at once. */
-static Value *run_direction(Builder *b, StepRule *step, const Weights *w, Value *x, bool backward,
-                            State *state) {
+static Value *run_direction(Builder *b, StepRule *step, const CellWeights *w, Value *x,
+                            bool backward, RecurrentState *state) {
     int64_t length = constant_of(size_at(x, 0), "the length of a recurrent layer's sequence");
     CHECK(length > 0, "the sequence must not be empty");
     if (length > MOST_UNROLLED_STEPS) {
@@ -74,33 +75,33 @@ static Value *run_direction(Builder *b, StepRule *step, const Weights *w, Value 
     return stack_all(b, outputs, (int)length, 0);
 }
 
-static State initial_state(Builder *b, const Node *node) {
+static RecurrentState initial_state(Builder *b, const Node *node) {
     if (arg_is_tensor(get_arg(node, "hx"))) {
-        return (State){get_tensor(node, "hx"), NULL};
+        return (RecurrentState){get_tensor(node, "hx"), NULL};
     }
     Values pair = get_tensors(b, node, "hx", 2);
-    return (State){pair.items[0], pair.items[1]};
+    return (RecurrentState){pair.items[0], pair.items[1]};
 }
 
 static Value *run_cell(Builder *b, const Node *node, StepRule *step) {
-    Weights w = {get_tensor(node, "w_ih"), get_tensor(node, "w_hh"),
-                 get_optional_tensor(node, "b_ih"), get_optional_tensor(node, "b_hh"), NULL};
+    CellWeights w = {get_tensor(node, "w_ih"), get_tensor(node, "w_hh"),
+                     get_optional_tensor(node, "b_ih"), get_optional_tensor(node, "b_hh"), NULL};
     Value *fed = CALL(b, OP_LINEAR, get_self(node), w.input, w.input_bias);
-    State state = advance(b, step, &w, fed, initial_state(b, node));
+    RecurrentState state = advance(b, step, &w, fed, initial_state(b, node));
     give(b, state.hidden);
     return state.cell;
 }
 
 /* Each of the `runs`, one for a layer and direction, has its weights one after the other. */
-static Weights weights_of_run(Builder *b, const Node *node, int run, int runs) {
+static CellWeights weights_of_run(Builder *b, const Node *node, int run, int runs) {
     Values all = get_tensors(b, node, "params", 2 * runs);
     bool biased = get_bool(node, "has_biases");
     int each = all.count / runs, plain = biased ? 4 : 2;
     CHECK(each * runs == all.count && (each == plain || each == plain + 1),
           "the number of weights does not fit the layers");
     Value **own = all.items + (size_t)run * (size_t)each;
-    return (Weights){own[0], own[1], biased ? own[2] : NULL, biased ? own[3] : NULL,
-                     each > plain ? own[plain] : NULL};
+    return (CellWeights){own[0], own[1], biased ? own[2] : NULL, biased ? own[3] : NULL,
+                         each > plain ? own[plain] : NULL};
 }
 
 static Value *run_layers(Builder *b, const Node *node, StepRule *step) {
@@ -113,7 +114,7 @@ static Value *run_layers(Builder *b, const Node *node, StepRule *step) {
           "the number of layers does not fit the weights");
     int runs = (int)layers * directions;
     check_rank(get_self(node), "the input", 3, 3);
-    State initial = initial_state(b, node);
+    RecurrentState initial = initial_state(b, node);
     require_equal(b, size_at(initial.hidden, 0), size_of(runs),
                   "the numbers of states and of layers and directions");
 
@@ -125,8 +126,8 @@ static Value *run_layers(Builder *b, const Node *node, StepRule *step) {
         if (run > 0 && direction == 0 && get_bool(node, "train")) {
             x = CALL(b, OP_DROPOUT, x, get_arg(node, "dropout"), true);
         }
-        Weights w = weights_of_run(b, node, run, runs);
-        State state = {.hidden = pick(b, initial.hidden, 0, run)};
+        CellWeights w = weights_of_run(b, node, run, runs);
+        RecurrentState state = {.hidden = pick(b, initial.hidden, 0, run)};
         state.cell = initial.cell ? pick(b, initial.cell, 0, run) : NULL;
         outputs[direction] = run_direction(b, step, &w, x, direction, &state);
         hidden[run] = state.hidden;

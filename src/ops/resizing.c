@@ -1,14 +1,14 @@
 #include "ops/resizing.h"
 
 /* One resized dimension. */
-typedef struct Axis {
+typedef struct ResizedAxis {
     int dim;
     Size in, out;
     double factor; /* as the user gave it, or 0 */
     bool align_corners;
-} Axis;
+} ResizedAxis;
 
-typedef Value *ResizeRule(Builder *b, Value *x, const Axis *axis);
+typedef Value *ResizeRule(Builder *b, Value *x, const ResizedAxis *axis);
 
 enum { LARGEST_DENOMINATOR = 4096, LARGEST_CHECKED_SIZE = 1 << 20 };
 static const double largest_scaled_size = 1e15;
@@ -63,11 +63,11 @@ static Value *resize(Builder *b, const Node *node, Value *x, ResizeRule *rule) {
     CHECK(has_arg(node, "output_size") != has_arg(node, "scale_factors"),
           "exactly one of the output size and the scale factors must be given");
     for (int i = rank - 1; i >= 0; i--) {
-        Axis axis = {.dim = 2 + i,
-                     .in = size_at(x, 2 + i),
-                     .factor = scale_factor(node, i, rank),
-                     .align_corners =
-                         has_param(node, "align_corners") && get_bool(node, "align_corners")};
+        ResizedAxis axis = {.dim = 2 + i,
+                            .in = size_at(x, 2 + i),
+                            .factor = scale_factor(node, i, rank),
+                            .align_corners = has_param(node, "align_corners") &&
+                                             get_bool(node, "align_corners")};
         axis.out = has_arg(node, "output_size") ? get_per_dim(node, "output_size", rank).dims[i]
                                                 : scaled_size(b, axis.in, axis.factor);
         require(b, size_lt(size_of(0), size_min(axis.in, axis.out)),
@@ -78,7 +78,7 @@ static Value *resize(Builder *b, const Node *node, Value *x, ResizeRule *rule) {
 }
 
 /* The distance, in the input, between neighbours of the output. */
-static Value *source_step(Builder *b, const Axis *axis, DType dtype) {
+static Value *source_step(Builder *b, const ResizedAxis *axis, DType dtype) {
     if (axis->align_corners) {
         return divide(
             b,
@@ -91,20 +91,20 @@ static Value *source_step(Builder *b, const Axis *axis, DType dtype) {
     return divide(b, as_tensor(b, axis->in, dtype), axis->out);
 }
 
-static Value *source_positions(Builder *b, const Axis *axis, DType dtype, double shift) {
+static Value *source_positions(Builder *b, const ResizedAxis *axis, DType dtype, double shift) {
     Value *positions = cast(b, iota(b, axis->out), dtype);
     positions = shift == 0 ? positions : add(b, positions, shift);
     return mul(b, positions, source_step(b, axis, dtype));
 }
 
-static Value *source_points(Builder *b, const Axis *axis, DType dtype) {
+static Value *source_points(Builder *b, const ResizedAxis *axis, DType dtype) {
     if (axis->align_corners) {
         return source_positions(b, axis, dtype, 0);
     }
     return sub(b, source_positions(b, axis, dtype, 0.5), 0.5);
 }
 
-static Value *elements_at(Builder *b, Value *x, const Axis *axis, Value *positions) {
+static Value *elements_at(Builder *b, Value *x, const ResizedAxis *axis, Value *positions) {
     positions = clamp(b, cast(b, positions, PF_INT64), 0, size_plus(axis->in, -1));
     return select_along(b, x, axis->dim, positions);
 }
@@ -113,7 +113,7 @@ static Value *elements_at(Builder *b, Value *x, const Axis *axis, Value *positio
 
 enum { LARGEST_REPETITION = 64 };
 
-static Value *nearest_by(Builder *b, Value *x, const Axis *axis, double shift) {
+static Value *nearest_by(Builder *b, Value *x, const ResizedAxis *axis, double shift) {
     /* For powers of two the float arithmetic is exact, and amounts to repeating each element. */
     for (int times = 1; times <= LARGEST_REPETITION; times *= 2) {
         if (size_same(size_times(axis->in, times), axis->out) &&
@@ -124,11 +124,11 @@ static Value *nearest_by(Builder *b, Value *x, const Axis *axis, double shift) {
     return elements_at(b, x, axis, source_positions(b, axis, PF_FLOAT32, shift));
 }
 
-static Value *nearest(Builder *b, Value *x, const Axis *axis) {
+static Value *nearest(Builder *b, Value *x, const ResizedAxis *axis) {
     return nearest_by(b, x, axis, 0);
 }
 
-static Value *nearest_exact(Builder *b, Value *x, const Axis *axis) {
+static Value *nearest_exact(Builder *b, Value *x, const ResizedAxis *axis) {
     return nearest_by(b, x, axis, 0.5);
 }
 
@@ -151,12 +151,13 @@ static Value *interpolate(Builder *b, const Node *node, ResizeRule *rule) {
     return cast(b, resize(b, node, widen(b, x), rule), x->dtype);
 }
 
-static Value *weighted(Builder *b, Value *x, const Axis *axis, Value *positions, Value *weights) {
+static Value *weighted(Builder *b, Value *x, const ResizedAxis *axis, Value *positions,
+                       Value *weights) {
     Value *elements = elements_at(b, x, axis, positions);
     return mul(b, elements, along(b, weights, axis->dim, rank_of(x)));
 }
 
-static Value *linear(Builder *b, Value *x, const Axis *axis) {
+static Value *linear(Builder *b, Value *x, const ResizedAxis *axis) {
     if (size_same(axis->in, axis->out)) {
         return copy_of(b, x);
     }
@@ -180,7 +181,7 @@ Value *cubic_weight(Builder *b, Value *fraction, int offset) {
     return (offset == 0 || offset == 1 ? cubic_near : cubic_far)(b, distance, -0.75);
 }
 
-static Value *cubic(Builder *b, Value *x, const Axis *axis) {
+static Value *cubic(Builder *b, Value *x, const ResizedAxis *axis) {
     Value *points = source_points(b, axis, x->dtype);
     Value *below = CALL(b, OP_FLOOR, points), *fraction = sub(b, points, below), *sum = NULL;
     for (int offset = -1; offset <= 2; offset++) {
@@ -201,7 +202,7 @@ Value *expand_resize_cubic(Builder *b, const Node *node) {
 
 /* Antialiased interpolation: when shrinking, the filter is stretched by the same amount. */
 
-static Size filter_taps(const Axis *axis, int reach) {
+static Size filter_taps(const ResizedAxis *axis, int reach) {
     Size steps = axis->align_corners ? size_max(size_plus(axis->out, -1), size_of(1)) : axis->out;
     Size half = size_ceil_div(size_times(axis->in, reach), steps);
     if (axis->factor > 0 && !axis->align_corners) {
@@ -218,7 +219,7 @@ static Value *filter_weights(Builder *b, Value *distance, int reach) {
     return where(b, lt(b, distance, 1), near, cubic_far(b, distance, -0.5));
 }
 
-static Value *smooth(Builder *b, Value *x, const Axis *axis, int reach) {
+static Value *smooth(Builder *b, Value *x, const ResizedAxis *axis, int reach) {
     if (size_same(axis->in, axis->out)) {
         return copy_of(b, x);
     }
@@ -240,11 +241,11 @@ static Value *smooth(Builder *b, Value *x, const Axis *axis, int reach) {
     return reduce_dim(b, OP_SUM, terms, axis->dim + 1, false);
 }
 
-static Value *smooth_linear(Builder *b, Value *x, const Axis *axis) {
+static Value *smooth_linear(Builder *b, Value *x, const ResizedAxis *axis) {
     return smooth(b, x, axis, 1);
 }
 
-static Value *smooth_cubic(Builder *b, Value *x, const Axis *axis) {
+static Value *smooth_cubic(Builder *b, Value *x, const ResizedAxis *axis) {
     return smooth(b, x, axis, 2);
 }
 

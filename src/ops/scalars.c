@@ -248,31 +248,31 @@ Value *expand_python_sum(Builder *b, const Node *node) {
 
 /* A float that was made from sizes, as in int(0.5 * size), where no rounding can have changed
  * which whole numbers it lies between. */
-typedef struct Fraction {
+typedef struct SizeRatio {
     Size numerator;
     int64_t denominator;
-} Fraction;
+} SizeRatio;
 
 enum { FRACTION_LIMIT = 1 << 16, FRACTION_DEPTH = 4 };
 
-static bool is_exact(Fraction fraction) {
+static bool is_exact(SizeRatio fraction) {
     return !(fraction.denominator & (fraction.denominator - 1));
 }
 
-static bool literal_fraction(double value, Fraction *out) {
+static bool literal_fraction(double value, SizeRatio *out) {
     for (int64_t scale = 1; scale <= FRACTION_LIMIT && fabs(value) <= FRACTION_LIMIT; scale *= 2) {
         double numerator = value * (double)scale;
         if (numerator == trunc(numerator)) {
-            *out = (Fraction){size_of((int64_t)numerator), scale};
+            *out = (SizeRatio){size_of((int64_t)numerator), scale};
             return true;
         }
     }
     return false;
 }
 
-static bool as_fraction(const Arg *arg, int depth, Fraction *out) {
+static bool as_fraction(const Arg *arg, int depth, SizeRatio *out) {
     if (is_whole(arg)) {
-        *out = (Fraction){arg->size, 1};
+        *out = (SizeRatio){arg->size, 1};
         return true;
     }
     if (arg->kind == ARG_FLOAT) {
@@ -283,8 +283,8 @@ static bool as_fraction(const Arg *arg, int depth, Fraction *out) {
     if (op == OP_PY_FLOAT) {
         return as_fraction(&node->args[0], depth - 1, out);
     }
-    Fraction x;
-    Fraction y;
+    SizeRatio x;
+    SizeRatio y;
     if ((op != OP_PY_MUL && op != OP_PY_TRUEDIV) || !as_fraction(&node->args[0], depth - 1, &x) ||
         !as_fraction(&node->args[1], depth - 1, &y) || !is_exact(x) || !is_exact(y)) {
         return false;
@@ -294,15 +294,15 @@ static bool as_fraction(const Arg *arg, int depth, Fraction *out) {
         if (!size_is_constant(y.numerator) || by <= 0 || by > FRACTION_LIMIT) {
             return false;
         }
-        y = (Fraction){size_of(y.denominator), by};
+        y = (SizeRatio){size_of(y.denominator), by};
     }
-    *out = (Fraction){size_mul(x.numerator, y.numerator), x.denominator * y.denominator};
+    *out = (SizeRatio){size_mul(x.numerator, y.numerator), x.denominator * y.denominator};
     return out->denominator <= FRACTION_LIMIT;
 }
 
 Value *expand_python_rounding(Builder *b, const Node *node) {
     OpId rounding = tensor_forms[node->op->id];
-    Fraction x;
+    SizeRatio x;
     if (!as_fraction(&node->args[0], FRACTION_DEPTH, &x) ||
         (rounding == OP_ROUND && x.denominator > 1)) {
         return CALL(b, OP_ITEM, cast(b, by_tensors(b, node, PF_FLOAT64), PF_INT64));

@@ -5,8 +5,8 @@
 #include "ops/helpers.h"
 #include "passes/batches.h"
 #include "passes/order.h"
-#include "passes/pieces.h"
 #include "passes/query.h"
+#include "passes/slices.h"
 
 #include <stdlib.h>
 
@@ -15,13 +15,13 @@ enum {
     LEAST_FOR_CODEGEN = 4 /* a few nodes are better left to fuse with their neighbours */
 };
 
-typedef struct Group {
+typedef struct FusionGroup {
     const BatchKind *kind;
     int level, position;
     Nodes members;
-} Group;
+} FusionGroup;
 
-typedef VEC(Group *) Groups;
+typedef VEC(FusionGroup *) FusionGroups;
 
 typedef struct Levels {
     SideTable of_values;
@@ -54,17 +54,17 @@ static int assign_level(Levels *levels, const Node *node, bool is_candidate) {
 }
 
 static int by_level(const void *first, const void *second) {
-    const Group *a = *(Group *const *)first, *b = *(Group *const *)second;
+    const FusionGroup *a = *(FusionGroup *const *)first, *b = *(FusionGroup *const *)second;
     return a->level != b->level ? compare(a->level, b->level) : compare(a->position, b->position);
 }
 
 /* `kinds` ends with NULL. Gives the groups of two or more, lowest level first. */
-static Groups find_groups(Cutter *c, const BatchKind *const *kinds) {
+static FusionGroups find_groups(Cutter *c, const BatchKind *const *kinds) {
     Arena *arena = c->run->arena;
     Levels levels = {SIDE_TABLE(arena, int)};
     Map by_key = {.arena = arena};
     Text key = {.arena = arena};
-    Groups groups = {0};
+    FusionGroups groups = {0};
     EACH_NODE(node, c->graph) {
         const BatchKind *const *kind = kinds;
         key.length = 0;
@@ -78,16 +78,17 @@ static Groups find_groups(Cutter *c, const BatchKind *const *kinds) {
         text_append(&key, &level, sizeof level);
         void **slot = map_slot(&by_key, key.data, key.length);
         if (!*slot) {
-            *slot = arena_copy(arena, &(Group){*kind, level, (int)by_key.count}, 1, sizeof(Group));
+            *slot = arena_copy(arena, &(FusionGroup){*kind, level, (int)by_key.count}, 1,
+                               sizeof(FusionGroup));
         }
-        Group *group = *slot;
+        FusionGroup *group = *slot;
         PUSH(arena, group->members, node);
         if (group->members.count == 2) {
             PUSH(arena, groups, group);
         }
     }
     if (groups.count) {
-        qsort((void *)groups.items, (size_t)groups.count, sizeof(Group *), by_level);
+        qsort((void *)groups.items, (size_t)groups.count, sizeof(FusionGroup *), by_level);
     }
     return groups;
 }
@@ -97,38 +98,38 @@ static bool is_stored(Value *value) {
     return input && input->data;
 }
 
-static Piece piece_in(Cutter *c, const Arg *arg) {
-    return arg_is_tensor(arg) ? piece_of(c, before_reshapes(arg->value)) : (Piece){0};
+static Slice slice_in(Cutter *c, const Arg *arg) {
+    return arg_is_tensor(arg) ? slice_of(c, before_reshapes(arg->value)) : (Slice){0};
 }
 
-typedef struct Place {
+typedef struct Member {
     Node *node;
     int base, position;
     int64_t start;
-} Place;
+} Member;
 
 static int by_place(const void *first, const void *second) {
-    const Place *a = first, *b = second;
+    const Member *a = first, *b = second;
     return a->base != b->base     ? compare(a->base, b->base)
            : a->start != b->start ? compare(a->start, b->start)
                                   : compare(a->position, b->position);
 }
 
-/* Brings members that read neighbouring pieces of one tensor next to each other. */
+/* Brings members that read neighbouring slices of one tensor next to each other. */
 static void sort_members(Cutter *c, Nodes members) {
-    Place *places = NEW_ARRAY(c->run->arena, Place, members.count);
+    Member *places = NEW_ARRAY(c->run->arena, Member, members.count);
     for (int i = 0; i < members.count; i++) {
         Node *node = members.items[i];
-        places[i] = (Place){node, -1, i};
+        places[i] = (Member){node, -1, i};
         for (int k = 0; k < node->arg_count && places[i].base < 0; k++) {
-            const Piece piece = piece_in(c, &node->args[k]);
-            if (piece.value) {
-                places[i].base = piece.base->id;
-                places[i].start = size_is_constant(piece.start) ? piece.start.constant : INT64_MAX;
+            const Slice slice = slice_in(c, &node->args[k]);
+            if (slice.value) {
+                places[i].base = slice.base->id;
+                places[i].start = size_is_constant(slice.start) ? slice.start.constant : INT64_MAX;
             }
         }
     }
-    qsort(places, (size_t)members.count, sizeof(Place), by_place);
+    qsort(places, (size_t)members.count, sizeof(Member), by_place);
     for (int i = 0; i < members.count; i++) {
         members.items[i] = places[i].node;
     }
@@ -139,8 +140,8 @@ static bool stack_for_free(Cutter *c, const Node *first, const Node *second) {
     bool any_neighbours = false;
     for (int i = 0; i < first->arg_count; i++) {
         const Arg *a = &first->args[i], *b = &second->args[i];
-        const Piece left = piece_in(c, a), right = piece_in(c, b);
-        if (piece_follows(&left, &right)) {
+        const Slice left = slice_in(c, a), right = slice_in(c, b);
+        if (slice_follows(&left, &right)) {
             any_neighbours = true;
         } else if (!arg_same(a, b) && !(is_stored(a->value) && is_stored(b->value))) {
             return false;
@@ -157,18 +158,18 @@ static void fuse(Cutter *c, const BatchKind *kind, Nodes members) {
     Builder b = builder_before(members.items[0]);
     b.meta = meta_merge(b.arena, metas, members.count);
     Value *batch = kind->build(&b, members);
-    Piece piece = {.base = batch, .dim = kind->stacks ? 0 : rank_of(batch) - 1};
+    Slice slice = {.base = batch, .dim = kind->stacks ? 0 : rank_of(batch) - 1};
     EACH(member, members) {
         const Value *result = (*member)->results.items[0];
-        piece.start = size_add(piece.start, piece.length);
-        piece.length = kind->stacks ? size_of(1) : size_at(result, piece.dim);
+        slice.start = size_add(slice.start, slice.length);
+        slice.length = kind->stacks ? size_of(1) : size_at(result, slice.dim);
         b = builder_before(*member);
-        node_replace_first(*member, build_piece(c, &b, &piece, &result->shape));
+        node_replace_first(*member, build_slice(c, &b, &slice, &result->shape));
     }
     count_rewrite(c->run, kind->name);
 }
 
-static bool fuse_group(Cutter *c, const Group *group) {
+static bool fuse_group(Cutter *c, const FusionGroup *group) {
     const Nodes members = group->members;
     if (group->kind->stacks) {
         sort_members(c, members);
@@ -193,7 +194,7 @@ static bool fuse_group(Cutter *c, const Group *group) {
 }
 
 static bool fuse_groups(Cutter *c, const BatchKind *const *kinds) {
-    const Groups groups = find_groups(c, kinds);
+    const FusionGroups groups = find_groups(c, kinds);
     bool fused = false;
     EACH(group, groups) {
         fused |= fuse_group(c, *group);
@@ -201,7 +202,7 @@ static bool fuse_groups(Cutter *c, const BatchKind *const *kinds) {
     if (fused) {
         restore_order(c->run->arena, c->graph);
         remove_dead_nodes(c->run, c->graph);
-        simplify_pieces(c);
+        simplify_slices(c);
     }
     return fused;
 }
@@ -211,7 +212,7 @@ void batch_fusion(PassRun *run, Graph *graph) {
     static const BatchKind *const stacking[] = {&separate_linears, &layer_norms, &pointwise_nodes,
                                                 NULL};
     Cutter c = cutter_new(run, graph);
-    simplify_pieces(&c);
+    simplify_slices(&c);
     for (bool fused = true; fused;) {
         fused = fuse_groups(&c, widening);
         fused |= fuse_groups(&c, stacking);

@@ -2,8 +2,8 @@
 
 #include "ir/key.h"
 #include "ops/helpers.h"
-#include "passes/pieces.h"
 #include "passes/query.h"
+#include "passes/slices.h"
 
 /* A product with a larger weight fills a device alone, and is better left to absorb what follows.
  */

@@ -165,13 +165,13 @@ static void combine(OpId id, double *x, const double *y, int count) {
 }
 
 /* Reads a strided tensor in row-major order. */
-typedef struct Reader {
+typedef struct ElementReader {
     Tensor tensor; /* with as few dimensions as its strides allow */
     int64_t index[MAX_RANK], offset;
-} Reader;
+} ElementReader;
 
-static Reader reader_of(const Tensor *tensor) {
-    Reader reader = {.tensor = {tensor->dtype, 1, {1}, {0}, tensor->data}};
+static ElementReader reader_of(const Tensor *tensor) {
+    ElementReader reader = {.tensor = {tensor->dtype, 1, {1}, {0}, tensor->data}};
     Tensor *t = &reader.tensor;
     for (int d = 0; d < tensor->rank; d++) {
         if (tensor->sizes[d] == 1) {
@@ -202,7 +202,7 @@ static void read_row(const Tensor *tensor, int64_t offset, double *to, int count
     }
 }
 
-static void read_next(Reader *reader, double *to, int count) {
+static void read_next(ElementReader *reader, double *to, int count) {
     const Tensor *t = &reader->tensor;
     while (count) {
         int d = t->rank - 1;
@@ -260,7 +260,7 @@ static int chunk_from(int64_t start, int64_t total) {
 
 static void compute_arithmetic(const Computation *c) {
     const int operand_count = c->node->arg_count > 1 ? 2 : 1;
-    Reader readers[2];
+    ElementReader readers[2];
     for (int k = 0; k < operand_count; k++) {
         const Tensor operand = operand_in(c, &c->node->args[k], c->result->dtype);
         const Tensor whole = broadcast(&operand, c->result);
@@ -290,7 +290,7 @@ static void compute_sum(const Computation *c) {
         }
     }
     const Tensor rows = permuted(&self, (Ints){order.dims, order.rank});
-    Reader reader = reader_of(&rows);
+    ElementReader reader = reader_of(&rows);
     const int64_t total = tensor_count(c->result), length = tensor_count(&self) / total;
     for (int64_t row = 0; row < total; row++) {
         double sum = 0, chunk[CHUNK];

@@ -8,12 +8,12 @@
 #include "passes/aliasing.h"
 #include "passes/query.h"
 
-typedef struct State {
+typedef struct AliasState {
     Value *parent, *root; /* NULL unless it is a view of something yet to be written */
     Value *contents;      /* NULL while they are the value itself */
     int version;          /* how many writes to the root `contents` has seen */
     int writes_left;      /* of a root */
-} State;
+} AliasState;
 
 typedef struct Walk {
     PassRun *run;
@@ -24,12 +24,12 @@ typedef struct Walk {
     Values path; /* scratch: a view, its parent, and so on */
 } Walk;
 
-static State *state_of(Walk *w, const Value *value) {
+static AliasState *state_of(Walk *w, const Value *value) {
     return side_record(&w->states, value->id);
 }
 
-static State *root_state(Walk *w, const Value *value) {
-    State *state = state_of(w, value);
+static AliasState *root_state(Walk *w, const Value *value) {
+    AliasState *state = state_of(w, value);
     return state->root ? state_of(w, state->root) : state;
 }
 
@@ -126,7 +126,7 @@ static Value *write_by_position(Walk *w, int view_count, Value *base, Value *con
 }
 
 static void write_value(Walk *w, Value *target, Value *contents) {
-    State *root = root_state(w, target);
+    AliasState *root = root_state(w, target);
     ENSURE(root->writes_left > 0);
     /* Reading the target has brought all of this path up to date, as far as it was stale. */
     int irregular = 0;
@@ -200,7 +200,7 @@ static Node *simplify_view(Walk *w, Node *node) {
 /* The view is only as fresh as its parent, until something reads it. */
 static void track_view(Walk *w, Node *node) {
     Value *parent = get_self(node), *view = node->results.items[0];
-    State *state = state_of(w, view);
+    AliasState *state = state_of(w, view);
     state->parent = parent;
     state->root = state_of(w, parent)->root ? state_of(w, parent)->root : parent;
     state->version = state_of(w, parent)->version;
@@ -289,7 +289,7 @@ static void drop_harmless_in_place(PassRun *run, Graph *graph) {
 }
 
 static void remove_writes(PassRun *run, Graph *graph) {
-    Walk w = {run, .states = SIDE_TABLE(run->arena, State),
+    Walk w = {run, .states = SIDE_TABLE(run->arena, AliasState),
               .aliasing = find_aliasing(run->arena, graph),
               .first_new_node = run->program->node_count};
     require_steady_aliasing(&w.aliasing, graph);

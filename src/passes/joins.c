@@ -12,7 +12,7 @@ typedef struct Join {
     int dim;
     bool stacks;
     Values inputs;
-    Piece *pieces; /* what each input is a reshape of */
+    Slice *slices; /* what each input is a reshape of */
 } Join;
 
 bool is_join(const Node *node) {
@@ -54,19 +54,19 @@ static Value *as_slab(const Join *join, Builder *b, Value *input) {
     return cast(b, join->stacks ? build_reshape(b, input, &shape) : input, join->result->dtype);
 }
 
-/* Joins of pieces */
+/* Joins of slices */
 
-/* True if the pieces lie in their base as they do in the result, whatever the two shapes. */
-static bool lie_alike(const Join *join, const Piece *piece) {
-    return size_same(shape_product(&piece->base->shape, 0, piece->dim),
+/* True if the slices lie in their base as they do in the result, whatever the two shapes. */
+static bool lie_alike(const Join *join, const Slice *slice) {
+    return size_same(shape_product(&slice->base->shape, 0, slice->dim),
                      shape_product(&join->result->shape, 0, join->dim));
 }
 
 static int run_end(const Join *join, int first) {
     int end = first + 1;
     for (; end < join->inputs.count; end++) {
-        const Piece *last = &join->pieces[end - 1], *next = &join->pieces[end];
-        if (!piece_follows(last, next) ||
+        const Slice *last = &join->slices[end - 1], *next = &join->slices[end];
+        if (!slice_follows(last, next) ||
             !(lie_alike(join, next) ||
               (size_same(last->length, next->length) && rank_of(next->base) < MAX_RANK))) {
             break;
@@ -75,36 +75,36 @@ static int run_end(const Join *join, int first) {
     return end;
 }
 
-/* `whole` is `count` pieces like `piece`. Their index moves to where the join puts it. */
-static Value *move_piece_index(const Join *join, Builder *b, Value *whole, const Piece *piece,
+/* `whole` is `count` slices like `slice`. Their index moves to where the join puts it. */
+static Value *move_slice_index(const Join *join, Builder *b, Value *whole, const Slice *slice,
                                int count) {
     const Size outer = shape_product(&join->result->shape, 0, join->dim);
-    Shape shape = with_size(whole->shape, piece->dim, piece->length);
-    if (size_is(piece->length, 1)) {
-        shape_remove(&shape, piece->dim);
+    Shape shape = with_size(whole->shape, slice->dim, slice->length);
+    if (size_is(slice->length, 1)) {
+        shape_remove(&shape, slice->dim);
     }
     const Shape one = shape;
-    shape_insert(&shape, piece->dim, size_of(count));
+    shape_insert(&shape, slice->dim, size_of(count));
     Value *x = build_reshape(b, whole, &shape);
     for (int d = 0; d <= one.rank; d++) {
         if (size_same(shape_product(&one, 0, d), outer)) {
-            return move_dim(b, x, piece->dim, d);
+            return move_dim(b, x, slice->dim, d);
         }
     }
-    /* The reshapes of the pieces cut across their dimensions. */
+    /* The reshapes of the slices cut across their dimensions. */
     const Size inner =
-        size_mul(length_in(join, join->inputs.items[piece - join->pieces]),
+        size_mul(length_in(join, join->inputs.items[slice - join->slices]),
                  shape_product(&join->result->shape, join->dim + 1, rank_of(join->result)));
     shape = SHAPE(count, outer, inner);
-    return move_dim(b, build_reshape(b, move_dim(b, x, piece->dim, 0), &shape), 0, 1);
+    return move_dim(b, build_reshape(b, move_dim(b, x, slice->dim, 0), &shape), 0, 1);
 }
 
 static const Meta *meta_of_run(const Join *join, int first, int end) {
     Arena *arena = join->cutter->run->arena;
     VEC(const Meta *) metas = {0};
     for (int i = first; i < end; i++) {
-        PUSH(arena, metas, join->pieces[i].value->node->meta);
-        for (const Value *value = join->inputs.items[i]; value != join->pieces[i].value;
+        PUSH(arena, metas, join->slices[i].value->node->meta);
+        for (const Value *value = join->inputs.items[i]; value != join->slices[i].value;
              value = get_self(value->node)) {
             PUSH(arena, metas, value->node->meta);
         }
@@ -118,17 +118,17 @@ static const Meta *meta_of_run(const Join *join, int first, int end) {
 static Value *build_run(const Join *join, int first, int end) {
     Builder b = builder_before(join->node);
     b.meta = meta_of_run(join, first, end);
-    const Piece *piece = &join->pieces[first];
-    Piece all = *piece;
+    const Slice *slice = &join->slices[first];
+    Slice all = *slice;
     Size length = length_in(join, join->inputs.items[first]);
     for (int i = first + 1; i < end; i++) {
-        all.length = size_add(all.length, join->pieces[i].length);
+        all.length = size_add(all.length, join->slices[i].length);
         length = size_add(length, length_in(join, join->inputs.items[i]));
     }
     const Shape cut = with_size(all.base->shape, all.dim, all.length), shape = slab(join, length);
-    Value *x = build_piece(join->cutter, &b, &all, &cut);
-    if (!lie_alike(join, piece)) {
-        x = move_piece_index(join, &b, x, piece, end - first);
+    Value *x = build_slice(join->cutter, &b, &all, &cut);
+    if (!lie_alike(join, slice)) {
+        x = move_slice_index(join, &b, x, slice, end - first);
     }
     count_rewrite(join->cutter->run, join->stacks ? "stack-of-pieces" : "cat-of-pieces");
     return cast(&b, build_reshape(&b, x, &shape), join->result->dtype);
@@ -142,9 +142,9 @@ static void collect_inputs(Join *join) {
             PUSH(arena, join->inputs, item->value);
         }
     }
-    join->pieces = NEW_ARRAY(arena, Piece, join->inputs.count);
+    join->slices = NEW_ARRAY(arena, Slice, join->inputs.count);
     for (int i = 0; i < join->inputs.count; i++) {
-        join->pieces[i] = piece_of(join->cutter, before_reshapes(join->inputs.items[i]));
+        join->slices[i] = slice_of(join->cutter, before_reshapes(join->inputs.items[i]));
     }
 }
 
@@ -192,7 +192,7 @@ bool simplify_join(Cutter *c, Node *node) {
     return true;
 }
 
-/* Pieces of joins */
+/* Slices of joins */
 
 /* Where each input starts, and last the total. */
 static const Size *offsets_of(const Join *join) {
@@ -221,12 +221,12 @@ static int input_at(const Size *offsets, int count, Size position) {
     return low;
 }
 
-static bool is_only_reader(const Piece *piece) {
-    if (piece->base->uses->next_use) {
+static bool is_only_reader(const Slice *slice) {
+    if (slice->base->uses->next_use) {
         return false;
     }
-    EACH(sibling, piece->value->node->results) {
-        if (*sibling != piece->value && (*sibling)->uses) {
+    EACH(sibling, slice->value->node->results) {
+        if (*sibling != slice->value && (*sibling)->uses) {
             return false;
         }
     }
@@ -240,43 +240,43 @@ static Value *part_of_input(const Join *join, Builder *b, int index, Size start,
     if (join->stacks) {
         return input;
     }
-    const Piece part = {(Value *)section, input, join->dim,
+    const Slice part = {(Value *)section, input, join->dim,
                         size_sub(start, offsets_of(join)[index]), size_sub(end, start)};
     const Shape shape = slab(join, part.length);
-    return build_piece(join->cutter, b, &part, &shape);
+    return build_slice(join->cutter, b, &part, &shape);
 }
 
-Value *piece_of_join(Cutter *c, const Piece *piece) {
-    const Join join = join_of(c, piece->base->node);
-    if (join.dim != piece->dim || !size_known_le(size_of(1), piece->length)) {
+Value *slice_of_join(Cutter *c, const Slice *slice) {
+    const Join join = join_of(c, slice->base->node);
+    if (join.dim != slice->dim || !size_known_le(size_of(1), slice->length)) {
         return NULL;
     }
-    const Size *offsets = offsets_of(&join), end = size_add(piece->start, piece->length);
+    const Size *offsets = offsets_of(&join), end = size_add(slice->start, slice->length);
     const int count = join.node->args[0].list.count;
-    const int first = input_at(offsets, count, piece->start);
+    const int first = input_at(offsets, count, slice->start);
     const int last = input_at(offsets, count, size_plus(end, -1));
-    if (last < first || !size_known_le(piece->start, offsets[first + 1]) ||
-        !size_known_le(end, offsets[last + 1]) || (last > first && !is_only_reader(piece))) {
+    if (last < first || !size_known_le(slice->start, offsets[first + 1]) ||
+        !size_known_le(end, offsets[last + 1]) || (last > first && !is_only_reader(slice))) {
         return NULL;
     }
     const Value *input = join.node->args[0].list.items[first].value;
     const bool is_input = first == last && input->dtype == join.result->dtype &&
-                          shape_same(&input->shape, &piece->value->shape);
-    Builder b = builder_before(piece->value->node);
-    if (!is_input && !builder_for_pair(piece->value, &b)) {
+                          shape_same(&input->shape, &slice->value->shape);
+    Builder b = builder_before(slice->value->node);
+    if (!is_input && !builder_for_pair(slice->value, &b)) {
         return NULL;
     }
     Values parts = {0};
     for (int i = first; i <= last; i++) {
-        const Size from = i == first ? piece->start : offsets[i];
+        const Size from = i == first ? slice->start : offsets[i];
         const Size to = i == last ? end : offsets[i + 1];
         if (!size_same(from, to)) {
             PUSH(c->run->arena, parts,
-                 cast(&b, part_of_input(&join, &b, i, from, to, piece->value), join.result->dtype));
+                 cast(&b, part_of_input(&join, &b, i, from, to, slice->value), join.result->dtype));
         }
     }
     Value *result = parts.count == 1 ? parts.items[0]
                                      : CALL(&b, join.node->op->id,
                                             tensor_list(&b, parts.items, parts.count), join.dim);
-    return build_reshape(&b, result, &piece->value->shape);
+    return build_reshape(&b, result, &slice->value->shape);
 }

@@ -2,13 +2,13 @@
 #ifndef PASSES_JOINS_H
 #define PASSES_JOINS_H
 
-#include "passes/pieces.h"
+#include "passes/slices.h"
 
 bool is_join(const Node *node);
-/* Drops empty inputs, and takes each run of neighbouring pieces from their base at once. */
+/* Drops empty inputs, and takes each run of neighbouring slices from their base at once. */
 bool simplify_join(Cutter *c, Node *node);
-/* Builds a piece of a join from the join's inputs. NULL if that would not be simpler. */
-Value *piece_of_join(Cutter *c, const Piece *piece);
+/* Builds a slice of a join from the join's inputs. NULL if that would not be simpler. */
+Value *slice_of_join(Cutter *c, const Slice *slice);
 
 /* A builder for what stands for the nodes of `value` and of its first operand. False if the
  * latter already stands for so many that going on would take quadratic time and memory. */

@@ -1,12 +1,12 @@
 /* Gathers the sections of one tensor into one split_with_sizes or unbind, the normal forms. */
 #include "ops/helpers.h"
-#include "passes/pieces.h"
 #include "passes/query.h"
+#include "passes/slices.h"
 
 #include <stdlib.h>
 
 typedef struct Section {
-    Piece piece;
+    Slice slice;
     int64_t start, length; /* to sort by: the values for typical sizes */
     int position;          /* among the members of its family */
     int index;             /* among the results of the new node, or -1 if it is left out */
@@ -42,8 +42,8 @@ static int by_place(const void *first, const void *second) {
                                     : compare(a->position, b->position);
 }
 
-static bool loses_dim(const Piece *piece) {
-    return rank_of(piece->value) < rank_of(piece->base);
+static bool loses_dim(const Slice *slice) {
+    return rank_of(slice->value) < rank_of(slice->base);
 }
 
 /* Places as many sections as do not overlap, with sections for the gaps. Gives their lengths. */
@@ -52,23 +52,23 @@ static Ints lay_out(Arena *arena, Family *family, int *placed) {
     Size end = size_of(0);
     const Section *last = NULL;
     EACH(section, family->sections) {
-        const Piece *piece = &section->piece;
+        const Slice *slice = &section->slice;
         section->index = -1;
-        if (last && size_same(last->piece.start, piece->start) &&
-            size_same(last->piece.length, piece->length)) {
+        if (last && size_same(last->slice.start, slice->start) &&
+            size_same(last->slice.length, slice->length)) {
             section->index = last->index;
-        } else if (size_known_le(end, piece->start)) {
-            if (!size_same(end, piece->start)) {
-                PUSH(arena, lengths, size_sub(piece->start, end));
+        } else if (size_known_le(end, slice->start)) {
+            if (!size_same(end, slice->start)) {
+                PUSH(arena, lengths, size_sub(slice->start, end));
             }
-            section->index = loses_dim(piece) ? (int)piece->start.constant : lengths.count;
-            PUSH(arena, lengths, piece->length);
-            end = size_add(piece->start, piece->length);
+            section->index = loses_dim(slice) ? (int)slice->start.constant : lengths.count;
+            PUSH(arena, lengths, slice->length);
+            end = size_add(slice->start, slice->length);
             last = section;
             ++*placed;
         }
     }
-    const Piece *any = &family->sections.items[0].piece;
+    const Slice *any = &family->sections.items[0].slice;
     if (!size_same(end, size_at(any->base, any->dim))) {
         PUSH(arena, lengths, size_sub(size_at(any->base, any->dim), end));
     }
@@ -79,7 +79,7 @@ static const Meta *meta_of_placed(Cutter *c, const Family *family) {
     VEC(const Meta *) metas = {0};
     EACH(section, family->sections) {
         if (section->index >= 0) {
-            PUSH(c->run->arena, metas, section->piece.value->node->meta);
+            PUSH(c->run->arena, metas, section->slice.value->node->meta);
         }
     }
     return meta_merge(c->graph->arena, metas.items, metas.count);
@@ -87,10 +87,10 @@ static const Meta *meta_of_placed(Cutter *c, const Family *family) {
 
 /* An unbind has a result for every position, so it must not be mostly unused. */
 static bool is_worth_unbinding(const Family *family) {
-    const Piece *any = &family->sections.items[0].piece;
+    const Slice *any = &family->sections.items[0].slice;
     const Size size = size_at(any->base, any->dim);
     EACH(section, family->sections) {
-        if (!size_is_constant(section->piece.start)) {
+        if (!size_is_constant(section->slice.start)) {
             return false;
         }
     }
@@ -98,7 +98,7 @@ static bool is_worth_unbinding(const Family *family) {
 }
 
 static bool gather(Cutter *c, Family *family) {
-    const Piece any = family->sections.items[0].piece;
+    const Slice any = family->sections.items[0].slice;
     if (family->is_normal || (loses_dim(&any) && !is_worth_unbinding(family))) {
         return false;
     }
@@ -114,13 +114,13 @@ static bool gather(Cutter *c, Family *family) {
     const Node *node = loses_dim(&any) ? BUILD(&b, OP_UNBIND, base, any.dim)
                                        : BUILD(&b, OP_SPLIT_WITH_SIZES, base, lengths, any.dim);
     EACH(section, family->sections) {
-        Value *value = section->piece.value;
+        Value *value = section->slice.value;
         if (section->index >= 0) {
             value_replace(value, node->results.items[section->index]);
         } else if (!is_loose_section(c, value)) {
             Builder own = builder_before(value->node);
-            section->piece.base = base;
-            value_replace(value, build_piece(c, &own, &section->piece, &value->shape));
+            section->slice.base = base;
+            value_replace(value, build_slice(c, &own, &section->slice, &value->shape));
         }
     }
     return true;
@@ -133,10 +133,10 @@ static bool has_normal_form(const Node *node) {
 
 typedef VEC(Family *) Families;
 
-static void add_section(Arena *arena, Map *by_base, Families *families, const Piece *piece) {
-    const int key[] = {piece->base->id, piece->dim, loses_dim(piece)};
+static void add_section(Arena *arena, Map *by_base, Families *families, const Slice *slice) {
+    const int key[] = {slice->base->id, slice->dim, loses_dim(slice)};
     void **slot = map_slot(by_base, key, sizeof key);
-    Node *node = piece->value->node;
+    Node *node = slice->value->node;
     if (!*slot) {
         *slot = arena_copy(arena, &(Family){.first = node, .is_normal = has_normal_form(node)}, 1,
                            sizeof(Family));
@@ -145,7 +145,7 @@ static void add_section(Arena *arena, Map *by_base, Families *families, const Pi
     Family *family = *slot;
     family->is_normal &= node == family->first;
     PUSH(arena, family->sections,
-         (Section){*piece, typical(piece->start), typical(piece->length), family->sections.count});
+         (Section){*slice, typical(slice->start), typical(slice->length), family->sections.count});
 }
 
 void gather_sections(Cutter *c) {
@@ -156,9 +156,9 @@ void gather_sections(Cutter *c) {
     Families families = {0};
     EACH_NODE(node, c->graph) {
         EACH(result, node->results) {
-            const Piece piece = piece_of(c, *result);
-            if (piece.value && piece.value->uses && is_section(c, piece.value)) {
-                add_section(c->run->arena, &by_base, &families, &piece);
+            const Slice slice = slice_of(c, *result);
+            if (slice.value && slice.value->uses && is_section(c, slice.value)) {
+                add_section(c->run->arena, &by_base, &families, &slice);
             }
         }
     }

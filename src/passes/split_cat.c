@@ -1,45 +1,45 @@
 /* Simplifies splitting and joining by four rules, applied until none fires:
  *
- *   a piece that is its whole base    is that base
- *   a piece of a piece                is a piece of the first base
- *   a piece of a cat or stack         is made from the inputs that it covers
- *   neighbouring pieces in a join     are one larger piece, reshaped and permuted as needed
+ *   a slice that is its whole base    is that base
+ *   a slice of a slice                is a slice of the first base
+ *   a slice of a cat or stack         is made from the inputs that it covers
+ *   neighbouring slices in a join     are one larger slice, reshaped and permuted as needed
  *
- * New pieces are single slices. At the end, those that came from splits are gathered again. */
+ * New slices are single slices. At the end, those that came from splits are gathered again. */
 #include "ops/helpers.h"
 #include "passes/joins.h"
 #include "passes/query.h"
 
-static Value *piece_of_piece(Cutter *c, const Piece *inner) {
-    const Piece outer = piece_of(c, inner->base);
+static Value *slice_of_slice(Cutter *c, const Slice *inner) {
+    const Slice outer = slice_of(c, inner->base);
     if (!outer.value || outer.dim != inner->dim || rank_of(outer.value) != rank_of(outer.base)) {
         return NULL;
     }
-    const Piece direct = {is_section(c, outer.value) ? outer.value : inner->value, outer.base,
+    const Slice direct = {is_section(c, outer.value) ? outer.value : inner->value, outer.base,
                           outer.dim, size_add(outer.start, inner->start), inner->length};
     Builder b;
-    if (!piece_fits(&direct) || !builder_for_pair(inner->value, &b)) {
+    if (!slice_fits(&direct) || !builder_for_pair(inner->value, &b)) {
         return NULL;
     }
-    return build_piece(c, &b, &direct, &inner->value->shape);
+    return build_slice(c, &b, &direct, &inner->value->shape);
 }
 
-static bool simplify_piece(Cutter *c, Value *value) {
-    const Piece piece = piece_of(c, value);
-    if (!piece.value) {
+static bool simplify_slice(Cutter *c, Value *value) {
+    const Slice slice = slice_of(c, value);
+    if (!slice.value) {
         return false;
     }
     Value *simpler = NULL;
     const char *rule = NULL;
-    if (size_same(piece.length, size_at(piece.base, piece.dim))) {
+    if (size_same(slice.length, size_at(slice.base, slice.dim))) {
         Builder b = builder_before(value->node);
-        simpler = build_reshape(&b, piece.base, &value->shape);
+        simpler = build_reshape(&b, slice.base, &value->shape);
         rule = "whole-piece";
-    } else if (piece.base->node && is_join(piece.base->node)) {
-        simpler = piece_of_join(c, &piece);
+    } else if (slice.base->node && is_join(slice.base->node)) {
+        simpler = slice_of_join(c, &slice);
         rule = "piece-of-join";
     } else {
-        simpler = piece_of_piece(c, &piece);
+        simpler = slice_of_slice(c, &slice);
         rule = "piece-of-piece";
     }
     if (simpler) {
@@ -52,18 +52,18 @@ static bool simplify_piece(Cutter *c, Value *value) {
 /* A split into single slices, each squeezed, is an unbind. */
 static bool simplify_squeeze(Cutter *c, Node *node) {
     const Value *result = node->results.items[0];
-    const Piece piece = piece_of(c, get_self(node));
-    if (!piece.value || !is_section(c, piece.value) || !size_is(piece.length, 1) ||
-        piece.value->uses->next_use || rank_of(piece.value) != rank_of(piece.base)) {
+    const Slice slice = slice_of(c, get_self(node));
+    if (!slice.value || !is_section(c, slice.value) || !size_is(slice.length, 1) ||
+        slice.value->uses->next_use || rank_of(slice.value) != rank_of(slice.base)) {
         return false;
     }
-    Shape squeezed = piece.base->shape;
-    shape_remove(&squeezed, piece.dim);
+    Shape squeezed = slice.base->shape;
+    shape_remove(&squeezed, slice.dim);
     Builder b;
     if (!shape_same(&squeezed, &result->shape) || !builder_for_pair(result, &b)) {
         return false;
     }
-    node_replace_first(node, build_piece(c, &b, &piece, &squeezed));
+    node_replace_first(node, build_slice(c, &b, &slice, &squeezed));
     count_rewrite(c->run, "squeezed-section");
     return true;
 }
@@ -77,12 +77,12 @@ static bool simplify_node(Cutter *c, Node *node) {
     }
     bool changed = false;
     EACH(result, node->results) {
-        changed |= (*result)->uses && simplify_piece(c, *result);
+        changed |= (*result)->uses && simplify_slice(c, *result);
     }
     return changed;
 }
 
-void simplify_pieces(Cutter *c) {
+void simplify_slices(Cutter *c) {
     for (bool changed = true; changed;) {
         changed = false;
         EACH_NODE(node, c->graph) {
@@ -96,6 +96,6 @@ void simplify_pieces(Cutter *c) {
 
 void split_cat(PassRun *run, Graph *graph) {
     Cutter c = cutter_new(run, graph);
-    simplify_pieces(&c);
+    simplify_slices(&c);
     gather_sections(&c);
 }

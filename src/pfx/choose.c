@@ -9,14 +9,14 @@
 /* What speaks for a pair. Each outweighs all those before it. */
 enum { RUNS = 1, SAME_BACKEND = 2, SAME_SHAPE = 4, OWN_BINARY = 8, ON_GPU = 16, SAME_KIND = 32 };
 
-typedef struct Search {
+typedef struct TargetSearch {
     Arena *arena;
     const Pfx *pfx;
     const pf_backend *const *backends;
     Choice best;
     int merit;
     Text obstacles;
-} Search;
+} TargetSearch;
 
 static const char *instruction_obstacle(Arena *arena, const PfxTarget *target,
                                         const pf_instruction *instruction,
@@ -105,7 +105,7 @@ static int merit_of(const Choice *pair) {
 }
 
 /* Closes whichever device is not the best so far. */
-static void consider(Search *search, Device *device) {
+static void consider(TargetSearch *search, Device *device) {
     Arena *arena = search->arena;
     Device *earlier = search->best.device;
     EACH(target, search->pfx->targets) {
@@ -131,7 +131,7 @@ bool pfx_has_gpu_target(const Pfx *pfx) {
     return false;
 }
 
-static bool cannot_be_bettered(const Search *search) {
+static bool cannot_be_bettered(const TargetSearch *search) {
     return search->merit >= SAME_KIND + ON_GPU * pfx_has_gpu_target(search->pfx) + OWN_BINARY;
 }
 
@@ -146,7 +146,7 @@ static bool visit(void *data, Device *device) {
 
 Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backends,
                   const char *name) {
-    Search search = {arena, pfx, backends, .obstacles = {.arena = arena}};
+    TargetSearch search = {arena, pfx, backends, .obstacles = {.arena = arena}};
     if (!name) {
         devices_visit(arena, backends, visit, &search);
     }

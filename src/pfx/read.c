@@ -1,5 +1,5 @@
-#include "pfx/coders.h"
 #include "pfx/layout.h"
+#include "pfx/serializers.h"
 #include "plan/verify.h"
 
 #include <inttypes.h>
@@ -104,7 +104,7 @@ Pfx *pfx_parse(Arena *arena, Bytes file, bool is_mapped) {
     pfx->file = file;
     pfx->is_mapped = is_mapped;
     pfx->index_offset = index.data - file.data;
-    record_read(arena, &index_coder, index, pfx);
+    record_read(arena, &index_serializer, index, pfx);
     check_places(pfx);
     if (pfx->targets.count == 0) {
         fail_malformed("the index", "has no target");

@@ -118,28 +118,29 @@ static void refuse_unknown_fields(const Record *record) {
     }
 }
 
-static Bytes code_inside(const Record *outer, const Coder *coder, Bytes fields, void *item) {
+static Bytes code_inside(const Record *outer, const Serializer *serializer, Bytes fields,
+                         void *item) {
     if (outer->depth == MOST_DEPTH) {
-        fail_malformed(coder->what, "is nested too deeply");
+        fail_malformed(serializer->what, "is nested too deeply");
     }
     Record record = {.arena = outer->arena,
                      .reading = outer->reading,
-                     .what = coder->what,
+                     .what = serializer->what,
                      .scope = outer->scope,
                      .depth = outer->depth + 1,
                      .fields = fields,
                      .written = {.arena = outer->arena}};
-    coder->code(&record, item);
+    serializer->code(&record, item);
     refuse_unknown_fields(&record);
     return (Bytes){(const uint8_t *)text_string(&record.written), record.written.length};
 }
 
-Bytes record_write(Arena *arena, const Coder *coder, const void *item) {
-    return code_inside(&(Record){.arena = arena}, coder, (Bytes){0}, (void *)item);
+Bytes record_write(Arena *arena, const Serializer *serializer, const void *item) {
+    return code_inside(&(Record){.arena = arena}, serializer, (Bytes){0}, (void *)item);
 }
 
-void record_read(Arena *arena, const Coder *coder, Bytes fields, void *item) {
-    code_inside(&(Record){.arena = arena, .reading = true}, coder, fields, item);
+void record_read(Arena *arena, const Serializer *serializer, Bytes fields, void *item) {
+    code_inside(&(Record){.arena = arena, .reading = true}, serializer, fields, item);
 }
 
 int64_t code_integer(Record *record, int tag, int64_t value) {
@@ -223,20 +224,22 @@ Integers code_integers(Record *record, int tag, Integers value) {
     return integers;
 }
 
-void code_record(Record *record, int tag, const Coder *coder, void *item) {
+void code_record(Record *record, int tag, const Serializer *serializer, void *item) {
     if (record->reading) {
-        code_inside(record, coder, only_field(record, tag, true).bytes, item);
+        code_inside(record, serializer, only_field(record, tag, true).bytes, item);
         return;
     }
-    Bytes fields = code_inside(record, coder, (Bytes){0}, item);
+    Bytes fields = code_inside(record, serializer, (Bytes){0}, item);
     code_bytes(record, tag, fields.size ? fields : (Bytes){0});
 }
 
-void *code_list(Record *record, int tag, const Coder *coder, void *items, int *count, size_t size) {
+void *code_list(Record *record, int tag, const Serializer *serializer, void *items, int *count,
+                size_t size) {
     if (!record->reading) {
         for (int i = 0; i < *count; i++) {
-            code_bytes(record, tag,
-                       code_inside(record, coder, (Bytes){0}, (char *)items + (size_t)i * size));
+            code_bytes(
+                record, tag,
+                code_inside(record, serializer, (Bytes){0}, (char *)items + (size_t)i * size));
         }
         return items;
     }
@@ -251,7 +254,7 @@ void *code_list(Record *record, int tag, const Coder *coder, void *items, int *c
     items = arena_alloc(record->arena, (size_t)*count, size);
     char *item = items;
     for (Bytes rest = record->fields; find_field(record, &rest, tag, true, &field); item += size) {
-        code_inside(record, coder, field.bytes, item);
+        code_inside(record, serializer, field.bytes, item);
     }
     return items;
 }

@@ -20,16 +20,16 @@ typedef struct Record {
     Text written;
 } Record;
 
-typedef struct Coder {
+typedef struct Serializer {
     const char *what;
     void (*code)(Record *record, void *item);
-} Coder;
+} Serializer;
 
 typedef VEC(int64_t) Integers;
 
-Bytes record_write(Arena *arena, const Coder *coder, const void *item);
-/* Fails with PF_UNSUPPORTED on a required field that the coder does not know. */
-void record_read(Arena *arena, const Coder *coder, Bytes fields, void *item);
+Bytes record_write(Arena *arena, const Serializer *serializer, const void *item);
+/* Fails with PF_UNSUPPORTED on a required field that the serializer does not know. */
+void record_read(Arena *arena, const Serializer *serializer, Bytes fields, void *item);
 
 /* These take the value to store, and give it back; or give the one that they fetch. */
 int64_t code_integer(Record *record, int tag, int64_t value);
@@ -44,14 +44,15 @@ const char *code_optional_string(Record *record, int tag, const char *value);
 const char *code_string(Record *record, int tag, const char *value);
 Integers code_integers(Record *record, int tag, Integers value);
 
-void code_record(Record *record, int tag, const Coder *coder, void *item);
-void *code_list(Record *record, int tag, const Coder *coder, void *items, int *count, size_t size);
+void code_record(Record *record, int tag, const Serializer *serializer, void *item);
+void *code_list(Record *record, int tag, const Serializer *serializer, void *items, int *count,
+                size_t size);
 
 #define CODE_CHOICE(record, tag, value, names)                                                     \
     code_choice(record, tag, (int)(value), names, COUNT_OF(names))
-#define CODE_LIST(record, tag, coder, vec)                                                         \
-    ((vec).items =                                                                                 \
-         code_list(record, tag, coder, (void *)(vec).items, &(vec).count, sizeof *(vec).items))
+#define CODE_LIST(record, tag, serializer, vec)                                                    \
+    ((vec).items = code_list(record, tag, serializer, (void *)(vec).items, &(vec).count,           \
+                             sizeof *(vec).items))
 
 /* For what no writer makes, though the checksum is right. */
 _Noreturn void fail_malformed(const char *what, const char *flaw);

@@ -1,8 +1,8 @@
 #include "pfx/write.h"
 
 #include "pfx/choose.h"
-#include "pfx/coders.h"
 #include "pfx/layout.h"
+#include "pfx/serializers.h"
 #include "plan/copy.h"
 #include "plan/source.h"
 #include "plan/verify.h"
@@ -139,7 +139,7 @@ int64_t pfx_commit(PfxWriter *writer, const char *tag, const char *summary, cons
     writer->pfx.tag = tag;
     writer->pfx.summary = add_text(writer, summary);
     writer->pfx.json = add_text(writer, json);
-    Bytes index = record_write(writer->arena, &index_coder, &writer->pfx);
+    Bytes index = record_write(writer->arena, &index_serializer, &writer->pfx);
     Checksum checksum = checksum_of(index);
     int64_t offset = writer->size;
     append(writer, index.data, index.size);

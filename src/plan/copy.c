@@ -2,11 +2,11 @@
 
 #include "base/map.h"
 
-typedef struct Copier {
+typedef struct PlanCopier {
     Arena *arena;
     SizePool *pool;
     Map symbols; /* from the original's to the copy's */
-} Copier;
+} PlanCopier;
 
 /* Gives `vec` items of its own. */
 #define DETACH(copier, vec)                                                                        \
@@ -14,11 +14,11 @@ typedef struct Copier {
          arena_copy((copier)->arena, (vec).items, (size_t)(vec).count, sizeof *(vec).items),       \
      (vec).capacity = (vec).count)
 
-static void move_string(const Copier *copier, const char **string) {
+static void move_string(const PlanCopier *copier, const char **string) {
     *string = string_copy(copier->arena, *string);
 }
 
-static const Symbol *moved_symbol(Copier *copier, const Symbol *symbol) {
+static const Symbol *moved_symbol(PlanCopier *copier, const Symbol *symbol) {
     void **slot = map_slot(&copier->symbols, &symbol->id, sizeof symbol->id);
     if (!*slot) {
         *slot = symbol_new(copier->pool, string_copy(copier->arena, symbol->name), symbol->range);
@@ -31,11 +31,11 @@ static bool look_up(void *copier, const Symbol *symbol, Size *value) {
     return true;
 }
 
-static void move_size(Copier *copier, Size *size) {
+static void move_size(PlanCopier *copier, Size *size) {
     *size = size_map(*size, look_up, copier);
 }
 
-static void move_port(Copier *copier, Port *port) {
+static void move_port(PlanCopier *copier, Port *port) {
     move_string(copier, &port->name);
     move_string(copier, &port->string);
     move_size(copier, &port->size);
@@ -44,14 +44,14 @@ static void move_port(Copier *copier, Port *port) {
     }
 }
 
-static void move_buffer(Copier *copier, PlanBuffer *buffer) {
+static void move_buffer(PlanCopier *copier, PlanBuffer *buffer) {
     *buffer = (PlanBuffer){.role = buffer->role,
                            .name = string_copy(copier->arena, buffer->name),
                            .dtype = buffer->dtype,
                            .count = size_map(buffer->count, look_up, copier)};
 }
 
-static const pf_kernel *moved_kernel(const Copier *copier, const pf_kernel *original) {
+static const pf_kernel *moved_kernel(const PlanCopier *copier, const pf_kernel *original) {
     Arena *arena = copier->arena;
     pf_kernel *kernel = arena_copy(arena, original, 1, sizeof *original);
     move_string(copier, &kernel->name);
@@ -62,7 +62,7 @@ static const pf_kernel *moved_kernel(const Copier *copier, const pf_kernel *orig
     return kernel;
 }
 
-static void move_step(Copier *copier, Step *step) {
+static void move_step(PlanCopier *copier, Step *step) {
     DETACH(copier, step->buffers);
     DETACH(copier, step->scalars);
     DETACH(copier, step->origins);
@@ -80,7 +80,7 @@ static void move_step(Copier *copier, Step *step) {
     }
 }
 
-static void move_origin(const Copier *copier, Origin *origin) {
+static void move_origin(const PlanCopier *copier, Origin *origin) {
     move_string(copier, &origin->name);
     move_string(copier, &origin->op);
     move_string(copier, &origin->module);
@@ -88,7 +88,7 @@ static void move_origin(const Copier *copier, Origin *origin) {
     move_string(copier, &origin->custom);
 }
 
-static void move_signature(Copier *copier, Plan *plan) {
+static void move_signature(PlanCopier *copier, Plan *plan) {
     DETACH(copier, plan->symbols);
     EACH(symbol, plan->symbols)
         *symbol = moved_symbol(copier, *symbol);
@@ -103,7 +103,7 @@ static void move_signature(Copier *copier, Plan *plan) {
         move_port(copier, port);
 }
 
-static void move_work(Copier *copier, Plan *plan) {
+static void move_work(PlanCopier *copier, Plan *plan) {
     DETACH(copier, plan->buffers);
     EACH(buffer, plan->buffers)
         move_buffer(copier, buffer);
@@ -122,7 +122,7 @@ static void move_work(Copier *copier, Plan *plan) {
 }
 
 Plan *plan_copy(Arena *arena, const Plan *plan) {
-    Copier copier = {arena, size_pool_new(arena), {.arena = arena}};
+    PlanCopier copier = {arena, size_pool_new(arena), {.arena = arena}};
     Plan *copy = arena_copy(arena, plan, 1, sizeof *plan);
     move_signature(&copier, copy);
     move_work(&copier, copy);

@@ -16,24 +16,24 @@ enum {
     MOST_GAPS = 512 /* past this the smallest are never used again, which keeps the time linear */
 };
 
-typedef struct Item {
+typedef struct Placeable {
     int64_t bytes, address;
     Lifetime life;
     int block;
     int urgency; /* how often it ended up too high */
-} Item;
+} Placeable;
 
 typedef struct Gap {
     int64_t start, end;
 } Gap;
 
 typedef struct Placer {
-    Item *items;
+    Placeable *items;
     int count;
     int64_t slab_limit, least;
-    Item **placed; /* by ascending address */
+    Placeable **placed; /* by ascending address */
     int placed_count;
-    Item **ending; /* by the end of their lives; the first `ended` are free again */
+    Placeable **ending; /* by the end of their lives; the first `ended` are free again */
     int ended;
     /* What is free at one step, by ascending address. The last has no end. */
     Gap gaps[MOST_GAPS + 1];
@@ -111,21 +111,21 @@ int64_t largest_live_set(Arena *arena, const Block *blocks, int count) {
     return largest;
 }
 
-static bool live_together(const Item *a, const Item *b) {
+static bool live_together(const Placeable *a, const Placeable *b) {
     return a->life.first <= b->life.last && b->life.first <= a->life.last;
 }
 
 /* The first address from `address` on where the item lies within one slab. */
-static int64_t within_slab(const Placer *placer, const Item *item, int64_t address) {
+static int64_t within_slab(const Placer *placer, const Placeable *item, int64_t address) {
     int64_t room = placer->slab_limit - address % placer->slab_limit;
     return item->bytes <= room ? address : address + room;
 }
 
 /* The lowest address that is free for the item's whole life. */
-static int64_t lowest_free(const Placer *placer, const Item *item) {
+static int64_t lowest_free(const Placer *placer, const Placeable *item) {
     int64_t address = 0;
     for (int i = 0; i < placer->placed_count; i++) {
-        const Item *other = placer->placed[i];
+        const Placeable *other = placer->placed[i];
         if (other->address >= address + item->bytes) {
             break;
         }
@@ -136,7 +136,7 @@ static int64_t lowest_free(const Placer *placer, const Item *item) {
     return address;
 }
 
-static void put(Placer *placer, Item *item, int64_t address) {
+static void put(Placer *placer, Placeable *item, int64_t address) {
     int at = placer->placed_count++;
     for (; at > 0 && placer->placed[at - 1]->address > address; at--) {
         placer->placed[at] = placer->placed[at - 1];
@@ -185,7 +185,7 @@ static void add_gap(Placer *placer, Gap fresh) {
     }
 }
 
-static void fill_gap(Placer *placer, Item *item, int64_t address) {
+static void fill_gap(Placer *placer, Placeable *item, int64_t address) {
     Gap *gap = gap_reaching(placer, address + item->bytes);
     Gap below = {gap->start, address};
     item->address = address;
@@ -198,7 +198,7 @@ static void fill_gap(Placer *placer, Item *item, int64_t address) {
     }
 }
 
-static int64_t warmest_free(Placer *placer, const Item *item) {
+static int64_t warmest_free(Placer *placer, const Placeable *item) {
     for (int age = 1; age <= RECENT_CANDIDATES && age <= placer->ended; age++) {
         int64_t address = placer->ending[placer->ended - age]->address;
         if (address + item->bytes <= placer->least &&
@@ -219,8 +219,8 @@ static int descending(int64_t a, int64_t b) {
 }
 
 static int by_size(const void *left, const void *right) {
-    const Item *a = left;
-    const Item *b = right;
+    const Placeable *a = left;
+    const Placeable *b = right;
     int order = descending(a->urgency, b->urgency);
     order = order ? order : descending(a->bytes, b->bytes);
     order = order ? order : descending(b->life.first, a->life.first);
@@ -228,26 +228,27 @@ static int by_size(const void *left, const void *right) {
 }
 
 static int by_start(const void *left, const void *right) {
-    int order = descending(((const Item *)right)->life.first, ((const Item *)left)->life.first);
+    int order =
+        descending(((const Placeable *)right)->life.first, ((const Placeable *)left)->life.first);
     return order ? order : by_size(left, right);
 }
 
 static int by_end(const void *left, const void *right) {
-    const Item *a = *(Item *const *)left;
-    const Item *b = *(Item *const *)right;
+    const Placeable *a = *(Placeable *const *)left;
+    const Placeable *b = *(Placeable *const *)right;
     int order = descending(b->life.last, a->life.last);
     return order ? order : by_start(a, b);
 }
 
 static void place_in_run_order(Placer *placer) {
-    qsort(placer->items, (size_t)placer->count, sizeof(Item), by_start);
+    qsort(placer->items, (size_t)placer->count, sizeof(Placeable), by_start);
     for (int i = 0; i < placer->count; i++) {
         placer->ending[i] = &placer->items[i];
     }
-    qsort(placer->ending, (size_t)placer->count, sizeof(Item *), by_end);
-    for (Item *item = placer->items; item < placer->items + placer->count; item++) {
+    qsort(placer->ending, (size_t)placer->count, sizeof(Placeable *), by_end);
+    for (Placeable *item = placer->items; item < placer->items + placer->count; item++) {
         while (placer->ending[placer->ended]->life.last < item->life.first) {
-            const Item *old = placer->ending[placer->ended++];
+            const Placeable *old = placer->ending[placer->ended++];
             add_gap(placer, (Gap){old->address, old->address + old->bytes});
         }
         fill_gap(placer, item, warmest_free(placer, item));
@@ -259,9 +260,9 @@ static bool is_tight(const Placer *placer, int64_t bytes) {
 }
 
 static void place_awkward_first(Placer *placer) {
-    qsort(placer->items, (size_t)placer->count, sizeof(Item), by_size);
+    qsort(placer->items, (size_t)placer->count, sizeof(Placeable), by_size);
     placer->placed_count = 0;
-    for (Item *item = placer->items; item < placer->items + placer->count; item++) {
+    for (Placeable *item = placer->items; item < placer->items + placer->count; item++) {
         put(placer, item, lowest_free(placer, item));
         item->urgency += !is_tight(placer, item->address + item->bytes);
     }
@@ -269,7 +270,7 @@ static void place_awkward_first(Placer *placer) {
 
 static int64_t extent(const Placer *placer) {
     int64_t end = 0;
-    for (const Item *item = placer->items; item < placer->items + placer->count; item++) {
+    for (const Placeable *item = placer->items; item < placer->items + placer->count; item++) {
         if (item->address + item->bytes > end) {
             end = item->address + item->bytes;
         }
@@ -278,7 +279,7 @@ static int64_t extent(const Placer *placer) {
 }
 
 static void keep_placement(const Placer *placer, Block *blocks) {
-    for (const Item *item = placer->items; item < placer->items + placer->count; item++) {
+    for (const Placeable *item = placer->items; item < placer->items + placer->count; item++) {
         blocks[item->block].slab = (int)(item->address / placer->slab_limit);
         blocks[item->block].offset = item->address % placer->slab_limit;
     }
@@ -302,16 +303,16 @@ Slabs place_blocks(Arena *arena, Block *blocks, int count, int64_t slab_limit) {
         return (Slabs){0};
     }
     Arena *scratch = arena_new(arena);
-    Placer placer = {.items = NEW_ARRAY(scratch, Item, count),
+    Placer placer = {.items = NEW_ARRAY(scratch, Placeable, count),
                      .count = count,
                      .slab_limit = slab_limit,
                      .least = largest_live_set(scratch, blocks, count),
-                     .placed = NEW_ARRAY(scratch, Item *, count),
-                     .ending = NEW_ARRAY(scratch, Item *, count),
+                     .placed = NEW_ARRAY(scratch, Placeable *, count),
+                     .ending = NEW_ARRAY(scratch, Placeable *, count),
                      .gaps = {{0, INT64_MAX}},
                      .gap_count = 1};
     for (int i = 0; i < count; i++) {
-        placer.items[i] = (Item){.bytes = blocks[i].bytes, .life = blocks[i].life, .block = i};
+        placer.items[i] = (Placeable){.bytes = blocks[i].bytes, .life = blocks[i].life, .block = i};
     }
 
     place_in_run_order(&placer);

@@ -23,11 +23,11 @@ typedef enum BufferRole {
 } BufferRole;
 
 /* Host data and its place in a buffer: packing a weight is a strided copy. */
-typedef struct Piece {
+typedef struct WeightPart {
     Tensor source;             /* the model's memory; converted if its dtype is not the buffer's */
     int64_t offset;            /* in the buffer, in elements */
     int64_t strides[MAX_RANK]; /* likewise */
-} Piece;
+} WeightPart;
 
 /* State without a name is the random generator's, and has these int64 elements. */
 enum { GENERATOR_SEED, GENERATOR_COUNTER, GENERATOR_WORDS };
@@ -36,8 +36,8 @@ typedef struct PlanBuffer {
     BufferRole role;
     const char *name; /* of state: the buffer's qualified name */
     DType dtype;
-    Size count;        /* may be 0 */
-    VEC(Piece) pieces; /* the rest is zero */
+    Size count;             /* may be 0 */
+    VEC(WeightPart) pieces; /* the rest is zero */
     /* In place of pieces: all of it, dense, in a file that stays mapped; NULL data for zeroes. */
     const Tensor *stored;
 } PlanBuffer;

@@ -3,21 +3,22 @@
 #include <inttypes.h>
 
 /* A size in the signature. */
-typedef struct Place {
+typedef struct SizeSite {
     const Port *port;
     int input, dim;
     Size size;
-} Place;
+} SizeSite;
 
 typedef struct Unknown {
     const Symbol *symbol;
-    const Place *place; /* whose size is stride * symbol + rest; NULL if the data gives the value */
+    const SizeSite
+        *place; /* whose size is stride * symbol + rest; NULL if the data gives the value */
     Size stride, rest;
     int64_t value;
 } Unknown;
 
 struct Solver {
-    VEC(Place) places;
+    VEC(SizeSite) places;
     VEC(Unknown) unknowns; /* each needs only those before it */
     bool solved;
 };
@@ -38,10 +39,10 @@ static void list_places(Arena *arena, Solver *solver, const Plan *plan) {
     for (int input = 0; input < plan->inputs.count; input++) {
         const Port *port = &plan->inputs.items[input];
         if (port->kind == PORT_INT || port->kind == PORT_BOOL) {
-            PUSH(arena, solver->places, (Place){port, input, 0, port->size});
+            PUSH(arena, solver->places, (SizeSite){port, input, 0, port->size});
         }
         for (int dim = 0; port->kind == PORT_TENSOR && dim < port->shape.rank; dim++) {
-            PUSH(arena, solver->places, (Place){port, input, dim, port->shape.dims[dim]});
+            PUSH(arena, solver->places, (SizeSite){port, input, dim, port->shape.dims[dim]});
         }
     }
 }
@@ -75,7 +76,7 @@ static bool add_equations(Arena *arena, Solver *solver, const Plan *plan, bool o
     return added;
 }
 
-static const char *place_name(Arena *arena, const Place *place) {
+static const char *place_name(Arena *arena, const SizeSite *place) {
     if (place->port->kind == PORT_TENSOR) {
         return string_printf(arena, "dimension %d of input '%s'", place->dim, place->port->name);
     }
@@ -215,7 +216,8 @@ static int64_t solve_one(const Solver *solver, Arena *scratch, const Unknown *un
     return value;
 }
 
-static void check_place(const Solver *solver, Arena *scratch, const Place *place, int64_t given) {
+static void check_place(const Solver *solver, Arena *scratch, const SizeSite *place,
+                        int64_t given) {
     int64_t wanted = solver_value(solver, place->size);
     if (given == wanted) {
         return;
@@ -235,7 +237,7 @@ bool solver_solve(Solver *solver, Arena *scratch, const Measure *measures) {
     bool changed = !solver->solved;
     solver->solved = false;
     EACH(unknown, solver->unknowns) {
-        const Place *place = unknown->place;
+        const SizeSite *place = unknown->place;
         if (!place) {
             unknown->value = 0; /* so that no run depends on the data of the one before */
             continue;

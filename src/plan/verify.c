@@ -6,23 +6,23 @@
 
 enum { MATMUL_BUFFERS = 3, MATMUL_SCALARS = 16 };
 
-typedef struct Verifier {
+typedef struct PlanVerifier {
     Arena *scratch;
     const Plan *plan;
     Map given; /* the ids of the symbols that an input or a step gives a value */
-} Verifier;
+} PlanVerifier;
 
 static bool lacks_value(void *data, const Symbol *symbol) {
-    const Verifier *verifier = data;
+    const PlanVerifier *verifier = data;
     return !map_get(&verifier->given, &symbol->id, sizeof symbol->id);
 }
 
-static void check_size(Verifier *verifier, Size size) {
+static void check_size(PlanVerifier *verifier, Size size) {
     plan_require(!size_any_symbol(size, lacks_value, verifier),
                  "a size uses a symbol that nothing gives a value");
 }
 
-static void list_symbols(Verifier *verifier) {
+static void list_symbols(PlanVerifier *verifier) {
     const Plan *plan = verifier->plan;
     Map *given = &verifier->given;
     EACH(step, plan->steps)
@@ -38,7 +38,7 @@ static const PlanBuffer *buffer_at(const Plan *plan, int position) {
     return &plan->buffers.items[position];
 }
 
-static void check_buffers(Verifier *verifier) {
+static void check_buffers(PlanVerifier *verifier) {
     int faults = 0;
     EACH(buffer, verifier->plan->buffers) {
         plan_require(buffer->dtype != NO_DTYPE, "a buffer has no dtype");
@@ -58,7 +58,7 @@ static void check_buffers(Verifier *verifier) {
 }
 
 /* That the shape fits the buffer is checked in each run, when both are numbers. */
-static void check_ports(Verifier *verifier, const Port *ports, int count, BufferRole role) {
+static void check_ports(PlanVerifier *verifier, const Port *ports, int count, BufferRole role) {
     for (int i = 0; i < count; i++) {
         const Port *port = &ports[i];
         check_size(verifier, port->size);
@@ -143,7 +143,7 @@ static void check_kind(const Plan *plan, const Step *step) {
     }
 }
 
-static void check_step(Verifier *verifier, const Step *step) {
+static void check_step(PlanVerifier *verifier, const Step *step) {
     const Plan *plan = verifier->plan;
     EACH(buffer, step->buffers)
         buffer_at(plan, *buffer);
@@ -158,7 +158,7 @@ static void check_step(Verifier *verifier, const Step *step) {
 }
 
 /* The memory plan counts on it. Loops are met in the order of their ends. */
-static void check_loops_nest(const Verifier *verifier) {
+static void check_loops_nest(const PlanVerifier *verifier) {
     const Plan *plan = verifier->plan;
     VEC(Range) outermost = {0};
     for (int end = 0; end < plan->steps.count; end++) {
@@ -174,7 +174,7 @@ static void check_loops_nest(const Verifier *verifier) {
     }
 }
 
-static void check_kernels(const Verifier *verifier) {
+static void check_kernels(const PlanVerifier *verifier) {
     Map names = {.arena = verifier->scratch};
     EACH(kernel, verifier->plan->kernels) {
         kernel_verify(verifier->scratch, *kernel);
@@ -185,7 +185,7 @@ static void check_kernels(const Verifier *verifier) {
 
 void plan_verify(Arena *arena, const Plan *plan) {
     Arena *scratch = arena_new(arena);
-    Verifier verifier = {scratch, plan, {.arena = scratch}};
+    PlanVerifier verifier = {scratch, plan, {.arena = scratch}};
     list_symbols(&verifier);
     check_buffers(&verifier);
     check_ports(&verifier, plan->inputs.items, plan->inputs.count, BUFFER_INPUT);

@@ -25,13 +25,13 @@ typedef struct Access {
     Bytes key, contents;
 } Access;
 
-typedef struct Entry {
+typedef struct CacheEntry {
     const char *name;
     int64_t bytes;
     double last_used;
-} Entry;
+} CacheEntry;
 
-typedef VEC(Entry) Entries;
+typedef VEC(CacheEntry) CacheEntries;
 
 static const char *default_directory(Arena *arena) {
     const char *chosen = secure_getenv("PORTFIRE_CACHE_DIR");
@@ -111,8 +111,8 @@ static void close_directory(void *directory) {
 }
 
 /* Sweeps away abandoned drafts as it goes. */
-static Entries list_entries(Arena *arena, DIR *directory) {
-    Entries entries = {0};
+static CacheEntries list_entries(Arena *arena, DIR *directory) {
+    CacheEntries entries = {0};
     for (const struct dirent *found = readdir(directory); found; found = readdir(directory)) {
         struct stat status;
         if (fstatat(dirfd(directory), found->d_name, &status, 0) != 0) {
@@ -125,14 +125,15 @@ static Entries list_entries(Arena *arena, DIR *directory) {
             continue;
         }
         double last_used = (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec;
-        PUSH(arena, entries, (Entry){string_copy(arena, found->d_name), status.st_size, last_used});
+        PUSH(arena, entries,
+             (CacheEntry){string_copy(arena, found->d_name), status.st_size, last_used});
     }
     return entries;
 }
 
 static int newest_first(const void *left, const void *right) {
-    double a = ((const Entry *)left)->last_used;
-    double b = ((const Entry *)right)->last_used;
+    double a = ((const CacheEntry *)left)->last_used;
+    double b = ((const CacheEntry *)right)->last_used;
     return (a < b) - (a > b);
 }
 
@@ -142,9 +143,9 @@ static void shrink_to(Arena *arena, const char *path, int64_t room) {
         return;
     }
     arena_defer(arena, close_directory, directory);
-    Entries entries = list_entries(arena, directory);
+    CacheEntries entries = list_entries(arena, directory);
     if (entries.count) {
-        qsort(entries.items, (size_t)entries.count, sizeof(Entry), newest_first);
+        qsort(entries.items, (size_t)entries.count, sizeof(CacheEntry), newest_first);
     }
     EACH(entry, entries) {
         room -= entry->bytes;

@@ -74,7 +74,7 @@ pf_module_source part_source(Arena *arena, const pf_module_source *whole, const 
     return source;
 }
 
-typedef struct Job {
+typedef struct PartJob {
     const Device *device;
     pf_module_source source;
     void *binary;
@@ -83,10 +83,10 @@ typedef struct Job {
     pf_report report;
     pthread_t thread;
     bool has_thread;
-} Job;
+} PartJob;
 
 static void *compile(void *data) {
-    Job *job = data;
+    PartJob *job = data;
     void *binary = NULL;
     job->status = job->device->backend.compile(job->device->handle, &job->source, &binary,
                                                &job->bytes, &job->report);
@@ -95,11 +95,11 @@ static void *compile(void *data) {
 }
 
 static void free_binary(void *job) {
-    free(((Job *)job)->binary);
+    free(((PartJob *)job)->binary);
 }
 
 /* Nothing in here fails, so no thread is left behind. A job without one waits its turn. */
-static void run_jobs(Job *jobs, int count) {
+static void run_jobs(PartJob *jobs, int count) {
     for (int i = 1; i < count; i++) {
         jobs[i].has_thread = pthread_create(&jobs[i].thread, NULL, compile, &jobs[i]) == 0;
     }
@@ -118,9 +118,9 @@ static void append_number(Text *text, uint64_t number) {
 
 Bytes parts_compile(Arena *arena, Device *device, const pf_module_source *source, int most) {
     const Parts parts = divide(arena, source, most);
-    Job *jobs = NEW_ARRAY(arena, Job, parts.count);
+    PartJob *jobs = NEW_ARRAY(arena, PartJob, parts.count);
     for (int i = 0; i < parts.count; i++) {
-        jobs[i] = (Job){device, part_source(arena, source, &parts.items[i])};
+        jobs[i] = (PartJob){device, part_source(arena, source, &parts.items[i])};
         arena_defer(arena, free_binary, &jobs[i]);
     }
     run_jobs(jobs, parts.count);

@@ -51,7 +51,7 @@ static int allocate_slab(Arena *arena, Weights *weights, const Plan *plan, int f
     return end;
 }
 
-static bool lies_within(const Piece *piece, int64_t count) {
+static bool lies_within(const WeightPart *piece, int64_t count) {
     int64_t least = piece->offset;
     int64_t greatest = piece->offset;
     for (int dim = 0; dim < piece->source.rank; dim++) {

@@ -44,8 +44,8 @@ static void consume_archive(Arena *arena, Bytes input) {
     Program *program = archive_parse(arena, bundle_zip(arena, input), false);
     Text text = {.arena = arena};
     program_print(&text, program);
-    view_summary(&text, program);
-    view_json(&text, program);
+    report_summary(&text, program);
+    report_json(&text, program);
     archive_write(arena, program, "/dev/null");
     exercise(program_copy(arena_new(arena), program));
     read_tensors(arena, archive_sample_inputs(arena, program));
@@ -147,7 +147,7 @@ static void consume_pfx(Arena *arena, Bytes input) {
     }
     EACH(target, pfx->targets) {
         const Plan *plan = plan_copy(arena, &target->plan);
-        view_kernels(&(Text){.arena = arena}, plan);
+        report_kernels(&(Text){.arena = arena}, plan);
         plan_lifetimes(arena, plan);
         solver_new(arena, plan);
         print_kernels(arena, plan, device->info.dialect);

@@ -16,14 +16,14 @@ typedef struct Listing {
     char **text;
 } Listing;
 
-static void view_generated(Text *text, pf_view view, const Program *program,
-                           const pf_options *options) {
+static void report_generated(Text *text, pf_view view, const Program *program,
+                             const pf_options *options) {
     Device *device = open_device(text->arena, options);
     const Plan *plan = pipeline_plan(program_copy(text->arena, program), device, options);
     if (view == PF_VIEW_DOT) {
-        view_dot(text, program, plan);
+        report_dot(text, program, plan);
     } else {
-        view_plan(text, view, plan, device);
+        report_plan(text, view, plan, device);
     }
 }
 
@@ -40,12 +40,12 @@ static Program *after_passes(Arena *scratch, Program *program, const pf_options 
 void describe_graph(Text *text, const pf_model *model, pf_view view, const pf_options *options) {
     Program *program = model->program;
     switch (view) {
-    case PF_VIEW_SUMMARY: view_summary(text, after_passes(text->arena, program, options)); break;
-    case PF_VIEW_JSON: view_json(text, after_passes(text->arena, program, options)); break;
+    case PF_VIEW_SUMMARY: report_summary(text, after_passes(text->arena, program, options)); break;
+    case PF_VIEW_JSON: report_json(text, after_passes(text->arena, program, options)); break;
     case PF_VIEW_GRAPH: program_print(text, after_passes(text->arena, program, options)); break;
     case PF_VIEW_DOT:
     case PF_VIEW_KERNELS:
-    case PF_VIEW_SOURCE: view_generated(text, view, program, options); break;
+    case PF_VIEW_SOURCE: report_generated(text, view, program, options); break;
     default: fail(PF_USAGE, "a model has no view %d", (int)view);
     }
 }
@@ -62,7 +62,7 @@ static void list_operators(Text *text) {
     qsort(ops, OP_COUNT, sizeof(Op), by_name);
     for (const Op *op = ops; op < ops + OP_COUNT; op++) {
         if (op > ops && string_equal(op->name, op[-1].name)) {
-            continue; /* a twin row */
+            continue; /* a fallback row */
         }
         text_printf(text, "%-48s %-4s %-10s (%s)\n", op->name, op->flags & CORE ? "core" : "-",
                     op->infer ? "lowered" : "decomposed", op->parameters);

@@ -15,10 +15,10 @@ typedef struct Optimizing {
     Arena *unfinished; /* the new graph's, until the model takes it */
 } Optimizing;
 
-typedef struct Saving {
+typedef struct SavingModel {
     const pf_model *model;
     const char *path;
-} Saving;
+} SavingModel;
 
 typedef struct Tagging {
     pf_model *model;
@@ -109,13 +109,13 @@ pf_error *pf_model_optimize(pf_model *model, const pf_options *options, char **s
 }
 
 static void save(Arena *scratch, void *data) {
-    const Saving *call = data;
+    const SavingModel *call = data;
     NEED(call->path);
     archive_write(scratch, model_graph(call->model), call->path);
 }
 
 pf_error *pf_model_save(const pf_model *model, const char *path) {
-    return api_call_with_scratch(save, &(Saving){model, path});
+    return api_call_with_scratch(save, &(SavingModel){model, path});
 }
 
 size_t pf_model_node_count(const pf_model *model) {

@@ -13,13 +13,13 @@ typedef struct Creation {
     pf_tensors **tensors;
 } Creation;
 
-typedef struct Saving {
+typedef struct SavingTensors {
     const pf_tensors *tensors;
     const char *path;
     Communicator *communicator;
     Arena *scratch;
     NewFile *draft;
-} Saving;
+} SavingTensors;
 
 static void load(Arena *arena, void *data) {
     const Creation *call = data;
@@ -49,7 +49,7 @@ static const char *place_of(Arena *arena, const char *path) {
     return string_printf(arena, "%s:%s/%s", host, folder, path);
 }
 
-static void refuse_shared_path(const Saving *call) {
+static void refuse_shared_path(const SavingTensors *call) {
     const int own = call->communicator->world.own;
     const char **places = gather_texts(call->communicator, call->scratch, "the saving of tensors",
                                        place_of(call->scratch, call->path));
@@ -62,7 +62,7 @@ static void refuse_shared_path(const Saving *call) {
 }
 
 static void write_draft(void *data) {
-    Saving *call = data;
+    SavingTensors *call = data;
     NEED(call->tensors);
     NEED(call->path);
     if (call->communicator) {
@@ -76,24 +76,26 @@ static void write_draft(void *data) {
 }
 
 static void commit_draft(void *data) {
-    file_commit(((const Saving *)data)->draft);
+    file_commit(((const SavingTensors *)data)->draft);
 }
 
 static void commit_together(void *data) {
-    take_round(((const Saving *)data)->communicator, "the naming of files", commit_draft, data);
+    take_round(((const SavingTensors *)data)->communicator, "the naming of files", commit_draft,
+               data);
 }
 
 static void withdraw_file(void *data) {
-    file_withdraw(((const Saving *)data)->draft);
+    file_withdraw(((const SavingTensors *)data)->draft);
 }
 
 /* As a round, since mpirun kills the others once a rank has ended with the error. */
 static void withdraw_together(void *data) {
-    take_round(((const Saving *)data)->communicator, "the removal of files", withdraw_file, data);
+    take_round(((const SavingTensors *)data)->communicator, "the removal of files", withdraw_file,
+               data);
 }
 
 static void save(Arena *scratch, void *data) {
-    Saving *call = data;
+    SavingTensors *call = data;
     call->scratch = scratch;
     take_round(call->communicator, "the end of saving", write_draft, call);
     pf_error *error = guard(commit_together, call);
@@ -105,7 +107,7 @@ static void save(Arena *scratch, void *data) {
 
 pf_error *pf_tensors_save_together(const pf_tensors *tensors, const char *path,
                                    pf_communicator *communicator) {
-    return api_call_with_scratch(save, &(Saving){tensors, path, communicator});
+    return api_call_with_scratch(save, &(SavingTensors){tensors, path, communicator});
 }
 
 pf_error *pf_tensors_save(const pf_tensors *tensors, const char *path) {

@@ -2,11 +2,11 @@
 #include "api/runtime/program.h"
 #include "inspect/plan/reports.h"
 
-typedef struct Describing {
+typedef struct DescribingProgram {
     const pf_program *program;
     pf_view view;
     char **text;
-} Describing;
+} DescribingProgram;
 
 static const Timeline *profile_of(const pf_program *program) {
     if (!program->profile.arena) {
@@ -16,16 +16,18 @@ static const Timeline *profile_of(const pf_program *program) {
 }
 
 static void describe_program(Arena *scratch, void *data) {
-    const Describing *call = data;
+    const DescribingProgram *call = data;
     NEED(call->program);
     NEED(call->text);
     const Executable *executable = call->program->executable;
     Text text = {.arena = scratch};
     switch (call->view) {
     case PF_VIEW_KERNELS:
-    case PF_VIEW_SOURCE: view_plan(&text, call->view, executable->plan, executable->device); break;
-    case PF_VIEW_PROFILE: view_profile(&text, executable->plan, profile_of(call->program)); break;
-    case PF_VIEW_TRACE: view_trace(&text, executable->plan, profile_of(call->program)); break;
+    case PF_VIEW_SOURCE:
+        report_plan(&text, call->view, executable->plan, executable->device);
+        break;
+    case PF_VIEW_PROFILE: report_profile(&text, executable->plan, profile_of(call->program)); break;
+    case PF_VIEW_TRACE: report_trace(&text, executable->plan, profile_of(call->program)); break;
     default: fail(PF_USAGE, "a program has no view %d", (int)call->view);
     }
     *call->text = give_text(&text);
@@ -33,5 +35,5 @@ static void describe_program(Arena *scratch, void *data) {
 
 pf_error *pf_program_describe(const pf_program *program, pf_view view, char **text) {
     CLEAR_RESULT(text);
-    return api_call_with_scratch(describe_program, &(Describing){program, view, text});
+    return api_call_with_scratch(describe_program, &(DescribingProgram){program, view, text});
 }

@@ -3,25 +3,25 @@
 #include "api/runtime/model.h"
 #include "runtime/tensors.h"
 
-typedef struct Loading {
+typedef struct LoadingModel {
     const char *path;
     pf_model **model;
-} Loading;
+} LoadingModel;
 
 typedef struct Sampling {
     const pf_model *model;
     pf_tensors **inputs;
 } Sampling;
 
-typedef struct Describing {
+typedef struct DescribingModel {
     const pf_model *model;
     pf_view view;
     const pf_options *options;
     char **text;
-} Describing;
+} DescribingModel;
 
 static void load(Arena *arena, void *data) {
-    const Loading *call = data;
+    const LoadingModel *call = data;
     NEED(call->path);
     NEED(call->model);
     pf_model *model = NEW(arena, pf_model);
@@ -41,7 +41,7 @@ static void load(Arena *arena, void *data) {
 
 pf_error *pf_model_load(const char *path, pf_model **model) {
     CLEAR_RESULT(model);
-    return api_create(load, &(Loading){path, model});
+    return api_create(load, &(LoadingModel){path, model});
 }
 
 void pf_model_free(pf_model *model) {
@@ -65,7 +65,7 @@ pf_error *pf_model_samples(const pf_model *model, pf_tensors **inputs) {
 }
 
 static void describe(Arena *scratch, void *data) {
-    const Describing *call = data;
+    const DescribingModel *call = data;
     NEED(call->model);
     NEED(call->text);
     pf_options options = read_options(call->options);
@@ -77,5 +77,5 @@ static void describe(Arena *scratch, void *data) {
 pf_error *pf_model_describe(const pf_model *model, pf_view view, const pf_options *options,
                             char **text) {
     CLEAR_RESULT(text);
-    return api_call_with_scratch(describe, &(Describing){model, view, options, text});
+    return api_call_with_scratch(describe, &(DescribingModel){model, view, options, text});
 }

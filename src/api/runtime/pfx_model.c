@@ -109,12 +109,12 @@ static void describe(Text *text, const pf_model *model, pf_view view, const pf_o
     Context context;
     context_enter(&context, NULL, model->path);
     pfx_check_blocks(text->arena, model->pfx, NULL);
-    view_pfx(text, model->pfx, view);
+    report_pfx(text, model->pfx, view);
     context_leave(&context);
 }
 
 void model_read_pfx(pf_model *model) {
-    static const ModelKind ahead_of_time = {add_samples, load_target, describe};
-    model->kind = &ahead_of_time;
+    static const ModelKind aot = {add_samples, load_target, describe};
+    model->kind = &aot;
     model->pfx = pfx_read(model->arena, model->mapping->bytes);
 }

@@ -17,14 +17,14 @@ pf_status report_failure(pf_report *report, pf_status status, const char *format
     return status;
 }
 
-typedef struct Guarded {
+typedef struct GuardedCall {
     void (*body)(Arena *scratch, void *data);
     void *data;
     Arena *scratch;
-} Guarded;
+} GuardedCall;
 
 static void run_guarded(void *data) {
-    Guarded *call = data;
+    GuardedCall *call = data;
     /* Whoever fails with the report adds the contexts, so under this guard there are none. */
     context_leave(&(Context){0});
     call->scratch = arena_new(NULL);
@@ -32,7 +32,7 @@ static void run_guarded(void *data) {
 }
 
 pf_status report_guarded(pf_report *report, void (*body)(Arena *scratch, void *data), void *data) {
-    Guarded call = {body, data, NULL};
+    GuardedCall call = {body, data, NULL};
     pf_error *error = guard(run_guarded, &call);
     arena_free(call.scratch);
     if (!error) {

@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-typedef struct Buffer {
+typedef struct HipBuffer {
     char *address;
     bool is_view;
-} Buffer;
+} HipBuffer;
 
 typedef union Argument {
     void *address;
@@ -14,24 +14,24 @@ typedef union Argument {
 } Argument;
 
 /* A kernel with its arguments, or else a graph of launches. */
-typedef struct Launch {
+typedef struct HipLaunch {
     void *replay;
     void *function;
     unsigned groups, group_size;
     void **pointers; /* to each argument, as the launch call takes them */
     Argument arguments[];
-} Launch;
+} HipLaunch;
 
 static pf_status out_of_memory(pf_report *report) {
     return report_failure(report, PF_SYSTEM, "out of memory");
 }
 
 static char *address_of(const pf_backend_buffer *buffer) {
-    return ((const Buffer *)buffer)->address;
+    return ((const HipBuffer *)buffer)->address;
 }
 
 static void release(pf_backend_device *device, pf_backend_buffer *buffer) {
-    const Buffer *own = (Buffer *)buffer;
+    const HipBuffer *own = (HipBuffer *)buffer;
     if (own->address && !own->is_view) {
         Calls calls = calls_begin(device, NULL);
         CALL_ANYWAY(&calls, Free, own->address);
@@ -42,7 +42,7 @@ static void release(pf_backend_device *device, pf_backend_buffer *buffer) {
 
 static pf_status allocate(pf_backend_device *device, size_t bytes, pf_backend_buffer **buffer,
                           pf_report *report) {
-    Buffer *own = calloc(1, sizeof *own);
+    HipBuffer *own = calloc(1, sizeof *own);
     if (!own) {
         return out_of_memory(report);
     }
@@ -61,11 +61,11 @@ static pf_status allocate(pf_backend_device *device, size_t bytes, pf_backend_bu
 static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_t offset,
                       size_t bytes, pf_backend_buffer **part, pf_report *report) {
     (void)device, (void)bytes;
-    Buffer *own = malloc(sizeof *own);
+    HipBuffer *own = malloc(sizeof *own);
     if (!own) {
         return out_of_memory(report);
     }
-    *own = (Buffer){address_of(whole) + offset, true};
+    *own = (HipBuffer){address_of(whole) + offset, true};
     *part = (pf_backend_buffer *)own;
     return PF_OK;
 }
@@ -84,8 +84,8 @@ static pf_status read_buffer(pf_backend_device *device, pf_backend_buffer *from,
     return calls_end(&calls);
 }
 
-static Launch *new_launch(size_t argument_count) {
-    Launch *launch =
+static HipLaunch *new_launch(size_t argument_count) {
+    HipLaunch *launch =
         calloc(1, sizeof *launch + argument_count * (sizeof(Argument) + sizeof(void *)));
     if (!launch) {
         return NULL;
@@ -108,7 +108,7 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
                               "that size; use smaller inputs",
                               (long long)arguments->groups, (long long)most_groups);
     }
-    Launch *own = new_launch((size_t)arguments->buffer_count + (size_t)arguments->scalar_count);
+    HipLaunch *own = new_launch((size_t)arguments->buffer_count + (size_t)arguments->scalar_count);
     if (!own) {
         return out_of_memory(report);
     }
@@ -126,7 +126,7 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
 }
 
 static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
-    const Launch *own = (Launch *)launch;
+    const HipLaunch *own = (HipLaunch *)launch;
     if (own->replay) {
         Calls calls = calls_begin(device, NULL);
         CALL_ANYWAY(&calls, GraphExecDestroy, own->replay);
@@ -136,7 +136,7 @@ static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
 }
 
 static void submit(Calls *calls, const pf_backend_launch *launch) {
-    const Launch *own = (const Launch *)launch;
+    const HipLaunch *own = (const HipLaunch *)launch;
     void *stream = calls->device->stream;
     if (own->replay) {
         CALL(calls, GraphLaunch, own->replay, stream);
@@ -169,7 +169,7 @@ static pf_status combine(pf_backend_device *device, pf_backend_launch *const *la
     if (!((HipDevice *)device)->platform.has_graphs) {
         return PF_UNSUPPORTED;
     }
-    Launch *own = new_launch(0);
+    HipLaunch *own = new_launch(0);
     if (!own) {
         return out_of_memory(report);
     }

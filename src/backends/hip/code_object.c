@@ -11,11 +11,11 @@ enum { NOTE_AMDGPU_METADATA = 32 };
 typedef enum ItemKind { ITEM_OTHER, ITEM_NUMBER, ITEM_STRING, ITEM_ARRAY, ITEM_MAP } ItemKind;
 
 /* The head of a MessagePack value. The members of an array or a map follow it. */
-typedef struct Item {
+typedef struct PackedValue {
     ItemKind kind;
     uint64_t number; /* or the count of members */
     Bytes string;
-} Item;
+} PackedValue;
 
 static _Noreturn void fail_damaged(void) {
     fail(PF_BAD_INPUT, "the code object is damaged; compile it again");
@@ -96,34 +96,34 @@ static uint64_t take_number(Bytes *rest, unsigned size) {
 }
 
 /* The metadata has no floats, binary strings or extension types. */
-static Item take_item(Bytes *rest) {
+static PackedValue take_item(Bytes *rest) {
     const unsigned tag = (unsigned)take_number(rest, 1);
     if (tag < 0x80) {
-        return (Item){ITEM_NUMBER, tag};
+        return (PackedValue){ITEM_NUMBER, tag};
     }
     if (tag < 0xa0) {
-        return (Item){tag < 0x90 ? ITEM_MAP : ITEM_ARRAY, tag & 15};
+        return (PackedValue){tag < 0x90 ? ITEM_MAP : ITEM_ARRAY, tag & 15};
     }
     if (tag < 0xc0) {
-        return (Item){ITEM_STRING, 0, take(rest, tag & 31)};
+        return (PackedValue){ITEM_STRING, 0, take(rest, tag & 31)};
     }
     if (tag <= 0xc3 || tag >= 0xe0) {
-        return (Item){ITEM_OTHER};
+        return (PackedValue){ITEM_OTHER};
     }
     if (tag >= 0xcc && tag <= 0xd3) {
-        return (Item){ITEM_NUMBER, take_number(rest, 1U << (tag & 3))};
+        return (PackedValue){ITEM_NUMBER, take_number(rest, 1U << (tag & 3))};
     }
     if (tag >= 0xd9 && tag <= 0xdb) {
-        return (Item){ITEM_STRING, 0, take(rest, take_number(rest, 1U << (tag - 0xd9)))};
+        return (PackedValue){ITEM_STRING, 0, take(rest, take_number(rest, 1U << (tag - 0xd9)))};
     }
     if (tag < 0xdc) {
         fail_damaged();
     }
-    return (Item){tag < 0xde ? ITEM_ARRAY : ITEM_MAP, take_number(rest, 2U << (tag & 1))};
+    return (PackedValue){tag < 0xde ? ITEM_ARRAY : ITEM_MAP, take_number(rest, 2U << (tag & 1))};
 }
 
-static Item take_kind(Bytes *rest, ItemKind kind) {
-    const Item item = take_item(rest);
+static PackedValue take_kind(Bytes *rest, ItemKind kind) {
+    const PackedValue item = take_item(rest);
     if (item.kind != kind) {
         fail_damaged();
     }
@@ -132,7 +132,7 @@ static Item take_kind(Bytes *rest, ItemKind kind) {
 
 static void skip_value(Bytes *rest) {
     for (uint64_t pending = 1; pending; pending--) {
-        const Item item = take_item(rest);
+        const PackedValue item = take_item(rest);
         if (item.kind == ITEM_ARRAY || item.kind == ITEM_MAP) {
             pending += item.number * (item.kind == ITEM_MAP ? 2 : 1);
         }

@@ -5,13 +5,13 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef struct Opening {
+typedef struct OpeningHip {
     int32_t index;
     const char *target;
     pf_device_info *info;
     HipDevice *device;
     Arena *arena;
-} Opening;
+} OpeningHip;
 
 /* hipDeviceAttribute_t and CUdevice_attribute */
 static const struct {
@@ -47,7 +47,7 @@ static void check(Calls *calls) {
     }
 }
 
-static HipDevice *new_device(Opening *opening) {
+static HipDevice *new_device(OpeningHip *opening) {
     opening->arena = arena_new(NULL);
     opening->device = NEW(opening->arena, HipDevice);
     opening->device->arena = opening->arena;
@@ -138,7 +138,7 @@ static void find_device(Arena *scratch, HipDevice *device, int index) {
 }
 
 static void open_device(Arena *scratch, void *data) {
-    Opening *opening = data;
+    OpeningHip *opening = data;
     HipDevice *device = new_device(opening);
     find_device(scratch, device, opening->index);
     pf_report report;
@@ -169,7 +169,7 @@ static _Noreturn void fail_unknown_target(Arena *arena, const char *name) {
 }
 
 static void open_target(Arena *scratch, void *data) {
-    Opening *opening = data;
+    OpeningHip *opening = data;
     const Target *target = target_named(opening->target);
     if (!target) {
         fail_unknown_target(scratch, opening->target);
@@ -183,7 +183,7 @@ static void open_target(Arena *scratch, void *data) {
                    toolchain_compile(scratch, device, hip_probe_source(scratch)).compiler);
 }
 
-static pf_status open_with(void (*body)(Arena *scratch, void *data), Opening opening,
+static pf_status open_with(void (*body)(Arena *scratch, void *data), OpeningHip opening,
                            pf_backend_device **device, pf_report *report) {
     const pf_status status = report_guarded(report, body, &opening);
     if (status == PF_OK) {
@@ -198,12 +198,12 @@ static pf_status open_with(void (*body)(Arena *scratch, void *data), Opening ope
 
 pf_status hip_open(int32_t index, pf_backend_device **device, pf_device_info *info,
                    pf_report *report) {
-    return open_with(open_device, (Opening){.index = index, .info = info}, device, report);
+    return open_with(open_device, (OpeningHip){.index = index, .info = info}, device, report);
 }
 
 pf_status hip_open_target(const char *target, pf_backend_device **device, pf_device_info *info,
                           pf_report *report) {
-    return open_with(open_target, (Opening){.target = target, .info = info}, device, report);
+    return open_with(open_target, (OpeningHip){.target = target, .info = info}, device, report);
 }
 
 void hip_close(pf_backend_device *device) {

@@ -6,29 +6,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Module {
+typedef struct HipModule {
     void *handle;
     void *image; /* the runtime need not copy it, so it lives as long as the module */
     void *functions[];
-} Module;
+} HipModule;
 
-typedef struct Work {
+typedef struct ModuleCall {
     const HipDevice *device;
     const char *text;
     Bytes binary;
     const pf_kernel *kernel;
     pf_kernel_usage *usage;
-} Work;
+} ModuleCall;
 
 static void compile(Arena *scratch, void *data) {
-    Work *work = data;
+    ModuleCall *work = data;
     const Bytes binary = toolchain_compile(scratch, work->device, work->text).binary;
     work->binary = (Bytes){binary_copy(binary.data, binary.size), binary.size};
 }
 
 pf_status hip_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
                       size_t *bytes, pf_report *report) {
-    Work work = {(HipDevice *)device, source->text};
+    ModuleCall work = {(HipDevice *)device, source->text};
     const pf_status status = report_guarded(report, compile, &work);
     *binary = (void *)work.binary.data;
     *bytes = work.binary.size;
@@ -37,7 +37,7 @@ pf_status hip_compile(pf_backend_device *device, const pf_module_source *source,
 
 static void measure(Arena *scratch, void *data) {
     (void)scratch;
-    const Work *work = data;
+    const ModuleCall *work = data;
     if (!is_amd_code_object(work->binary)) {
         fail(PF_UNSUPPORTED, "only AMD's code objects are measured");
     }
@@ -48,12 +48,12 @@ static void measure(Arena *scratch, void *data) {
 pf_status hip_measure(pf_backend_device *device, const void *binary, size_t bytes,
                       const pf_kernel *kernel, pf_kernel_usage *usage, pf_report *report) {
     return report_guarded(report, measure,
-                          &(Work){(HipDevice *)device, NULL, {binary, bytes}, kernel, usage});
+                          &(ModuleCall){(HipDevice *)device, NULL, {binary, bytes}, kernel, usage});
 }
 
 /* The runtime takes no size with an image, and says little about one for another GPU. */
 static void check_image(Arena *scratch, void *data) {
-    const Work *work = data;
+    const ModuleCall *work = data;
     check_elf_is_whole(work->binary);
     const char *ours = work->device->target.name;
     const char *theirs =
@@ -68,12 +68,12 @@ static void check_image(Arena *scratch, void *data) {
 
 pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
                    size_t bytes, pf_backend_module **module, pf_report *report) {
-    const pf_status status =
-        report_guarded(report, check_image, &(Work){(HipDevice *)device, NULL, {binary, bytes}});
+    const pf_status status = report_guarded(
+        report, check_image, &(ModuleCall){(HipDevice *)device, NULL, {binary, bytes}});
     if (status != PF_OK) {
         return status;
     }
-    Module *own = calloc(1, sizeof *own + (size_t)source->kernel_count * sizeof(void *));
+    HipModule *own = calloc(1, sizeof *own + (size_t)source->kernel_count * sizeof(void *));
     if (!own || !(own->image = malloc(bytes))) {
         free(own);
         return report_failure(report, PF_SYSTEM, "out of memory");
@@ -95,7 +95,7 @@ pf_status hip_load(pf_backend_device *device, const pf_module_source *source, co
 }
 
 void hip_unload(pf_backend_device *device, pf_backend_module *module) {
-    Module *own = (Module *)module;
+    HipModule *own = (HipModule *)module;
     if (own->handle) {
         Calls calls = calls_begin(device, NULL);
         CALL_ANYWAY(&calls, ModuleUnload, own->handle);
@@ -106,5 +106,5 @@ void hip_unload(pf_backend_device *device, pf_backend_module *module) {
 }
 
 void *hip_function(const pf_backend_module *module, int kernel) {
-    return ((const Module *)module)->functions[kernel];
+    return ((const HipModule *)module)->functions[kernel];
 }

@@ -18,12 +18,12 @@ typedef struct Compiler {
 
 typedef VEC(Compiler) Compilers;
 
-typedef struct Job {
+typedef struct CompileJob {
     Arena *arena;
     const HipDevice *device;
     const char *folder, *source_path, *output_path;
     Strings words;
-} Job;
+} CompileJob;
 
 static void add_clang(Arena *arena, Compilers *compilers, const char *path) {
     if (path && access(path, X_OK) == 0) {
@@ -101,7 +101,7 @@ static const char *find_bitcode(Arena *arena) {
     return NULL;
 }
 
-static void add_word(Job *job, const char *word) {
+static void add_word(CompileJob *job, const char *word) {
     PUSH(job->arena, job->words, word);
 }
 
@@ -112,7 +112,7 @@ static void add_word(Job *job, const char *word) {
             add_word(job, words_[i_]);                                                             \
     } while (0)
 
-static bool link_bitcode(Job *job, const char *folder, const char *name) {
+static bool link_bitcode(CompileJob *job, const char *folder, const char *name) {
     const char *path = string_printf(job->arena, "%s/%s.bc", folder, name);
     if (access(path, R_OK) != 0) {
         return false;
@@ -123,7 +123,7 @@ static bool link_bitcode(Job *job, const char *folder, const char *name) {
 
 /* Clang's own search refuses libraries that are older than the target. Yet all that the maths
  * library asks of a target is whether it has what gfx9 and later have, such as a fast FMA. */
-static void link_maths(Job *job, const char *folder) {
+static void link_maths(CompileJob *job, const char *folder) {
     static const char *const names[] = {"ocml", "oclc_daz_opt_off", "oclc_unsafe_math_off",
                                         "oclc_finite_only_off", "oclc_correctly_rounded_sqrt_on"};
     for (int i = 0; i < COUNT_OF(names); i++) {
@@ -137,12 +137,12 @@ static void link_maths(Job *job, const char *folder) {
     }
 }
 
-static void add_amd_options(Job *job) {
+static void add_amd_options(CompileJob *job) {
     ADD_WORDS(job, string_printf(job->arena, "--offload-arch=%s", job->device->target.name), "-O3",
               "-std=c++17", "-ffp-contract=off", "-w");
 }
 
-static Outcome run_clang(Job *job, const Compiler *compiler) {
+static Outcome run_clang(CompileJob *job, const Compiler *compiler) {
     const char *bitcode = find_bitcode(job->arena);
     if (!bitcode) {
         return (Outcome){-1, "needs ROCm's device libraries, and ocml.bc was not found"};
@@ -157,7 +157,7 @@ static Outcome run_clang(Job *job, const Compiler *compiler) {
     return process_run(job->arena, job->words, job->folder);
 }
 
-static Outcome run_library(Job *job, const Compiler *compiler) {
+static Outcome run_library(CompileJob *job, const Compiler *compiler) {
     const char *helper = program_of_ours(job->arena, "portfire-rtc");
     if (!helper) {
         return (Outcome){-1,
@@ -176,10 +176,10 @@ static Outcome run_library(Job *job, const Compiler *compiler) {
     return process_run(job->arena, job->words, job->folder);
 }
 
-static Job start_job(Arena *arena, const HipDevice *device, const char *source) {
+static CompileJob start_job(Arena *arena, const HipDevice *device, const char *source) {
     const char *folder = temporary_directory(arena);
-    const Job job = {arena, device, folder, string_printf(arena, "%s/kernels.hip", folder),
-                     string_printf(arena, "%s/kernels.co", folder)};
+    const CompileJob job = {arena, device, folder, string_printf(arena, "%s/kernels.hip", folder),
+                            string_printf(arena, "%s/kernels.co", folder)};
     NewFile *file = file_create(arena, job.source_path);
     file_write(file, source, strlen(source));
     file_commit(file);
@@ -188,7 +188,7 @@ static Job start_job(Arena *arena, const HipDevice *device, const char *source) 
 
 Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *source) {
     const Target *target = &device->target;
-    Job job = start_job(arena, device, source);
+    CompileJob job = start_job(arena, device, source);
     Text failures = {.arena = arena};
     const Compilers compilers = find_compilers(arena, target->vendor);
     EACH(compiler, compilers) {

@@ -4,11 +4,11 @@
 
 #include <stdlib.h>
 
-typedef struct Launch {
+typedef struct ClLaunch {
     cl_kernel kernel; /* its own, so that the arguments stay set */
     size_t threads, group_size;
     pf_matmul_arguments product; /* for CLBlast, if there is no kernel */
-} Launch;
+} ClLaunch;
 
 static OpenCLDevice *own(pf_backend_device *device) {
     return (OpenCLDevice *)device;
@@ -78,7 +78,7 @@ static cl_int set_arguments(const OpenCL *cl, cl_kernel kernel,
 }
 
 static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
-    const Launch *bound = (Launch *)launch;
+    const ClLaunch *bound = (ClLaunch *)launch;
     if (bound->kernel) {
         (void)own(device)->cl.ReleaseKernel(bound->kernel);
     }
@@ -90,7 +90,7 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
                       pf_report *report) {
     const OpenCL *cl = &own(device)->cl;
     const OpenCLModule *from = (OpenCLModule *)module;
-    Launch *bound = malloc(sizeof *bound);
+    ClLaunch *bound = malloc(sizeof *bound);
     if (!bound) {
         return report_failure(report, PF_SYSTEM, "out of memory");
     }
@@ -115,7 +115,7 @@ static pf_status finish(pf_backend_device *device, pf_report *report) {
     return opencl_status(own(device)->cl.Finish(own(device)->queue), "clFinish", report);
 }
 
-static pf_status enqueue(const OpenCL *cl, cl_command_queue queue, const Launch *launch,
+static pf_status enqueue(const OpenCL *cl, cl_command_queue queue, const ClLaunch *launch,
                          cl_event *event, pf_report *report) {
     return opencl_status(cl->EnqueueNDRangeKernel(queue, launch->kernel, 1, NULL, &launch->threads,
                                                   &launch->group_size, 0, NULL, event),
@@ -135,7 +135,7 @@ static pf_status event_seconds(const OpenCL *cl, cl_event event, double *seconds
 }
 
 /* Timing has a queue of its own, since it slows every command of a queue that allows it. */
-static pf_status launch_timed(OpenCLDevice *device, const Launch *launch, double *seconds,
+static pf_status launch_timed(OpenCLDevice *device, const ClLaunch *launch, double *seconds,
                               pf_report *report) {
     const OpenCL *cl = &device->cl;
     cl_int code = CL_SUCCESS;
@@ -169,17 +169,17 @@ static pf_status bind_matmul(pf_backend_device *device, const pf_matmul_argument
     if (status != PF_OK) {
         return status;
     }
-    Launch *bound = malloc(sizeof *bound);
+    ClLaunch *bound = malloc(sizeof *bound);
     if (!bound) {
         return report_failure(report, PF_SYSTEM, "out of memory");
     }
-    *bound = (Launch){.product = *arguments};
+    *bound = (ClLaunch){.product = *arguments};
     *launch = (pf_backend_launch *)bound;
     return PF_OK;
 }
 
 /* By the host's clock, since CLBlast gives an event for only the last of its kernels. */
-static pf_status multiply_timed(pf_backend_device *device, const Launch *launch, double *seconds,
+static pf_status multiply_timed(pf_backend_device *device, const ClLaunch *launch, double *seconds,
                                 pf_report *report) {
     pf_status status = finish(device, report);
     const double start = seconds_now();
@@ -195,15 +195,15 @@ static pf_status multiply_timed(pf_backend_device *device, const Launch *launch,
 
 static pf_status launch_kernel(pf_backend_device *device, pf_backend_launch *launch,
                                double *seconds, pf_report *report) {
-    const Launch *bound = (Launch *)launch;
+    const ClLaunch *bound = (ClLaunch *)launch;
     if (!bound->kernel) {
         return seconds ? multiply_timed(device, bound, seconds, report)
                        : clblast_multiply(own(device), &bound->product, report);
     }
     if (seconds) {
-        return launch_timed(own(device), (Launch *)launch, seconds, report);
+        return launch_timed(own(device), (ClLaunch *)launch, seconds, report);
     }
-    return enqueue(&own(device)->cl, own(device)->queue, (Launch *)launch, NULL, report);
+    return enqueue(&own(device)->cl, own(device)->queue, (ClLaunch *)launch, NULL, report);
 }
 
 const pf_backend opencl_backend = {

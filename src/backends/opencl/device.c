@@ -218,14 +218,14 @@ static bool works_in_host_memory(Arena *arena, const OpenCLDevice *device) {
     return code == CL_SUCCESS && page[0] == written && seen == page[1];
 }
 
-typedef struct Opening {
+typedef struct OpeningOpencl {
     int32_t index;
     OpenCLDevice *device;
     pf_device_info *info;
-} Opening;
+} OpeningOpencl;
 
 static void open_device(Arena *scratch, void *data) {
-    const Opening *opening = data;
+    const OpeningOpencl *opening = data;
     OpenCLDevice *device = opening->device;
     const OpenCL *cl = &device->cl;
     const DeviceList list = list_devices(scratch, &device->cl);
@@ -260,7 +260,7 @@ static void open_device(Arena *scratch, void *data) {
 
 pf_status opencl_open(int32_t index, pf_backend_device **device, pf_device_info *info,
                       pf_report *report) {
-    Opening opening = {index, calloc(1, sizeof(OpenCLDevice)), info};
+    OpeningOpencl opening = {index, calloc(1, sizeof(OpenCLDevice)), info};
     if (!opening.device) {
         return report_failure(report, PF_SYSTEM, "out of memory");
     }

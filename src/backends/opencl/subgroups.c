@@ -109,13 +109,13 @@ void subgroups_check(const OpenCLDevice *device, cl_program program,
     }
 }
 
-typedef struct Trial {
+typedef struct SubgroupProbe {
     const OpenCLDevice *device;
     cl_program program;
     cl_kernel kernel;
     cl_mem memory;
     cl_int reached[TRIAL_THREADS];
-} Trial;
+} SubgroupProbe;
 
 /* Each thread's number takes one step of every distance, which mirrors the wave. */
 static const char *trial_source(Arena *arena, const OpenCLDevice *device) {
@@ -136,7 +136,7 @@ static const char *trial_source(Arena *arena, const OpenCLDevice *device) {
 
 /* The standard promises neither shuffles in OpenCL C 1.2, nor neighbours in one subgroup. */
 static void run_trial(Arena *scratch, void *data) {
-    Trial *trial = data;
+    SubgroupProbe *trial = data;
     const OpenCLDevice *device = trial->device;
     const OpenCL *cl = &device->cl;
     const size_t threads = TRIAL_THREADS;
@@ -166,7 +166,7 @@ static void run_trial(Arena *scratch, void *data) {
 }
 
 static bool passes_trial(const OpenCLDevice *device, pf_report *report) {
-    Trial trial = {device};
+    SubgroupProbe trial = {device};
     const pf_status status = report_guarded(report, run_trial, &trial);
     if (trial.memory) {
         (void)device->cl.ReleaseMemObject(trial.memory);

@@ -11,19 +11,19 @@ typedef int Compile(void *program, int option_count, char *const *options);
 typedef int GetSize(void *program, size_t *bytes);
 typedef int Get(void *program, char *data);
 
-typedef struct Compiler {
+typedef struct RtcLibrary {
     const char *prefix;
     void *library, *program;
-} Compiler;
+} RtcLibrary;
 
-static Function *find(const Compiler *compiler, const char *name, const char *suffix) {
+static Function *find(const RtcLibrary *compiler, const char *name, const char *suffix) {
     char whole[64];
     snprintf(whole, sizeof whole, "%s%s%s", compiler->prefix, name, suffix);
     return find_function(compiler->library, whole);
 }
 
 /* Calls the pair of functions NAMESize and NAME. */
-static Binary fetch(const Compiler *compiler, const char *name) {
+static Binary fetch(const RtcLibrary *compiler, const char *name) {
     char *data = NULL;
     size_t bytes = 0;
     if (((GetSize *)find(compiler, name, "Size"))(compiler->program, &bytes) != 0 ||
@@ -35,7 +35,7 @@ static Binary fetch(const Compiler *compiler, const char *name) {
 }
 
 Binary compile_hip(const char *prefix, char *libraries, const char *source, char **options) {
-    Compiler compiler = {prefix, open_library(libraries)};
+    RtcLibrary compiler = {prefix, open_library(libraries)};
     int code = ((Create *)find(&compiler, "CreateProgram", ""))(&compiler.program, source,
                                                                 "kernels.hip", 0, NULL, NULL);
     if (code != 0) {

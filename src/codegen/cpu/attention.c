@@ -8,7 +8,7 @@
 
 enum { MAX_DEPTH = 512, KEY_BLOCK = 96 };
 
-typedef struct Attend {
+typedef struct CpuAttention {
     Kernel *k;
     const Stage *stage;
     Substitution point; /* the batch */
@@ -18,7 +18,7 @@ typedef struct Attend {
     Size query, scored_query; /* in terms of `column`; the second may lie past the end */
     /* Each has a row of the block's width for each depth, key or feature, or one row only. */
     Buffer *queries, *scores, *outputs, *tile, *maxima, *totals, *rescale;
-} Attend;
+} CpuAttention;
 
 bool cpu_fuses_attention(const Codegen *g, const Stage *stage) {
     const Attention *attention = &stage->attention;
@@ -48,32 +48,32 @@ static TileShape tile_for(const Codegen *g, int vectors, int lanes, int64_t exte
 }
 
 static int choose_vectors(Codegen *g, const Attention *attention, int lanes) {
-    Menu menu = menu_new(g, "vectors");
+    Knob knob = knob_new(g, "vectors");
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
         double cycles = 0;
         tile_for(g, vectors, lanes, attention->feature->limit.constant, &cycles);
         cycles *= (double)ceil_div(size_guess(attention->query->limit), (int64_t)vectors * lanes);
-        menu_offer(&menu, cycles, (Option){{vectors}});
+        knob_offer(&knob, cycles, (Option){{vectors}});
     }
-    Option picked = menu_pick(&menu);
+    Option picked = knob_choose(&knob);
     return picked.n[0] ? picked.n[0] : 1;
 }
 
-static const Term *cell(const Attend *a, Buffer *array, Size row, Size column) {
+static const Term *cell(const CpuAttention *a, Buffer *array, Size row, Size column) {
     return term_load(a->k->g->terms, array, size_add(size_mul(row, a->column->limit), column));
 }
 
-static void store(const Attend *a, const Term *place, const Term *value, Lanes lanes) {
+static void store(const CpuAttention *a, const Term *place, const Term *value, Lanes lanes) {
     emit_store(a->k, place, emit(a->k, value, lanes), lanes);
 }
 
 /* Opens a loop over the vectors of a row, and returns the column of each lane. */
-static Size loop_over_columns(const Attend *a, Lanes lanes) {
+static Size loop_over_columns(const CpuAttention *a, Lanes lanes) {
     return size_add(size_times(k_loop(a->k, size_of(a->vectors), PF_UNROLL_NEVER), a->lanes),
                     lane_index(lanes));
 }
 
-static void fill(const Attend *a, Buffer *array, double value) {
+static void fill(const CpuAttention *a, Buffer *array, double value) {
     Lanes lanes = k_new_lanes(a->k, a->lanes);
     Size first = size_times(
         k_loop(a->k, size_div(array->plan.count, size_of(a->lanes)), PF_UNROLL_NEVER), a->lanes);
@@ -82,15 +82,15 @@ static void fill(const Attend *a, Buffer *array, double value) {
     k_end(a->k);
 }
 
-static const Term *operand(const Attend *a, int position) {
+static const Term *operand(const CpuAttention *a, int position) {
     return term_with(substitute(a->stage->operands[position], &a->point), a->stage->attention.query,
                      a->query);
 }
 
 /* Stores `from`, which is consecutive along `inner`, to `to`, which is so along the block. Or the
  * other way round, if `outwards`. */
-static void transpose_block(const Attend *a, const Term *from, const Term *to, const Symbol *inner,
-                            bool outwards) {
+static void transpose_block(const CpuAttention *a, const Term *from, const Term *to,
+                            const Symbol *inner, bool outwards) {
     Kernel *k = a->k;
     int depth = k_depth(k);
     Size side = size_of(a->lanes > 1 && inner->limit.constant % a->lanes == 0 ? a->lanes : 1);
@@ -107,7 +107,7 @@ static void transpose_block(const Attend *a, const Term *from, const Term *to, c
     k_end_until(k, depth);
 }
 
-static void score_block(const Attend *a, TileShape shape, Size first_key, Size keys) {
+static void score_block(const CpuAttention *a, TileShape shape, Size first_key, Size keys) {
     Kernel *k = a->k;
     const Attention *attention = &a->stage->attention;
     Size row = size_times(k_loop(k, size_ceil_div(keys, size_of(shape.rows)), PF_UNROLL_NEVER),
@@ -134,13 +134,13 @@ static void score_block(const Attend *a, TileShape shape, Size first_key, Size k
     k_end(k);
 }
 
-static const Term *held(const Attend *a, const Term *term, Lanes lanes) {
+static const Term *held(const CpuAttention *a, const Term *term, Lanes lanes) {
     return as_term(a->k, k_splat(a->k, emit(a->k, term, lanes), lanes.count), lanes);
 }
 
 /* Turns the block's scores into powers, against the greatest score so far. A NaN score needs no
  * care in the maximum, since its own power spoils the row as it should. */
-static void soften_block(const Attend *a, Size first_key, Size keys) {
+static void soften_block(const CpuAttention *a, Size first_key, Size keys) {
     Kernel *k = a->k;
     Lanes lanes = k_new_lanes(k, a->lanes);
     Size column = loop_over_columns(a, lanes);
@@ -178,7 +178,7 @@ static void soften_block(const Attend *a, Size first_key, Size keys) {
     k_end(k);
 }
 
-static void weigh_values(const Attend *a, TileShape shape, Size first_key, Size keys) {
+static void weigh_values(const CpuAttention *a, TileShape shape, Size first_key, Size keys) {
     Kernel *k = a->k;
     int depth = k_depth(k);
     const Attention *attention = &a->stage->attention;
@@ -214,7 +214,7 @@ static void weigh_values(const Attend *a, TileShape shape, Size first_key, Size 
     k_end_until(k, depth);
 }
 
-static void write_outputs(const Attend *a, Size own, Size first) {
+static void write_outputs(const CpuAttention *a, Size own, Size first) {
     Kernel *k = a->k;
     const Attention *attention = &a->stage->attention;
     Size feature = size_of_atom(attention->feature);
@@ -243,7 +243,7 @@ static void write_outputs(const Attend *a, Size own, Size first) {
     k_end(k);
 }
 
-static void make_arrays(Attend *a, int64_t key_block, int tile_rows) {
+static void make_arrays(CpuAttention *a, int64_t key_block, int tile_rows) {
     const Attention *attention = &a->stage->attention;
     Buffer **arrays[] = {&a->queries, &a->scores, &a->outputs, &a->tile,
                          &a->maxima,  &a->totals, &a->rescale};
@@ -263,7 +263,7 @@ static void make_arrays(Attend *a, int64_t key_block, int tile_rows) {
 void cpu_schedule_attention(Codegen *g, Stage *stage) {
     stage = stage_copy(g, stage);
     const Attention *attention = &stage->attention;
-    Attend a = {.stage = stage, .lanes = cpu_lanes(g, stage_result_dtype(stage))};
+    CpuAttention a = {.stage = stage, .lanes = cpu_lanes(g, stage_result_dtype(stage))};
     a.vectors = choose_vectors(g, attention, a.lanes);
     Size width = size_of((int64_t)a.vectors * a.lanes);
     a.column = symbol_below(g->sizes, "column", width);
@@ -273,7 +273,7 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
     TileShape score_tile = tile_for(g, a.vectors, a.lanes, size_guess(keys), &cycles);
     TileShape value_tile =
         tile_for(g, a.vectors, a.lanes, attention->feature->limit.constant, &cycles);
-    int most_keys = pick_number(g, "keys", KEY_BLOCK, KEY_BLOCK / 4,
+    int most_keys = knob_number(g, "keys", KEY_BLOCK, KEY_BLOCK / 4,
                                 size_range(keys).max > KEY_BLOCK ? 4 * KEY_BLOCK : KEY_BLOCK);
     int64_t key_block = (int64_t)(most_keys / score_tile.rows) * score_tile.rows;
     a.values = pack_keys_and_values(g, stage, width.constant, value_tile.rows);

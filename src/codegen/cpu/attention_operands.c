@@ -14,7 +14,7 @@ ValuePanels pack_keys_and_values(Codegen *g, Stage *stage, int64_t block_width, 
     const Attention *attention = &stage->attention;
     const bool pays = size_guess(attention->key->limit) >= LONG_KEYS &&
                       size_guess(attention->query->limit) >= BLOCKS_FOR_REUSE * block_width;
-    if (!pick_flag(g, "pack", pays)) {
+    if (!knob_flag(g, "pack", pays)) {
         return (ValuePanels){0};
     }
     const Loops batch = batch_loops(stage), keys = {1, {attention->key}};

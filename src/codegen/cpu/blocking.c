@@ -91,7 +91,7 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
     int64_t rows = size_guess(loops_total(&roles->rows));
     int64_t columns = size_guess(roles->column->limit);
     int lanes = cpu_lanes(g, stage_result_dtype(stage));
-    Menu menu = menu_new(g, "tile");
+    Knob knob = knob_new(g, "tile");
     for (TileShape tile = {1, 1, lanes}; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
         for (tile.rows = 1; tile.rows <= tile_most_rows(g, tile.vectors); tile.rows++) {
             double cycles =
@@ -104,10 +104,10 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
             cycles *= tile.rows > 7 && rows_collide(stage, roles, CACHE_WAY_BYTES)
                           ? (tile.rows > 8 ? 1.5 : 1.1)
                           : 1;
-            menu_offer(&menu, cycles, (Option){{tile.rows, tile.vectors}});
+            knob_offer(&knob, cycles, (Option){{tile.rows, tile.vectors}});
         }
     }
-    Option picked = menu_pick(&menu);
+    Option picked = knob_choose(&knob);
     return (TileShape){picked.n[0], picked.n[1], lanes};
 }
 
@@ -116,7 +116,7 @@ static int64_t pick_room(Codegen *g, const char *name, int usual_bytes, int64_t 
     int usual = usual_bytes >> 10;
     int most = needed > 2 * (int64_t)usual_bytes ? 4 : needed > usual_bytes ? 2 : 1;
     int least = needed > usual_bytes / 4 ? usual / 4 : usual;
-    return (int64_t)pick_number(g, name, usual, least, most * usual) << 10;
+    return (int64_t)knob_number(g, name, usual, least, most * usual) << 10;
 }
 
 /* The length of each of the fewest equal blocks of at most `most`. */
@@ -142,7 +142,7 @@ static bool rows_should_stream(Codegen *g, const Stage *stage, const Roles *role
     bool pays = line >= WIDE_PANEL_LINE_BYTES && depth >= PANEL_BYTES / line &&
                 size_guess(loops_total(&roles->rows)) >= 8 * width;
     return rows_are_dense(stage, roles) && depth <= LONE_PANEL_BYTES / line &&
-           pick_flag(g, "stream_rows", pays);
+           knob_flag(g, "stream_rows", pays);
 }
 
 Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
@@ -175,7 +175,7 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
 
     /* If all the panels stay in the cache, each tile meets them in turn and writes whole rows. */
     bool panels_stay = tiles >= 16 && depth * panels * width * bytes <= RESIDENT_PANELS_BYTES;
-    panels_stay = tiles > 1 && pick_flag(g, "whole_rows", panels_stay);
+    panels_stay = tiles > 1 && knob_flag(g, "whole_rows", panels_stay);
     /* Parts of such rows reach only every other set of the second-level cache. */
     bool sparse = step < depth && rows_collide(stage, roles, 2 * (int64_t)CACHE_WAY_BYTES);
     int64_t tile_bytes = step * b.tile.rows * bytes * (sparse ? 2 : 1);

@@ -7,7 +7,7 @@
 #include "codegen/cpu/blocking.h"
 
 /* A contraction on its way into a kernel. */
-typedef struct Matmul {
+typedef struct CpuMatmul {
     Kernel *k;
     Stage *stage; /* its vector operand is packed, and a term of `panel` and `within` */
     Roles roles;
@@ -15,7 +15,7 @@ typedef struct Matmul {
     const Symbol *panel, *within;
     Substitution point; /* the batch and the panel */
     Size depth_block, panel_in_block;
-} Matmul;
+} CpuMatmul;
 
 void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels) {
     const Term **operand = &stage->operands[position];
@@ -29,7 +29,7 @@ void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *pane
     cpu_schedule_alone(g, packing);
 }
 
-static void pack_vector_operand(Codegen *g, Matmul *m) {
+static void pack_vector_operand(Codegen *g, CpuMatmul *m) {
     Stage *stage = m->stage;
     int64_t width = (int64_t)m->blocking.tile.vectors * m->blocking.tile.lanes;
     m->panel = symbol_below(g->sizes, "panel", m->blocking.panels);
@@ -53,7 +53,7 @@ static void pack_vector_operand(Codegen *g, Matmul *m) {
 
 /* The last tile of a regular nest overlaps the one before; any other overruns, or repeats its
  * last row. */
-static Size first_row(Matmul *m, Size tile) {
+static Size first_row(CpuMatmul *m, Size tile) {
     Size rows = loops_total(&m->roles.rows);
     int count = m->blocking.tile.rows;
     Size first = size_times(tile, count);
@@ -64,7 +64,7 @@ static Size first_row(Matmul *m, Size tile) {
 }
 
 /* After a block's last panel comes its first, a part deeper; or the next block's, from the top. */
-static Size distance_to_next_panel(const Matmul *m, Size panel_size, Size part_size) {
+static Size distance_to_next_panel(const CpuMatmul *m, Size panel_size, Size part_size) {
     const Blocking *b = &m->blocking;
     if (size_is(b->depth_blocks, 1) || !size_is_constant(b->depth_blocks)) {
         return panel_size;
@@ -77,13 +77,14 @@ static Size distance_to_next_panel(const Matmul *m, Size panel_size, Size part_s
 }
 
 /* How far a tile's loops have come. */
-typedef struct Progress {
+typedef struct TileProgress {
     Size step, steps;
     int unrolling;
-} Progress;
+} TileProgress;
 
 /* Each tile of a block fetches its share of the next panel. */
-static void prefetch_next_panel(Matmul *m, const Term *vector, Size tile_in_block, Progress p) {
+static void prefetch_next_panel(CpuMatmul *m, const Term *vector, Size tile_in_block,
+                                TileProgress p) {
     const Term *packed = m->stage->operands[!m->roles.scalar];
     Size panel_size;
     if (packed->kind != TERM_LOAD || size_is(m->blocking.panels, 1) ||
@@ -101,7 +102,7 @@ static void prefetch_next_panel(Matmul *m, const Term *vector, Size tile_in_bloc
 }
 
 /* `scalar` is of the tile's first row. The next tile is one stretch of memory. */
-static void prefetch_next_tile(Matmul *m, const Term *scalar, Progress p) {
+static void prefetch_next_tile(CpuMatmul *m, const Term *scalar, TileProgress p) {
     int rows = m->blocking.tile.rows;
     Size start = size_sub(scalar->size, p.step);
     k_prefetch(m->k, scalar->buffer, size_add(start, size_times(size_add(p.steps, p.step), rows)),
@@ -110,7 +111,7 @@ static void prefetch_next_tile(Matmul *m, const Term *scalar, Progress p) {
 
 /* The steps in one turn of the innermost loop, which goes over `limit` in parts of `length`. Where
  * a core runs two threads, every instruction counts; but a longer loop compiles more slowly. */
-static int pick_unrolling(const Matmul *m, Size limit, Size length) {
+static int choose_unrolling(const CpuMatmul *m, Size limit, Size length) {
     enum { MOST = 4, LEAST_STEPS = 32, LEAST_PRODUCTS = 1 << 24 };
     int most = MOST;
     while (most > 1 && !(size_is(size_mod(limit, size_of(most)), 0) &&
@@ -120,20 +121,20 @@ static int pick_unrolling(const Matmul *m, Size limit, Size length) {
     double products = (double)size_guess(loops_total(&m->stage->loops)) *
                       (double)size_guess(loops_total(&m->stage->inner));
     bool pays = most > 1 && size_guess(length) >= LEAST_STEPS && products >= LEAST_PRODUCTS;
-    return pick_number(m->k->g, "unroll", pays ? 2 : 1, 1, most);
+    return knob_number(m->k->g, "unroll", pays ? 2 : 1, 1, most);
 }
 
 /* Opens the loops over this block of the depth, and adds their positions to `at`. */
-static Progress loop_over_depth(Matmul *m, Substitution *at) {
+static TileProgress loop_over_depth(CpuMatmul *m, Substitution *at) {
     const Loops *inner = &m->stage->inner;
-    Progress p = {size_of(0), size_of(1), 1};
+    TileProgress p = {size_of(0), size_of(1), 1};
     for (int i = 0; i < inner->count; i++) {
         Size limit = inner->items[i]->limit;
         Size start = i ? size_of(0) : size_mul(m->depth_block, m->blocking.depth_step);
         Size length = i ? limit : m->blocking.depth_step;
         Size count = size_min(length, size_sub(limit, start));
         bool is_last = i == inner->count - 1;
-        p.unrolling = is_last ? pick_unrolling(m, limit, length) : 1;
+        p.unrolling = is_last ? choose_unrolling(m, limit, length) : 1;
         Size position = size_times(k_loop(m->k, size_div(count, size_of(p.unrolling)),
                                           is_last ? PF_UNROLL_HOT : PF_UNROLL_NEVER),
                                    p.unrolling);
@@ -144,7 +145,7 @@ static Progress loop_over_depth(Matmul *m, Substitution *at) {
     return p;
 }
 
-static void multiply_tile(Matmul *m, Size first, Size tile_in_block, const Buffer *sums) {
+static void multiply_tile(CpuMatmul *m, Size first, Size tile_in_block, const Buffer *sums) {
     Kernel *k = m->k;
     const Stage *stage = m->stage;
     Size last_row = size_plus(loops_total(&m->roles.rows), -1);
@@ -159,7 +160,7 @@ static void multiply_tile(Matmul *m, Size first, Size tile_in_block, const Buffe
     Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
     int depth = k_depth(k);
     Substitution at = m->point;
-    Progress progress = loop_over_depth(m, &at);
+    TileProgress progress = loop_over_depth(m, &at);
     for (int repeat = 0; repeat < progress.unrolling; repeat++) {
         const Term *now[MAX_TILE_ROWS];
         for (int r = 0; r < m->blocking.tile.rows; r++) {
@@ -180,7 +181,7 @@ static void multiply_tile(Matmul *m, Size first, Size tile_in_block, const Buffe
 }
 
 /* Adds what the earlier blocks of the depth gave to this one's sums, and keeps the total. */
-static void add_earlier_sums(Matmul *m, const Buffer *sums, const Buffer *kept, Size slot) {
+static void add_earlier_sums(CpuMatmul *m, const Buffer *sums, const Buffer *kept, Size slot) {
     Kernel *k = m->k;
     int depth = k_depth(k);
     int lanes = m->blocking.tile.lanes;
@@ -196,7 +197,7 @@ static void add_earlier_sums(Matmul *m, const Buffer *sums, const Buffer *kept, 
 }
 
 /* What finish_tile will read and write arrives while the tile is multiplied. */
-static void fetch_for_finish(Matmul *m, Size first, Size panel) {
+static void fetch_for_finish(CpuMatmul *m, Size first, Size panel) {
     Kernel *k = m->k;
     const Terms streams = cpu_streams(k->g, m->stage, m->roles.column);
     if (!streams.count || !size_is(m->blocking.depth_blocks, 1)) {
@@ -215,7 +216,7 @@ static void fetch_for_finish(Matmul *m, Size first, Size panel) {
     k_end(k);
 }
 
-static void finish_tile(Matmul *m, Size tile, Size first, Size panel, Buffer *sums) {
+static void finish_tile(CpuMatmul *m, Size tile, Size first, Size panel, Buffer *sums) {
     Kernel *k = m->k;
     int depth = k_depth(k);
     Size rows = loops_total(&m->roles.rows);
@@ -248,7 +249,7 @@ static Size loop_over_block(Kernel *k, Size block, int64_t length, Size total, S
 }
 
 void cpu_schedule_contraction(Codegen *g, Stage *stage) {
-    Matmul m = {.stage = stage_copy(g, stage), .roles = assign_roles(stage)};
+    CpuMatmul m = {.stage = stage_copy(g, stage), .roles = assign_roles(stage)};
     m.blocking = choose_blocking(g, stage, &m.roles);
     if (m.roles.overruns) {
         tile_allow_overrun(g, stage->operands[m.roles.scalar], m.roles.rows.items[0],

@@ -153,15 +153,15 @@ static void reduce_across(Kernel *k, const Stage *stage, const Substitution *poi
 }
 
 /* How the innermost loop of results is cut up. */
-typedef struct Run {
+typedef struct VectorRun {
     const Symbol
         *variable; /* NULL if each result is a reduction of vectors, or there is only one */
     int width, chains;
     Size steps; /* of chains * width elements */
-} Run;
+} VectorRun;
 
-static Run plan_run(const Codegen *g, const Stage *stage) {
-    Run run = {folds_lanes(stage) ? NULL : innermost(&stage->loops), 1, 1, size_of(1)};
+static VectorRun plan_run(const Codegen *g, const Stage *stage) {
+    VectorRun run = {folds_lanes(stage) ? NULL : innermost(&stage->loops), 1, 1, size_of(1)};
     if (run.variable) {
         run.width = vector_width(g, run.variable->limit);
         run.chains = chain_count(stage, run.variable->limit, run.width);
@@ -170,7 +170,7 @@ static Run plan_run(const Codegen *g, const Stage *stage) {
     return run;
 }
 
-static Loops loops_outside(const Stage *stage, const Run *run) {
+static Loops loops_outside(const Stage *stage, const VectorRun *run) {
     Loops outer = stage->loops;
     outer.count -= run->variable != NULL;
     return outer;
@@ -236,7 +236,7 @@ static void emit_step(Kernel *k, const Stage *stage, const Substitution *point, 
 }
 
 /* `count` steps from `first`, and the elements beyond the last step if `with_rest` holds. */
-static void emit_run(Kernel *k, const Stage *stage, const Run *run, const Substitution *point,
+static void emit_run(Kernel *k, const Stage *stage, const VectorRun *run, const Substitution *point,
                      Size first, Size count, Size with_rest) {
     int depth = k_depth(k);
     int64_t span = (int64_t)run->width * run->chains;
@@ -259,7 +259,7 @@ static int64_t point_cost(const Stage *stage) {
 
 void cpu_schedule_nest(Codegen *g, Stage *stage) {
     Kernel *k = kernel_new(g, 1, true);
-    Run run = plan_run(g, stage);
+    VectorRun run = plan_run(g, stage);
     Loops outer = loops_outside(stage, &run);
     /* A long run is shared out too, as there may be few of them. */
     int64_t step_cost = point_cost(stage) * run.width * run.chains;
@@ -293,7 +293,7 @@ void cpu_schedule_rows(Codegen *g, RowGroup *group, Stage *const *whole) {
     Size row = k_items(k, group->row->limit, cost);
     EACH(stage, group->stages) {
         int depth = k_depth(k);
-        Run run = plan_run(g, *stage);
+        VectorRun run = plan_run(g, *stage);
         Loops outer = loops_outside(*stage, &run);
         Substitution point = {1, {group->row}, {row}};
         k_loops(k, &outer, &point);

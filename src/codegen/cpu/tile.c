@@ -34,7 +34,7 @@ static void fetch_ahead(Kernel *k, TileShape shape, const Term *vector, const Sy
     }
     int bytes = dtype_bytes(vector->buffer->plan.dtype);
     int width = shape.vectors * shape.lanes;
-    if (pick_flag(k->g, "fetch_ahead", width * bytes >= LEAST_STEP_BYTES)) {
+    if (knob_flag(k->g, "fetch_ahead", width * bytes >= LEAST_STEP_BYTES)) {
         k_prefetch(k, vector->buffer,
                    size_replace(vector->size, column, size_of(DISTANCE_BYTES / bytes)), width,
                    true);

@@ -117,22 +117,22 @@ static double estimate(const Codegen *g, const Winograd *w, int64_t patches) {
 }
 
 /* Each tile and block for w's filtering. */
-static Menu blocks_menu(Codegen *g, Winograd w, int64_t patches) {
-    Menu menu = menu_new(g, "patches");
+static Knob blocks_knob(Codegen *g, Winograd w, int64_t patches) {
+    Knob knob = knob_new(g, "patches");
     for (w.tile.vectors = 1; w.tile.vectors <= MAX_TILE_VECTORS; w.tile.vectors++) {
         int64_t panels = ceil_div(w.column->limit.constant, (int64_t)w.tile.vectors * w.tile.lanes);
         for (w.tile.rows = 1; w.tile.rows <= tile_most_rows(g, w.tile.vectors); w.tile.rows++) {
             for (w.block_tiles = 1; w.block_tiles <= MOST_BLOCK_TILES; w.block_tiles++) {
                 for (int64_t parts = 1; parts <= panels; parts *= 2) {
                     w.block_panels = ceil_div(panels, parts);
-                    menu_offer(&menu, estimate(g, &w, patches),
+                    knob_offer(&knob, estimate(g, &w, patches),
                                (Option){{w.tile.rows, w.tile.vectors, (int)w.block_tiles,
                                          (int)w.block_panels}});
                 }
             }
         }
     }
-    return menu;
+    return knob;
 }
 
 bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
@@ -146,19 +146,19 @@ bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
         0.55 *
         (double)size_guess(size_mul(loops_total(&stage->loops), loops_total(&stage->inner))) /
         w->tile.lanes / g->device->compute_units;
-    Menu ways = menu_new(g, "winograd");
-    menu_offer(&ways, direct, (Option){{0}});
-    Menu blocks[COUNT_OF(filterings)];
+    Knob ways = knob_new(g, "winograd");
+    knob_offer(&ways, direct, (Option){{0}});
+    Knob blocks[COUNT_OF(filterings)];
     for (int i = 0; i < COUNT_OF(filterings); i++) {
         w->filtering = &filterings[i];
-        blocks[i] = blocks_menu(g, *w, guess_patches(&roles, w));
-        menu_offer(&ways, blocks[i].cheapest.cost, (Option){{i + 1}});
+        blocks[i] = blocks_knob(g, *w, guess_patches(&roles, w));
+        knob_offer(&ways, blocks[i].cheapest.cost, (Option){{i + 1}});
     }
-    int way = menu_pick(&ways).n[0];
+    int way = knob_choose(&ways).n[0];
     if (!way) {
         return false;
     }
-    Option block = menu_pick(&blocks[way - 1]);
+    Option block = knob_choose(&blocks[way - 1]);
     w->filtering = &filterings[way - 1];
     w->tile = (TileShape){block.n[0], block.n[1], w->tile.lanes};
     w->block_tiles = block.n[2];
@@ -252,6 +252,6 @@ Buffer *winograd_weights(Codegen *g, const Term *weight, const Winograd *w) {
         }
     }
     Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, PF_FLOAT32, size_of(count));
-    PUSH(g->plan_arena, buffer->plan.pieces, (Piece){.source = transformed, .strides = {1}});
+    PUSH(g->plan_arena, buffer->plan.pieces, (WeightPart){.source = transformed, .strides = {1}});
     return buffer;
 }

@@ -6,7 +6,7 @@
 enum {
     MOST_FEATURES = 256,
     FEW_QUERIES = 4, /* up to here, each gets a group to itself */
-    SUM_REGISTERS = 64
+    ACCUMULATOR_REGISTERS = 64
 };
 
 /* The two products have the same rows in the same threads. */
@@ -33,18 +33,18 @@ static Blocks blocks_of(const Stage *stage, DType half, int queries, int keys) {
 static bool fits_device(const Codegen *g, const Blocks *b) {
     const Tiling *scores = &b->scores;
     int threads = tiling_threads(g, scores);
-    int64_t bytes = panel_bytes(scores, scores->rows, b->depth) +
-                    panel_bytes(scores, scores->columns, b->depth) +
-                    panel_bytes(scores, scores->rows, scores->columns) +
-                    panel_bytes(scores, b->outputs.columns, scores->columns);
+    int64_t bytes = local_tile_bytes(scores, scores->rows, b->depth) +
+                    local_tile_bytes(scores, scores->columns, b->depth) +
+                    local_tile_bytes(scores, scores->rows, scores->columns) +
+                    local_tile_bytes(scores, b->outputs.columns, scores->columns);
     if (!(g->device->features & PF_HAS_SHUFFLE)) { /* for the maxima, and for the totals */
         bytes += 2 * (int64_t)threads * (scores->rows / FRAGMENT) * dtype_bytes(scores->dtype);
     }
     return threads <= gpu_most_threads(g) && bytes <= g->device->local_memory_bytes &&
-           tiling_registers(g, &b->outputs) <= SUM_REGISTERS;
+           tiling_registers(g, &b->outputs) <= ACCUMULATOR_REGISTERS;
 }
 
-/* The largest of the usual blocks that fit, less the shrinkage as far as there are others. */
+/* The largest of the usual blocks that fit, less the tile_reductions as far as there are others. */
 static Blocks choose_blocks(Codegen *g, const Stage *stage) {
     static const struct {
         int queries, keys;
@@ -58,7 +58,7 @@ static Blocks choose_blocks(Codegen *g, const Stage *stage) {
     DType half = matrix_dtype(g, stage->operands, OPERAND_SCORE);
     half = half == stage->target->plan.dtype ? half : NO_DTYPE;
     int64_t queries = size_range(stage->attention.query->limit).max;
-    Menu menu = menu_new(g, "blocks");
+    Knob knob = knob_new(g, "blocks");
     int found = 0;
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         bool by_unit = sizes[i].by_matrix_unit;
@@ -70,14 +70,14 @@ static Blocks choose_blocks(Codegen *g, const Stage *stage) {
         if (!wanted || !fits_device(g, &blocks)) {
             continue;
         }
-        if (sizes[i].usual && found++ <= gpu_shrinkage(g)) {
-            menu_offer(&menu, -i, option);
+        if (sizes[i].usual && found++ <= gpu_tile_reduction(g)) {
+            knob_offer(&knob, -i, option);
         } else {
-            menu_offer_to_tuning(&menu, i, option);
+            knob_offer_to_tuning(&knob, i, option);
         }
     }
     ENSURE(found);
-    Option picked = menu_pick(&menu);
+    Option picked = knob_choose(&knob);
     return blocks_of(stage, picked.n[2] ? half : NO_DTYPE, picked.n[0], picked.n[1]);
 }
 
@@ -99,30 +99,33 @@ bool gpu_fuses_attention(const Codegen *g, const Stage *stage) {
     return fits_device(g, &smallest);
 }
 
-typedef struct Attend {
+typedef struct GpuAttention {
     Kernel *k;
     const Stage *stage;
     Blocks blocks;
     Substitution point; /* the batch */
     Size thread, first_query;
     Softmax softmax;
-    Sums outputs;
-    Panel weights;
-} Attend;
+    Accumulators outputs;
+    LocalTile weights;
+} GpuAttention;
 
-static Feed operand_feed(const Attend *a, int position, const Symbol *line, int lines,
-                         const Symbol *step, int depth) {
-    Source source = {substitute(a->stage->operands[position], &a->point), {1, {line}}, {1, {step}}};
-    return feed_new(a->k, a->thread, &source, panel_new(a->k, &a->blocks.scores, lines, depth));
+static TileLoader operand_loader(const GpuAttention *a, int position, const Symbol *line, int lines,
+                                 const Symbol *step, int depth) {
+    MatrixOperand source = {
+        substitute(a->stage->operands[position], &a->point), {1, {line}}, {1, {step}}};
+    return loader_new(a->k, a->thread, &source,
+                      local_tile_new(a->k, &a->blocks.scores, lines, depth));
 }
 
 /* Queries and keys beyond the last read the last one's mask. */
-static Ref score_run(const Attend *a, const Sums *dots, int row, int run, Size first_key) {
+static Ref score_run(const GpuAttention *a, const Accumulators *dots, int row, int run,
+                     Size first_key) {
     Kernel *k = a->k;
     const Attention *attention = &a->stage->attention;
     Lanes lanes = k_new_lanes(k, dots->lanes);
     Size keys = attention->key->limit;
-    Size first = size_add(first_key, sums_column(dots, size_of(run)));
+    Size first = size_add(first_key, accumulators_column(dots, size_of(run)));
     Size key = size_add(first, lane_index(lanes));
     bool whole = size_is(size_mod(keys, size_of(lanes.count)), 0);
     Size unit = size_of(whole ? lanes.count : 1);
@@ -131,13 +134,13 @@ static Ref score_run(const Attend *a, const Sums *dots, int row, int run, Size f
     Substitution at = a->point;
     substitution_add(&at, attention->key, whole ? size_add(within, lane_index(lanes)) : within);
     substitution_add(&at, attention->query,
-                     size_min(size_add(a->first_query, sums_row(dots, size_of(row))),
+                     size_min(size_add(a->first_query, accumulators_row(dots, size_of(row))),
                               size_plus(attention->query->limit, -1)));
     return emit_score(k, a->stage, &at, k_get(k, dots->variables[row * dots->runs + run]),
                       size_lt(start, size_div(keys, unit)), lanes);
 }
 
-static void scale_outputs(const Attend *a, Ref factors) {
+static void scale_outputs(const GpuAttention *a, Ref factors) {
     Kernel *k = a->k;
     for (int i = 0; i < a->outputs.rows * a->outputs.runs; i++) {
         Ref sum = a->outputs.variables[i];
@@ -146,21 +149,23 @@ static void scale_outputs(const Attend *a, Ref factors) {
     }
 }
 
-static void put_weights(const Attend *a, const Sums *dots, int row, int run, Ref powers) {
+static void put_weights(const GpuAttention *a, const Accumulators *dots, int row, int run,
+                        Ref powers) {
     Kernel *k = a->k;
     Lanes lanes = k_new_lanes(k, dots->lanes);
     const Term *value = as_term(k, powers, lanes);
     value = a->weights.half ? half_bits(value, a->weights.half) : value;
-    emit_store(k,
-               panel_element(k, &a->weights, sums_row(dots, size_of(row)),
-                             size_add(sums_column(dots, size_of(run)), lane_index(lanes))),
-               emit(k, value, lanes), lanes);
+    emit_store(
+        k,
+        local_tile_element(k, &a->weights, accumulators_row(dots, size_of(row)),
+                           size_add(accumulators_column(dots, size_of(run)), lane_index(lanes))),
+        emit(k, value, lanes), lanes);
 }
 
 /* Turns a block's dot products into weights, against the greatest score so far. */
-static void soften_block(const Attend *a, const Sums *dots, Size first_key) {
+static void soften_block(const GpuAttention *a, const Accumulators *dots, Size first_key) {
     Kernel *k = a->k;
-    Ref scores[MAX_SUM_VECTORS];
+    Ref scores[MAX_ACCUMULATORS];
     Ref by_row[MAX_LANES];
     for (int r = 0; r < dots->rows; r++) {
         Ref top = NO_REF;
@@ -170,7 +175,8 @@ static void soften_block(const Attend *a, const Sums *dots, Size first_key) {
         }
         by_row[r] = emit_fold_lanes(k, COMBINE_MAX, top);
     }
-    Ref greatest = team_combine(k, sums_row_team(dots), COMBINE_MAX, k_pack(k, by_row, dots->rows));
+    Ref greatest =
+        team_combine(k, accumulators_row_team(dots), COMBINE_MAX, k_pack(k, by_row, dots->rows));
     Ref rescale = NO_REF;
     Ref shifts = softmax_raise(&a->softmax, greatest, &rescale);
     scale_outputs(a, rescale);
@@ -190,32 +196,33 @@ static void soften_block(const Attend *a, const Sums *dots, Size first_key) {
 }
 
 /* Values are on their way while the scores are made, and the next keys while those are used. */
-static void attend_to_keys(const Attend *a, const Panel *queries) {
+static void attend_to_keys(const GpuAttention *a, const LocalTile *queries) {
     Kernel *k = a->k;
     const Attention *attention = &a->stage->attention;
     const Blocks *b = &a->blocks;
     int block = b->scores.columns;
-    Feed keys = operand_feed(a, OPERAND_KEY, attention->key, block, attention->depth, b->depth);
-    Feed values = operand_feed(a, OPERAND_VALUE, attention->feature, b->outputs.columns,
-                               attention->key, block);
+    TileLoader keys =
+        operand_loader(a, OPERAND_KEY, attention->key, block, attention->depth, b->depth);
+    TileLoader values = operand_loader(a, OPERAND_VALUE, attention->feature, b->outputs.columns,
+                                       attention->key, block);
     Size reach = attention->key->limit;
     reach = attention->causal ? size_min(reach, size_plus(a->first_query, b->scores.rows)) : reach;
     k_if(k, size_lt(size_of(0), reach));
-    feed_fetch(&keys, size_of(0), size_of(0));
+    loader_fetch(&keys, size_of(0), size_of(0));
     k_end(k);
 
     Size first_key =
         size_times(k_loop(k, size_ceil_div(reach, size_of(block)), PF_UNROLL_NEVER), block);
-    feed_put(&keys, first_key, size_of(0));
+    loader_store(&keys, first_key, size_of(0));
     k_barrier(k);
-    feed_fetch(&values, size_of(0), first_key);
-    Sums dots = sums_begin(k, &b->scores, a->thread);
-    sums_add_product(&dots, queries, &keys.panel);
+    loader_fetch(&values, size_of(0), first_key);
+    Accumulators dots = accumulators_begin(k, &b->scores, a->thread);
+    accumulators_add_product(&dots, queries, &keys.local_tile);
     soften_block(a, &dots, first_key);
-    feed_put(&values, size_of(0), first_key);
+    loader_store(&values, size_of(0), first_key);
     k_barrier(k);
-    feed_fetch(&keys, size_plus(first_key, block), size_of(0));
-    sums_add_product(&a->outputs, &a->weights, &values.panel);
+    loader_fetch(&keys, size_plus(first_key, block), size_of(0));
+    accumulators_add_product(&a->outputs, &a->weights, &values.local_tile);
     k_end(k);
 }
 
@@ -225,7 +232,7 @@ void gpu_schedule_attention(Codegen *g, Stage *stage) {
         return;
     }
     const Attention *attention = &stage->attention;
-    Attend a = {.stage = stage, .blocks = choose_blocks(g, stage)};
+    GpuAttention a = {.stage = stage, .blocks = choose_blocks(g, stage)};
     const Tiling *scores = &a.blocks.scores;
     Kernel *k = a.k = kernel_new(g, tiling_threads(g, scores), false);
     a.thread = k_local_id(k);
@@ -236,16 +243,16 @@ void gpu_schedule_attention(Codegen *g, Stage *stage) {
     loops_unflatten(&groups, k_group_id(k, loops_total(&groups)), &a.point);
     a.first_query = size_times(k_narrow(k, substitute_size(block, &a.point), blocks), scores->rows);
 
-    Feed queries = operand_feed(&a, OPERAND_QUERY, attention->query, scores->rows, attention->depth,
-                                a.blocks.depth);
-    feed_fetch(&queries, a.first_query, size_of(0));
-    feed_put(&queries, a.first_query, size_of(0));
-    a.weights = panel_new(k, scores, scores->rows, scores->columns);
-    a.outputs = sums_begin(k, &a.blocks.outputs, a.thread);
+    TileLoader queries = operand_loader(&a, OPERAND_QUERY, attention->query, scores->rows,
+                                        attention->depth, a.blocks.depth);
+    loader_fetch(&queries, a.first_query, size_of(0));
+    loader_store(&queries, a.first_query, size_of(0));
+    a.weights = local_tile_new(k, scores, scores->rows, scores->columns);
+    a.outputs = accumulators_begin(k, &a.blocks.outputs, a.thread);
     a.softmax = softmax_begin(k, scores->dtype, a.outputs.rows);
-    attend_to_keys(&a, &queries.panel);
-    scale_outputs(&a, softmax_share(&a.softmax, stage, sums_row_team(&a.outputs)));
-    sums_store(&a.outputs, stage, &a.point, &(Loops){1, {attention->query}}, a.first_query,
-               &(Loops){1, {attention->feature}}, size_of(0));
+    attend_to_keys(&a, &queries.local_tile);
+    scale_outputs(&a, softmax_share(&a.softmax, stage, accumulators_row_team(&a.outputs)));
+    accumulators_store(&a.outputs, stage, &a.point, &(Loops){1, {attention->query}}, a.first_query,
+                       &(Loops){1, {attention->feature}}, size_of(0));
     kernel_launch(k, "attention", &stage, 1);
 }

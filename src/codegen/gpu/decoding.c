@@ -12,7 +12,7 @@ typedef struct Decode {
     Softmax softmax;
     Loops features;
     Lanes lanes;     /* along the features */
-    Buffer *outputs; /* this thread's share of its team's sums */
+    Buffer *outputs; /* this thread's share of its team's accumulators */
 } Decode;
 
 static Lanes operand_lanes(const Decode *d, int position, const Loops *loops) {
@@ -81,7 +81,7 @@ void gpu_schedule_decoding(Codegen *g, Stage *stage) {
     const Attention *attention = &stage->attention;
     DType dtype = stage_result_dtype(stage);
     Kernel *k = kernel_new(g, gpu_group_size(g), false);
-    int team = pick_number(g, "team", TEAM_SIZE, TEAM_SIZE / 2,
+    int team = knob_number(g, "team", TEAM_SIZE, TEAM_SIZE / 2,
                            power_of_two_from(k->group_size, 4 * TEAM_SIZE));
     Decode d = {k, stage, {k_local_id(k), team, 1}, .features = {1, {attention->feature}}};
     Loops groups = stage->loops;

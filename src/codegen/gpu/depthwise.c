@@ -29,7 +29,7 @@ static Ref emit_once(Kernel *k, Map *emitted, const Term *term, Lanes lanes) {
 }
 
 static void add_window_row(Kernel *k, const Stage *stage, const Substitution *point,
-                           const Symbol *place, Size first, int length, const Ref *sums,
+                           const Symbol *place, Size first, int length, const Ref *accumulators,
                            Lanes lanes) {
     const Symbol *tap = innermost_loop(&stage->inner);
     Map emitted = {.arena = k->arena};
@@ -40,7 +40,7 @@ static void add_window_row(Kernel *k, const Stage *stage, const Substitution *po
             substitution_add(&at, place, size_plus(first, s));
             Ref input = emit_once(k, &emitted, substitute(stage->operands[0], &at), lanes);
             Ref weight = emit_once(k, &emitted, substitute(stage->operands[1], &at), lanes);
-            k_set(k, sums[s], k_fma(k, input, weight, k_get(k, sums[s])));
+            k_set(k, accumulators[s], k_fma(k, input, weight, k_get(k, accumulators[s])));
         }
     }
 }
@@ -51,36 +51,36 @@ void gpu_schedule_depthwise(Codegen *g, Stage *stage) {
     const Symbol *place = items.items[--items.count];
     pack_along(g, stage, channel);
     bool is_long = size_range(place->limit).min >= LONGEST_STRIP;
-    int length = pick_number(g, "strip", STRIP, 1, is_long ? LONGEST_STRIP : STRIP);
+    int length = knob_number(g, "strip", STRIP, 1, is_long ? LONGEST_STRIP : STRIP);
     Size strip = loops_add(g, &items, size_ceil_div(place->limit, size_of(length)));
     loops_push(&items, channel);
     Kernel *k = kernel_new(g, gpu_group_size(g), false);
     int width =
-        power_of_two_from(stage_lanes(g, stage, channel), gpu_shrinkage(g) ? 1 : MOST_LANES);
+        power_of_two_from(stage_lanes(g, stage, channel), gpu_tile_reduction(g) ? 1 : MOST_LANES);
     width = dividing_lanes(&items, width);
-    Lanes lanes = k_new_lanes(k, pick_number(g, "lanes", width, 1, width));
+    Lanes lanes = k_new_lanes(k, knob_number(g, "lanes", width, 1, width));
     Substitution point = {0};
     place_vector(&items, k_items(k, vector_count(&items, lanes.count), 1), lanes, &point);
     /* The last strip overlaps the one before, and stores only what is its own. */
     Size own = size_times(substitute_size(strip, &point), length);
     Size first = size_min(own, size_plus(place->limit, -length));
 
-    Ref sums[LONGEST_STRIP];
+    Ref accumulators[LONGEST_STRIP];
     for (int s = 0; s < length; s++) {
-        sums[s] = emit_accumulator(k, COMBINE_SUM, stage_result_dtype(stage), lanes.count);
+        accumulators[s] = emit_accumulator(k, COMBINE_SUM, stage_result_dtype(stage), lanes.count);
     }
     int depth = k_depth(k);
     Loops window_rows = stage->inner;
     window_rows.count--;
     Substitution at = point;
     k_loops(k, &window_rows, &at);
-    add_window_row(k, stage, &at, place, first, length, sums, lanes);
+    add_window_row(k, stage, &at, place, first, length, accumulators, lanes);
     k_end_until(k, depth);
     for (int s = 0; s < length; s++) {
         at = point;
         substitution_add(&at, place, size_plus(first, s));
         k_if(k, size_le(own, size_plus(first, s)));
-        emit_stage_store(k, stage, &at, as_term(k, k_get(k, sums[s]), lanes), lanes);
+        emit_stage_store(k, stage, &at, as_term(k, k_get(k, accumulators[s]), lanes), lanes);
         k_end(k);
     }
     kernel_launch(k, "depthwise", &stage, 1);

@@ -81,7 +81,7 @@ static int schedule(Codegen *g, int first) {
     reduce_unless_tiled(g, stage); /* fusion may have changed its loops since prepare */
     int taken = gpu_schedule_rows(g, first);
     if (!taken) {
-        site_open(g, first, 1);
+        task_open(g, first, 1);
         schedule_alone(g, stage);
     }
     return taken ? taken : 1;

@@ -11,10 +11,10 @@
 /* The threads of a group unless it is tuned: a power of two, with 128 bytes of local memory for
  * each. Whole waves, if the device has room for one. */
 int gpu_most_threads(const Codegen *g);
-/* Likewise for the site's maps and reductions, which tuning may give more or fewer. */
+/* Likewise for the task's maps and reductions, which tuning may give more or fewer. */
 int gpu_group_size(Codegen *g);
 /* How many times the caller has asked for the next launch to use fewer registers. */
-int gpu_shrinkage(const Codegen *g);
+int gpu_tile_reduction(const Codegen *g);
 /* For short loops over private arrays, which stay in registers only if those are unrolled. */
 pf_unroll gpu_unroll(const Codegen *g);
 int power_of_two_from(int64_t least, int most);

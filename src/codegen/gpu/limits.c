@@ -24,16 +24,18 @@ int gpu_most_threads(const Codegen *g) {
 
 int gpu_group_size(Codegen *g) {
     int wave = g->device->wave_size;
-    return pick_number(g, "threads", gpu_most_threads(g),
+    return knob_number(g, "threads", gpu_most_threads(g),
                        wave > LEAST_TUNED_SIZE ? wave : LEAST_TUNED_SIZE,
                        threads_up_to(g, MOST_TUNED_SIZE));
 }
 
 /* What tuning picked was seen not to spill. */
-int gpu_shrinkage(const Codegen *g) {
-    const Shrinkage *shrinkage = &g->options.shrinkage;
+int gpu_tile_reduction(const Codegen *g) {
+    const TileReductions *tile_reductions = &g->options.tile_reductions;
     int step = g->plan->steps.count;
-    return step < shrinkage->count && !(g->site && *g->site->picks) ? shrinkage->items[step] : 0;
+    return step < tile_reductions->count && !(g->task && *g->task->config)
+               ? tile_reductions->items[step]
+               : 0;
 }
 
 /* A CPU's compiler takes long over unrolled code between barriers, and gains nothing by it. */

@@ -8,28 +8,28 @@
 enum {
     LEAST_SIDE = 4, /* below this, it is a few products of a matrix and a vector */
     MOST_SIDE = 128,
-    SUM_REGISTERS = 64,
+    ACCUMULATOR_REGISTERS = 64,
     CPU_SUM_REGISTERS = 16, /* a CPU's compiler is slow on more */
     LEAST_PART = 256,       /* of the depth, when that is split */
     LONG_SUM = 8192,        /* additions to one float32 before its error starts to show */
     MOST_PARTS = 64,
     LEAST_THREADS = 16,
-    MOST_STEPS_AT_ONCE = 4 /* times the least depth of a panel */
+    MOST_STEPS_AT_ONCE = 4 /* times the least depth of a local_tile */
 };
 
 enum { ROWS, COLUMNS };
 
-typedef struct Matmul {
+typedef struct GpuMatmul {
     Loops batch, sides[2];
     int operands[2]; /* by side */
     Tiling tiling;
     int64_t parts;
-    int depth; /* of the panels */
-} Matmul;
+    int depth; /* of the local_tiles */
+} GpuMatmul;
 
 /* The columns are the side that runs along the output. */
-static Matmul assign_loops(const Stage *stage) {
-    Matmul m = {0};
+static GpuMatmul assign_loops(const Stage *stage) {
+    GpuMatmul m = {0};
     Loops own[2] = {0};
     int last = 1;
     EACH(loop, stage->loops) {
@@ -59,12 +59,13 @@ static void choose_grid(const Codegen *g, Tiling *tiling, int threads) {
 }
 
 static bool fits_device(const Codegen *g, const Tiling *tiling, int depth) {
-    return tiling_registers(g, tiling) <= SUM_REGISTERS &&
-           panel_bytes(tiling, tiling->rows, depth) + panel_bytes(tiling, tiling->columns, depth) <=
+    return tiling_registers(g, tiling) <= ACCUMULATOR_REGISTERS &&
+           local_tile_bytes(tiling, tiling->rows, depth) +
+                   local_tile_bytes(tiling, tiling->columns, depth) <=
                g->device->local_memory_bytes;
 }
 
-static int64_t tile_count(const Matmul *m, const Tiling *tiling) {
+static int64_t tile_count(const GpuMatmul *m, const Tiling *tiling) {
     return size_guess(loops_total(&m->batch)) *
            ceil_div(size_guess(loops_total(&m->sides[ROWS])), tiling->rows) *
            ceil_div(size_guess(loops_total(&m->sides[COLUMNS])), tiling->columns);
@@ -86,24 +87,25 @@ static double estimate(const Codegen *g, const Tiling *tiling, int64_t tiles, in
 }
 
 /* The ways to split the depth, for one tiling. */
-static Menu parts_menu(Codegen *g, const Matmul *m, const Stage *stage) {
+static Knob parts_knob(Codegen *g, const GpuMatmul *m, const Stage *stage) {
     int64_t depth = size_guess(loops_total(&stage->inner));
     int fewest =
         m->tiling.dtype == PF_FLOAT32 ? power_of_two_from(depth / LONG_SUM, MOST_PARTS) : 1;
     int64_t tiles = tile_count(m, &m->tiling);
-    Menu menu = menu_new(g, "parts");
+    Knob knob = knob_new(g, "parts");
     for (int parts = fewest; parts <= MOST_PARTS && (parts == 1 || depth / parts >= LEAST_PART);
          parts *= 2) {
-        menu_offer(&menu, estimate(g, &m->tiling, tiles, depth, parts), (Option){{parts}});
+        knob_offer(&knob, estimate(g, &m->tiling, tiles, depth, parts), (Option){{parts}});
     }
-    return menu;
+    return knob;
 }
 
-/* The model knows nothing of threads. Tuning may give each more sums, and so fewer loads. */
-static void offer_grids(Menu *menu, Matmul m, const Stage *stage) {
-    Codegen *g = menu->g;
+/* The model knows nothing of threads. Tuning may give each more accumulators, and so fewer loads.
+ */
+static void offer_grids(Knob *knob, GpuMatmul m, const Stage *stage) {
+    Codegen *g = knob->g;
     const double toll = 1.15;
-    double cycles = parts_menu(g, &m, stage).cheapest.cost;
+    double cycles = parts_knob(g, &m, stage).cheapest.cost;
     choose_grid(g, &m.tiling, gpu_most_threads(g));
     const int most = tiling_threads(g, &m.tiling);
     const int wave = g->device->wave_size;
@@ -113,46 +115,46 @@ static void offer_grids(Menu *menu, Matmul m, const Stage *stage) {
         bool usual = threads == most && (g->device->kind != PF_DEVICE_CPU ||
                                          tiling_registers(g, &m.tiling) <= CPU_SUM_REGISTERS);
         if (fits_device(g, &m.tiling, tiling_depth(&m.tiling))) {
-            (usual ? menu_offer : menu_offer_to_tuning)(
-                menu, cycles, (Option){{m.tiling.rows, m.tiling.columns, threads}});
+            (usual ? knob_offer : knob_offer_to_tuning)(
+                knob, cycles, (Option){{m.tiling.rows, m.tiling.columns, threads}});
         }
         cycles *= toll;
     }
 }
 
-static int longest_side(const Matmul *m, int side) {
+static int longest_side(const GpuMatmul *m, int side) {
     int length = power_of_two_from(size_range(loops_total(&m->sides[side])).max, MOST_SIDE);
     return length > FRAGMENT ? length : FRAGMENT;
 }
 
-static Menu tile_menu(Codegen *g, Matmul m, const Stage *stage) {
-    Menu menu = menu_new(g, "tile");
+static Knob tile_knob(Codegen *g, GpuMatmul m, const Stage *stage) {
+    Knob knob = knob_new(g, "tile");
     Tiling *tiling = &m.tiling;
     for (tiling->rows = FRAGMENT; tiling->rows <= longest_side(&m, ROWS); tiling->rows *= 2) {
         for (tiling->columns = FRAGMENT; tiling->columns <= longest_side(&m, COLUMNS);
              tiling->columns *= 2) {
-            offer_grids(&menu, m, stage);
+            offer_grids(&knob, m, stage);
         }
     }
-    return menu;
+    return knob;
 }
 
-static Matmul untiled(const Codegen *g, const Stage *stage) {
-    Matmul m = assign_loops(stage);
+static GpuMatmul untiled(const Codegen *g, const Stage *stage) {
+    GpuMatmul m = assign_loops(stage);
     m.tiling = (Tiling){stage_result_dtype(stage), matrix_dtype(g, stage->operands, 2)};
     return m;
 }
 
 bool gpu_tiles_contraction(Codegen *g, const Stage *stage) {
-    Matmul m = untiled(g, stage);
+    GpuMatmul m = untiled(g, stage);
     return stage->inner.count && stage_result_dtype(stage) != PF_BOOL &&
            size_guess(loops_total(&m.sides[ROWS])) >= LEAST_SIDE &&
            size_guess(loops_total(&m.sides[COLUMNS])) >= LEAST_SIDE &&
-           isfinite(tile_menu(g, m, stage).cheapest.cost);
+           isfinite(tile_knob(g, m, stage).cheapest.cost);
 }
 
 static void shrink(const Codegen *g, Tiling *tiling) {
-    for (int i = 0; i < gpu_shrinkage(g); i++) {
+    for (int i = 0; i < gpu_tile_reduction(g); i++) {
         int *longer = tiling->rows >= tiling->columns ? &tiling->rows : &tiling->columns;
         *longer = *longer > FRAGMENT ? *longer / 2 : *longer;
         choose_grid(g, tiling, gpu_most_threads(g));
@@ -166,36 +168,36 @@ static int choose_depth(Codegen *g, const Tiling *tiling, const Stage *stage) {
            fits_device(g, tiling, 2 * most)) {
         most *= 2;
     }
-    return pick_number(g, "depth", least, least, most);
+    return knob_number(g, "depth", least, least, most);
 }
 
-static Matmul plan_matmul(Codegen *g, const Stage *stage) {
-    Matmul m = untiled(g, stage);
-    Matmul plain = m;
+static GpuMatmul plan_matmul(Codegen *g, const Stage *stage) {
+    GpuMatmul m = untiled(g, stage);
+    GpuMatmul plain = m;
     plain.tiling.half = NO_DTYPE;
-    if (m.tiling.half && isfinite(tile_menu(g, plain, stage).cheapest.cost) &&
-        !pick_flag(g, "matrix", true)) {
+    if (m.tiling.half && isfinite(tile_knob(g, plain, stage).cheapest.cost) &&
+        !knob_flag(g, "matrix", true)) {
         m = plain;
     }
-    Menu menu = tile_menu(g, m, stage);
-    Option tile = menu_pick(&menu);
+    Knob knob = tile_knob(g, m, stage);
+    Option tile = knob_choose(&knob);
     m.tiling.rows = tile.n[0];
     m.tiling.columns = tile.n[1];
     choose_grid(g, &m.tiling, tile.n[2]);
-    menu = parts_menu(g, &m, stage);
-    m.parts = menu_pick(&menu).n[0];
+    knob = parts_knob(g, &m, stage);
+    m.parts = knob_choose(&knob).n[0];
     shrink(g, &m.tiling);
     m.depth = choose_depth(g, &m.tiling, stage);
     return m;
 }
 
-static int side_length(const Matmul *m, int side) {
+static int side_length(const GpuMatmul *m, int side) {
     return side == ROWS ? m->tiling.rows : m->tiling.columns;
 }
 
 /* Weights are laid out anew so that they go to local memory without being transposed. */
-static Source side_source(Codegen *g, const Matmul *m, const Stage *stage, int side) {
-    Source source = {stage->operands[m->operands[side]], m->sides[side], stage->inner};
+static MatrixOperand side_source(Codegen *g, const GpuMatmul *m, const Stage *stage, int side) {
+    MatrixOperand source = {stage->operands[m->operands[side]], m->sides[side], stage->inner};
     if (!can_pack(stage, source.term)) {
         return source;
     }
@@ -216,7 +218,7 @@ static Source side_source(Codegen *g, const Matmul *m, const Stage *stage, int s
 }
 
 /* Numbers the groups so that those which run together share the larger operand. */
-static void place_group(Kernel *k, const Matmul *m, Loops groups, Size first[2],
+static void place_group(Kernel *k, const GpuMatmul *m, Loops groups, Size first[2],
                         Substitution *point) {
     Size blocks[2];
     for (int side = ROWS; side <= COLUMNS; side++) {
@@ -224,7 +226,7 @@ static void place_group(Kernel *k, const Matmul *m, Loops groups, Size first[2],
     }
     int slow = size_guess(blocks[COLUMNS]) > size_guess(blocks[ROWS]) ? COLUMNS : ROWS;
     if (!size_is(blocks[ROWS], 1) && !size_is(blocks[COLUMNS], 1)) {
-        slow = pick_flag(k->g, "by_columns", slow == COLUMNS) ? COLUMNS : ROWS;
+        slow = knob_flag(k->g, "by_columns", slow == COLUMNS) ? COLUMNS : ROWS;
     }
     first[slow] = loops_add(k->g, &groups, blocks[slow]);
     first[!slow] = loops_add(k->g, &groups, blocks[!slow]);
@@ -236,8 +238,8 @@ static void place_group(Kernel *k, const Matmul *m, Loops groups, Size first[2],
 }
 
 /* `part` is among the stage's loops, unless it is 0. */
-static void launch_tiles(Codegen *g, const Matmul *m, Stage *stage, const Loops *batch, Size part,
-                         Size steps, Source sources[2]) {
+static void launch_tiles(Codegen *g, const GpuMatmul *m, Stage *stage, const Loops *batch,
+                         Size part, Size steps, MatrixOperand sources[2]) {
     Kernel *k = kernel_new(g, tiling_threads(g, &m->tiling), false);
     Size thread = k_local_id(k);
     Substitution point = {0};
@@ -245,32 +247,33 @@ static void launch_tiles(Codegen *g, const Matmul *m, Stage *stage, const Loops 
     place_group(k, m, *batch, first, &point);
     int depth = m->depth;
     Size start = size_times(size_mul(substitute_size(part, &point), steps), depth);
-    Feed feeds[2];
+    TileLoader loaders[2];
     for (int side = ROWS; side <= COLUMNS; side++) {
         sources[side].term = substitute(sources[side].term, &point);
-        feeds[side] = feed_new(k, thread, &sources[side],
-                               panel_new(k, &m->tiling, side_length(m, side), depth));
-        feed_fetch(&feeds[side], first[side], start);
+        loaders[side] = loader_new(k, thread, &sources[side],
+                                   local_tile_new(k, &m->tiling, side_length(m, side), depth));
+        loader_fetch(&loaders[side], first[side], start);
     }
-    Sums sums = sums_begin(k, &m->tiling, thread);
+    Accumulators accumulators = accumulators_begin(k, &m->tiling, thread);
     Size step = k_loop(k, steps, PF_UNROLL_NEVER);
     Size next = size_plus(step, 1);
     for (int side = ROWS; side <= COLUMNS; side++) {
-        feed_put(&feeds[side], first[side], size_add(start, size_times(step, depth)));
+        loader_store(&loaders[side], first[side], size_add(start, size_times(step, depth)));
     }
     k_barrier(k);
     if (!size_is(steps, 1)) {
         k_if(k, size_lt(next, steps));
         Size ahead = size_add(start, size_times(k_narrow(k, next, steps), depth));
-        feed_fetch(&feeds[ROWS], first[ROWS], ahead);
-        feed_fetch(&feeds[COLUMNS], first[COLUMNS], ahead);
+        loader_fetch(&loaders[ROWS], first[ROWS], ahead);
+        loader_fetch(&loaders[COLUMNS], first[COLUMNS], ahead);
         k_end(k);
     }
-    sums_add_product(&sums, &feeds[ROWS].panel, &feeds[COLUMNS].panel);
+    accumulators_add_product(&accumulators, &loaders[ROWS].local_tile,
+                             &loaders[COLUMNS].local_tile);
     k_barrier(k);
     k_end(k);
-    sums_store(&sums, stage, &point, &m->sides[ROWS], first[ROWS], &m->sides[COLUMNS],
-               first[COLUMNS]);
+    accumulators_store(&accumulators, stage, &point, &m->sides[ROWS], first[ROWS],
+                       &m->sides[COLUMNS], first[COLUMNS]);
     Stage counted = *stage; /* the parts share the work, rather than repeat it */
     if (!size_is(part, 0)) {
         loops_remove(&counted.loops, 0);
@@ -281,8 +284,8 @@ static void launch_tiles(Codegen *g, const Matmul *m, Stage *stage, const Loops 
 }
 
 void gpu_schedule_contraction(Codegen *g, Stage *stage) {
-    Matmul m = plan_matmul(g, stage);
-    Source sources[] = {side_source(g, &m, stage, ROWS), side_source(g, &m, stage, COLUMNS)};
+    GpuMatmul m = plan_matmul(g, stage);
+    MatrixOperand sources[] = {side_source(g, &m, stage, ROWS), side_source(g, &m, stage, COLUMNS)};
     Size all_steps = size_ceil_div(loops_total(&stage->inner), size_of(m.depth));
     Size steps = size_ceil_div(all_steps, size_of(m.parts));
     if (m.parts == 1) {

@@ -11,9 +11,9 @@ enum {
     LONG_GUESS = 1 << 20
 };
 
-static int usable_lanes(Codegen *g, const Stage *stage, const Loops *loops, int shrinkage) {
-    int widest = shrinkage ? 1 : stage_lanes(g, stage, innermost_loop(loops));
-    return pick_number(g, "lanes", widest, 1, widest);
+static int usable_lanes(Codegen *g, const Stage *stage, const Loops *loops, int tile_reductions) {
+    int widest = tile_reductions ? 1 : stage_lanes(g, stage, innermost_loop(loops));
+    return knob_number(g, "lanes", widest, 1, widest);
 }
 
 /* Rows that are no whole number of vectors: the last thread of each does what is left. */
@@ -35,7 +35,7 @@ static void map_with_tail(Kernel *k, const Stage *stage, Lanes lanes) {
 
 void gpu_schedule_map(Codegen *g, Stage *stage) {
     Kernel *k = kernel_new(g, gpu_group_size(g), false);
-    int widest = usable_lanes(g, stage, &stage->loops, gpu_shrinkage(g));
+    int widest = usable_lanes(g, stage, &stage->loops, gpu_tile_reduction(g));
     int width = dividing_lanes(&stage->loops, widest);
     if (width == 1 && widest > 1 && size_guess(innermost_loop(&stage->loops)->limit) >= LONG_ROW) {
         map_with_tail(k, stage, k_new_lanes(k, widest));
@@ -110,7 +110,7 @@ int team_size_for(Codegen *g, Size length, int64_t results) {
            (size > g->device->wave_size || results >= 2 * busy_threads(g) / size)) {
         size /= 2;
     }
-    return pick_number(g, "team", size, 1, most);
+    return knob_number(g, "team", size, 1, most);
 }
 
 /* Either each team reads along memory for one result, or its members lie a stride apart and each
@@ -121,10 +121,10 @@ typedef struct Reduction {
     Size length, results; /* in vectors */
 } Reduction;
 
-static Reduction plan_reduction(Codegen *g, const Stage *stage, int shrinkage) {
+static Reduction plan_reduction(Codegen *g, const Stage *stage, int tile_reductions) {
     bool along = reduces_along_memory(stage);
     const Loops *run = along ? &stage->inner : &stage->loops;
-    int lanes = dividing_lanes(run, usable_lanes(g, stage, run, shrinkage));
+    int lanes = dividing_lanes(run, usable_lanes(g, stage, run, tile_reductions));
     Reduction plan = {along ? lanes : 1, along ? 1 : lanes, 1, 1};
     plan.length = vector_count(&stage->inner, plan.width);
     plan.results = vector_count(&stage->loops, plan.lanes);
@@ -138,7 +138,7 @@ static Reduction plan_reduction(Codegen *g, const Stage *stage, int shrinkage) {
            likely_length(g, plan.length, results) / plan.team >= 2 * (int64_t)STEPS_A_PART) {
         plan.team *= 2;
     }
-    plan.team = pick_number(g, "team", plan.team, 1,
+    plan.team = knob_number(g, "team", plan.team, 1,
                             power_of_two_from(likely_length(g, plan.length, results), most));
     plan.stride = gpu_group_size(g) / plan.team;
     return plan;
@@ -162,11 +162,11 @@ int gpu_tuned_parts(Codegen *g, const Stage *stage) {
     int64_t most = stage->inner.count && results && results < busy_threads(g)
                        ? likely_length(g, length, results) / LONG_SUM
                        : 1;
-    return pick_number(g, "parts", 1, 1, power_of_two_from(most, MOST_TUNED_PARTS));
+    return knob_number(g, "parts", 1, 1, power_of_two_from(most, MOST_TUNED_PARTS));
 }
 
 void gpu_schedule_reduction(Codegen *g, Stage *stage) {
-    Reduction plan = plan_reduction(g, stage, gpu_shrinkage(g));
+    Reduction plan = plan_reduction(g, stage, gpu_tile_reduction(g));
     Kernel *k = kernel_new(g, gpu_group_size(g), false);
     Team team = {k_local_id(k), plan.team, plan.stride};
     Size teams = size_of(k->group_size / plan.team);

@@ -1,4 +1,4 @@
-/* The sums of a tile, by multiply-adds or by a matrix unit.
+/* The accumulators of a tile, by multiply-adds or by a matrix unit.
  *
  * A matrix unit gives each thread several rows of one column. So it is handed the operands the
  * other way round, and each thread gets neighbouring columns of a row, which it can store whole. */
@@ -31,83 +31,93 @@ int tiling_depth(const Tiling *tiling) {
     return tiling->half ? 2 * FRAGMENT : FRAGMENT;
 }
 
-Sums sums_begin(Kernel *k, const Tiling *tiling, Size thread) {
-    Sums sums = {k, *tiling, thread};
-    sums.lanes = tiling->half ? FRAGMENT * FRAGMENT / k->g->device->wave_size : THREAD_LANES;
-    sums.rows = tiling->rows / tiling->down / (tiling->half ? FRAGMENT : 1);
-    sums.runs = tiling->columns / tiling->across / (tiling->half ? FRAGMENT : THREAD_LANES);
-    ENSURE(sums.rows && sums.runs && sums.rows * sums.runs <= MAX_SUM_VECTORS);
-    for (int i = 0; i < sums.rows * sums.runs; i++) {
-        sums.variables[i] = emit_accumulator(k, COMBINE_SUM, tiling->dtype, sums.lanes);
+Accumulators accumulators_begin(Kernel *k, const Tiling *tiling, Size thread) {
+    Accumulators accumulators = {k, *tiling, thread};
+    accumulators.lanes =
+        tiling->half ? FRAGMENT * FRAGMENT / k->g->device->wave_size : THREAD_LANES;
+    accumulators.rows = tiling->rows / tiling->down / (tiling->half ? FRAGMENT : 1);
+    accumulators.runs = tiling->columns / tiling->across / (tiling->half ? FRAGMENT : THREAD_LANES);
+    ENSURE(accumulators.rows && accumulators.runs &&
+           accumulators.rows * accumulators.runs <= MAX_ACCUMULATORS);
+    for (int i = 0; i < accumulators.rows * accumulators.runs; i++) {
+        accumulators.variables[i] =
+            emit_accumulator(k, COMBINE_SUM, tiling->dtype, accumulators.lanes);
     }
-    return sums;
+    return accumulators;
 }
 
 /* The place of this thread, or of its wave, in the tiling's grid. */
-static Size grid_cell(const Sums *sums) {
-    return size_div(sums->thread, size_of(sums->tiling.half ? sums->k->g->device->wave_size : 1));
+static Size grid_cell(const Accumulators *accumulators) {
+    return size_div(accumulators->thread,
+                    size_of(accumulators->tiling.half ? accumulators->k->g->device->wave_size : 1));
 }
 
 /* The r and g of pf_matrix_unit. */
-static Size fragment_line(const Sums *sums) {
-    return size_mod(sums->thread, size_of(FRAGMENT));
+static Size fragment_line(const Accumulators *accumulators) {
+    return size_mod(accumulators->thread, size_of(FRAGMENT));
 }
 
-static Size fragment_part(const Sums *sums) {
-    return size_div(size_mod(sums->thread, size_of(sums->k->g->device->wave_size)),
+static Size fragment_part(const Accumulators *accumulators) {
+    return size_div(size_mod(accumulators->thread, size_of(accumulators->k->g->device->wave_size)),
                     size_of(FRAGMENT));
 }
 
-static int rows_side_by_side(const Sums *sums) {
-    return sums->rows < THREAD_LANES ? sums->rows : THREAD_LANES;
+static int rows_side_by_side(const Accumulators *accumulators) {
+    return accumulators->rows < THREAD_LANES ? accumulators->rows : THREAD_LANES;
 }
 
 /* The grid's cells take turns, so that a wave reads one stretch of local memory. */
-Size sums_row(const Sums *sums, Size row) {
-    const Tiling *tiling = &sums->tiling;
-    Size cell = size_div(grid_cell(sums), size_of(tiling->across));
+Size accumulators_row(const Accumulators *accumulators, Size row) {
+    const Tiling *tiling = &accumulators->tiling;
+    Size cell = size_div(grid_cell(accumulators), size_of(tiling->across));
     if (tiling->half) {
         return size_add(size_times(size_add(size_times(row, tiling->down), cell), FRAGMENT),
-                        fragment_line(sums));
+                        fragment_line(accumulators));
     }
-    Size run = size_of(rows_side_by_side(sums));
+    Size run = size_of(rows_side_by_side(accumulators));
     return size_add(size_mul(size_add(size_times(size_div(row, run), tiling->down), cell), run),
                     size_mod(row, run));
 }
 
 /* Where the run starts, or the fragment that holds it. */
-static Size run_origin(const Sums *sums, Size run) {
-    Size across = size_of(sums->tiling.across);
-    return size_times(size_add(size_mul(run, across), size_mod(grid_cell(sums), across)),
-                      sums->tiling.half ? FRAGMENT : THREAD_LANES);
+static Size run_origin(const Accumulators *accumulators, Size run) {
+    Size across = size_of(accumulators->tiling.across);
+    return size_times(size_add(size_mul(run, across), size_mod(grid_cell(accumulators), across)),
+                      accumulators->tiling.half ? FRAGMENT : THREAD_LANES);
 }
 
-Size sums_column(const Sums *sums, Size run) {
-    Size within = sums->tiling.half ? size_times(fragment_part(sums), sums->lanes) : size_of(0);
-    return size_add(run_origin(sums, run), within);
+Size accumulators_column(const Accumulators *accumulators, Size run) {
+    Size within = accumulators->tiling.half
+                      ? size_times(fragment_part(accumulators), accumulators->lanes)
+                      : size_of(0);
+    return size_add(run_origin(accumulators, run), within);
 }
 
-Team sums_row_team(const Sums *sums) {
-    return sums->tiling.half ? (Team){sums->thread, FRAGMENT / sums->lanes, FRAGMENT}
-                             : (Team){sums->thread, sums->tiling.across, 1};
+Team accumulators_row_team(const Accumulators *accumulators) {
+    return accumulators->tiling.half
+               ? (Team){accumulators->thread, FRAGMENT / accumulators->lanes, FRAGMENT}
+               : (Team){accumulators->thread, accumulators->tiling.across, 1};
 }
 
-static Ref read_run(Kernel *k, const Panel *panel, Size line, Size step, int lanes) {
-    return k_load(k, panel->array, panel_element(k, panel, line, step)->size, lanes);
+static Ref read_run(Kernel *k, const LocalTile *local_tile, Size line, Size step, int lanes) {
+    return k_load(k, local_tile->array, local_tile_element(k, local_tile, line, step)->size, lanes);
 }
 
-static void add_by_threads(const Sums *sums, const Panel *rows, const Panel *columns) {
-    Kernel *k = sums->k;
+static void add_by_threads(const Accumulators *accumulators, const LocalTile *rows,
+                           const LocalTile *columns) {
+    Kernel *k = accumulators->k;
     Size step = size_times(k_loop(k, size_of(rows->depth / UNROLLED_DEPTH), PF_UNROLL_NEVER),
                            UNROLLED_DEPTH);
     step = size_add(step, k_loop(k, size_of(UNROLLED_DEPTH), gpu_unroll(k->g)));
-    int together = rows_side_by_side(sums);
-    for (int r = 0; r < sums->rows; r++) {
-        Ref run = read_run(k, rows, sums_row(sums, size_of(r - r % together)), step, together);
+    int together = rows_side_by_side(accumulators);
+    for (int r = 0; r < accumulators->rows; r++) {
+        Ref run = read_run(k, rows, accumulators_row(accumulators, size_of(r - r % together)), step,
+                           together);
         Ref scalar = k_extract(k, run, r % together, 1);
-        for (int c = 0; c < sums->runs; c++) {
-            Ref sum = sums->variables[r * sums->runs + c];
-            Ref vector = read_run(k, columns, sums_column(sums, size_of(c)), step, sums->lanes);
+        for (int c = 0; c < accumulators->runs; c++) {
+            Ref sum = accumulators->variables[r * accumulators->runs + c];
+            Ref vector = read_run(k, columns, accumulators_column(accumulators, size_of(c)), step,
+                                  accumulators->lanes);
             k_set(k, sum, k_fma(k, scalar, vector, k_get(k, sum)));
         }
     }
@@ -115,80 +125,97 @@ static void add_by_threads(const Sums *sums, const Panel *rows, const Panel *col
 
 /* Operand number `which` of the two that a line gives from `step` on. A sum does not mind the order
  * of its steps, so MFMA takes both from one wide read. */
-static Ref read_fragment(const Sums *sums, const Panel *panel, Size line, Size step, int which) {
-    Kernel *k = sums->k;
-    Size part = size_times(fragment_part(sums), READ_HALVES);
+static Ref read_fragment(const Accumulators *accumulators, const LocalTile *local_tile, Size line,
+                         Size step, int which) {
+    Kernel *k = accumulators->k;
+    Size part = size_times(fragment_part(accumulators), READ_HALVES);
     if (k->g->device->matrix_unit == PF_MATRIX_MFMA) {
-        Ref both = read_run(k, panel, line, size_add(step, part), READ_HALVES);
+        Ref both = read_run(k, local_tile, line, size_add(step, part), READ_HALVES);
         return k_extract(k, both, which * READ_HALVES / 2, READ_HALVES / 2);
     }
     step = size_plus(step, (int64_t)which * FRAGMENT);
     if (k->g->device->matrix_unit == PF_MATRIX_WMMA_HALF) {
-        return read_run(k, panel, line, size_add(step, part), READ_HALVES);
+        return read_run(k, local_tile, line, size_add(step, part), READ_HALVES);
     }
-    Ref low = read_run(k, panel, line, step, READ_HALVES);
+    Ref low = read_run(k, local_tile, line, step, READ_HALVES);
     return k_pack(
-        k, (Ref[]){low, read_run(k, panel, line, size_plus(step, READ_HALVES), READ_HALVES)}, 2);
+        k, (Ref[]){low, read_run(k, local_tile, line, size_plus(step, READ_HALVES), READ_HALVES)},
+        2);
 }
 
 /* WMMA_FULL gives a thread every other line, so the lines are dealt to it in that order. */
-static Size column_to_read(const Sums *sums, int run) {
-    Size line = fragment_line(sums);
-    if (sums->k->g->device->matrix_unit == PF_MATRIX_WMMA_FULL) {
-        line = size_add(size_times(size_mod(line, size_of(2)), sums->lanes),
+static Size column_to_read(const Accumulators *accumulators, int run) {
+    Size line = fragment_line(accumulators);
+    if (accumulators->k->g->device->matrix_unit == PF_MATRIX_WMMA_FULL) {
+        line = size_add(size_times(size_mod(line, size_of(2)), accumulators->lanes),
                         size_div(line, size_of(2)));
     }
-    return size_add(run_origin(sums, size_of(run)), line);
+    return size_add(run_origin(accumulators, size_of(run)), line);
 }
 
-static void add_by_matrix_unit(const Sums *sums, const Panel *rows, const Panel *columns) {
-    Kernel *k = sums->k;
-    int depth = tiling_depth(&sums->tiling);
+static void add_by_matrix_unit(const Accumulators *accumulators, const LocalTile *rows,
+                               const LocalTile *columns) {
+    Kernel *k = accumulators->k;
+    int depth = tiling_depth(&accumulators->tiling);
     Size step = size_times(k_loop(k, size_of(rows->depth / depth), gpu_unroll(k->g)), depth);
     for (int which = 0; which < depth / FRAGMENT; which++) {
-        for (int i = 0; i < sums->rows * sums->runs; i++) {
-            Ref a = read_fragment(sums, columns, column_to_read(sums, i % sums->runs), step, which);
-            Ref b = read_fragment(sums, rows, sums_row(sums, size_of(i / sums->runs)), step, which);
-            Ref c = k_get(k, sums->variables[i]);
-            k_set(k, sums->variables[i],
-                  k_instruction(
-                      k,
-                      (pf_instruction){
-                          PF_OP_MATRIX, PF_FLOAT32, sums->lanes, 0, a, b, c, {sums->tiling.half}}));
+        for (int i = 0; i < accumulators->rows * accumulators->runs; i++) {
+            Ref a =
+                read_fragment(accumulators, columns,
+                              column_to_read(accumulators, i % accumulators->runs), step, which);
+            Ref b = read_fragment(accumulators, rows,
+                                  accumulators_row(accumulators, size_of(i / accumulators->runs)),
+                                  step, which);
+            Ref c = k_get(k, accumulators->variables[i]);
+            k_set(k, accumulators->variables[i],
+                  k_instruction(k, (pf_instruction){PF_OP_MATRIX,
+                                                    PF_FLOAT32,
+                                                    accumulators->lanes,
+                                                    0,
+                                                    a,
+                                                    b,
+                                                    c,
+                                                    {accumulators->tiling.half}}));
         }
     }
 }
 
-void sums_add_product(const Sums *sums, const Panel *rows, const Panel *columns) {
-    int depth = k_depth(sums->k);
-    (sums->tiling.half ? add_by_matrix_unit : add_by_threads)(sums, rows, columns);
-    k_end_until(sums->k, depth);
+void accumulators_add_product(const Accumulators *accumulators, const LocalTile *rows,
+                              const LocalTile *columns) {
+    int depth = k_depth(accumulators->k);
+    (accumulators->tiling.half ? add_by_matrix_unit : add_by_threads)(accumulators, rows, columns);
+    k_end_until(accumulators->k, depth);
 }
 
-void sums_store(const Sums *sums, const Stage *stage, const Substitution *point, const Loops *rows,
-                Size first_row, const Loops *columns, Size first_column) {
-    Kernel *k = sums->k;
+void accumulators_store(const Accumulators *accumulators, const Stage *stage,
+                        const Substitution *point, const Loops *rows, Size first_row,
+                        const Loops *columns, Size first_column) {
+    Kernel *k = accumulators->k;
     int depth = k_depth(k);
-    int count = sums->rows * sums->runs;
-    Buffer *array = k_array(k, PF_SPACE_PRIVATE, sums->tiling.dtype, (int64_t)count * sums->lanes);
+    int count = accumulators->rows * accumulators->runs;
+    Buffer *array = k_array(k, PF_SPACE_PRIVATE, accumulators->tiling.dtype,
+                            (int64_t)count * accumulators->lanes);
     for (int i = 0; i < count; i++) {
-        k_store(k, array, size_of((int64_t)i * sums->lanes), k_get(k, sums->variables[i]));
+        k_store(k, array, size_of((int64_t)i * accumulators->lanes),
+                k_get(k, accumulators->variables[i]));
     }
     Substitution at = *point;
-    Size row = k_loop(k, size_of(sums->rows), gpu_unroll(k->g));
-    Size position = size_add(first_row, sums_row(sums, row));
+    Size row = k_loop(k, size_of(accumulators->rows), gpu_unroll(k->g));
+    Size position = size_add(first_row, accumulators_row(accumulators, row));
     k_if(k, size_lt(position, loops_total(rows)));
     place_vector(rows, k_narrow(k, position, loops_total(rows)), SCALAR, &at);
 
-    Lanes lanes = k_new_lanes(k, dividing_lanes(columns, sums->lanes));
-    Size run = k_loop(k, size_of(sums->runs), gpu_unroll(k->g));
-    Size part = k_loop(k, size_of(sums->lanes / lanes.count), gpu_unroll(k->g));
-    position = size_add(
-        size_div(size_add(first_column, sums_column(sums, run)), size_of(lanes.count)), part);
+    Lanes lanes = k_new_lanes(k, dividing_lanes(columns, accumulators->lanes));
+    Size run = k_loop(k, size_of(accumulators->runs), gpu_unroll(k->g));
+    Size part = k_loop(k, size_of(accumulators->lanes / lanes.count), gpu_unroll(k->g));
+    position = size_add(size_div(size_add(first_column, accumulators_column(accumulators, run)),
+                                 size_of(lanes.count)),
+                        part);
     k_if(k, size_lt(position, vector_count(columns, lanes.count)));
     place_vector(columns, position, lanes, &at);
-    Size held = size_add(size_times(size_add(size_times(row, sums->runs), run), sums->lanes),
-                         size_add(size_times(part, lanes.count), lane_index(lanes)));
+    Size held = size_add(
+        size_times(size_add(size_times(row, accumulators->runs), run), accumulators->lanes),
+        size_add(size_times(part, lanes.count), lane_index(lanes)));
     emit_stage_store(k, stage, &at, term_load(k->g->terms, array, held), lanes);
     k_end_until(k, depth);
 }

@@ -79,7 +79,7 @@ static bool is_kept_by_threads(const Rows *r, const Buffer *buffer) {
 static void move_interior(Rows *r) {
     Kernel *k = r->k;
     Codegen *g = k->g;
-    int64_t registers = gpu_shrinkage(g) ? 0 : ROW_REGISTERS;
+    int64_t registers = gpu_tile_reduction(g) ? 0 : ROW_REGISTERS;
     int64_t room = g->device->local_memory_bytes;
     room = room < MOST_LOCAL_BYTES ? room : MOST_LOCAL_BYTES;
     EACH(stage, r->group.stages) {
@@ -155,7 +155,7 @@ static void run_stage(const Rows *r, const Stage *stage, Size row, Size active) 
 /* One width and one team for all stages, so that each gives a thread the same elements. */
 static void choose_team(Rows *r) {
     Codegen *g = r->k->g;
-    r->width = gpu_shrinkage(g) > 1 ? 1 : MAX_LANES;
+    r->width = gpu_tile_reduction(g) > 1 ? 1 : MAX_LANES;
     Size longest = size_of(1);
     EACH(stage, r->group.stages) {
         const Loops *loops = shared_loops(*stage);
@@ -166,7 +166,7 @@ static void choose_team(Rows *r) {
             longest = size_guess(length) > size_guess(longest) ? length : longest;
         }
     }
-    r->width = pick_number(g, "lanes", r->width, 1, r->width);
+    r->width = knob_number(g, "lanes", r->width, 1, r->width);
     int size = team_size_for(g, size_ceil_div(longest, size_of(r->width)),
                              size_guess(r->group.row->limit));
     r->team = (Team){k_local_id(r->k), size, 1};
@@ -180,7 +180,7 @@ int gpu_schedule_rows(Codegen *g, int first) {
     if (!r.group.stages.count) {
         return 0;
     }
-    site_open(g, first, r.group.stages.count);
+    task_open(g, first, r.group.stages.count);
     Kernel *k = r.k = kernel_new(g, gpu_group_size(g), false);
     choose_team(&r);
     move_interior(&r);

@@ -15,7 +15,7 @@ Softmax softmax_begin(Kernel *k, DType dtype, int rows);
 /* Takes in a new greatest score. Gives what to subtract from scores, and in *rescale the factor for
  * all that was weighted before. */
 Ref softmax_raise(const Softmax *softmax, Ref greatest, Ref *rescale);
-/* The factor that finishes the weighted sums, once the team's totals are put together. */
+/* The factor that finishes the weighted accumulators, once the team's totals are put together. */
 Ref softmax_share(const Softmax *softmax, const Stage *stage, Team team);
 
 /* The stage's score for this dot product, or -inf where `exists` does not hold. */

@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_ALTERNATIVES = 24 /* of one menu */ };
+enum { MOST_ALTERNATIVES = 24 /* of one knob */ };
 
-const char *pick_named(const char *picks, const char *name) {
+const char *config_find(const char *config, const char *name) {
     size_t length = strcspn(name, "=");
-    for (const char *at = picks; *at; at += strspn(at, " ")) {
+    for (const char *at = config; *at; at += strspn(at, " ")) {
         if (strncmp(at, name, length) == 0 && at[length] == '=') {
             return at;
         }
@@ -21,41 +21,41 @@ const char *pick_named(const char *picks, const char *name) {
     return NULL;
 }
 
-Menu menu_new(Codegen *g, const char *name) {
-    Menu menu = {g, name, .cheapest.cost = INFINITY};
-    const char *pick = g->site ? pick_named(g->site->picks, name) : NULL;
-    menu.is_wanted = pick;
-    const char *at = pick ? pick + strlen(name) : "";
+Knob knob_new(Codegen *g, const char *name) {
+    Knob knob = {g, name, .cheapest.cost = INFINITY};
+    const char *entry = g->task ? config_find(g->task->config, name) : NULL;
+    knob.is_wanted = entry;
+    const char *at = entry ? entry + strlen(name) : "";
     for (int i = 0; i < OPTION_NUMBERS && *at == (i ? 'x' : '='); i++) {
         char *end = NULL;
-        menu.wanted.n[i] = (int)strtol(at + 1, &end, 10);
+        knob.wanted.n[i] = (int)strtol(at + 1, &end, 10);
         at = end;
     }
-    return menu;
+    return knob;
 }
 
 static bool is_same(Option a, Option b) {
     return memcmp(&a, &b, sizeof a) == 0;
 }
 
-void menu_offer_to_tuning(Menu *menu, double cost, Option option) {
+void knob_offer_to_tuning(Knob *knob, double cost, Option option) {
     if (isinf(cost)) {
         return;
     }
-    menu->is_found |= menu->is_wanted && is_same(option, menu->wanted);
-    if (menu->g->site && menu->g->options.sites) {
-        PUSH(menu->g->arena, menu->offers, (Offer){option, cost});
+    knob->is_found |= knob->is_wanted && is_same(option, knob->wanted);
+    if (knob->g->task && knob->g->options.tasks) {
+        PUSH(knob->g->arena, knob->offers, (Offer){option, cost});
     }
 }
 
-void menu_offer(Menu *menu, double cost, Option option) {
-    menu_offer_to_tuning(menu, cost, option);
-    if (cost < menu->cheapest.cost) {
-        menu->cheapest = (Offer){option, cost};
+void knob_offer(Knob *knob, double cost, Option option) {
+    knob_offer_to_tuning(knob, cost, option);
+    if (cost < knob->cheapest.cost) {
+        knob->cheapest = (Offer){option, cost};
     }
 }
 
-static const char *spell_pick(Arena *arena, const char *name, Option option) {
+static const char *spell_entry(Arena *arena, const char *name, Option option) {
     int count = OPTION_NUMBERS;
     while (count > 1 && !option.n[count - 1]) {
         count--;
@@ -74,51 +74,51 @@ static int cheapest_first(const void *left, const void *right) {
                               : memcmp(&a->option, &b->option, sizeof a->option);
 }
 
-static void list_alternatives(const Menu *menu, Option picked) {
-    Codegen *g = menu->g;
-    EACH(known, g->site->alternatives) {
-        if (pick_named(known->pick, menu->name)) {
+static void list_alternatives(const Knob *knob, Option picked) {
+    Codegen *g = knob->g;
+    EACH(known, g->task->alternatives) {
+        if (config_find(known->entry, knob->name)) {
             return;
         }
     }
-    qsort(menu->offers.items, (size_t)menu->offers.count, sizeof(Offer), cheapest_first);
+    qsort(knob->offers.items, (size_t)knob->offers.count, sizeof(Offer), cheapest_first);
     int rank = 0;
-    EACH(offer, menu->offers) {
-        bool repeated = offer > menu->offers.items && is_same(offer->option, offer[-1].option);
+    EACH(offer, knob->offers) {
+        bool repeated = offer > knob->offers.items && is_same(offer->option, offer[-1].option);
         if (rank < MOST_ALTERNATIVES && !repeated && !is_same(offer->option, picked)) {
-            PUSH(g->plan_arena, g->site->alternatives,
-                 (Alternative){spell_pick(g->plan_arena, menu->name, offer->option), rank++});
+            PUSH(g->plan_arena, g->task->alternatives,
+                 (Alternative){spell_entry(g->plan_arena, knob->name, offer->option), rank++});
         }
     }
 }
 
-Option menu_pick(const Menu *menu) {
-    Option picked = menu->is_found ? menu->wanted : menu->cheapest.option;
-    if (menu->offers.count) {
-        list_alternatives(menu, picked);
+Option knob_choose(const Knob *knob) {
+    Option picked = knob->is_found ? knob->wanted : knob->cheapest.option;
+    if (knob->offers.count) {
+        list_alternatives(knob, picked);
     }
     return picked;
 }
 
-int pick_number(Codegen *g, const char *name, int usual, int least, int most) {
-    Menu menu = menu_new(g, name);
-    menu_offer(&menu, 0, (Option){{usual}});
+int knob_number(Codegen *g, const char *name, int usual, int least, int most) {
+    Knob knob = knob_new(g, name);
+    knob_offer(&knob, 0, (Option){{usual}});
     for (int factor = 2; usual / factor >= least || (int64_t)usual * factor <= most; factor *= 2) {
         if (usual / factor >= least) {
-            menu_offer_to_tuning(&menu, factor, (Option){{usual / factor}});
+            knob_offer_to_tuning(&knob, factor, (Option){{usual / factor}});
         }
         if ((int64_t)usual * factor <= most) {
-            menu_offer_to_tuning(&menu, factor, (Option){{usual * factor}});
+            knob_offer_to_tuning(&knob, factor, (Option){{usual * factor}});
         }
     }
-    return menu_pick(&menu).n[0];
+    return knob_choose(&knob).n[0];
 }
 
-bool pick_flag(Codegen *g, const char *name, bool usual) {
-    Menu menu = menu_new(g, name);
-    menu_offer(&menu, 0, (Option){{usual}});
-    menu_offer_to_tuning(&menu, 1, (Option){{!usual}});
-    return menu_pick(&menu).n[0];
+bool knob_flag(Codegen *g, const char *name, bool usual) {
+    Knob knob = knob_new(g, name);
+    knob_offer(&knob, 0, (Option){{usual}});
+    knob_offer_to_tuning(&knob, 1, (Option){{!usual}});
+    return knob_choose(&knob).n[0];
 }
 
 static void print_extents(Text *text, const char *before, const Loops *loops) {
@@ -187,9 +187,9 @@ static bool takes_any_data(Codegen *g, const Stage *stage) {
     return any;
 }
 
-void site_open(Codegen *g, int first, int count) {
+void task_open(Codegen *g, int first, int count) {
     const CodegenOptions *options = &g->options;
-    if (g->site || !options->picks_for) {
+    if (g->task || !options->config_for) {
         return;
     }
     Text key = {.arena = g->arena};
@@ -200,23 +200,24 @@ void site_open(Codegen *g, int first, int count) {
         }
         print_structure(g, &key, g->stages.items[i]);
     }
-    g->site = NEW(g->arena, Site);
-    *g->site = (Site){.picks = options->picks_for(options->picker, text_string(&key)),
-                      .first_stage = first,
-                      .stage_count = count,
-                      .first_step = g->plan->steps.count};
-    if (options->sites) {
-        g->site->key = string_copy(g->plan_arena, text_string(&key));
-        g->site->label = label_of(g->plan_arena, g->stages.items[first], count);
+    g->task = NEW(g->arena, TuningTask);
+    *g->task =
+        (TuningTask){.config = options->config_for(options->config_source, text_string(&key)),
+                     .first_stage = first,
+                     .stage_count = count,
+                     .first_step = g->plan->steps.count};
+    if (options->tasks) {
+        g->task->key = string_copy(g->plan_arena, text_string(&key));
+        g->task->label = label_of(g->plan_arena, g->stages.items[first], count);
     }
 }
 
-Site *site_close(Codegen *g, int count) {
-    Site *site = g->site;
-    g->site = NULL;
-    if (!site || site->stage_count != count) {
+TuningTask *task_close(Codegen *g, int count) {
+    TuningTask *task = g->task;
+    g->task = NULL;
+    if (!task || task->stage_count != count) {
         return NULL;
     }
-    site->end_step = g->plan->steps.count;
-    return site;
+    task->end_step = g->plan->steps.count;
+    return task;
 }

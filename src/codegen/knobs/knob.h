@@ -1,6 +1,6 @@
 /* How a schedule leaves a decision open to tuning. It offers every legal option with its cost, and
- * gets back the cheapest, or the one that the site's picks name. A pick that is not on offer is
- * passed over, so whatever the picks say, the kernel is a legal one. */
+ * gets back the cheapest, or the one that the task's config name. A entry that is not on offer is
+ * passed over, so whatever the config say, the kernel is a legal one. */
 #ifndef CODEGEN_KNOBS_KNOB_H
 #define CODEGEN_KNOBS_KNOB_H
 
@@ -18,31 +18,31 @@ typedef struct Offer {
     double cost;
 } Offer;
 
-typedef struct Menu {
+typedef struct Knob {
     Codegen *g;
     const char *name;
     Option wanted;
     bool is_wanted, is_found;
     Offer cheapest;    /* its cost is infinite while there is none */
-    VEC(Offer) offers; /* kept only if the sites are being listed */
-} Menu;
+    VEC(Offer) offers; /* kept only if the tasks are being listed */
+} Knob;
 
-Menu menu_new(Codegen *g, const char *name);
+Knob knob_new(Codegen *g, const char *name);
 /* The first of equal costs wins. An infinite cost marks an option that is not legal. */
-void menu_offer(Menu *menu, double cost, Option option);
+void knob_offer(Knob *knob, double cost, Option option);
 /* An option that only tuning can choose. */
-void menu_offer_to_tuning(Menu *menu, double cost, Option option);
+void knob_offer_to_tuning(Knob *knob, double cost, Option option);
 /* All zeroes if nothing was offered. */
-Option menu_pick(const Menu *menu);
+Option knob_choose(const Knob *knob);
 
 /* `usual`, or one of its doublings and halvings from `least` to `most`. */
-int pick_number(Codegen *g, const char *name, int usual, int least, int most);
-bool pick_flag(Codegen *g, const char *name, bool usual);
+int knob_number(Codegen *g, const char *name, int usual, int least, int most);
+bool knob_flag(Codegen *g, const char *name, bool usual);
 
-/* Until this is called for the stages that are being scheduled, all picks are the usual ones.
- * Further calls for the same site do nothing. */
-void site_open(Codegen *g, int first, int count);
-/* Gives the site, or NULL unless one was opened for as many stages as were scheduled in the end. */
-Site *site_close(Codegen *g, int count);
+/* Until this is called for the stages that are being scheduled, all config are the usual ones.
+ * Further calls for the same task do nothing. */
+void task_open(Codegen *g, int first, int count);
+/* Gives the task, or NULL unless one was opened for as many stages as were scheduled in the end. */
+TuningTask *task_close(Codegen *g, int count);
 
 #endif

@@ -186,12 +186,12 @@ static void lower_while_loop(Lowering *l, const Node *node) {
 }
 
 /* Kernels read the number of the round from memory, so that their launches never change. */
-typedef struct Round {
+typedef struct Iteration {
     const Term *counter;
     const Symbol *number; /* for terms that bind it to the counter */
-} Round;
+} Iteration;
 
-static const Term *in_round(const Round *round, const View *sequence, const View *slice) {
+static const Term *in_round(const Iteration *round, const View *sequence, const View *slice) {
     Shape index = {1, {size_of_atom(round->number)}};
     for (int d = 0; d < slice->index.rank; d++) {
         shape_push(&index, slice->index.dims[d]);
@@ -199,14 +199,15 @@ static const Term *in_round(const Round *round, const View *sequence, const View
     return view_at(sequence, &index);
 }
 
-static void pass_slice(Lowering *l, const Round *round, const Value *input, const Value *sequence) {
+static void pass_slice(Lowering *l, const Iteration *round, const Value *input,
+                       const Value *sequence) {
     View slice = view_new(l->g, device_dtype(l, input), &input->shape);
     const Term *element = in_round(round, view_of(l, sequence), &slice);
     slice = computed(l, &slice, term_bind(round->number, round->counter, element));
     set_view(l, input, &slice);
 }
 
-static void stack_slice(Lowering *l, const Round *round, const View *stack, const View *slice) {
+static void stack_slice(Lowering *l, const Iteration *round, const View *stack, const View *slice) {
     const Term *place = in_round(round, stack, slice);
     const Term *address = term_size(l->g->terms, place->size);
     add_stage(l, &(Stage){.kind = STAGE_SCATTER,
@@ -217,7 +218,7 @@ static void stack_slice(Lowering *l, const Round *round, const View *stack, cons
                           .target = place->buffer});
 }
 
-static void lower_scan_body(Lowering *l, const Loop *loop, const Round *round) {
+static void lower_scan_body(Lowering *l, const Loop *loop, const Iteration *round) {
     const Node *node = loop->node;
     const Graph *body = get_arg(node, "body")->graph;
     const Arg *sequences = get_arg(node, "sequences");
@@ -244,8 +245,8 @@ static void lower_scan(Lowering *l, const Node *node) {
         set_results(l, loop.results);
         return;
     }
-    Round round = {pinned_element(l, PF_INT64, term_integer(g->terms, PF_INT64, 0)),
-                   symbol_below(g->sizes, "at", length)};
+    Iteration round = {pinned_element(l, PF_INT64, term_integer(g->terms, PF_INT64, 0)),
+                       symbol_below(g->sizes, "at", length)};
     const char *name = string_printf(g->plan_arena, "round%d", loop.start);
     const Symbol *rounds_done = symbol_new(g->sizes, name, (Range){0, INT64_MAX});
     set_size(l, rounds_done, size_of(0));

@@ -7,27 +7,27 @@
  * A transposed convolution slides its flipped kernel over an input that is spread out with zeroes.
  * Where the stride divides the kernel no zeroes are needed: each place then gives a stride's worth
  * of outputs, its phases, and each phase has its own share of the taps. */
-typedef struct Axis {
+typedef struct SpatialAxis {
     Size places, taps;
     Size before; /* padding ahead of the input */
     Size length; /* of the padded input */
     int64_t step, dilation, spread, phases;
     int64_t skipped; /* phases of the first place that are not output */
-} Axis;
+} SpatialAxis;
 
-static Axis axis_of(const ConvolutionGeometry *geometry, int i, Size input, Size kernel,
-                    Size output) {
+static SpatialAxis axis_of(const ConvolutionGeometry *geometry, int i, Size input, Size kernel,
+                           Size output) {
     int64_t stride = geometry->stride[i];
     int64_t padding = geometry->padding[i];
-    Axis axis = {output,
-                 kernel,
-                 size_of(padding),
-                 size_plus(input, 2 * padding),
-                 stride,
-                 geometry->dilation[i],
-                 1,
-                 1,
-                 0};
+    SpatialAxis axis = {output,
+                        kernel,
+                        size_of(padding),
+                        size_plus(input, 2 * padding),
+                        stride,
+                        geometry->dilation[i],
+                        1,
+                        1,
+                        0};
     if (!geometry->transposed) {
         return axis;
     }
@@ -53,7 +53,7 @@ static Loops channels_last(const View *view) {
     return loops;
 }
 
-static View padded_input(Lowering *l, const Axis *axes) {
+static View padded_input(Lowering *l, const SpatialAxis *axes) {
     const View *input = view_of_arg(l, "input");
     Shape shape = input->shape;
     for (int d = 2; d < shape.rank; d++) {
@@ -80,7 +80,7 @@ static View padded_input(Lowering *l, const Axis *axes) {
 }
 
 /* Indexed by image, then place and phase for each axis, then group and channel. */
-static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const Axis *axes,
+static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const SpatialAxis *axes,
                         const Shape *output) {
     View weight = in_memory(l, view_of_arg(l, "weight"));
     View input = padded_input(l, axes);
@@ -121,7 +121,7 @@ static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const 
 View convolved(Lowering *l, const Node *node) {
     ConvolutionGeometry geometry = convolution_geometry(node);
     View result = result_view(l, 0);
-    Axis axes[3] = {0};
+    SpatialAxis axes[3] = {0};
     Shape joined = {1, {result.shape.dims[0]}};
     Shape index = {1, {result.index.dims[0]}};
     for (int i = 0; i < geometry.spatial_rank; i++) {

@@ -32,7 +32,8 @@ void set_view(Lowering *l, const Value *value, const View *view) {
     Lowered *lowered = NEW(l->g->arena, Lowered);
     lowered->view = *view;
     /* A constant may be shared by a great many nodes, and is no work of any kernel. */
-    lowered->origins = l->made_stage || view->term->kind == TERM_CONSTANT ? (Nodes){0} : l->origins;
+    lowered->origins =
+        l->made_stage || view->term->kind == TERM_CONSTANT ? (PlacedNodes){0} : l->origins;
     l->values[value->id] = lowered;
 }
 

@@ -7,7 +7,7 @@
 
 typedef struct Lowered {
     View view;
-    Nodes origins; /* the nodes that made the view and left no stage of their own */
+    PlacedNodes origins; /* the nodes that made the view and left no stage of their own */
 } Lowered;
 
 typedef struct Overwrite {
@@ -30,8 +30,8 @@ typedef struct Lowering {
     Lowered **values; /* by value id */
     const Node *node; /* the one being lowered, or NULL */
     int nodes_lowered;
-    Nodes origins;   /* of the next stage */
-    bool made_stage; /* for this node */
+    PlacedNodes origins; /* of the next stage */
+    bool made_stage;     /* for this node */
     VEC(const Symbol *) known_sizes;
     bool *checked;     /* for each of the program's requirements */
     int branch;        /* of the graph being lowered */

@@ -33,7 +33,7 @@ static Port tensor_port(Lowering *l, const char *name, const View *view) {
 static View state_view(Lowering *l, const Input *input) {
     View view = dense_view(l, BUFFER_STATE, input->value);
     PlanBuffer *buffer = &view.term->buffer->plan;
-    Piece piece = {.source = *input->value->data};
+    WeightPart piece = {.source = *input->value->data};
     Shape strides = shape_strides(&view.shape);
     for (int d = 0; d < strides.rank; d++) {
         piece.strides[d] = strides.dims[d].constant;
@@ -75,7 +75,7 @@ static bool all_results_are_empty(const Node *node) {
 void start_node(Lowering *l, const Node *node) {
     l->node = node;
     l->made_stage = false;
-    l->origins = (Nodes){0};
+    l->origins = (PlacedNodes){0};
     if (node) {
         PUSH(l->g->arena, l->origins, (PlacedNode){node, l->nodes_lowered++});
     }

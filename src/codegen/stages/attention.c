@@ -15,7 +15,7 @@ typedef struct Flow {
     int block; /* how many jumps and labels precede the writer */
 } Flow;
 
-typedef struct Search {
+typedef struct AttentionSearch {
     Codegen *g;
     Flow *flows; /* by buffer */
     int block;
@@ -24,16 +24,16 @@ typedef struct Search {
     int maps_left;
     const Term *product; /* the load of the first product, and its operands there */
     const Term *factors[2];
-} Search;
+} AttentionSearch;
 
-static const Stage *writer_of(const Search *s, const Term *term, StageKind kind) {
+static const Stage *writer_of(const AttentionSearch *s, const Term *term, StageKind kind) {
     const Flow *flow = term->kind == TERM_LOAD ? &s->flows[term->buffer->id] : NULL;
     return flow && flow->writer && flow->writer->kind == kind && flow->block == s->block
                ? flow->writer
                : NULL;
 }
 
-static void add_part(Search *s, const Stage *stage) {
+static void add_part(AttentionSearch *s, const Stage *stage) {
     EACH(part, s->parts) {
         if (*part == stage) {
             return;
@@ -50,7 +50,7 @@ static const Term *at_load(const Stage *writer, const Term *term, const Term *lo
 }
 
 /* The operation that made a value, whatever stores and roundings it has been through. */
-static const Term *made_by(Search *s, const Term *term) {
+static const Term *made_by(AttentionSearch *s, const Term *term) {
     for (;;) {
         const Stage *map = writer_of(s, term, STAGE_MAP);
         if (map) {
@@ -69,7 +69,7 @@ static bool is_op(const Term *term, pf_op op) {
 }
 
 /* What the value combines over the keys, or NULL if it is something else. */
-static const Term *combined_over_keys(Search *s, const Term *value, Combiner combiner) {
+static const Term *combined_over_keys(AttentionSearch *s, const Term *value, Combiner combiner) {
     const Term *load = made_by(s, value);
     const Stage *reduction = writer_of(s, load, STAGE_REDUCE);
     if (!reduction || reduction->combiner != combiner || reduction->inner.count != 1 ||
@@ -82,12 +82,12 @@ static const Term *combined_over_keys(Search *s, const Term *value, Combiner com
                      size_of_atom(s->key));
 }
 
-static bool are_same(Search *s, const Term *a, const Term *b) {
+static bool are_same(AttentionSearch *s, const Term *a, const Term *b) {
     return a && b && made_by(s, a) == made_by(s, b);
 }
 
 /* The score of which this is the softmax over the keys, or NULL. */
-static const Term *score_of_softmax(Search *s, const Term *weight) {
+static const Term *score_of_softmax(AttentionSearch *s, const Term *weight) {
     const Term *quotient = made_by(s, weight);
     const Term *power = is_op(quotient, PF_OP_DIV) ? made_by(s, quotient->a) : NULL;
     const Term *shifted = power && is_op(power, PF_OP_EXP) ? made_by(s, power->a) : NULL;
@@ -101,7 +101,7 @@ static bool is_constant(const Term *term, double value) {
     return term->kind == TERM_CONSTANT && dtype_is_float(term->dtype) && term->real == value;
 }
 
-static const Term *without_negations(Search *s, const Term *condition, bool *negated) {
+static const Term *without_negations(AttentionSearch *s, const Term *condition, bool *negated) {
     for (condition = made_by(s, condition); is_op(condition, PF_OP_NOT);
          condition = made_by(s, condition->a)) {
         *negated = !*negated;
@@ -110,7 +110,7 @@ static const Term *without_negations(Search *s, const Term *condition, bool *neg
 }
 
 /* The same for PyTorch's safe softmax, which gives zeroes where no score is above -inf. */
-static const Term *score_of_safe_softmax(Search *s, const Term *choice) {
+static const Term *score_of_safe_softmax(AttentionSearch *s, const Term *choice) {
     bool swapped = false, negated = false;
     const Term *any = without_negations(s, choice->a, &swapped);
     const Term *score = score_of_softmax(s, swapped ? choice->c : choice->b);
@@ -122,7 +122,7 @@ static const Term *score_of_safe_softmax(Search *s, const Term *choice) {
     return found ? score : NULL;
 }
 
-static bool is_product_with_keys(Search *s, const Term *load) {
+static bool is_product_with_keys(AttentionSearch *s, const Term *load) {
     const Stage *product = writer_of(s, load, STAGE_CONTRACT);
     if (!product || product->inner.count != 1 || product->value->kind != TERM_RESULT ||
         (s->product && s->product != load)) {
@@ -142,7 +142,7 @@ static bool is_product_with_keys(Search *s, const Term *load) {
 }
 
 /* The score as a term of the first product. What does not depend on that stays in memory. */
-static const Term *traced_to_product(Search *s, const Term *term) {
+static const Term *traced_to_product(AttentionSearch *s, const Term *term) {
     if (term_count(term, TERM_BIND) || term_count(term, TERM_GUARD)) {
         return term; /* its addresses need not be the writer's */
     }
@@ -176,7 +176,7 @@ static void count_reads(Codegen *g, Flow *flows, const Stage *stage, int change)
 }
 
 /* Else they would have to run as well, as when the weights are an output. */
-static bool parts_become_unused(const Search *s, const Stage *old, const Stage *fused) {
+static bool parts_become_unused(const AttentionSearch *s, const Stage *old, const Stage *fused) {
     bool unused = true;
     for (int change = -1; change <= 1; change += 2) {
         count_reads(s->g, s->flows, old, change);
@@ -233,7 +233,7 @@ static bool family_takes(Codegen *g, const Stage *stage) {
 }
 
 /* `weights` is the operand that may be a softmax. */
-static bool fuse(Search *s, Stage *second, int weights) {
+static bool fuse(AttentionSearch *s, Stage *second, int weights) {
     const Term *weight = second->operands[weights];
     const Term *last = made_by(s, weight);
     const bool is_safe = is_op(last, PF_OP_SELECT);
@@ -290,7 +290,8 @@ void fuse_attention(Codegen *g) {
         Stage *stage = *each;
         block += stage_ends_block(stage);
         for (int i = 0; i < 2 && stage->kind == STAGE_CONTRACT && stage->inner.count == 1; i++) {
-            fuse(&(Search){g, flows, block, stage->inner.items[0], .maps_left = MOST_SCORE_MAPS},
+            fuse(&(AttentionSearch){g, flows, block, stage->inner.items[0],
+                                    .maps_left = MOST_SCORE_MAPS},
                  stage, i);
         }
     }

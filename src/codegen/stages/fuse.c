@@ -5,18 +5,18 @@
 /* Keep kernels quick to compile, and their arguments within every device's limit. */
 enum { MAX_FUSED_TERMS = 400, MAX_FUSED_LOADS = 24 };
 
-typedef struct Traffic {
+typedef struct BufferUses {
     int writers;
     Stage *reader; /* any one */
     bool many_readers;
     int block; /* the reader's: how many jumps, labels and waits follow it */
-} Traffic;
+} BufferUses;
 
-static void note_reads(Codegen *g, Traffic *traffic, const Stage *of, Stage *reader, int block) {
+static void note_reads(Codegen *g, BufferUses *traffic, const Stage *of, Stage *reader, int block) {
     Terms terms = stage_terms(g, of);
     EACH(term, terms) {
         if ((*term)->kind == TERM_LOAD) {
-            Traffic *buffer = &traffic[(*term)->buffer->id];
+            BufferUses *buffer = &traffic[(*term)->buffer->id];
             buffer->many_readers |= buffer->reader && buffer->reader != reader;
             buffer->reader = reader;
             buffer->block = block;
@@ -171,7 +171,7 @@ static bool fuse_into(Codegen *g, const Stage *writer, Stage *reader) {
 }
 
 void fuse_stages(Codegen *g) {
-    Traffic *traffic = NEW_ARRAY(g->arena, Traffic, g->buffers.count);
+    BufferUses *traffic = NEW_ARRAY(g->arena, BufferUses, g->buffers.count);
     EACH(stage, g->stages) {
         if ((*stage)->target) {
             traffic[(*stage)->target->id].writers++;
@@ -183,7 +183,7 @@ void fuse_stages(Codegen *g) {
     for (int i = g->stages.count - 1; i >= 0; i--) {
         Stage *stage = g->stages.items[i];
         block += stage_ends_block(stage);
-        const Traffic *use =
+        const BufferUses *use =
             stage->target && !stage->target->pinned ? &traffic[stage->target->id] : NULL;
         if (use && !use->reader) {
             continue;

@@ -55,7 +55,7 @@ static Size packed_address(const Panels *panels) {
     return size_add(size_times(row, panels->width), panels->column);
 }
 
-static void add_axis(Piece *piece, int64_t size, int64_t from, int64_t to) {
+static void add_axis(WeightPart *piece, int64_t size, int64_t from, int64_t to) {
     if (piece->source.rank == MAX_RANK) {
         fail(PF_UNSUPPORTED, "a weight has too many dimensions to be packed");
     }
@@ -71,16 +71,16 @@ int64_t constant_stride(Size address, const Symbol *variable) {
 }
 
 /* `count` panels from `first` on, each with `columns` columns. */
-static Piece panels_piece(const Term *load, const Panels *panels, int64_t first, int64_t count,
-                          int64_t columns) {
+static WeightPart panels_piece(const Term *load, const Panels *panels, int64_t first, int64_t count,
+                               int64_t columns) {
     const Tensor *host = load->buffer->host;
     int64_t step = constant_stride(load->size, panels->cut);
     int64_t panel_size = loops_total(&panels->inner).constant * panels->width;
     int64_t start = load->size.constant + first * panels->width * step;
-    Piece piece = {.source = {.dtype = host->dtype,
-                              .data = (char *)host->data + start * dtype_bytes(host->dtype),
-                              .mapped = host->mapped},
-                   .offset = first * panel_size};
+    WeightPart piece = {.source = {.dtype = host->dtype,
+                                   .data = (char *)host->data + start * dtype_bytes(host->dtype),
+                                   .mapped = host->mapped},
+                        .offset = first * panel_size};
     const Loops *nests[] = {&panels->outer, &panels->inner};
     for (int i = 0; i < 2; i++) {
         EACH(loop, *nests[i]) {
@@ -97,8 +97,8 @@ static const Term *pack_load(Codegen *g, const Term *load, const Panels *all) {
     Panels panels = panels_for(all, load);
     int64_t columns = panels.cut->limit.constant;
     int64_t whole = columns / panels.width;
-    Piece pieces[] = {panels_piece(load, &panels, 0, whole, panels.width),
-                      panels_piece(load, &panels, whole, 1, columns % panels.width)};
+    WeightPart pieces[] = {panels_piece(load, &panels, 0, whole, panels.width),
+                           panels_piece(load, &panels, whole, 1, columns % panels.width)};
     Text key = {.arena = g->arena};
     text_printf(&key, "%d %lld %lld", load->buffer->id, (long long)load->size.constant,
                 (long long)columns);

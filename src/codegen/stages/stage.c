@@ -192,7 +192,7 @@ void stage_replace(Stage *stage, const Term *old, const Term *replacement) {
     stage->value = term_replace(stage->value, old, replacement);
 }
 
-void stage_add_origins(Codegen *g, Stage *stage, Nodes origins) {
+void stage_add_origins(Codegen *g, Stage *stage, PlacedNodes origins) {
     EACH(origin, origins) {
         PUSH(g->arena, stage->origins, *origin);
     }

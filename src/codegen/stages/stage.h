@@ -62,7 +62,7 @@ typedef struct PlacedNode {
     int position; /* in the program */
 } PlacedNode;
 
-typedef VEC(PlacedNode) Nodes;
+typedef VEC(PlacedNode) PlacedNodes;
 
 typedef struct Stage {
     StageKind kind;
@@ -80,7 +80,7 @@ typedef struct Stage {
     const char *message;
     const Step *start;
     bool alone; /* it has a better schedule than a row group would give it */
-    Nodes origins;
+    PlacedNodes origins;
 } Stage;
 
 typedef VEC(Stage *) Stages;
@@ -94,7 +94,7 @@ typedef struct Codegen {
     const pf_device_info *device;
     const struct Schedules *schedules;
     CodegenOptions options;
-    Site *site; /* that is being scheduled, or NULL: see choice.h */
+    TuningTask *task; /* that is being scheduled, or NULL: see choice.h */
     Plan *plan;
     Stages stages;
     VEC(Buffer *) buffers;
@@ -134,7 +134,7 @@ Terms stage_terms(Codegen *g, const Stage *stage);
 Terms stage_accesses(Codegen *g, const Stage *stage);
 void stage_substitute(Stage *stage, const Substitution *substitution);
 void stage_replace(Stage *stage, const Term *old, const Term *replacement);
-void stage_add_origins(Codegen *g, Stage *stage, Nodes origins);
+void stage_add_origins(Codegen *g, Stage *stage, PlacedNodes origins);
 /* What attention multiplies a row's sums by, given the sum of its powers. */
 const Term *attention_share(const Stage *stage, const Term *total);
 /* The dtype that its TERM_RESULT has. */

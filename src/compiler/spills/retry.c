@@ -25,29 +25,29 @@ static bool same_code(const Plan *a, const Plan *b) {
 
 /* Gives the name of a kernel that spills, or NULL. Scalar registers spill to vector registers,
  * which is cheap, and worth no more than one size. */
-static const char *shrink_spilling(const Plan *plan, const pf_kernel_usage *usages,
-                                   int *shrinkage) {
+static const char *reduce_spilling_tiles(const Plan *plan, const pf_kernel_usage *usages,
+                                         int *tile_reductions) {
     const char *name = NULL;
     for (int i = 0; usages && i < plan->steps.count; i++) {
         const pf_kernel *kernel = kernel_of_step(plan, i);
         const pf_kernel_usage *usage = kernel ? &usages[plan->steps.items[i].kernel] : NULL;
         if (usage && (usage->spilled_vector_registers ||
-                      (usage->spilled_scalar_registers && !shrinkage[i]))) {
-            shrinkage[i]++;
+                      (usage->spilled_scalar_registers && !tile_reductions[i]))) {
+            tile_reductions[i]++;
             name = kernel->name;
         }
     }
     return name;
 }
 
-void compile_to_fit(Program *program, const Device *device, CodegenOptions options,
-                    const Listener *listener, PlanCompiler compile, void *data) {
+void compile_without_spills(Program *program, const Device *device, CodegenOptions options,
+                            const Listener *listener, PlanCompiler compile, void *data) {
     const Plan *plan = generate_plan(program, &device->info, &options);
     const pf_kernel_usage *usages = compile(data, plan);
-    int *shrinkage = NEW_ARRAY(program->arena, int, plan->steps.count);
-    options.shrinkage = (Shrinkage){shrinkage, plan->steps.count};
+    int *tile_reductions = NEW_ARRAY(program->arena, int, plan->steps.count);
+    options.tile_reductions = (TileReductions){tile_reductions, plan->steps.count};
     for (int retry = 0; retry < MOST_RETRIES; retry++) {
-        const char *spilling = shrink_spilling(plan, usages, shrinkage);
+        const char *spilling = reduce_spilling_tiles(plan, usages, tile_reductions);
         if (!spilling) {
             return;
         }

@@ -9,7 +9,7 @@
 typedef const pf_kernel_usage *(*PlanCompiler)(void *data, const Plan *plan);
 
 /* Generates and compiles a plan, and again with smaller tiles wherever a kernel spills. */
-void compile_to_fit(Program *program, const Device *device, CodegenOptions options,
-                    const Listener *listener, PlanCompiler compile, void *data);
+void compile_without_spills(Program *program, const Device *device, CodegenOptions options,
+                            const Listener *listener, PlanCompiler compile, void *data);
 
 #endif

@@ -6,37 +6,37 @@
 #include "runtime/cache.h"
 #include "runtime/device.h"
 
-typedef struct Record {
+typedef struct TuningRecord {
     const char *key;
-    const char *kept;   /* the picks that compiles use: they made a whole program faster */
-    const char *leader; /* the fastest in trials, which may be waiting for that test */
-    const char *sizes;  /* of the inputs in those trials, if the layer's work depends on them */
+    const char *kept;  /* the config that compiles use: they made a whole program faster */
+    const char *best;  /* the fastest in trials, which may be waiting for that test */
+    const char *sizes; /* of the inputs in those trials, if the layer's work depends on them */
     VEC(const char *) tried;
-} Record;
+} TuningRecord;
 
 typedef enum LibraryState { LIBRARY_UNKNOWN, LIBRARY_OPEN, LIBRARY_ABSENT } LibraryState;
 
-typedef struct Records {
+typedef struct TuningRecords {
     Arena *arena;
     Device *device;
     Cache cache;
     const char *heading; /* of every key in the cache */
     LibraryState library;
     Map by_key;
-} Records;
+} TuningRecords;
 
 /* Without `may_use_library`, records that need the backend's matmul library count as absent. */
-Records *records_open(Arena *arena, Device *device, const pf_options *options,
-                      bool may_use_library);
+TuningRecords *records_open(Arena *arena, Device *device, const pf_options *options,
+                            bool may_use_library);
 /* Opens the library if need be. */
-bool records_have_library(Records *records);
+bool records_have_library(TuningRecords *records);
 
 /* A blank one unless the cache has a sound record. */
-Record *record_of(Records *records, const char *key);
-void record_save(const Records *records, const Record *record);
+TuningRecord *record_of(TuningRecords *records, const char *key);
+void record_save(const TuningRecords *records, const TuningRecord *record);
 
-/* For CodegenOptions.picks_for. */
-const char *kept_picks(void *records, const char *key);
-const char *leading_picks(void *records, const char *key);
+/* For CodegenOptions.config_for. */
+const char *kept_config(void *records, const char *key);
+const char *best_config(void *records, const char *key);
 
 #endif

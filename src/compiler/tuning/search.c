@@ -1,4 +1,4 @@
-/* Which candidates to try next. Each differs from its layer's leader in one pick. */
+/* Which candidates to try next. Each differs from its layer's best in one entry. */
 #include "base/clock.h"
 #include "compiler/tuning/tuner.h"
 
@@ -7,41 +7,41 @@
 #include <string.h>
 
 enum {
-    OF_ONE_LAYER = 6, /* in one build; the default and the leader are built beside them */
+    OF_ONE_LAYER = 6, /* in one build; the default and the best are built beside them */
     MOST_IN_A_BUILD = 32,
     MOST_BYTES = 1 << 30,
-    MOST_TRIES = 2,       /* of one pick: a second, in case it suits a later leader */
-    RANKS = 100,          /* more than any menu has */
+    MOST_TRIES = 2,       /* of one entry: a second, in case it suits a later best */
+    RANKS = 100,          /* more than any knob has */
     LIBRARY_SECONDS = 20, /* that a library may take to compile its own kernels */
 };
 
-typedef struct Round {
+typedef struct SearchRound {
     Arena *arena;
     VEC(Candidate) candidates;
     int builds; /* of trials: the candidates, and what they are compared with */
     int64_t bytes;
-} Round;
+} SearchRound;
 
-static size_t pick_length(const char *pick) {
-    return strcspn(pick, " ");
+static size_t entry_length(const char *entry) {
+    return strcspn(entry, " ");
 }
 
-static bool has_pick(const char *picks, const char *pick) {
-    const char *found = pick_named(picks, pick);
-    return found && pick_length(found) == strlen(pick) && string_starts_with(found, pick);
+static bool has_entry(const char *config, const char *entry) {
+    const char *found = config_find(config, entry);
+    return found && entry_length(found) == strlen(entry) && string_starts_with(found, entry);
 }
 
-/* Any other pick also takes the product back from the library, since it would have no effect. */
-static const char *picks_with(Arena *arena, const char *picks, const char *pick) {
-    const char *replaced = pick_named(picks, pick);
-    const char *library = pick_named(picks, LIBRARY_PICK);
+/* Any other entry also takes the product back from the library, since it would have no effect. */
+static const char *config_with(Arena *arena, const char *config, const char *entry) {
+    const char *replaced = config_find(config, entry);
+    const char *library = config_find(config, LIBRARY_CONFIG);
     Text text = {.arena = arena};
-    for (const char *at = picks; *at; at += pick_length(at), at += strspn(at, " ")) {
+    for (const char *at = config; *at; at += entry_length(at), at += strspn(at, " ")) {
         if (at != replaced && at != library) {
-            text_printf(&text, "%.*s ", (int)pick_length(at), at);
+            text_printf(&text, "%.*s ", (int)entry_length(at), at);
         }
     }
-    text_printf(&text, "%s", pick);
+    text_printf(&text, "%s", entry);
     return text_string(&text);
 }
 
@@ -49,7 +49,7 @@ static double seconds_left(const Tuner *t) {
     return t->search_end - seconds_now();
 }
 
-static bool is_in_round(const Round *round, const Layer *layer, int alternative) {
+static bool is_in_round(const SearchRound *round, const Layer *layer, int alternative) {
     EACH(candidate, round->candidates) {
         if (candidate->layer == layer && candidate->alternative == alternative) {
             return true;
@@ -59,20 +59,20 @@ static bool is_in_round(const Round *round, const Layer *layer, int alternative)
 }
 
 /* The lowest goes first. INT_MAX for an alternative that is not to be tried. */
-static int turn_of(Tuner *t, const Round *round, const Layer *layer, int position) {
+static int turn_of(Tuner *t, const SearchRound *round, const Layer *layer, int position) {
     const Alternative *alternative = &layer->alternatives.items[position];
-    const Record *record = layer->record;
-    const char *picks = picks_with(round->arena, record->leader, alternative->pick);
-    bool done = has_pick(record->leader, alternative->pick) || is_in_round(round, layer, position);
+    const TuningRecord *record = layer->record;
+    const char *config = config_with(round->arena, record->best, alternative->entry);
+    bool done = has_entry(record->best, alternative->entry) || is_in_round(round, layer, position);
     int tries = 0;
     EACH(earlier, record->tried) {
-        done |= string_equal(*earlier, picks);
-        tries += has_pick(*earlier, alternative->pick);
+        done |= string_equal(*earlier, config);
+        tries += has_entry(*earlier, alternative->entry);
     }
     if (done || (tries >= MOST_TRIES && alternative->rank != PROMISING)) {
         return INT_MAX;
     }
-    if (!string_equal(alternative->pick, LIBRARY_PICK)) {
+    if (!string_equal(alternative->entry, LIBRARY_CONFIG)) {
         return tries * RANKS + alternative->rank;
     }
     /* Its kernels are written for GPUs, so on a CPU it comes last. */
@@ -80,7 +80,7 @@ static int turn_of(Tuner *t, const Round *round, const Layer *layer, int positio
     return !usable ? INT_MAX : t->records->device->info.kind == PF_DEVICE_CPU ? RANKS - 1 : 0;
 }
 
-static int next_alternative(Tuner *t, const Round *round, const Layer *layer) {
+static int next_alternative(Tuner *t, const SearchRound *round, const Layer *layer) {
     int next = -1;
     int earliest = INT_MAX;
     for (int i = 0; i < layer->alternatives.count; i++) {
@@ -94,11 +94,11 @@ static int next_alternative(Tuner *t, const Round *round, const Layer *layer) {
 }
 
 /* Each candidate may pack the layer's weights in a way of its own. */
-static void add_candidates(Tuner *t, Round *round, Layer *layer, int most_builds) {
+static void add_candidates(Tuner *t, SearchRound *round, Layer *layer, int most_builds) {
     int64_t room = t->records->device->info.memory_bytes / 8;
     room = room < MOST_BYTES ? room : MOST_BYTES;
     for (int count = 0; count < OF_ONE_LAYER; count++) {
-        int builds = count ? 1 : 2 + (*layer->record->leader != '\0');
+        int builds = count ? 1 : 2 + (*layer->record->best != '\0');
         int next = next_alternative(t, round, layer);
         if (next < 0 || round->builds + builds > most_builds ||
             (round->bytes + builds * layer->bytes > room && round->builds)) {
@@ -106,9 +106,9 @@ static void add_candidates(Tuner *t, Round *round, Layer *layer, int most_builds
         }
         round->builds += builds;
         round->bytes += builds * layer->bytes;
-        const char *pick = layer->alternatives.items[next].pick;
+        const char *entry = layer->alternatives.items[next].entry;
         PUSH(round->arena, round->candidates,
-             (Candidate){layer, next, picks_with(t->records->arena, layer->record->leader, pick)});
+             (Candidate){layer, next, config_with(t->records->arena, layer->record->best, entry)});
     }
 }
 
@@ -117,8 +117,8 @@ static double urgency(const Layer *layer) {
     return layer->seconds / (OF_ONE_LAYER + layer->record->tried.count);
 }
 
-static Round plan_round(Tuner *t, int most_builds) {
-    Round round = {arena_new(t->arena)};
+static SearchRound plan_round(Tuner *t, int most_builds) {
+    SearchRound round = {arena_new(t->arena)};
     bool *seen = NEW_ARRAY(round.arena, bool, t->layers.count);
     double first = 0;
     for (;;) {
@@ -139,7 +139,7 @@ static Round plan_round(Tuner *t, int most_builds) {
 }
 
 static bool is_exhausted(Tuner *t) {
-    Round round = plan_round(t, MOST_IN_A_BUILD);
+    SearchRound round = plan_round(t, MOST_IN_A_BUILD);
     arena_free(round.arena);
     return !round.builds;
 }
@@ -148,7 +148,7 @@ bool search(Tuner *t) {
     for (int most = OF_ONE_LAYER + 1;; most = MOST_IN_A_BUILD) {
         double start = seconds_now();
         double affordable = fmax(seconds_left(t), 0) / t->seconds_to_build;
-        Round round = plan_round(t, (int)fmin(most, affordable));
+        SearchRound round = plan_round(t, (int)fmin(most, affordable));
         if (!round.builds) {
             return is_exhausted(t);
         }

@@ -5,28 +5,28 @@
 
 static const double least_gain = 0.02;
 
-double laps_median(const Laps *laps) {
-    Laps sorted = {0};
-    for (; sorted.count < laps->count; sorted.count++) {
+double timings_median(const Timings *timings) {
+    Timings sorted = {0};
+    for (; sorted.count < timings->count; sorted.count++) {
         int place = sorted.count;
-        for (; place > 0 && sorted.seconds[place - 1] > laps->seconds[sorted.count]; place--) {
+        for (; place > 0 && sorted.seconds[place - 1] > timings->seconds[sorted.count]; place--) {
             sorted.seconds[place] = sorted.seconds[place - 1];
         }
-        sorted.seconds[place] = laps->seconds[sorted.count];
+        sorted.seconds[place] = timings->seconds[sorted.count];
     }
     return sorted.seconds[sorted.count / 2];
 }
 
-double laps_least(const Laps *laps) {
+double timings_least(const Timings *timings) {
     double least = INFINITY;
-    for (int i = 0; i < laps->count; i++) {
-        least = fmin(least, laps->seconds[i]);
+    for (int i = 0; i < timings->count; i++) {
+        least = fmin(least, timings->seconds[i]);
     }
     return least;
 }
 
-/* A sign test at two standard deviations, which a few disturbed laps cannot sway. */
-bool is_faster(const Laps *a, const Laps *b) {
+/* A sign test at two standard deviations, which a few disturbed timings cannot sway. */
+bool is_faster(const Timings *a, const Timings *b) {
     int count = a->count < b->count ? a->count : b->count;
     int lead = 0;
     int clear_wins = 0;
@@ -34,5 +34,5 @@ bool is_faster(const Laps *a, const Laps *b) {
         lead += a->seconds[i] < b->seconds[i] ? 1 : -1;
         clear_wins += a->seconds[i] < (1 - least_gain) * b->seconds[i];
     }
-    return count >= LEAST_LAPS && lead >= 2 * sqrt(count) && 2 * clear_wins > count;
+    return count >= LEAST_REPETITIONS && lead >= 2 * sqrt(count) && 2 * clear_wins > count;
 }

@@ -1,5 +1,5 @@
 /* Builds candidates for some layers together, checks their answers against the default schedule's,
- * and races them with the layer's leader. The weights are the model's; other data is made up. */
+ * and benchmarks them with the layer's best. The weights are the model's; other data is made up. */
 #include "base/clock.h"
 #include "base/discrepancy.h"
 #include "compiler/tuning/tuner.h"
@@ -9,34 +9,34 @@
 
 enum { PERIOD = 4093 /* of made-up data: a prime, so that no two rows are alike */ };
 
-static const double hopeless = 1.15; /* times the leader's best lap */
-static const double race_seconds = 0.5;
+static const double hopeless = 1.15; /* times the best's best repetition */
+static const double benchmark_seconds = 0.5;
 
-typedef struct Runner {
-    Candidate *candidate; /* NULL for the default, and for the leader */
-    const Site *trial;
+typedef struct Contender {
+    Candidate *candidate; /* NULL for the default, and for the best */
+    const TuningTask *trial;
     const char *fault;
-    Laps laps;
-} Runner;
+    Timings timings;
+} Contender;
 
 /* The default comes first. */
-typedef struct Race {
+typedef struct Benchmark {
     Layer *layer;
-    int leader;
-    VEC(Runner) runners;
-} Race;
+    int best;
+    VEC(Contender) contenders;
+} Benchmark;
 
-typedef struct Bench {
+typedef struct TrialBatch {
     Tuner *t;
     Device *device; /* all else lives in its arena */
     Candidate *candidates;
     int count;
-    VEC(Race) races;
+    VEC(Benchmark) benchmarks;
     Plan *plan;
     const Module *module;
     Region *regions;
     Workspace *workspace;
-} Bench;
+} TrialBatch;
 
 typedef struct Contents {
     int buffer;
@@ -45,42 +45,42 @@ typedef struct Contents {
 
 typedef VEC(Contents) Snapshot;
 
-static void enter(Bench *b, Sites *trials, Candidate *candidate, const char *picks) {
-    Race *race = &b->races.items[b->races.count - 1];
-    PUSH(b->device->arena, race->runners, (Runner){candidate});
+static void enter(TrialBatch *b, TuningTasks *trials, Candidate *candidate, const char *config) {
+    Benchmark *benchmark = &b->benchmarks.items[b->benchmarks.count - 1];
+    PUSH(b->device->arena, benchmark->contenders, (Contender){candidate});
     PUSH(b->device->arena, *trials,
-         (Site){.picks = picks,
-                .first_stage = race->layer->first_stage,
-                .stage_count = race->layer->stage_count});
+         (TuningTask){.config = config,
+                      .first_stage = benchmark->layer->first_stage,
+                      .stage_count = benchmark->layer->stage_count});
 }
 
-static Sites enter_all(Bench *b) {
-    Sites trials = {0};
+static TuningTasks enter_all(TrialBatch *b) {
+    TuningTasks trials = {0};
     for (Candidate *candidate = b->candidates; candidate < b->candidates + b->count; candidate++) {
-        const char *leader = candidate->layer->record->leader;
+        const char *best = candidate->layer->record->best;
         if (candidate == b->candidates || candidate->layer != candidate[-1].layer) {
-            PUSH(b->device->arena, b->races, (Race){candidate->layer, *leader != '\0'});
+            PUSH(b->device->arena, b->benchmarks, (Benchmark){candidate->layer, *best != '\0'});
             enter(b, &trials, NULL, "");
-            if (*leader) {
-                enter(b, &trials, NULL, leader);
+            if (*best) {
+                enter(b, &trials, NULL, best);
             }
         }
-        enter(b, &trials, candidate, candidate->picks);
+        enter(b, &trials, candidate, candidate->config);
     }
-    const Site *trial = trials.items;
-    EACH(race, b->races) {
-        EACH(runner, race->runners) {
-            runner->trial = trial++;
+    const TuningTask *trial = trials.items;
+    EACH(benchmark, b->benchmarks) {
+        EACH(contender, benchmark->contenders) {
+            contender->trial = trial++;
         }
     }
     return trials;
 }
 
-static void build(Bench *b) {
+static void build(TrialBatch *b) {
     Arena *arena = arena_new(b->device->arena);
-    Sites trials = enter_all(b);
+    TuningTasks trials = enter_all(b);
     CodegenOptions options = b->t->codegen;
-    options.sites = &trials;
+    options.tasks = &trials;
     Program *program = program_copy(b->device->arena, b->t->program);
     Plan *plan = b->plan = generate_trials(program, &b->device->info, &options);
     const Solver *solver = tensors_check_as_inputs(arena, b->t->inputs, plan);
@@ -96,7 +96,7 @@ static void build(Bench *b) {
     workspace_prepare(b->workspace);
 }
 
-static bool spills(const Bench *b, const Site *trial) {
+static bool spills(const TrialBatch *b, const TuningTask *trial) {
     bool found = false;
     for (int i = trial->first_step; b->module->usages && i < trial->end_step; i++) {
         const Step *step = &b->plan->steps.items[i];
@@ -106,7 +106,7 @@ static bool spills(const Bench *b, const Site *trial) {
     return found;
 }
 
-static double run_trial(const Bench *b, const Site *trial, bool timed) {
+static double run_trial(const TrialBatch *b, const TuningTask *trial, bool timed) {
     double total = 0;
     for (int i = trial->first_step; i < trial->end_step; i++) {
         pf_backend_launch *launch = workspace_launch(b->workspace, i);
@@ -120,7 +120,7 @@ static double run_trial(const Bench *b, const Site *trial, bool timed) {
     return total;
 }
 
-static Tensor tensor_for(const Bench *b, Arena *arena, int buffer) {
+static Tensor tensor_for(const TrialBatch *b, Arena *arena, int buffer) {
     const PlanBuffer *described = &b->plan->buffers.items[buffer];
     return tensor_new(arena, described->dtype, 1, &described->count.constant);
 }
@@ -143,7 +143,8 @@ static void make_up(const Tensor *tensor, uint64_t seed, bool positive) {
 }
 
 /* For all that the trial reads and writes: so an element that is not written shows too. */
-static Snapshot made_up_data(const Bench *b, Arena *arena, const Site *trial, bool positive) {
+static Snapshot made_up_data(const TrialBatch *b, Arena *arena, const TuningTask *trial,
+                             bool positive) {
     Snapshot data = {0};
     bool *seen = NEW_ARRAY(arena, bool, b->plan->buffers.count);
     for (int i = trial->first_step; i < trial->end_step; i++) {
@@ -159,7 +160,8 @@ static Snapshot made_up_data(const Bench *b, Arena *arena, const Site *trial, bo
     return data;
 }
 
-static Snapshot answer_of(const Bench *b, Arena *arena, const Site *trial, Snapshot data) {
+static Snapshot answer_of(const TrialBatch *b, Arena *arena, const TuningTask *trial,
+                          Snapshot data) {
     EACH(contents, data) {
         region_write(b->device, &b->regions[contents->buffer], contents->tensor.data,
                      tensor_bytes(&contents->tensor));
@@ -187,40 +189,42 @@ static bool answers_agree(Snapshot got, Snapshot want) {
 }
 
 /* Data of both signs tells the most, but a logarithm or a root turns it into NaN. */
-static void check_answers(const Bench *b, const Race *race, bool positive) {
+static void check_answers(const TrialBatch *b, const Benchmark *benchmark, bool positive) {
     Arena *arena = arena_new(b->device->arena);
-    const Site *standard = race->runners.items->trial;
+    const TuningTask *standard = benchmark->contenders.items->trial;
     Snapshot data = made_up_data(b, arena, standard, positive);
     Snapshot want = answer_of(b, arena, standard, data);
-    EACH(runner, race->runners) {
+    EACH(contender, benchmark->contenders) {
         Arena *scratch = arena_new(arena);
-        if (runner->trial != standard && !runner->fault &&
-            !answers_agree(answer_of(b, scratch, runner->trial, data), want)) {
-            runner->fault = "its answer differs from the default's";
+        if (contender->trial != standard && !contender->fault &&
+            !answers_agree(answer_of(b, scratch, contender->trial, data), want)) {
+            contender->fault = "its answer differs from the default's";
         }
         arena_free(scratch);
     }
     arena_free(arena);
 }
 
-static bool is_still_running(const Race *race, const Runner *runner) {
-    const Runner *leader = &race->runners.items[race->leader];
-    return !runner->fault && runner != leader &&
-           (runner->laps.count < 2 ||
-            laps_least(&runner->laps) < hopeless * laps_least(&leader->laps));
+static bool is_still_running(const Benchmark *benchmark, const Contender *contender) {
+    const Contender *best = &benchmark->contenders.items[benchmark->best];
+    return !contender->fault && contender != best &&
+           (contender->timings.count < 2 ||
+            timings_least(&contender->timings) < hopeless * timings_least(&best->timings));
 }
 
 /* In turns, so that all meet the same disturbances. */
-static void run_laps(const Bench *b, const Race *race) {
-    const double end = seconds_now() + race_seconds;
-    Runner *leader = &race->runners.items[race->leader];
-    for (int lap = 0, rivals = 1;
-         rivals && lap < MOST_LAPS && (lap < LEAST_LAPS || seconds_now() < end); lap++) {
+static void run_repetitions(const TrialBatch *b, const Benchmark *benchmark) {
+    const double end = seconds_now() + benchmark_seconds;
+    Contender *best = &benchmark->contenders.items[benchmark->best];
+    for (int repetition = 0, rivals = 1; rivals && repetition < MOST_REPETITIONS &&
+                                         (repetition < LEAST_REPETITIONS || seconds_now() < end);
+         repetition++) {
         rivals = 0;
-        leader->laps.seconds[leader->laps.count++] = run_trial(b, leader->trial, true);
-        EACH(runner, race->runners) {
-            if (runner->laps.count == lap && is_still_running(race, runner)) {
-                runner->laps.seconds[runner->laps.count++] = run_trial(b, runner->trial, true);
+        best->timings.seconds[best->timings.count++] = run_trial(b, best->trial, true);
+        EACH(contender, benchmark->contenders) {
+            if (contender->timings.count == repetition && is_still_running(benchmark, contender)) {
+                contender->timings.seconds[contender->timings.count++] =
+                    run_trial(b, contender->trial, true);
                 rivals++;
             }
         }
@@ -230,58 +234,59 @@ static void run_laps(const Bench *b, const Race *race) {
 static void judge(Tuner *t, Candidate *candidate, const char *fault) {
     candidate->judged = true;
     t->tried++;
-    PUSH(t->records->arena, candidate->layer->record->tried, candidate->picks);
+    PUSH(t->records->arena, candidate->layer->record->tried, candidate->config);
     if (fault) {
         t->dropped++;
         tell(&t->listener, t->arena, PF_MESSAGE_NOTICE, "tuning dropped %s for %s: %.*s",
-             candidate->picks, candidate->layer->label, (int)strcspn(fault, "\n"), fault);
+             candidate->config, candidate->layer->label, (int)strcspn(fault, "\n"), fault);
     }
 }
 
-static void settle(Tuner *t, const Race *race) {
-    Layer *layer = race->layer;
-    const Runner *leader = &race->runners.items[race->leader];
-    const Runner *winner = leader;
-    EACH(runner, race->runners) {
-        bool wins = !runner->fault && is_faster(&runner->laps, &leader->laps);
-        if (wins && (winner == leader || laps_median(&runner->laps) < laps_median(&winner->laps))) {
-            winner = runner;
+static void settle(Tuner *t, const Benchmark *benchmark) {
+    Layer *layer = benchmark->layer;
+    const Contender *best = &benchmark->contenders.items[benchmark->best];
+    const Contender *winner = best;
+    EACH(contender, benchmark->contenders) {
+        bool wins = !contender->fault && is_faster(&contender->timings, &best->timings);
+        if (wins && (winner == best ||
+                     timings_median(&contender->timings) < timings_median(&winner->timings))) {
+            winner = contender;
         }
-        if (runner->candidate) {
-            int *rank = &layer->alternatives.items[runner->candidate->alternative].rank;
+        if (contender->candidate) {
+            int *rank = &layer->alternatives.items[contender->candidate->alternative].rank;
             *rank = wins ? PROMISING : *rank == PROMISING ? 0 : *rank;
-            judge(t, runner->candidate, runner->fault);
+            judge(t, contender->candidate, contender->fault);
         }
     }
-    if (winner != leader) {
-        layer->seconds *= laps_median(&winner->laps) / laps_median(&leader->laps);
-        layer->record->leader = winner->trial->picks;
+    if (winner != best) {
+        layer->seconds *= timings_median(&winner->timings) / timings_median(&best->timings);
+        layer->record->best = winner->trial->config;
     }
     learn_alternatives(t, layer, winner->trial);
     record_save(t->records, layer->record);
 }
 
-static void build_and_race(void *data) {
-    Bench *b = data;
+static void build_and_benchmark(void *data) {
+    TrialBatch *b = data;
     build(b);
-    EACH(race, b->races) {
-        if (seconds_now() > b->t->search_end && race > b->races.items) {
+    EACH(benchmark, b->benchmarks) {
+        if (seconds_now() > b->t->search_end && benchmark > b->benchmarks.items) {
             return;
         }
-        EACH(runner, race->runners) {
-            runner->fault =
-                runner->candidate && spills(b, runner->trial) ? "it spills registers" : NULL;
+        EACH(contender, benchmark->contenders) {
+            contender->fault =
+                contender->candidate && spills(b, contender->trial) ? "it spills registers" : NULL;
         }
-        check_answers(b, race, true);
-        check_answers(b, race, false);
-        run_laps(b, race);
-        settle(b->t, race);
+        check_answers(b, benchmark, true);
+        check_answers(b, benchmark, false);
+        run_repetitions(b, benchmark);
+        settle(b->t, benchmark);
     }
 }
 
 void try_candidates(Tuner *t, Candidate *candidates, int count) {
-    Bench bench = {t, borrow_device(t), candidates, count};
-    pf_error *error = guard(build_and_race, &bench);
+    TrialBatch bench = {t, borrow_device(t), candidates, count};
+    pf_error *error = guard(build_and_benchmark, &bench);
     device_drain(bench.device);
     arena_free(bench.device->arena);
     if (!error) {

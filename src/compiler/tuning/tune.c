@@ -1,12 +1,12 @@
-/* The course of tuning: profile, search, and confirm the leaders in the whole program. */
+/* The course of tuning: profile, search, and confirm the best_candidates in the whole program. */
 #include "base/clock.h"
 #include "compiler/tuning/tuner.h"
 
 #include <math.h>
 
-enum { PROFILE_LAPS = 3 };
+enum { PROFILE_REPETITIONS = 3 };
 
-static const double lap_seconds = 2;           /* for the final race, beyond its least laps */
+static const double repetition_seconds = 2; /* for the final benchmark, beyond its least timings */
 static const double first_build_seconds = 0.2; /* a guess, for one trial */
 
 static void free_error(void *error) {
@@ -23,52 +23,55 @@ static bool has_room_for_two(const Version *version) {
     return version->device->peak_bytes < version->device->info.memory_bytes / 8 * 3;
 }
 
-/* Gives the seconds that one lap took. */
+/* Gives the seconds that one repetition took. */
 static double profile(Tuner *t, Version *incumbent) {
     const bool stays = has_room_for_two(incumbent);
-    const int laps = stays ? PROFILE_LAPS : 2 * LEAST_LAPS;
+    const int timings = stays ? PROFILE_REPETITIONS : 2 * LEAST_REPETITIONS;
     const double start = seconds_now();
-    for (int lap = 0; lap < laps; lap++) {
-        version_run_lap(t, incumbent);
+    for (int repetition = 0; repetition < timings; repetition++) {
+        version_run_repetition(t, incumbent);
     }
     for (int i = 0; i < t->layers.count; i++) {
-        t->layers.items[i].seconds = laps_least(&incumbent->laps[i]);
+        t->layers.items[i].seconds = timings_least(&incumbent->timings[i]);
     }
     if (!stays) {
         version_unload(incumbent);
     }
-    return (seconds_now() - start) / laps;
+    return (seconds_now() - start) / timings;
 }
 
-static void race_versions(const Tuner *t, const Version *incumbent, const Version *challenger) {
-    const double end = fmin(seconds_now() + lap_seconds, t->end);
-    const int most = incumbent->executable ? MOST_LAPS : incumbent->laps->count;
+static void benchmark_versions(const Tuner *t, const Version *incumbent,
+                               const Version *challenger) {
+    const double end = fmin(seconds_now() + repetition_seconds, t->end);
+    const int most = incumbent->executable ? MOST_REPETITIONS : incumbent->timings->count;
     for (int i = 0; incumbent->executable && i <= t->layers.count; i++) {
-        incumbent->laps[i].count = 0;
+        incumbent->timings[i].count = 0;
     }
-    for (int lap = 0; lap < most && (lap < 2 * LEAST_LAPS || seconds_now() < end); lap++) {
+    for (int repetition = 0;
+         repetition < most && (repetition < 2 * LEAST_REPETITIONS || seconds_now() < end);
+         repetition++) {
         if (incumbent->executable) {
-            version_run_lap(t, incumbent);
+            version_run_repetition(t, incumbent);
         }
-        version_run_lap(t, challenger);
+        version_run_repetition(t, challenger);
     }
 }
 
-static void add_laps(Laps *total, const Laps *part) {
+static void add_timings(Timings *total, const Timings *part) {
     total->count = part->count;
-    for (int lap = 0; lap < part->count; lap++) {
-        total->seconds[lap] += part->seconds[lap];
+    for (int repetition = 0; repetition < part->count; repetition++) {
+        total->seconds[repetition] += part->seconds[repetition];
     }
 }
 
-static bool has_new_leader(const Layer *layer) {
-    return !string_equal(layer->record->leader, layer->record->kept);
+static bool has_new_best(const Layer *layer) {
+    return !string_equal(layer->record->best, layer->record->kept);
 }
 
-/* Gives up the leaders that are no faster in their places, and all of them if the rest of the
- * program loses more than they gain. Gives the whole program's laps before and after. */
-static void sift_leaders(Tuner *t, const Version *incumbent, const Version *challenger,
-                         Laps whole[2]) {
+/* Gives up the best_candidates that are no faster in their places, and all of them if the rest of
+ * the program loses more than they gain. Gives the whole program's timings before and after. */
+static void sift_best(Tuner *t, const Version *incumbent, const Version *challenger,
+                      Timings whole[2]) {
     const bool agree = versions_agree(incumbent, challenger);
     if (!agree) {
         tell(&t->listener, t->arena, PF_MESSAGE_NOTICE,
@@ -76,15 +79,15 @@ static void sift_leaders(Tuner *t, const Version *incumbent, const Version *chal
     }
     bool *gains = NEW_ARRAY(t->arena, bool, t->layers.count + 1);
     for (int i = 0; i <= t->layers.count; i++) {
-        const bool changed = i < t->layers.count && has_new_leader(&t->layers.items[i]);
-        gains[i] = agree && changed && is_faster(&challenger->laps[i], &incumbent->laps[i]);
-        add_laps(&whole[0], &incumbent->laps[i]);
-        add_laps(&whole[1], &(changed && !gains[i] ? incumbent : challenger)->laps[i]);
+        const bool changed = i < t->layers.count && has_new_best(&t->layers.items[i]);
+        gains[i] = agree && changed && is_faster(&challenger->timings[i], &incumbent->timings[i]);
+        add_timings(&whole[0], &incumbent->timings[i]);
+        add_timings(&whole[1], &(changed && !gains[i] ? incumbent : challenger)->timings[i]);
     }
     for (int i = 0; i < t->layers.count; i++) {
-        Record *record = t->layers.items[i].record;
-        if (has_new_leader(&t->layers.items[i]) && (!gains[i] || is_faster(&whole[0], &whole[1]))) {
-            record->leader = record->kept;
+        TuningRecord *record = t->layers.items[i].record;
+        if (has_new_best(&t->layers.items[i]) && (!gains[i] || is_faster(&whole[0], &whole[1]))) {
+            record->best = record->kept;
             record_save(t->records, record);
         }
     }
@@ -92,27 +95,28 @@ static void sift_leaders(Tuner *t, const Version *incumbent, const Version *chal
 
 static void confirm(Tuner *t, const Version *incumbent) {
     tell(&t->listener, t->arena, PF_MESSAGE_PROGRESS, "tuning: racing the whole program");
-    const Version *challenger = version_new(t, leading_picks);
-    race_versions(t, incumbent, challenger);
-    Laps whole[2] = {0};
-    sift_leaders(t, incumbent, challenger, whole);
+    const Version *challenger = version_new(t, best_config);
+    benchmark_versions(t, incumbent, challenger);
+    Timings whole[2] = {0};
+    sift_best(t, incumbent, challenger, whole);
     bool changed = false;
     for (int i = 0; i < t->layers.count; i++) {
         const Layer *layer = &t->layers.items[i];
-        if (has_new_leader(layer)) {
+        if (has_new_best(layer)) {
             changed = true;
-            layer->record->kept = layer->record->leader;
+            layer->record->kept = layer->record->best;
             record_save(t->records, layer->record);
             tell(&t->listener, t->arena, PF_MESSAGE_NOTICE,
                  "tuning kept %s for %s: %.3f ms in place of %.3f",
                  *layer->record->kept ? layer->record->kept : "the default", layer->label,
-                 1e3 * laps_median(&challenger->laps[i]), 1e3 * laps_median(&incumbent->laps[i]));
+                 1e3 * timings_median(&challenger->timings[i]),
+                 1e3 * timings_median(&incumbent->timings[i]));
         }
     }
     if (changed) {
         tell(&t->listener, t->arena, PF_MESSAGE_NOTICE,
              "tuning brought the kernels of a run from %.3f ms to %.3f ms",
-             1e3 * laps_median(&whole[0]), 1e3 * laps_median(&whole[1]));
+             1e3 * timings_median(&whole[0]), 1e3 * timings_median(&whole[1]));
     }
 }
 
@@ -120,14 +124,14 @@ static void search_and_confirm(void *tuner) {
     Tuner *t = tuner;
     tell(&t->listener, t->arena, PF_MESSAGE_PROGRESS, "tuning: profiling the program");
     const double start = seconds_now();
-    Version *incumbent = version_new(t, kept_picks);
-    /* Leaves time to build the challenger and race it. */
+    Version *incumbent = version_new(t, kept_config);
+    /* Leaves time to build the challenger and benchmark it. */
     const double build_seconds = seconds_now() - start;
-    t->search_end = t->end - build_seconds - 4 * LEAST_LAPS * profile(t, incumbent);
+    t->search_end = t->end - build_seconds - 4 * LEAST_REPETITIONS * profile(t, incumbent);
     const bool exhausted = search(t);
     bool leads = false;
     EACH(layer, t->layers) {
-        leads |= has_new_leader(layer);
+        leads |= has_new_best(layer);
     }
     if (leads) {
         confirm(t, incumbent);
@@ -137,7 +141,7 @@ static void search_and_confirm(void *tuner) {
          exhausted ? "none is left to try" : "more time would let it go on from here");
 }
 
-void tune(const Program *program, Records *records, const CodegenOptions *codegen,
+void tune(const Program *program, TuningRecords *records, const CodegenOptions *codegen,
           const pf_options *options) {
     Tuner t = {.arena = arena_new(records->device->arena),
                .program = program,

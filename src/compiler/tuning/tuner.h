@@ -1,28 +1,29 @@
 /* What the parts of tuning share.
  *
  * A profile of the whole program says where the time goes (whole.c). Candidates for those layers
- * (search.c) are built many at a time, checked and raced on made-up data (trials.c). The leaders
- * are kept if they are also faster in the whole program, on the real inputs (tune.c). */
+ * (search.c) are built many at a time, checked and benchmarked on made-up data (trials.c). The
+ * best_candidates are kept if they are also faster in the whole program, on the real inputs
+ * (tune.c). */
 #ifndef COMPILER_TUNING_TUNER_H
 #define COMPILER_TUNING_TUNER_H
 
 #include "compiler/tuning/tune.h"
 #include "runtime/executable.h"
 
-/* All the sites of the program that have one key. */
+/* All the tasks of the program that have one key. */
 typedef struct Layer {
-    Record *record;
+    TuningRecord *record;
     const char *label;
-    int first_stage, stage_count; /* of one of the sites */
+    int first_stage, stage_count; /* of one of the tasks */
     int64_t bytes;                /* that it touches */
-    double seconds;               /* of all the sites, in one run */
+    double seconds;               /* of all the tasks, in one run */
     VEC(Alternative) alternatives;
 } Layer;
 
 typedef struct Tuner {
     Arena *arena; /* a child of the device's */
     const Program *program;
-    Records *records;
+    TuningRecords *records;
     CodegenOptions codegen;
     const pf_tensors *inputs;
     Listener listener;
@@ -40,22 +41,23 @@ Device *borrow_device(const Tuner *t);
 /* Hands the error to the arena. */
 const char *keep_message(Arena *arena, pf_error *error);
 
-/* Times: race.c */
+/* Times: timings.c */
 
-enum { LEAST_LAPS = 6, MOST_LAPS = 25 };
+enum { LEAST_REPETITIONS = 6, MOST_REPETITIONS = 25 };
 
 /* What launching costs beyond the kernel's own time, so that one more launch is never free. */
 static const double launch_seconds = 3e-6;
 
-typedef struct Laps {
+typedef struct Timings {
     int count;
-    double seconds[MOST_LAPS];
-} Laps;
+    double seconds[MOST_REPETITIONS];
+} Timings;
 
-double laps_median(const Laps *laps);
-double laps_least(const Laps *laps);
-/* Whether, lap for lap, `a` is faster by a margin, and more often than chance explains. */
-bool is_faster(const Laps *a, const Laps *b);
+double timings_median(const Timings *timings);
+double timings_least(const Timings *timings);
+/* Whether, repetition for repetition, `a` is faster by a margin, and more often than chance
+ * explains. */
+bool is_faster(const Timings *a, const Timings *b);
 
 /* The whole program: whole.c */
 
@@ -63,23 +65,23 @@ typedef struct Version {
     Device *device;
     Executable *executable; /* NULL once it is unloaded */
     int *layer_of_step;     /* the count of layers for a step that belongs to none */
-    Laps *laps;             /* by layer, then the other steps */
+    Timings *timings;       /* by layer, then the other steps */
     VEC(Tensor) answers;
 } Version;
 
 /* Compiles the program, and runs it once for its answers. The first call finds the layers. */
-Version *version_new(Tuner *t, const char *(*picks_for)(void *records, const char *key));
+Version *version_new(Tuner *t, const char *(*config_for)(void *records, const char *key));
 void version_unload(Version *version);
-void version_run_lap(const Tuner *t, const Version *version);
+void version_run_repetition(const Tuner *t, const Version *version);
 bool versions_agree(const Version *a, const Version *b);
-void learn_alternatives(Tuner *t, Layer *layer, const Site *site);
+void learn_alternatives(Tuner *t, Layer *layer, const TuningTask *task);
 
 /* search.c, trials.c */
 
 typedef struct Candidate {
     Layer *layer;
-    int alternative; /* the layer's, by which it differs from the leader */
-    const char *picks;
+    int alternative; /* the layer's, by which it differs from the best */
+    const char *config;
     bool judged;
 } Candidate;
 
@@ -87,7 +89,7 @@ typedef struct Candidate {
 bool search(Tuner *t);
 /* In one build, unless that fails. Those of a layer come together. Changes the records. */
 void try_candidates(Tuner *t, Candidate *candidates, int count);
-/* The rank of an alternative that beat the leader, so that it is next tried with the new one. */
+/* The rank of an alternative that beat the best, so that it is next tried with the new one. */
 enum { PROMISING = -1000 };
 
 #endif

@@ -5,11 +5,11 @@
 #include "compiler/tuning/tuner.h"
 #include "runtime/tensors.h"
 
-typedef struct Loading {
+typedef struct LoadingVersion {
     Tuner *t;
     Version *version;
     Arena *scratch;
-} Loading;
+} LoadingVersion;
 
 Device *borrow_device(const Tuner *t) {
     Arena *arena = arena_new(t->arena);
@@ -19,7 +19,7 @@ Device *borrow_device(const Tuner *t) {
 }
 
 static const pf_kernel_usage *load(void *data, const Plan *plan) {
-    const Loading *loading = data;
+    const LoadingVersion *loading = data;
     Version *version = loading->version;
     if (version->executable) {
         arena_free(version->executable->arena);
@@ -31,25 +31,25 @@ static const pf_kernel_usage *load(void *data, const Plan *plan) {
     return version->executable->module->usages;
 }
 
-void learn_alternatives(Tuner *t, Layer *layer, const Site *site) {
-    if (pick_named(site->picks, LIBRARY_PICK)) {
+void learn_alternatives(Tuner *t, Layer *layer, const TuningTask *task) {
+    if (config_find(task->config, LIBRARY_CONFIG)) {
         return; /* they would be those of the maps around it */
     }
-    EACH(offered, site->alternatives) {
+    EACH(offered, task->alternatives) {
         bool known = false;
         EACH(alternative, layer->alternatives) {
-            known |= string_equal(alternative->pick, offered->pick);
+            known |= string_equal(alternative->entry, offered->entry);
         }
         if (!known) {
             PUSH(t->arena, layer->alternatives,
-                 (Alternative){string_copy(t->arena, offered->pick), offered->rank});
+                 (Alternative){string_copy(t->arena, offered->entry), offered->rank});
         }
     }
 }
 
 /* The count of layers if there is none. */
-static int find_layer(const Tuner *t, const Site *site) {
-    const Record *record = record_of(t->records, site->key);
+static int find_layer(const Tuner *t, const TuningTask *task) {
+    const TuningRecord *record = record_of(t->records, task->key);
     int position = 0;
     while (position < t->layers.count && t->layers.items[position].record != record) {
         position++;
@@ -79,12 +79,12 @@ static const char *input_sizes(const Tuner *t) {
     return text_string(&text);
 }
 
-/* Unless the data decides the site's sizes, which a trial then could not know. */
-static void add_layer(Tuner *t, const Executable *executable, const Site *site) {
-    Layer layer = {record_of(t->records, site->key), string_copy(t->arena, site->label),
-                   site->first_stage, site->stage_count};
+/* Unless the data decides the task's sizes, which a trial then could not know. */
+static void add_layer(Tuner *t, const Executable *executable, const TuningTask *task) {
+    Layer layer = {record_of(t->records, task->key), string_copy(t->arena, task->label),
+                   task->first_stage, task->stage_count};
     bool varies = false;
-    for (int i = site->first_step; i < site->end_step; i++) {
+    for (int i = task->first_step; i < task->end_step; i++) {
         const Step *step = &executable->plan->steps.items[i];
         if (follows_data(executable, step)) {
             return;
@@ -92,41 +92,42 @@ static void add_layer(Tuner *t, const Executable *executable, const Site *site) 
         varies |= !size_is_constant(step->bytes);
         layer.bytes += solver_extent(executable->solver, step->bytes);
     }
-    Record *record = layer.record;
+    TuningRecord *record = layer.record;
     const char *sizes = varies ? input_sizes(t) : "";
     if (!string_equal(record->sizes, sizes)) {
-        *record = (Record){record->key, record->kept, record->kept, sizes};
+        *record = (TuningRecord){record->key, record->kept, record->kept, sizes};
     }
-    learn_alternatives(t, &layer, site);
+    learn_alternatives(t, &layer, task);
     PUSH(t->arena, t->layers, layer);
 }
 
-static const char *no_picks(void *records, const char *key) {
+static const char *no_config(void *records, const char *key) {
     (void)records, (void)key;
     return "";
 }
 
-/* A site that the library computes offers nothing else, so its defaults must be asked. */
+/* A task that the library computes offers nothing else, so its defaults must be asked. */
 static void learn_from_defaults(Tuner *t, Program *program) {
-    Sites sites = {0};
+    TuningTasks tasks = {0};
     CodegenOptions options = t->codegen;
-    options.picks_for = no_picks;
-    options.sites = &sites;
+    options.config_for = no_config;
+    options.tasks = &tasks;
     generate_plan(program, &t->records->device->info, &options);
-    EACH(site, sites) {
-        int layer = find_layer(t, site);
+    EACH(task, tasks) {
+        int layer = find_layer(t, task);
         if (layer < t->layers.count) {
-            learn_alternatives(t, &t->layers.items[layer], site);
+            learn_alternatives(t, &t->layers.items[layer], task);
         }
     }
 }
 
-static void find_layers(Tuner *t, Program *program, const Executable *executable, Sites sites) {
+static void find_layers(Tuner *t, Program *program, const Executable *executable,
+                        TuningTasks tasks) {
     bool uses_library = false;
-    EACH(site, sites) {
-        uses_library |= pick_named(site->picks, LIBRARY_PICK) != NULL;
-        if (find_layer(t, site) == t->layers.count) {
-            add_layer(t, executable, site);
+    EACH(task, tasks) {
+        uses_library |= config_find(task->config, LIBRARY_CONFIG) != NULL;
+        if (find_layer(t, task) == t->layers.count) {
+            add_layer(t, executable, task);
         }
     }
     if (uses_library) {
@@ -134,19 +135,19 @@ static void find_layers(Tuner *t, Program *program, const Executable *executable
     }
 }
 
-static void assign_steps(const Tuner *t, Version *version, Sites sites) {
+static void assign_steps(const Tuner *t, Version *version, TuningTasks tasks) {
     int steps = version->executable->plan->steps.count;
     version->layer_of_step = NEW_ARRAY(t->arena, int, steps);
     for (int i = 0; i < steps; i++) {
         version->layer_of_step[i] = t->layers.count;
     }
-    EACH(site, sites) {
-        int layer = find_layer(t, site);
-        for (int i = site->first_step; i < site->end_step; i++) {
+    EACH(task, tasks) {
+        int layer = find_layer(t, task);
+        for (int i = task->first_step; i < task->end_step; i++) {
             version->layer_of_step[i] = layer;
         }
     }
-    version->laps = NEW_ARRAY(t->arena, Laps, t->layers.count + 1);
+    version->timings = NEW_ARRAY(t->arena, Timings, t->layers.count + 1);
 }
 
 /* Run alone, its collectives give zeroes, for which a loop might never end. */
@@ -180,21 +181,21 @@ static void take_answers(const Tuner *t, Version *version) {
     }
 }
 
-Version *version_new(Tuner *t, const char *(*picks_for)(void *records, const char *key)) {
+Version *version_new(Tuner *t, const char *(*config_for)(void *records, const char *key)) {
     Version *version = NEW(t->arena, Version);
     version->device = borrow_device(t);
-    Loading loading = {t, version, arena_new(t->arena)};
+    LoadingVersion loading = {t, version, arena_new(t->arena)};
     Program *program = program_copy(loading.scratch, t->program);
-    Sites sites = {0};
+    TuningTasks tasks = {0};
     CodegenOptions options = t->codegen;
-    options.picks_for = picks_for;
-    options.sites = &sites;
-    compile_to_fit(program, version->device, options, &(Listener){0}, load, &loading);
+    options.config_for = config_for;
+    options.tasks = &tasks;
+    compile_without_spills(program, version->device, options, &(Listener){0}, load, &loading);
     take_answers(t, version);
     if (!t->layers.count) {
-        find_layers(t, program, version->executable, sites);
+        find_layers(t, program, version->executable, tasks);
     }
-    assign_steps(t, version, sites);
+    assign_steps(t, version, tasks);
     arena_free(loading.scratch);
     return version;
 }
@@ -205,16 +206,17 @@ void version_unload(Version *version) {
     version->executable = NULL;
 }
 
-void version_run_lap(const Tuner *t, const Version *version) {
+void version_run_repetition(const Tuner *t, const Version *version) {
     Timeline timeline = {.arena = arena_new(t->arena)};
     state_reset(timeline.arena, version->executable->weights);
     executable_run(version->executable, &timeline);
-    const int lap = version->laps->count;
-    for (Laps *laps = version->laps; laps <= version->laps + t->layers.count; laps++) {
-        laps->seconds[laps->count++] = 0;
+    const int repetition = version->timings->count;
+    for (Timings *timings = version->timings; timings <= version->timings + t->layers.count;
+         timings++) {
+        timings->seconds[timings->count++] = 0;
     }
     EACH(launch, timeline.launches) {
-        version->laps[version->layer_of_step[launch->step]].seconds[lap] +=
+        version->timings[version->layer_of_step[launch->step]].seconds[repetition] +=
             launch->seconds + launch_seconds;
     }
     arena_free(timeline.arena);

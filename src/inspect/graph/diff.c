@@ -23,12 +23,12 @@ typedef struct Diff {
     Probes probes; /* those that the reference has a value for */
 } Diff;
 
-typedef struct Outcome {
+typedef struct DiffOutcome {
     const char *divergence; /* NULL if there is none */
     int compared;
     const Node *noisiest; /* NULL if all values are equal */
     double least_sqnr;
-} Outcome;
+} DiffOutcome;
 
 static const Tensor *find(const pf_tensors *tensors, const char *name) {
     const ListedTensor *listed = map_get_name(&tensors->by_name, name);
@@ -51,11 +51,11 @@ static Text describe_node(Arena *arena, const Node *node) {
     return text;
 }
 
-static Outcome compare(const Diff *diff, Probes probes) {
+static DiffOutcome compare(const Diff *diff, Probes probes) {
     Arena *scratch = arena_new(diff->arena);
     const pf_tensors *values =
         probes_observe(scratch, diff->program, probes, diff->inputs, diff->device, &diff->subject);
-    Outcome outcome = {.least_sqnr = INFINITY};
+    DiffOutcome outcome = {.least_sqnr = INFINITY};
     EACH(probe, probes) {
         const Tensor *got = find(values, probe->key);
         const Tensor *want = find(diff->reference, probe->key);
@@ -171,7 +171,7 @@ void diff_executions(Text *report, const DiffRequest *request) {
     Arena *scratch = report->arena;
     refuse_collectives(scratch, request->program);
     Diff diff = prepare(scratch, request);
-    Outcome outcome = compare(&diff, diff.probes);
+    DiffOutcome outcome = compare(&diff, diff.probes);
     if (outcome.divergence) {
         fail(PF_MISMATCH, "%s", outcome.divergence);
     }

@@ -134,7 +134,7 @@ static void dot_clusters(Text *text, NodeList nodes, const Plan *plan) {
     }
 }
 
-void view_dot(Text *text, const Program *program, const Plan *plan) {
+void report_dot(Text *text, const Program *program, const Plan *plan) {
     text_printf(text,
                 "digraph model {\n"
                 "  graph [style=\"rounded,filled\", fillcolor=\"#fff1dc\", color=\"#d9822b\", "

@@ -6,9 +6,9 @@
 
 #include <limits.h>
 
-typedef struct Handle {
+typedef struct DebugHandle {
     const Node *first, *last;
-} Handle;
+} DebugHandle;
 
 /* As text, or NULL. */
 static const char *handle_of(Arena *arena, const Node *node) {
@@ -29,9 +29,9 @@ static int last_use_of(const Value *value, const int *positions) {
 }
 
 static void note_handle(Map *handles, const char *name, const Node *node) {
-    Handle *handle = map_get_name(handles, name);
+    DebugHandle *handle = map_get_name(handles, name);
     if (!handle) {
-        handle = NEW(handles->arena, Handle);
+        handle = NEW(handles->arena, DebugHandle);
         handle->first = node;
         map_put_name(handles, name, handle);
     }
@@ -52,7 +52,8 @@ Probes probes_list(Arena *arena, const Program *program) {
     }
     Probes probes = {0};
     EACH_NODE(node, program->graph) {
-        const Handle *handle = names[node->id] ? map_get_name(&handles, names[node->id]) : NULL;
+        const DebugHandle *handle =
+            names[node->id] ? map_get_name(&handles, names[node->id]) : NULL;
         for (int k = 0; (!handle || handle->last == node) && k < node->results.count; k++) {
             const Value *value = node->results.items[k];
             /* Unused further results are often by-products that PyTorch leaves undefined. */

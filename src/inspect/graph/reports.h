@@ -6,9 +6,9 @@
 #include "ir/graph.h"
 #include "plan/plan.h"
 
-void view_summary(Text *text, const Program *program);
-void view_json(Text *text, const Program *program);
+void report_summary(Text *text, const Program *program);
+void report_json(Text *text, const Program *program);
 /* `plan` was generated from a copy of the program. */
-void view_dot(Text *text, const Program *program, const Plan *plan);
+void report_dot(Text *text, const Program *program, const Plan *plan);
 
 #endif

@@ -17,15 +17,15 @@ typedef struct Tally {
 typedef VEC(Tally) Tallies;
 
 /* An entry of the signature. */
-typedef struct Row {
+typedef struct SignatureRow {
     const char *name, *type;
     const Value *value; /* NULL for a literal */
-} Row;
+} SignatureRow;
 
-typedef VEC(Row) Rows;
+typedef VEC(SignatureRow) SignatureRows;
 
 typedef struct Overview {
-    Rows inputs, outputs, mutated_inputs, state;
+    SignatureRows inputs, outputs, mutated_inputs, state;
     int64_t weight_count, weight_elements, weight_bytes;
     NodeList nodes;
     Tallies operators;
@@ -54,17 +54,17 @@ static Tallies tally_operators(Arena *arena, NodeList nodes) {
     return tallies;
 }
 
-static Row value_row(Arena *arena, const char *name, const Value *value) {
-    return (Row){name, type_string(arena, value), value};
+static SignatureRow value_row(Arena *arena, const char *name, const Value *value) {
+    return (SignatureRow){name, type_string(arena, value), value};
 }
 
-static Row arg_row(Arena *arena, const char *name, const Arg *arg) {
+static SignatureRow arg_row(Arena *arena, const char *name, const Arg *arg) {
     if (arg->kind == ARG_VALUE) {
         return value_row(arena, name, arg->value);
     }
     Text text = {.arena = arena};
     arg_print(&text, arg);
-    return (Row){name, text_string(&text), NULL};
+    return (SignatureRow){name, text_string(&text), NULL};
 }
 
 /* Counts tied weights once. */
@@ -126,7 +126,7 @@ static Overview survey(Arena *arena, const Program *program) {
     return overview;
 }
 
-static void print_rows(Text *text, const char *title, Rows rows) {
+static void print_rows(Text *text, const char *title, SignatureRows rows) {
     if (rows.count) {
         text_printf(text, "%s\n", title);
     }
@@ -157,7 +157,7 @@ static void print_sizes(Text *text, const Program *program) {
         text_printf(text, "  %s\n", printable(text->arena, requirement->message));
 }
 
-void view_summary(Text *text, const Program *program) {
+void report_summary(Text *text, const Program *program) {
     Overview overview = survey(text->arena, program);
     const char *version = archive_facts(program).torch_version;
     if (version) {
@@ -198,7 +198,7 @@ static void json_shape(Text *text, const Value *value) {
     text_printf(text, "]");
 }
 
-static void json_rows(Text *text, const char *key, Rows rows) {
+static void json_rows(Text *text, const char *key, SignatureRows rows) {
     text_printf(text, ",\n\"%s\": [", key);
     EACH(row, rows) {
         json_field(text, row == rows.items ? "\n {" : ",\n {", "name", row->name);
@@ -246,7 +246,7 @@ static void json_nodes(Text *text, NodeList nodes) {
     text_printf(text, "]");
 }
 
-void view_json(Text *text, const Program *program) {
+void report_json(Text *text, const Program *program) {
     Overview overview = survey(text->arena, program);
     ArchiveFacts facts = archive_facts(program);
     json_field(text, "{", "torch_version", facts.torch_version);

@@ -45,7 +45,7 @@ static const char *step_title(Arena *arena, const Plan *plan, const Step *step) 
     return string_printf(arena, "check: %s", step->message);
 }
 
-void view_kernels(Text *text, const Plan *plan) {
+void report_kernels(Text *text, const Plan *plan) {
     text_printf(text, "%d kernels, in %d steps\n", plan->kernels.count, plan->steps.count);
     for (int i = 0; i < plan->steps.count; i++) {
         const Step *step = &plan->steps.items[i];
@@ -56,9 +56,9 @@ void view_kernels(Text *text, const Plan *plan) {
     }
 }
 
-void view_plan(Text *text, pf_view view, const Plan *plan, const Device *device) {
+void report_plan(Text *text, pf_view view, const Plan *plan, const Device *device) {
     if (view == PF_VIEW_KERNELS) {
-        view_kernels(text, plan);
+        report_kernels(text, plan);
         return;
     }
     if (!device->info.dialect) {

@@ -65,7 +65,7 @@ static void show_targets(Text *text, const Pfx *pfx, pf_view view) {
         text_printf(text, "%s%sfor %s\n", target == pfx->targets.items ? "" : "\n",
                     view == PF_VIEW_SOURCE ? "// " : "", title_of(text->arena, target));
         if (view == PF_VIEW_KERNELS) {
-            view_kernels(text, &target->plan);
+            report_kernels(text, &target->plan);
         } else if (target->source) {
             append_block(text, pfx, target->source);
         } else {
@@ -74,7 +74,7 @@ static void show_targets(Text *text, const Pfx *pfx, pf_view view) {
     }
 }
 
-void view_pfx(Text *text, const Pfx *pfx, pf_view view) {
+void report_pfx(Text *text, const Pfx *pfx, pf_view view) {
     switch (view) {
     case PF_VIEW_SUMMARY: summarise(text, pfx); break;
     case PF_VIEW_JSON: describe_as_json(text, pfx); break;

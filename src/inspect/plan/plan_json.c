@@ -165,7 +165,7 @@ static void print_fault(Text *text, const Emitted *emitted, const char *const *m
         text_printf(text, "]");                                                                    \
     } while (0)
 
-void view_plan_json(Text *text, const Emitted *emitted) {
+void report_plan_json(Text *text, const Emitted *emitted) {
     const Device *device = emitted->device;
     text_printf(text, "{\"version\": 1");
     put_string(text, "backend", device->backend.name);

@@ -13,6 +13,6 @@ typedef struct Emitted {
 } Emitted;
 
 /* The contents of plan.json, which docs/amd.md describes. */
-void view_plan_json(Text *text, const Emitted *emitted);
+void report_plan_json(Text *text, const Emitted *emitted);
 
 #endif

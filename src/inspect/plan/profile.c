@@ -10,16 +10,16 @@
 
 enum { NODES_NAMED = 4 };
 
-typedef struct Row {
+typedef struct ProfileRow {
     const char *name;
     const Step *first;
     int launches;
     double seconds, flops, bytes;
-} Row;
+} ProfileRow;
 
 typedef struct Table {
     Map by_name;
-    VEC(Row *) rows;
+    VEC(ProfileRow *) rows;
 } Table;
 
 static const char *work_name(Arena *arena, const Plan *plan, const Step *step) {
@@ -33,10 +33,10 @@ static const char *work_name(Arena *arena, const Plan *plan, const Step *step) {
 
 static void add_timing(Table *table, const char *name, const Step *step, const Timing *timing) {
     Arena *arena = table->by_name.arena;
-    Row *row = map_get_name(&table->by_name, name);
+    ProfileRow *row = map_get_name(&table->by_name, name);
     if (!row) {
-        row = NEW(arena, Row);
-        *row = (Row){.name = name, .first = step};
+        row = NEW(arena, ProfileRow);
+        *row = (ProfileRow){.name = name, .first = step};
         map_put_name(&table->by_name, name, row);
         PUSH(arena, table->rows, row);
     }
@@ -76,8 +76,8 @@ static const char *module_of(Arena *arena, const Plan *plan, const Step *step) {
 }
 
 static int slowest_first(const void *left, const void *right) {
-    const Row *a = *(Row *const *)left;
-    const Row *b = *(Row *const *)right;
+    const ProfileRow *a = *(ProfileRow *const *)left;
+    const ProfileRow *b = *(ProfileRow *const *)right;
     int order = (a->seconds < b->seconds) - (a->seconds > b->seconds);
     return order ? order : strcmp(a->name, b->name);
 }
@@ -98,12 +98,13 @@ static void print_table(Text *text, const Table *table, const char *title, const
     EACH(row, table->rows)
         total += (*row)->seconds;
     if (table->rows.count) {
-        qsort((void *)table->rows.items, (size_t)table->rows.count, sizeof(Row *), slowest_first);
+        qsort((void *)table->rows.items, (size_t)table->rows.count, sizeof(ProfileRow *),
+              slowest_first);
     }
     text_printf(text, "%9s %6s %8s %8s %8s  %s\n", "ms", "share", "launches", "GFLOP/s", "GB/s",
                 title);
     EACH(item, table->rows) {
-        const Row *row = *item;
+        const ProfileRow *row = *item;
         double giga = row->seconds > 0 ? 1e-9 / row->seconds : 0;
         text_printf(text, "%9.3f %5.1f%% %8d %8.1f %8.1f  %s", 1e3 * row->seconds,
                     total > 0 ? 100 * row->seconds / total : 0, row->launches, giga * row->flops,
@@ -116,7 +117,7 @@ static void print_table(Text *text, const Table *table, const char *title, const
     text_printf(text, "%9.3f in all\n", 1e3 * total);
 }
 
-void view_profile(Text *text, const Plan *plan, const Timeline *timeline) {
+void report_profile(Text *text, const Plan *plan, const Timeline *timeline) {
     Table kernels = {.by_name = {.arena = text->arena}};
     Table modules = {.by_name = {.arena = text->arena}};
     EACH(timing, timeline->launches) {
@@ -140,7 +141,7 @@ static void trace_origin(Text *text, const Origin *origin) {
     text_printf(text, "}");
 }
 
-void view_trace(Text *text, const Plan *plan, const Timeline *timeline) {
+void report_trace(Text *text, const Plan *plan, const Timeline *timeline) {
     double microseconds = 0;
     text_printf(text, "{\"displayTimeUnit\": \"ms\", \"traceEvents\": [");
     EACH(timing, timeline->launches) {

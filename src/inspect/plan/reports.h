@@ -6,11 +6,11 @@
 #include "pfx/pfx.h"
 #include "runtime/executable.h"
 
-void view_kernels(Text *text, const Plan *plan);
+void report_kernels(Text *text, const Plan *plan);
 /* PF_VIEW_KERNELS or PF_VIEW_SOURCE */
-void view_plan(Text *text, pf_view view, const Plan *plan, const Device *device);
-void view_profile(Text *text, const Plan *plan, const Timeline *timeline);
-void view_trace(Text *text, const Plan *plan, const Timeline *timeline);
-void view_pfx(Text *text, const Pfx *pfx, pf_view view);
+void report_plan(Text *text, pf_view view, const Plan *plan, const Device *device);
+void report_profile(Text *text, const Plan *plan, const Timeline *timeline);
+void report_trace(Text *text, const Plan *plan, const Timeline *timeline);
+void report_pfx(Text *text, const Pfx *pfx, pf_view view);
 
 #endif

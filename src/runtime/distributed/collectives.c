@@ -1,6 +1,6 @@
-/* Through the host, a collective is one meeting, in which each member sends every other its share
+/* Through the host, a collective is one call, in which each member sends every other its share
  * of the source. The result is what it then holds, joined or reduced in the order of the members.
- * A large all_reduce reduces only its own part, and then sends that round in a second letter. */
+ * A large all_reduce reduces only its own part, and then sends that round in a second message. */
 #include "runtime/distributed/collectives.h"
 
 #include "base/clock.h"
@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Below this, a second letter costs more than the traffic that it saves. */
+/* Below this, a second message costs more than the traffic that it saves. */
 enum { LEAST_BYTES_TO_SPLIT = 1 << 16 };
 
 typedef struct DeviceGroup {
@@ -26,7 +26,7 @@ typedef struct Flight {
     int64_t source_count, result_count;
     const int64_t *splits;
     bool reduces_in_parts;
-    Meeting meeting;
+    CollectiveCall call;
 } Flight;
 
 static bool all_can_use_devices(const Collectives *self) {
@@ -70,7 +70,7 @@ static Share elements(const Flight *flight, int64_t first, int64_t count) {
 }
 
 static Share part_of_source(const Flight *flight, int member) {
-    const int members = flight->meeting.group->count;
+    const int members = flight->call.group->count;
     const int64_t each = flight->source_count / members, more = flight->source_count % members;
     return elements(flight, each * member + (member < more ? member : more),
                     each + (member < more));
@@ -78,13 +78,13 @@ static Share part_of_source(const Flight *flight, int member) {
 
 static void divide_work(Flight *flight) {
     const Collective *collective = &flight->step->collective;
-    const Group *group = flight->meeting.group;
+    const Group *group = flight->call.group;
     const Share all = elements(flight, 0, flight->source_count);
     flight->reduces_in_parts = collective->kind == COLLECTIVE_ALL_REDUCE && group->count > 2 &&
                                all.bytes >= LEAST_BYTES_TO_SPLIT;
     int64_t first = 0;
     for (int member = 0; member < group->count; member++) {
-        Exchange *exchange = &flight->meeting.exchanges[member];
+        Exchange *exchange = &flight->call.exchanges[member];
         if (collective->kind == COLLECTIVE_ALL_TO_ALL) {
             *exchange =
                 (Exchange){elements(flight, first, flight->splits[member]),
@@ -104,17 +104,17 @@ static void divide_work(Flight *flight) {
 
 /* A .pfx file is not trusted to have sizes that fit together. */
 static void check_shares(const Flight *flight) {
-    const Meeting *meeting = &flight->meeting;
-    const Exchange *own = &meeting->exchanges[meeting->group->own];
+    const CollectiveCall *call = &flight->call;
+    const Exchange *own = &call->exchanges[call->group->own];
     if (own->sent.bytes != own->expected_bytes) {
-        fail(PF_BAD_INPUT, "%s sends itself %" PRId64 " bytes, but expects %" PRId64,
-             meeting->where, own->sent.bytes, own->expected_bytes);
+        fail(PF_BAD_INPUT, "%s sends itself %" PRId64 " bytes, but expects %" PRId64, call->where,
+             own->sent.bytes, own->expected_bytes);
     }
     const bool joins =
         flight->step->collective.reduction == REDUCE_NONE || flight->reduces_in_parts;
     int64_t result_bytes = 0;
-    for (int member = 0; member < meeting->group->count; member++) {
-        const Exchange *exchange = &meeting->exchanges[member];
+    for (int member = 0; member < call->group->count; member++) {
+        const Exchange *exchange = &call->exchanges[member];
         ENSURE(exchange->sent.offset + exchange->sent.bytes <=
                elements(flight, 0, flight->source_count).bytes);
         result_bytes += flight->reduces_in_parts ? exchange->sent.bytes : exchange->expected_bytes;
@@ -153,53 +153,53 @@ static Flight *flight_new(Collectives *self, int position) {
     const char *what =
         string_printf(arena, "%s%s of %s%s elements", collective_title(arena, &step->collective),
                       named->listing, count, dtype_name(flight->dtype));
-    flight->meeting = meeting_new(arena, self->communicator, &named->group, what, step->message);
+    flight->call = call_new(arena, self->communicator, &named->group, what, step->message);
     divide_work(flight);
     check_shares(flight);
     return flight;
 }
 
-static void send_shares(Collectives *self, Flight *flight, Parcel *parcel) {
-    Meeting *meeting = &flight->meeting;
-    meeting_send(meeting, parcel);
-    for (int member = 0; parcel && member < meeting->group->count; member++) {
-        if (member != meeting->group->own) {
-            self->traffic.sent_bytes += meeting->exchanges[member].sent.bytes;
+static void send_shares(Collectives *self, Flight *flight, Payload *payload) {
+    CollectiveCall *call = &flight->call;
+    call_send(call, payload);
+    for (int member = 0; payload && member < call->group->count; member++) {
+        if (member != call->group->own) {
+            self->traffic.sent_bytes += call->exchanges[member].sent.bytes;
         }
     }
 }
 
 /* Through the host */
 
-static Parcel *new_parcel(const Collectives *self, int64_t bytes) {
-    return parcel_new(&self->communicator->box, (size_t)bytes);
+static Payload *new_payload(const Collectives *self, int64_t bytes) {
+    return payload_new(&self->communicator->box, (size_t)bytes);
 }
 
 static void start_on_host(Collectives *self, Flight *flight, const Region *source) {
     const Collective *collective = &flight->step->collective;
     const bool only_receives =
-        collective->kind == COLLECTIVE_BROADCAST && collective->root != flight->meeting.group->own;
+        collective->kind == COLLECTIVE_BROADCAST && collective->root != flight->call.group->own;
     const int64_t bytes = only_receives ? 0 : elements(flight, 0, flight->source_count).bytes;
-    Parcel *parcel = new_parcel(self, bytes);
-    region_read(self->device, source, parcel->data, (size_t)bytes);
+    Payload *payload = new_payload(self, bytes);
+    region_read(self->device, source, payload->data, (size_t)bytes);
     device_finish(self->device);
-    send_shares(self, flight, parcel);
+    send_shares(self, flight, payload);
     PUSH(self->arena, self->flights, flight);
 }
 
 static void reduce_received(const Flight *flight, uint8_t *result) {
-    const Meeting *meeting = &flight->meeting;
-    const uint8_t **parts = NEW_ARRAY(flight->arena, const uint8_t *, meeting->group->count);
-    for (int member = 0; member < meeting->group->count; member++) {
-        parts[member] = meeting->exchanges[member].received;
+    const CollectiveCall *call = &flight->call;
+    const uint8_t **parts = NEW_ARRAY(flight->arena, const uint8_t *, call->group->count);
+    for (int member = 0; member < call->group->count; member++) {
+        parts[member] = call->exchanges[member].received;
     }
-    reduce_parts(flight->step->collective.reduction, flight->dtype, parts, meeting->group->count,
-                 meeting->exchanges[0].expected_bytes / dtype_bytes(flight->dtype), result);
+    reduce_parts(flight->step->collective.reduction, flight->dtype, parts, call->group->count,
+                 call->exchanges[0].expected_bytes / dtype_bytes(flight->dtype), result);
 }
 
-static void join_received(const Meeting *meeting, uint8_t *result) {
-    for (int member = 0; member < meeting->group->count; member++) {
-        const Exchange *exchange = &meeting->exchanges[member];
+static void join_received(const CollectiveCall *call, uint8_t *result) {
+    for (int member = 0; member < call->group->count; member++) {
+        const Exchange *exchange = &call->exchanges[member];
         if (exchange->expected_bytes) {
             memcpy(result, exchange->received, (size_t)exchange->expected_bytes);
             result += exchange->expected_bytes;
@@ -208,28 +208,28 @@ static void join_received(const Meeting *meeting, uint8_t *result) {
 }
 
 static void send_reduced_part(Collectives *self, Flight *flight) {
-    Meeting *meeting = &flight->meeting;
-    const int64_t bytes = meeting->exchanges[0].expected_bytes;
-    Parcel *part = new_parcel(self, bytes);
+    CollectiveCall *call = &flight->call;
+    const int64_t bytes = call->exchanges[0].expected_bytes;
+    Payload *part = new_payload(self, bytes);
     reduce_received(flight, part->data);
-    for (int member = 0; member < meeting->group->count; member++) {
-        meeting->exchanges[member].sent = (Share){0, bytes};
-        meeting->exchanges[member].expected_bytes = part_of_source(flight, member).bytes;
+    for (int member = 0; member < call->group->count; member++) {
+        call->exchanges[member].sent = (Share){0, bytes};
+        call->exchanges[member].expected_bytes = part_of_source(flight, member).bytes;
     }
     send_shares(self, flight, part);
 }
 
 static bool advance(Collectives *self, Flight *flight) {
-    Meeting *meeting = &flight->meeting;
-    if (flight->reduces_in_parts && meeting->letters_sent == 1 && meeting_is_complete(meeting)) {
+    CollectiveCall *call = &flight->call;
+    if (flight->reduces_in_parts && call->messages_sent == 1 && call_is_complete(call)) {
         send_reduced_part(self, flight);
     }
-    return meeting_is_complete(meeting) && meeting->letters_sent > flight->reduces_in_parts;
+    return call_is_complete(call) && call->messages_sent > flight->reduces_in_parts;
 }
 
 typedef struct Waiting {
     Collectives *collectives;
-    Meeting *meeting;
+    CollectiveCall *call;
 } Waiting;
 
 /* All flights move on, since other ranks may await them in another order. */
@@ -239,24 +239,24 @@ static bool advance_all(void *data) {
     bool done = false;
     EACH(flight, waiting->collectives->flights) {
         const bool landed = advance(waiting->collectives, *flight);
-        if (&(*flight)->meeting == waiting->meeting) {
+        if (&(*flight)->call == waiting->call) {
             is_a_flight = true;
             done = landed;
         }
     }
-    return is_a_flight ? done : meeting_is_complete(waiting->meeting);
+    return is_a_flight ? done : call_is_complete(waiting->call);
 }
 
-static void await(Collectives *self, Meeting *meeting) {
-    meeting_wait_until(meeting, advance_all, &(Waiting){self, meeting});
+static void await(Collectives *self, CollectiveCall *call) {
+    call_wait_until(call, advance_all, &(Waiting){self, call});
 }
 
 static void deliver(Collectives *self, const Flight *flight, const Region *region) {
     const int64_t bytes = elements(flight, 0, flight->result_count).bytes;
-    Parcel *upload = region->host ? NULL : new_parcel(self, bytes);
+    Payload *upload = region->host ? NULL : new_payload(self, bytes);
     uint8_t *result = upload ? upload->data : region->host;
     if (flight->step->collective.reduction == REDUCE_NONE || flight->reduces_in_parts) {
-        join_received(&flight->meeting, result);
+        join_received(&flight->call, result);
     } else {
         reduce_received(flight, result);
     }
@@ -280,28 +280,28 @@ static bool is_accepted(Device *device, pf_status status) {
 
 static void open_device_group(Collectives *self, const Flight *flight, DeviceGroup *opened) {
     Device *device = self->device;
-    const Group *group = flight->meeting.group;
-    Parcel *key = new_parcel(self, sizeof(pf_group_key));
-    Meeting meeting =
-        meeting_new(flight->arena, self->communicator, group, "the making of a device group", "");
+    const Group *group = flight->call.group;
+    Payload *key = new_payload(self, sizeof(pf_group_key));
+    CollectiveCall call =
+        call_new(flight->arena, self->communicator, group, "the making of a device group", "");
     if (group->own == 0) {
         DEVICE_CALL(device, make_group_key, (pf_group_key *)key->data);
     }
     for (int member = 0; member < group->count; member++) {
-        meeting.exchanges[member] = (Exchange){{0, group->own ? 0 : sizeof(pf_group_key)},
-                                               member ? 0 : sizeof(pf_group_key)};
+        call.exchanges[member] = (Exchange){{0, group->own ? 0 : sizeof(pf_group_key)},
+                                            member ? 0 : sizeof(pf_group_key)};
     }
-    meeting_send(&meeting, key);
-    await(self, &meeting);
+    call_send(&call, key);
+    await(self, &call);
     pf_backend_group *handle = NULL;
     if (is_accepted(device, device->backend.open_group(
-                                device->handle, (const pf_group_key *)meeting.exchanges[0].received,
+                                device->handle, (const pf_group_key *)call.exchanges[0].received,
                                 group->own, group->count, &handle, &device->report))) {
         *opened = (DeviceGroup){device, .handle = handle};
         arena_defer(self->arena, close_device_group, opened);
     }
     opened->tried = true;
-    meeting_clear(&meeting);
+    call_clear(&call);
 }
 
 static bool run_on_devices(Collectives *self, int position, const Region *source,
@@ -312,7 +312,7 @@ static bool run_on_devices(Collectives *self, int position, const Region *source
     }
     Flight *flight = flight_new(self, position);
     send_shares(self, flight, NULL);
-    await(self, &flight->meeting);
+    await(self, &flight->call);
     if (!group->tried) {
         open_device_group(self, flight, group);
     }
@@ -346,7 +346,7 @@ static double collective_start(Collectives *self, int position) {
     const double start = seconds_now();
     const Step *step = &self->plan->steps.items[position];
     EACH(upload, self->uploads) {
-        parcel_release(*upload);
+        payload_release(*upload);
     }
     self->uploads.count = 0;
     const Region *source = workspace_region(self->workspace, step->buffers.items[0]);
@@ -369,7 +369,7 @@ static double collective_wait(Collectives *self, int position) {
     }
     Flight *flight = self->flights.items[at];
     double start = seconds_now();
-    await(self, &flight->meeting);
+    await(self, &flight->call);
     const double waited = seconds_now() - start;
     const Region *result = workspace_region(self->workspace, started->buffers.items[1]);
     if (result->host) {
@@ -377,7 +377,7 @@ static double collective_wait(Collectives *self, int position) {
     }
     start = seconds_now();
     deliver(self, flight, result);
-    meeting_clear(&flight->meeting);
+    call_clear(&flight->call);
     self->flights.items[at] = self->flights.items[--self->flights.count];
     arena_free(flight->arena);
     return count_time(self, waited + seconds_now() - start);

@@ -21,7 +21,7 @@ typedef struct Collectives {
     Groups groups;
     struct DeviceGroup *device_groups; /* one for each group; NULL if all goes through the host */
     VEC(struct Flight *) flights;      /* started, and not yet awaited */
-    VEC(Parcel *) uploads;             /* results that the device may still be copying */
+    VEC(Payload *) uploads;            /* results that the device may still be copying */
     Traffic traffic;                   /* of the last run */
 } Collectives;
 

@@ -48,29 +48,29 @@ static void poll_briefly(Communicator *self, bool (*is_done)(const Communicator 
 /* Deadlock. Three ranks can each wait for the next, with no two of them at odds. A rank that has
  * waited a while sends a probe to the one it waits for, who passes it on if it is waiting too. */
 
-static int absent_member(const Meeting *meeting) {
-    for (int member = 0; meeting->letters_sent == 1 && member < meeting->group->count; member++) {
-        if (!meeting->exchanges[member].heard) {
+static int absent_member(const CollectiveCall *call) {
+    for (int member = 0; call->messages_sent == 1 && member < call->group->count; member++) {
+        if (!call->exchanges[member].heard) {
             return member;
         }
     }
     return -1;
 }
 
-static void pass_probe(const Meeting *meeting, int member, Envelope probe) {
-    const int to = meeting->group->ranks[member];
+static void pass_probe(const CollectiveCall *call, int member, Envelope probe) {
+    const int to = call->group->ranks[member];
     const size_t length = strlen(probe.text);
     snprintf(probe.text + length, sizeof probe.text - length, "\n  rank %d waits for rank %d at %s",
-             own_rank(meeting->communicator), to, meeting->what);
-    probe.serial = meeting->exchanges[member].serial;
+             own_rank(call->communicator), to, call->what);
+    probe.serial = call->exchanges[member].serial;
     probe.hops++;
-    mailbox_send(&meeting->communicator->box, to, &probe, NULL, 0);
+    mailbox_send(&call->communicator->box, to, &probe, NULL, 0);
 }
 
-static void answer_probe(const Meeting *meeting, const Envelope *probe) {
-    const Communicator *self = meeting->communicator;
-    const int member = absent_member(meeting);
-    if (member < 0 || probe->serial < self->meetings[probe->sender]) {
+static void answer_probe(const CollectiveCall *call, const Envelope *probe) {
+    const Communicator *self = call->communicator;
+    const int member = absent_member(call);
+    if (member < 0 || probe->serial < self->calls[probe->sender]) {
         return;
     }
     if (probe->origin == own_rank(self)) {
@@ -80,58 +80,59 @@ static void answer_probe(const Meeting *meeting, const Envelope *probe) {
              probe->text);
     }
     if (probe->hops < self->world.count) {
-        pass_probe(meeting, member, *probe);
+        pass_probe(call, member, *probe);
     }
 }
 
-/* Meetings */
+/* Calls */
 
-Meeting meeting_new(Arena *arena, Communicator *communicator, const Group *group, const char *what,
-                    const char *where) {
-    return (Meeting){communicator, group, what, where, NEW_ARRAY(arena, Exchange, group->count)};
+CollectiveCall call_new(Arena *arena, Communicator *communicator, const Group *group,
+                        const char *what, const char *where) {
+    return (CollectiveCall){communicator, group, what, where,
+                            NEW_ARRAY(arena, Exchange, group->count)};
 }
 
-static uint64_t fingerprint(const Meeting *meeting) {
-    return XXH3_64bits(meeting->what, strlen(meeting->what));
+static uint64_t fingerprint(const CollectiveCall *call) {
+    return XXH3_64bits(call->what, strlen(call->what));
 }
 
-void meeting_clear(Meeting *meeting) {
-    parcel_release(meeting->parcel);
-    meeting->parcel = NULL;
-    for (int member = 0; member < meeting->group->count; member++) {
-        parcel_release(meeting->exchanges[member].parcel);
-        meeting->exchanges[member].parcel = NULL;
+void call_clear(CollectiveCall *call) {
+    payload_release(call->payload);
+    call->payload = NULL;
+    for (int member = 0; member < call->group->count; member++) {
+        payload_release(call->exchanges[member].payload);
+        call->exchanges[member].payload = NULL;
     }
 }
 
-void meeting_send(Meeting *meeting, Parcel *parcel) {
-    Communicator *self = meeting->communicator;
-    meeting_clear(meeting);
-    meeting->parcel = parcel;
-    Envelope envelope = {.kind = meeting->letters_sent++ ? LETTER_SECOND : LETTER_FIRST,
-                         .fingerprint = fingerprint(meeting)};
-    snprintf(envelope.what, sizeof envelope.what, "%s", meeting->what);
-    snprintf(envelope.text, sizeof envelope.text, "%s", meeting->where);
-    for (int member = 0; member < meeting->group->count; member++) {
-        Exchange *exchange = &meeting->exchanges[member];
-        const int rank = meeting->group->ranks[member];
-        exchange->heard = member == meeting->group->own;
+void call_send(CollectiveCall *call, Payload *payload) {
+    Communicator *self = call->communicator;
+    call_clear(call);
+    call->payload = payload;
+    Envelope envelope = {.kind = call->messages_sent++ ? MESSAGE_SECOND : MESSAGE_FIRST,
+                         .fingerprint = fingerprint(call)};
+    snprintf(envelope.what, sizeof envelope.what, "%s", call->what);
+    snprintf(envelope.text, sizeof envelope.text, "%s", call->where);
+    for (int member = 0; member < call->group->count; member++) {
+        Exchange *exchange = &call->exchanges[member];
+        const int rank = call->group->ranks[member];
+        exchange->heard = member == call->group->own;
         if (exchange->heard) {
-            exchange->received = parcel ? parcel->data + exchange->sent.offset : NULL;
+            exchange->received = payload ? payload->data + exchange->sent.offset : NULL;
             continue;
         }
-        if (envelope.kind == LETTER_FIRST) {
-            exchange->serial = self->meetings[rank]++;
+        if (envelope.kind == MESSAGE_FIRST) {
+            exchange->serial = self->calls[rank]++;
         }
         envelope.serial = exchange->serial;
         envelope.share_bytes = exchange->sent.bytes;
-        envelope.bytes = parcel ? exchange->sent.bytes : 0;
-        mailbox_send(&self->box, rank, &envelope, parcel, (size_t)exchange->sent.offset);
+        envelope.bytes = payload ? exchange->sent.bytes : 0;
+        mailbox_send(&self->box, rank, &envelope, payload, (size_t)exchange->sent.offset);
     }
 }
 
-static void compare(const Meeting *meeting, const Exchange *exchange, const Envelope *theirs) {
-    const bool same = theirs->fingerprint == fingerprint(meeting);
+static void compare(const CollectiveCall *call, const Exchange *exchange, const Envelope *theirs) {
+    const bool same = theirs->fingerprint == fingerprint(call);
     if (same && (exchange->expected_bytes == theirs->share_bytes || exchange->expected_bytes < 0)) {
         return;
     }
@@ -139,58 +140,57 @@ static void compare(const Meeting *meeting, const Exchange *exchange, const Enve
     if (same) {
         snprintf(sizes, sizeof sizes,
                  "\n  rank %d sends %" PRId64 " bytes, where rank %d expects %" PRId64,
-                 theirs->sender, theirs->share_bytes, own_rank(meeting->communicator),
+                 theirs->sender, theirs->share_bytes, own_rank(call->communicator),
                  exchange->expected_bytes);
     }
     fail(PF_BAD_INPUT,
          "the ranks disagree about their collectives; give them archives from one export, and "
          "inputs that fit together:\n  rank %d is at %s%s%s\n  rank %d is at %s%s%s%s",
-         own_rank(meeting->communicator), meeting->what, *meeting->where ? ", in " : "",
-         meeting->where, theirs->sender, theirs->what, *theirs->text ? ", in " : "", theirs->text,
-         sizes);
+         own_rank(call->communicator), call->what, *call->where ? ", in " : "", call->where,
+         theirs->sender, theirs->what, *theirs->text ? ", in " : "", theirs->text, sizes);
 }
 
-static void listen_to(Meeting *meeting, int member) {
-    Mailbox *box = &meeting->communicator->box;
-    Exchange *exchange = &meeting->exchanges[member];
-    const int32_t kind = meeting->letters_sent == 1 ? LETTER_FIRST : LETTER_SECOND;
-    EACH(letter, box->letters) {
-        const Envelope *envelope = &letter->envelope;
+static void listen_to(CollectiveCall *call, int member) {
+    Mailbox *box = &call->communicator->box;
+    Exchange *exchange = &call->exchanges[member];
+    const int32_t kind = call->messages_sent == 1 ? MESSAGE_FIRST : MESSAGE_SECOND;
+    EACH(message, box->messages) {
+        const Envelope *envelope = &message->envelope;
         if (envelope->kind == kind && envelope->round == box->round &&
-            envelope->sender == meeting->group->ranks[member] &&
+            envelope->sender == call->group->ranks[member] &&
             envelope->serial == exchange->serial) {
-            compare(meeting, exchange, envelope);
+            compare(call, exchange, envelope);
             exchange->heard = true;
-            exchange->parcel = letter->payload;
-            exchange->received = letter->payload ? letter->payload->data : NULL;
-            mailbox_remove(box, letter);
+            exchange->payload = message->payload;
+            exchange->received = message->payload ? message->payload->data : NULL;
+            mailbox_remove(box, message);
             return;
         }
     }
 }
 
-bool meeting_is_complete(Meeting *meeting) {
-    bool complete = !meeting->parcel || !meeting->parcel->in_transit;
-    for (int member = 0; member < meeting->group->count; member++) {
-        const Exchange *exchange = &meeting->exchanges[member];
+bool call_is_complete(CollectiveCall *call) {
+    bool complete = !call->payload || !call->payload->in_transit;
+    for (int member = 0; member < call->group->count; member++) {
+        const Exchange *exchange = &call->exchanges[member];
         if (!exchange->heard) {
-            listen_to(meeting, member);
+            listen_to(call, member);
         }
-        complete &= exchange->heard && (!exchange->parcel || !exchange->parcel->in_transit);
+        complete &= exchange->heard && (!exchange->payload || !exchange->payload->in_transit);
     }
     return complete;
 }
 
 static void heed_failures(Communicator *self) {
     const Envelope *farewell = NULL;
-    EACH(letter, self->box.letters) {
-        const Envelope *news = &letter->envelope;
-        if (news->kind == LETTER_FAILURE && news->round == self->box.round) {
+    EACH(message, self->box.messages) {
+        const Envelope *news = &message->envelope;
+        if (news->kind == MESSAGE_FAILURE && news->round == self->box.round) {
             self->all_know = true;
             fail((pf_status)news->status, "rank %d failed: %s", news->sender, news->text);
         }
         farewell =
-            news->kind == LETTER_FAREWELL && news->round <= self->box.round ? news : farewell;
+            news->kind == MESSAGE_FAREWELL && news->round <= self->box.round ? news : farewell;
     }
     if (farewell) {
         self->all_know = true;
@@ -198,19 +198,19 @@ static void heed_failures(Communicator *self) {
     }
 }
 
-static void answer_probes(const Meeting *meeting) {
-    Mailbox *box = &meeting->communicator->box;
-    for (int i = box->letters.count - 1; i >= 0; i--) {
-        Letter *letter = &box->letters.items[i];
-        if (letter->envelope.kind == LETTER_PROBE && letter->envelope.round == box->round) {
-            answer_probe(meeting, &letter->envelope);
-            mailbox_remove(box, letter);
+static void answer_probes(const CollectiveCall *call) {
+    Mailbox *box = &call->communicator->box;
+    for (int i = box->messages.count - 1; i >= 0; i--) {
+        Message *message = &box->messages.items[i];
+        if (message->envelope.kind == MESSAGE_PROBE && message->envelope.round == box->round) {
+            answer_probe(call, &message->envelope);
+            mailbox_remove(box, message);
         }
     }
 }
 
-void meeting_wait_until(Meeting *meeting, bool (*is_done)(void *data), void *data) {
-    Communicator *self = meeting->communicator;
+void call_wait_until(CollectiveCall *call, bool (*is_done)(void *data), void *data) {
+    Communicator *self = call->communicator;
     const double start = seconds_now();
     for (int probed = -1;;) {
         mailbox_poll(&self->box);
@@ -218,43 +218,43 @@ void meeting_wait_until(Meeting *meeting, bool (*is_done)(void *data), void *dat
             return;
         }
         heed_failures(self);
-        answer_probes(meeting);
-        const int absent = absent_member(meeting);
+        answer_probes(call);
+        const int absent = absent_member(call);
         const double waited = seconds_now() - start;
         if (absent > probed && waited > seconds_before_probe) {
             probed = absent;
-            pass_probe(meeting, absent, (Envelope){.kind = LETTER_PROBE, .origin = own_rank(self)});
+            pass_probe(call, absent, (Envelope){.kind = MESSAGE_PROBE, .origin = own_rank(self)});
         }
         /* Once all are there, data moves only as fast as we poll. */
         pause_after(absent < 0 ? 0 : waited);
     }
 }
 
-static bool is_complete(void *meeting) {
-    return meeting_is_complete(meeting);
+static bool is_complete(void *call) {
+    return call_is_complete(call);
 }
 
-void meeting_wait(Meeting *meeting) {
-    meeting_wait_until(meeting, is_complete, meeting);
+void call_wait(CollectiveCall *call) {
+    call_wait_until(call, is_complete, call);
 }
 
 const char **gather_texts(Communicator *communicator, Arena *arena, const char *what,
                           const char *text) {
     const Group *world = &communicator->world;
     const size_t bytes = strlen(text) + 1;
-    Parcel *parcel = parcel_new(&communicator->box, bytes);
-    memcpy(parcel->data, text, bytes);
-    Meeting meeting = meeting_new(arena, communicator, world, what, "");
+    Payload *payload = payload_new(&communicator->box, bytes);
+    memcpy(payload->data, text, bytes);
+    CollectiveCall call = call_new(arena, communicator, world, what, "");
     for (int rank = 0; rank < world->count; rank++) {
-        meeting.exchanges[rank] = (Exchange){{0, (int64_t)bytes}, ANY_BYTES};
+        call.exchanges[rank] = (Exchange){{0, (int64_t)bytes}, ANY_BYTES};
     }
-    meeting_send(&meeting, parcel);
-    meeting_wait(&meeting);
+    call_send(&call, payload);
+    call_wait(&call);
     const char **texts = NEW_ARRAY(arena, const char *, world->count);
     for (int rank = 0; rank < world->count; rank++) {
-        texts[rank] = string_copy(arena, (const char *)meeting.exchanges[rank].received);
+        texts[rank] = string_copy(arena, (const char *)call.exchanges[rank].received);
     }
-    meeting_clear(&meeting);
+    call_clear(&call);
     return texts;
 }
 
@@ -269,20 +269,20 @@ typedef struct Round {
     pf_error *error;
 } Round;
 
-/* The last meeting also shows up a rank that has more collectives than the others. */
+/* The last call also shows up a rank that has more collectives than the others. */
 static void work_and_meet(void *data) {
     Round *round = data;
     Communicator *self = round->communicator;
     round->body(round->data);
     round->arena = arena_new(NULL);
-    Meeting end = meeting_new(round->arena, self, &self->world, round->purpose, "");
-    meeting_send(&end, NULL);
-    meeting_wait(&end);
+    CollectiveCall end = call_new(round->arena, self, &self->world, round->purpose, "");
+    call_send(&end, NULL);
+    call_wait(&end);
 }
 
 static bool has_told_all(const Communicator *self) {
     EACH(transfer, self->box.transfers) {
-        if (transfer->parcel->room == sizeof(Envelope)) {
+        if (transfer->payload->room == sizeof(Envelope)) {
             return false;
         }
     }
@@ -291,7 +291,7 @@ static bool has_told_all(const Communicator *self) {
 
 static void tell_failure(void *data) {
     const Round *round = data;
-    Envelope news = {.kind = LETTER_FAILURE, .status = pf_error_status(round->error)};
+    Envelope news = {.kind = MESSAGE_FAILURE, .status = pf_error_status(round->error)};
     snprintf(news.text, sizeof news.text, "%s", pf_error_message(round->error));
     send_to_all(round->communicator, &news);
     poll_briefly(round->communicator, has_told_all);
@@ -305,7 +305,7 @@ void take_round(Communicator *communicator, const char *purpose, void (*body)(vo
     }
     communicator->box.round++;
     communicator->all_know = false;
-    memset(communicator->meetings, 0, (size_t)communicator->world.count * sizeof(int64_t));
+    memset(communicator->calls, 0, (size_t)communicator->world.count * sizeof(int64_t));
     Round round = {communicator, purpose, body, data};
     round.error = guard(work_and_meet, &round);
     arena_free(round.arena);
@@ -318,12 +318,12 @@ void take_round(Communicator *communicator, const char *purpose, void (*body)(vo
     fail_with(round.error);
 }
 
-/* Opening and closing */
+/* OpeningTransport and closing */
 
 static bool all_have_left(const Communicator *self) {
     int staying = self->world.count - 1;
-    EACH(letter, self->box.letters) {
-        staying -= letter->envelope.kind == LETTER_FAREWELL;
+    EACH(message, self->box.messages) {
+        staying -= message->envelope.kind == MESSAGE_FAREWELL;
     }
     return !staying && !self->box.transfers.count;
 }
@@ -331,7 +331,7 @@ static bool all_have_left(const Communicator *self) {
 static void say_farewell(void *data) {
     Communicator *self = data;
     self->box.round++;
-    send_to_all(self, &(Envelope){.kind = LETTER_FAREWELL});
+    send_to_all(self, &(Envelope){.kind = MESSAGE_FAREWELL});
     poll_briefly(self, all_have_left);
 }
 
@@ -351,12 +351,12 @@ void communicator_hold(Communicator *communicator, Arena *arena) {
     arena_defer(arena, release, communicator);
 }
 
-typedef struct Opening {
+typedef struct OpeningTransport {
     TransportOpener *open;
     const void *mpi_comm;
     Arena *arena;
     Communicator *opened;
-} Opening;
+} OpeningTransport;
 
 static void list_world(void *data) {
     Communicator *self = data;
@@ -369,7 +369,7 @@ static void list_world(void *data) {
 
 /* The first round connects all ranks, so that news of a failure later needs no busy rank's help. */
 static void open_and_meet(void *data) {
-    Opening *opening = data;
+    OpeningTransport *opening = data;
     Arena *arena = opening->arena = arena_new(NULL);
     Communicator *self = NEW(arena, Communicator);
     Transport *transport = &self->box.transport;
@@ -380,12 +380,12 @@ static void open_and_meet(void *data) {
     self->world = (Group){NULL, transport->size, transport->rank};
     self->holders = 1;
     opening->opened = self;
-    self->meetings = NEW_ARRAY(arena, int64_t, transport->size);
+    self->calls = NEW_ARRAY(arena, int64_t, transport->size);
     take_round(self, "the making of a communicator", list_world, self);
 }
 
 Communicator *communicator_open(TransportOpener *open, const void *mpi_comm) {
-    Opening opening = {open, mpi_comm};
+    OpeningTransport opening = {open, mpi_comm};
     pf_error *error = guard(open_and_meet, &opening);
     if (!error) {
         return opening.opened;

@@ -1,5 +1,5 @@
 /* Ranks that work in rounds, such as a compile or a run, each of which succeeds on all of them or
- * fails on all. Within a round, groups of them meet. Any two ranks must come to the meetings that
+ * fails on all. Within a round, groups of them meet. Any two ranks must come to the calls that
  * they share in the same order and for the same purpose; a difference is found and reported. */
 #ifndef RUNTIME_DISTRIBUTED_COMMUNICATOR_H
 #define RUNTIME_DISTRIBUTED_COMMUNICATOR_H
@@ -15,8 +15,8 @@ typedef struct Group {
 typedef struct pf_communicator {
     Mailbox box; /* its arena holds the communicator */
     Group world;
-    int64_t *meetings; /* how many this round has had with each rank */
-    bool all_know;     /* of the failure of this round */
+    int64_t *calls; /* how many this round has had with each rank */
+    bool all_know;  /* of the failure of this round */
     int holders;
 } Communicator;
 
@@ -40,7 +40,7 @@ void take_round(Communicator *communicator, const char *purpose, void (*body)(vo
 const char **gather_texts(Communicator *communicator, Arena *arena, const char *what,
                           const char *text);
 
-/* Some bytes of a parcel. */
+/* Some bytes of a payload. */
 typedef struct Share {
     int64_t offset, bytes;
 } Share;
@@ -53,32 +53,32 @@ typedef struct Exchange {
     int64_t expected_bytes;
     int64_t serial;
     bool heard;
-    Parcel *parcel;
-    const uint8_t *received; /* complete when the meeting is */
+    Payload *payload;
+    const uint8_t *received; /* complete when the call is */
 } Exchange;
 
-typedef struct Meeting {
+typedef struct CollectiveCall {
     Communicator *communicator;
     const Group *group;
     const char *what;    /* must be the same on all members */
     const char *where;   /* for messages; may be "" */
     Exchange *exchanges; /* one for each member */
-    int letters_sent;    /* to each */
-    Parcel *parcel;
-} Meeting;
+    int messages_sent;   /* to each */
+    Payload *payload;
+} CollectiveCall;
 
 /* The caller sets `sent` and `expected_bytes` of each exchange. */
-Meeting meeting_new(Arena *arena, Communicator *communicator, const Group *group, const char *what,
-                    const char *where);
-/* Sends each member its share of the parcel, which the meeting takes over; with NULL, only the
- * share's size. Once it is complete, a meeting may send a second time. */
-void meeting_send(Meeting *meeting, Parcel *parcel);
+CollectiveCall call_new(Arena *arena, Communicator *communicator, const Group *group,
+                        const char *what, const char *where);
+/* Sends each member its share of the payload, which the call takes over; with NULL, only the
+ * share's size. Once it is complete, a call may send a second time. */
+void call_send(CollectiveCall *call, Payload *payload);
 /* Whether all has been sent and received. It goes by the last poll. */
-bool meeting_is_complete(Meeting *meeting);
-/* Polls until is_done(data), which must take at least that the meeting is complete. */
-void meeting_wait_until(Meeting *meeting, bool (*is_done)(void *data), void *data);
-void meeting_wait(Meeting *meeting);
-/* Releases its parcels. */
-void meeting_clear(Meeting *meeting);
+bool call_is_complete(CollectiveCall *call);
+/* Polls until is_done(data), which must take at least that the call is complete. */
+void call_wait_until(CollectiveCall *call, bool (*is_done)(void *data), void *data);
+void call_wait(CollectiveCall *call);
+/* Releases its payloads. */
+void call_clear(CollectiveCall *call);
 
 #endif

@@ -10,7 +10,7 @@
 static const char world_name[] = "0";
 
 /* `own` is -1 in those that lack this rank. */
-typedef VEC(NamedGroup) Entries;
+typedef VEC(NamedGroup) NamedGroups;
 
 static _Noreturn void fail_mapping(const char *entry, const char *fault) {
     fail(PF_USAGE, "the group '%s' %s; write it as NAME=RANK,RANK,...", entry, fault);
@@ -48,8 +48,8 @@ static NamedGroup parse_entry(Arena *arena, const char *entry, const Group *worl
                         text_string(&listing)};
 }
 
-static Entries parse_mapping(Arena *arena, const char *mapping, const Group *world) {
-    Entries entries = {0};
+static NamedGroups parse_mapping(Arena *arena, const char *mapping, const Group *world) {
+    NamedGroups entries = {0};
     for (const char *at = mapping; at && *at;) {
         const int length = (int)strcspn(at, ";");
         PUSH(arena, entries, parse_entry(arena, string_printf(arena, "%.*s", length, at), world));
@@ -58,7 +58,7 @@ static Entries parse_mapping(Arena *arena, const char *mapping, const Group *wor
     return entries;
 }
 
-static NamedGroup look_up(Entries entries, const Step *step, const Group *world) {
+static NamedGroup look_up(NamedGroups entries, const Step *step, const Group *world) {
     const char *name = step->collective.group;
     const NamedGroup *found = NULL;
     bool named = false;
@@ -98,8 +98,8 @@ static void check_size(const Step *step, const NamedGroup *named) {
 Groups groups_find(Arena *arena, const Plan *plan, const Communicator *communicator,
                    const char *mapping) {
     Groups groups = {.of_step = NEW_ARRAY(arena, int, plan->steps.count)};
-    const Entries entries =
-        communicator ? parse_mapping(arena, mapping, &communicator->world) : (Entries){0};
+    const NamedGroups entries =
+        communicator ? parse_mapping(arena, mapping, &communicator->world) : (NamedGroups){0};
     EACH(step, plan->steps) {
         if (step->kind != STEP_START) {
             continue;

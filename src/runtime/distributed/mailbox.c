@@ -12,73 +12,73 @@ static void check(const Mailbox *box, bool succeeded) {
 }
 
 /* Sizes are rounded up to powers of two, so that inputs of changing sizes leave few behind. */
-Parcel *parcel_new(Mailbox *box, size_t bytes) {
+Payload *payload_new(Mailbox *box, size_t bytes) {
     size_t room = sizeof(Envelope);
     while (room < bytes && room <= SIZE_MAX / 2) {
         room *= 2;
     }
-    EACH(used, box->parcels) {
+    EACH(used, box->payloads) {
         if ((*used)->room == room && (*used)->round < box->round && !(*used)->in_transit) {
             (*used)->round = box->round;
             return *used;
         }
     }
-    Parcel *parcel = NEW(box->arena, Parcel);
-    *parcel = (Parcel){room < LEAST_PAGED_BYTES ? arena_alloc(box->arena, room, 1)
-                                                : arena_pages(box->arena, room),
-                       room, box->round};
-    PUSH(box->arena, box->parcels, parcel);
-    return parcel;
+    Payload *payload = NEW(box->arena, Payload);
+    *payload = (Payload){room < LEAST_PAGED_BYTES ? arena_alloc(box->arena, room, 1)
+                                                  : arena_pages(box->arena, room),
+                         room, box->round};
+    PUSH(box->arena, box->payloads, payload);
+    return payload;
 }
 
-void parcel_release(Parcel *parcel) {
-    if (parcel) {
-        parcel->round = -1;
+void payload_release(Payload *payload) {
+    if (payload) {
+        payload->round = -1;
     }
 }
 
-static void transfer(Mailbox *box, bool sends, int peer, int channel, Parcel *parcel, size_t offset,
-                     size_t bytes) {
+static void transfer(Mailbox *box, bool sends, int peer, int channel, Payload *payload,
+                     size_t offset, size_t bytes) {
     Transport *transport = &box->transport;
     const size_t most = channel == ENVELOPE_CHANNEL ? bytes : (size_t)transport->most_bytes;
     for (size_t done = 0; done < bytes; done += most) {
         const int count = (int)(bytes - done < most ? bytes - done : most);
-        uint8_t *data = parcel->data + offset + done;
+        uint8_t *data = payload->data + offset + done;
         /* Room for it comes first, since a ticket must never be lost. */
-        PUSH(box->arena, box->transfers, (Transfer){.parcel = parcel});
+        PUSH(box->arena, box->transfers, (Transfer){.payload = payload});
         Ticket *ticket = &box->transfers.items[--box->transfers.count].ticket;
         check(box, sends ? transport->send(transport, peer, channel, data, count, ticket)
                          : transport->receive(transport, peer, channel, data, count, ticket));
         box->transfers.count++;
-        parcel->in_transit++;
+        payload->in_transit++;
     }
 }
 
-void mailbox_send(Mailbox *box, int to, const Envelope *envelope, Parcel *payload, size_t offset) {
+void mailbox_send(Mailbox *box, int to, const Envelope *envelope, Payload *payload, size_t offset) {
     Envelope stamped = *envelope;
     stamped.sender = box->transport.rank;
     stamped.round = box->round;
-    Parcel *head = parcel_new(box, sizeof stamped);
+    Payload *head = payload_new(box, sizeof stamped);
     memcpy(head->data, &stamped, sizeof stamped);
     const bool was_torn = box->torn;
     box->torn = true;
     transfer(box, true, to, ENVELOPE_CHANNEL, head, 0, sizeof stamped);
     transfer(box, true, to, PAYLOAD_CHANNEL, payload, offset, (size_t)envelope->bytes);
     box->torn = was_torn;
-    parcel_release(head);
+    payload_release(head);
 }
 
-static void accept_letter(Mailbox *box) {
-    Letter letter = {box->incoming};
-    const Envelope *envelope = &letter.envelope;
+static void accept_message(Mailbox *box) {
+    Message message = {box->incoming};
+    const Envelope *envelope = &message.envelope;
     box->torn = true;
     if (envelope->bytes) {
-        letter.payload = parcel_new(box, (size_t)envelope->bytes);
-        letter.payload->round = envelope->round;
-        transfer(box, false, envelope->sender, PAYLOAD_CHANNEL, letter.payload, 0,
+        message.payload = payload_new(box, (size_t)envelope->bytes);
+        message.payload->round = envelope->round;
+        transfer(box, false, envelope->sender, PAYLOAD_CHANNEL, message.payload, 0,
                  (size_t)envelope->bytes);
     }
-    PUSH(box->arena, box->letters, letter);
+    PUSH(box->arena, box->messages, message);
     box->torn = false;
 }
 
@@ -103,7 +103,7 @@ static void end_transfers(Mailbox *box) {
         box->torn = !box->transport.test(&box->transport, &under_way->ticket, &done);
         check(box, !box->torn);
         if (done) {
-            under_way->parcel->in_transit--;
+            under_way->payload->in_transit--;
             *under_way = box->transfers.items[--box->transfers.count];
         }
     }
@@ -114,19 +114,19 @@ void mailbox_poll(Mailbox *box) {
         fail(PF_SYSTEM, "an earlier failure has left the communicator unusable; make a new one");
     }
     while (envelope_has_come(box)) {
-        accept_letter(box);
+        accept_message(box);
     }
     end_transfers(box);
-    for (int i = box->letters.count - 1; i >= 0; i--) {
-        Letter *letter = &box->letters.items[i];
-        if (letter->envelope.round < box->round && letter->envelope.kind != LETTER_FAREWELL) {
-            mailbox_remove(box, letter);
+    for (int i = box->messages.count - 1; i >= 0; i--) {
+        Message *message = &box->messages.items[i];
+        if (message->envelope.round < box->round && message->envelope.kind != MESSAGE_FAREWELL) {
+            mailbox_remove(box, message);
         }
     }
 }
 
-void mailbox_remove(Mailbox *box, Letter *letter) {
-    *letter = box->letters.items[--box->letters.count];
+void mailbox_remove(Mailbox *box, Message *message) {
+    *message = box->messages.items[--box->messages.count];
 }
 
 void mailbox_close(Mailbox *box, bool all_left) {

@@ -1,6 +1,6 @@
-/* Letters between ranks: an envelope of fixed size, and perhaps a payload.
+/* Messages between ranks: an envelope of fixed size, and perhaps a payload.
  *
- * A letter is received as soon as it comes, wanted or not, into memory that the mailbox owns. So a
+ * A message is received as soon as it comes, wanted or not, into memory that the mailbox owns. So a
  * rank can give up at any point, which MPI's own collectives do not allow: whatever is still under
  * way ends by itself, and is dropped since it belongs to a past round. */
 #ifndef RUNTIME_DISTRIBUTED_MAILBOX_H
@@ -9,22 +9,22 @@
 #include "base/arena.h"
 #include "runtime/distributed/transport.h"
 
-/* Memory for a payload. It lasts until parcel_release or the end of its round, and beyond that
+/* Memory for a payload. It lasts until payload_release or the end of its round, and beyond that
  * while it is in transit. */
-typedef struct Parcel {
+typedef struct Payload {
     uint8_t *data;
     size_t room;
     int64_t round;
     int in_transit; /* how many messages read or write it */
-} Parcel;
+} Payload;
 
-typedef enum LetterKind {
-    LETTER_FIRST,   /* the sender has come to meeting number `serial` of those that we share */
-    LETTER_SECOND,  /* more data for that meeting */
-    LETTER_PROBE,   /* the sender is waiting for our first letter with this `serial` */
-    LETTER_FAILURE, /* the sender has given up this round */
-    LETTER_FAREWELL /* the sender takes part in neither this round nor any later one */
-} LetterKind;
+typedef enum MessageKind {
+    MESSAGE_FIRST,   /* the sender has come to call number `serial` of those that we share */
+    MESSAGE_SECOND,  /* more data for that call */
+    MESSAGE_PROBE,   /* the sender is waiting for our first message with this `serial` */
+    MESSAGE_FAILURE, /* the sender has given up this round */
+    MESSAGE_FAREWELL /* the sender takes part in neither this round nor any later one */
+} MessageKind;
 
 typedef struct Envelope {
     int32_t kind, sender;
@@ -38,22 +38,22 @@ typedef struct Envelope {
     char text[764];
 } Envelope;
 
-typedef struct Letter {
+typedef struct Message {
     Envelope envelope;
-    Parcel *payload; /* NULL if it has no bytes */
-} Letter;
+    Payload *payload; /* NULL if it has no bytes */
+} Message;
 
 typedef struct Transfer {
     Ticket ticket;
-    Parcel *parcel;
+    Payload *payload;
 } Transfer;
 
 typedef struct Mailbox {
     Arena *arena;
     Transport transport;
     int64_t round;
-    VEC(Letter) letters; /* in no order; a payload may still be in transit */
-    VEC(Parcel *) parcels;
+    VEC(Message) messages; /* in no order; a payload may still be in transit */
+    VEC(Payload *) payloads;
     VEC(Transfer) transfers;
     Envelope incoming;
     Ticket listening;
@@ -61,17 +61,17 @@ typedef struct Mailbox {
     bool torn; /* a failure has parted an envelope from its payload, so no more can be trusted */
 } Mailbox;
 
-Parcel *parcel_new(Mailbox *box, size_t bytes);
+Payload *payload_new(Mailbox *box, size_t bytes);
 /* Takes NULL. */
-void parcel_release(Parcel *parcel);
+void payload_release(Payload *payload);
 
 /* Fills in the sender and the round. The payload is `envelope->bytes` from `offset` on. */
-void mailbox_send(Mailbox *box, int to, const Envelope *envelope, Parcel *payload, size_t offset);
+void mailbox_send(Mailbox *box, int to, const Envelope *envelope, Payload *payload, size_t offset);
 /* Takes in what has come, without waiting. */
 void mailbox_poll(Mailbox *box);
-/* The last letter takes its place. The payload is the caller's. */
-void mailbox_remove(Mailbox *box, Letter *letter);
-/* `all_left` says that no more letters will come. Frees the arena, unless MPI may still use it. */
+/* The last message takes its place. The payload is the caller's. */
+void mailbox_remove(Mailbox *box, Message *message);
+/* `all_left` says that no more messages will come. Frees the arena, unless MPI may still use it. */
 void mailbox_close(Mailbox *box, bool all_left);
 
 #endif

@@ -1,4 +1,4 @@
-/* The stand-in's hiprtc: makes a shared library for the host of the unchanged source. It runs in
+/* The simulator's hiprtc: makes a shared library for the host of the unchanged source. It runs in
  * portfire-rtc, which ends after one program, so it frees nothing. */
 #include "simulator.h"
 

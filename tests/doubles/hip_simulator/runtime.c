@@ -1,4 +1,4 @@
-/* The stand-in's device, memory and modules. */
+/* The simulator's device, memory and modules. */
 #include "simulator.h"
 
 #include <dlfcn.h>
@@ -24,7 +24,7 @@ typedef struct Module {
 static Allocation *allocations;
 static int live_objects;
 
-EXPORT int stand_in_live_objects(void) {
+EXPORT int simulator_live_objects(void) {
     return live_objects;
 }
 

@@ -1,4 +1,4 @@
-/* What the stand-in's files share. It serves one thread, and the environment steers it:
+/* What the simulator's files share. It serves one thread, and the environment steers it:
  *   HIP_STAND_IN_TARGET  the GPU: gfx90a by default
  *   HIP_STAND_IN_FAIL    a function that fails; or a number n, and the n-th call from now does
  *   HIP_STAND_IN_MEMORY  the device's bytes */
@@ -37,7 +37,7 @@ bool under_address_sanitizer(void);
 /* runtime.c */
 unsigned wave_size(void);
 bool is_device_memory(const void *address, size_t bytes);
-/* Zeroed, and counted by stand_in_live_objects. */
+/* Zeroed, and counted by simulator_live_objects. */
 void *new_object(size_t bytes);
 int free_object(void *object);
 

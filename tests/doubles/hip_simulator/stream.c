@@ -1,4 +1,4 @@
-/* The stand-in's streams, events and graphs. Work waits until the host does, which is as late as
+/* The simulator's streams, events and graphs. Work waits until the host does, which is as late as
  * a real device might do it. */
 #include "simulator.h"
 
@@ -40,7 +40,7 @@ struct Stream {
 
 static int graph_launches;
 
-EXPORT int stand_in_graph_launches(void) {
+EXPORT int simulator_graph_launches(void) {
     return graph_launches;
 }
 
@@ -88,7 +88,7 @@ static int drain(Stream *stream) {
     }
     clear(&stream->pending);
     if (fault) {
-        fprintf(stderr, "HIP stand-in: %s\n", fault);
+        fprintf(stderr, "HIP simulator: %s\n", fault);
     }
     return fault ? hipErrorLaunchFailure : hipSuccess;
 }

@@ -1,4 +1,4 @@
-"""The HIP backend on its stand-in, `portfire compile`, and plugins."""
+"""The HIP backend on its simulator, `portfire compile`, and plugins."""
 
 import ctypes
 import json
@@ -23,7 +23,7 @@ from harness import (
     refused,
 )
 
-STAND_IN = COMMAND.parent / "tests/rocm"
+SIMULATOR = COMMAND.parent / "tests/rocm"
 PLUGIN = COMMAND.parent / "examples/plain_c.so"
 
 
@@ -51,7 +51,7 @@ def program():
 
 @pytest.fixture
 def simulated(monkeypatch):
-    monkeypatch.setenv("ROCM_PATH", str(STAND_IN))
+    monkeypatch.setenv("ROCM_PATH", str(SIMULATOR))
     return monkeypatch
 
 
@@ -63,7 +63,7 @@ def test_hip_agrees_with_eager(program, simulated, target):
 
 
 @pytest.mark.rocm
-def test_the_stand_in_is_no_gpu(program, simulated):
+def test_the_simulator_is_no_gpu(program, simulated):
     simulated.setenv("OCL_ICD_VENDORS", "pocl.icd")  # hides a real GPU's driver
     assert "simulated: Simulated gfx90a" in portfire("devices").stdout
     assert "found no GPU" in portfire("inspect", program.path, "--kernels").stderr
@@ -85,7 +85,7 @@ def test_exhausted_memory_is_named(program, simulated):
 def replay(folder, inputs):
     """Runs what `compile --emit` wrote through HIP's own calls, knowing nothing but plan.json."""
     plan = json.loads((folder / "plan.json").read_text())
-    library = ctypes.CDLL(STAND_IN / "lib/libamdhip64.so.6")
+    library = ctypes.CDLL(SIMULATOR / "lib/libamdhip64.so.6")
 
     def hip(name, *arguments):
         assert getattr(library, f"hip{name}")(*arguments) == 0, name

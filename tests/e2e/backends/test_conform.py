@@ -30,7 +30,7 @@ def test_opencl_conforms(family):
 # In the quick tier, unit/backends/test_hip_run.c runs waves of 32 and their matrix instructions.
 @pytest.mark.rocm
 @pytest.mark.parametrize("target", ["gfx942", pytest.param("gfx1100", marks=pytest.mark.full)])
-def test_the_stand_in_conforms_at_both_wave_sizes(target):
+def test_the_simulator_conforms_at_both_wave_sizes(target):
     env = {"ROCM_PATH": str(COMMAND.parent / "tests/rocm"), "HIP_STAND_IN_TARGET": target}
     assert not_passed(verdicts("--device", "hip", env=env)) == {"wrap host memory"}
 

@@ -4,9 +4,9 @@ import os
 import re
 
 import pytest
+from test_gpu_schedules import PROGRAMS, program_named
 
 from harness import portfire
-from test_gpu_schedules import PROGRAMS, program_named
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,7 @@ def compiled(path, *flags):
     return file
 
 
-def stand_in(target):
+def simulator(target):
     return {"ROCM_PATH": str(BUILD / "tests/rocm"), "HIP_STAND_IN_TARGET": target}
 
 
@@ -88,14 +88,14 @@ def test_version_1_stays_in_bounds_on_another_driver():
 
 @pytest.mark.rocm
 def test_a_driver_that_rejects_the_binary_gets_the_source():
-    """The stand-in cannot load a real code object."""
-    messages = check_version_1("--device", "hip", env=stand_in("gfx1100"))
+    """The simulator cannot load a real code object."""
+    messages = check_version_1("--device", "hip", env=simulator("gfx1100"))
     assert "cannot use the binary for hip:gfx1100" in messages
 
 
 @pytest.mark.rocm
 def test_a_plan_for_other_waves_is_passed_over():
-    messages = check_version_1("--device", "hip", env=stand_in("gfx90a"))
+    messages = check_version_1("--device", "hip", env=simulator("gfx90a"))
     assert "the plan for opencl:0 was made for a CPU" in messages
 
 
@@ -194,7 +194,7 @@ def test_no_file_names_a_path_of_the_compiling_machine(everything):
 
 @pytest.mark.rocm
 def test_hip_runs_its_own_binary(monkeypatch):
-    for name, value in stand_in("gfx90a").items():
+    for name, value in simulator("gfx90a").items():
         monkeypatch.setenv(name, value)
     program = export(nn.Sequential(nn.Linear(200, 100), nn.Softmax(1)), torch.randn(3, 200))
     program = replace(program, path=compiled(program.path, "--device", "hip"))
@@ -202,7 +202,7 @@ def test_hip_runs_its_own_binary(monkeypatch):
     program.check("--device", "hip")
 
     words = "hip:0 needs waves of 64 threads", "another --target"
-    refused(["run", program.path, "--device", "hip"], UNSUPPORTED, *words, env=stand_in("gfx1100"))
+    refused(["run", program.path, "--device", "hip"], UNSUPPORTED, *words, env=simulator("gfx1100"))
     refused(["run", program.path, "--device", "cpu"], UNSUPPORTED, *words)
 
 

@@ -12,7 +12,7 @@ import pytest
 from harness import COMMAND
 
 MODULE = COMMAND.parent / "lib/libportfire-mpi.so"
-STAND_IN = COMMAND.parent / "tests/rocm"
+SIMULATOR = COMMAND.parent / "tests/rocm"
 
 needs_mpi = pytest.mark.skipif(
     not (shutil.which("mpirun") and MODULE.exists()),
@@ -29,7 +29,7 @@ SETTINGS = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    "ROCM_PATH": str(STAND_IN),
+    "ROCM_PATH": str(SIMULATOR),
 }
 
 

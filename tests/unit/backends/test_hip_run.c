@@ -1,4 +1,4 @@
-/* The HIP backend on the stand-in for ROCm. */
+/* The HIP backend on the simulator for ROCm. */
 #include "backends/hip/hip.h"
 #include "backends/rig.h"
 #include "base/text.h"
@@ -14,7 +14,7 @@ static void set(const char *variable, const char *value) {
 }
 
 static Rig *simulate(const char *target) {
-    set("ROCM_PATH", STAND_IN_ROCM);
+    set("ROCM_PATH", SIMULATOR_ROCM);
     set("HIP_STAND_IN_TARGET", target);
     Rig *rig = rig_open(&hip_backend);
     ck_assert_int_eq(rig->info.kind, PF_DEVICE_SIMULATED);
@@ -24,8 +24,8 @@ static Rig *simulate(const char *target) {
 
 static int live_objects(void) {
     int (*count)(void) = NULL;
-    ck_assert(find_function(dlopen(STAND_IN_ROCM "/lib/libamdhip64.so.6", RTLD_NOW),
-                            "stand_in_live_objects", (void *)&count));
+    ck_assert(find_function(dlopen(SIMULATOR_ROCM "/lib/libamdhip64.so.6", RTLD_NOW),
+                            "simulator_live_objects", (void *)&count));
     return count();
 }
 
@@ -43,7 +43,7 @@ START_TEST(runs_waves_and_matrix_units) {
     rig_check(rig, check_structures);
 }
 
-START_TEST(the_stand_in_exposes_a_missing_barrier) {
+START_TEST(the_simulator_exposes_a_missing_barrier) {
     Rig *rig = simulate("gfx1100");
     Draft draft = {test_arena};
     draft_groups(&draft, &rig->info, false);
@@ -54,7 +54,7 @@ START_TEST(the_stand_in_exposes_a_missing_barrier) {
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/common_interface_defs.h>
 
-START_TEST(the_stand_in_exposes_a_write_past_a_buffer) {
+START_TEST(the_simulator_exposes_a_write_past_a_buffer) {
     Rig *rig = simulate("gfx90a");
     Draft draft = {test_arena};
     const int out = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT32, 4, true);
@@ -143,7 +143,7 @@ START_TEST(reports_exhausted_memory) {
 
 START_TEST(outlives_a_compiler_that_crashes) {
     Rig *rig = simulate("gfx90a");
-    set("PORTFIRE_HIP_COMPILER", STAND_IN_ROCM "/lib/libhiprtc.so.6");
+    set("PORTFIRE_HIP_COMPILER", SIMULATOR_ROCM "/lib/libhiprtc.so.6");
     set("HIP_STAND_IN_FAIL", "hiprtcCompileProgram");
     void *binary = NULL;
     size_t bytes = 0;
@@ -175,9 +175,9 @@ START_TEST(refuses_code_for_another_target) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, runs_waves_and_matrix_units, 0, 3);
-    tcase_add_test(tests, the_stand_in_exposes_a_missing_barrier);
+    tcase_add_test(tests, the_simulator_exposes_a_missing_barrier);
 #ifdef __SANITIZE_ADDRESS__
-    tcase_add_test_raise_signal(tests, the_stand_in_exposes_a_write_past_a_buffer, SIGABRT);
+    tcase_add_test_raise_signal(tests, the_simulator_exposes_a_write_past_a_buffer, SIGABRT);
 #endif
     tcase_add_test(tests, survives_the_failure_of_each_call);
     tcase_add_test(tests, reports_exhausted_memory);

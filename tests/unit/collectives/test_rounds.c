@@ -8,7 +8,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { RANKS = 3, ROUNDS = 40, MEETINGS = 3, MOST_PAYLOAD = 3000, MOST_PENDING = 4096 };
+enum { RANKS = 3, ROUNDS = 40, CALLS = 3, MOST_PAYLOAD = 3000, MOST_PENDING = 4096 };
 
 typedef struct Pending {
     uint64_t ticket;
@@ -102,52 +102,52 @@ static int64_t drawn(int round, int which, int64_t most) {
 }
 
 static bool goes_wrong(int round) {
-    return drawn(round, MEETINGS, 1);
+    return drawn(round, CALLS, 1);
 }
 
-static uint8_t byte_of(int round, int meeting, int sender, int64_t at) {
-    return (uint8_t)(at + 7 * (int64_t)round + 31 * (int64_t)meeting + 101 * (int64_t)sender);
+static uint8_t byte_of(int round, int call, int sender, int64_t at) {
+    return (uint8_t)(at + 7 * (int64_t)round + 31 * (int64_t)call + 101 * (int64_t)sender);
 }
 
-static Meeting start_meeting(const Rank *rank, int number) {
+static CollectiveCall start_call(const Rank *rank, int number) {
     Communicator *communicator = rank->communicator;
     const int64_t bytes = drawn(rank->round, number, MOST_PAYLOAD);
-    Meeting meeting = meeting_new(rank->arena, communicator, &communicator->world, "a test", "");
-    Parcel *parcel = parcel_new(&communicator->box, (size_t)bytes);
+    CollectiveCall call = call_new(rank->arena, communicator, &communicator->world, "a test", "");
+    Payload *payload = payload_new(&communicator->box, (size_t)bytes);
     for (int64_t at = 0; at < bytes; at++) {
-        parcel->data[at] = byte_of(rank->round, number, rank->number, at);
+        payload->data[at] = byte_of(rank->round, number, rank->number, at);
     }
     for (int member = 0; member < RANKS; member++) {
-        meeting.exchanges[member] = (Exchange){{0, bytes}, bytes};
+        call.exchanges[member] = (Exchange){{0, bytes}, bytes};
     }
-    meeting_send(&meeting, parcel);
-    return meeting;
+    call_send(&call, payload);
+    return call;
 }
 
-/* Starts all meetings, then awaits them in an order of its own; or fails somewhere on the way. */
+/* Starts all calls, then awaits them in an order of its own; or fails somewhere on the way. */
 static void take_part(void *data) {
     Rank *rank = data;
     const bool culprit =
-        goes_wrong(rank->round) && drawn(rank->round, MEETINGS + 1, RANKS - 1) == rank->number;
-    Meeting meetings[MEETINGS];
-    for (int step = 0; step < 2 * MEETINGS; step++) {
-        if (culprit && step == drawn(rank->round, MEETINGS + 2, 2 * MEETINGS - 1)) {
+        goes_wrong(rank->round) && drawn(rank->round, CALLS + 1, RANKS - 1) == rank->number;
+    CollectiveCall calls[CALLS];
+    for (int step = 0; step < 2 * CALLS; step++) {
+        if (culprit && step == drawn(rank->round, CALLS + 2, 2 * CALLS - 1)) {
             (fail)(PF_BAD_INPUT, "on purpose"); /* Check has a macro of this name */
         }
-        if (step < MEETINGS) {
-            meetings[step] = start_meeting(rank, step);
+        if (step < CALLS) {
+            calls[step] = start_call(rank, step);
             continue;
         }
-        const int number = (step + rank->number) % MEETINGS;
-        meeting_wait(&meetings[number]);
+        const int number = (step + rank->number) % CALLS;
+        call_wait(&calls[number]);
         for (int member = 0; member < RANKS; member++) {
-            const Exchange *exchange = &meetings[number].exchanges[member];
+            const Exchange *exchange = &calls[number].exchanges[member];
             for (int64_t at = 0; at < exchange->expected_bytes; at++) {
                 rank->wrong_bytes +=
                     exchange->received[at] != byte_of(rank->round, number, member, at);
             }
         }
-        meeting_clear(&meetings[number]);
+        call_clear(&calls[number]);
     }
 }
 

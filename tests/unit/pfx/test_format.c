@@ -2,8 +2,8 @@
 #include "api/runtime/model.h"
 #include "backends/opencl/opencl.h"
 #include "inspect/plan/reports.h"
-#include "pfx/coders.h"
 #include "pfx/layout.h"
+#include "pfx/serializers.h"
 #include "plan/copy.h"
 #include "plan/source.h"
 #include "plan/symbols.h"
@@ -28,7 +28,7 @@ static void parse_and_use(void *data) {
     const Reading *reading = data;
     const Pfx *pfx = pfx_parse(reading->arena, reading->file, false);
     Text text = {.arena = reading->arena};
-    view_pfx(&text, pfx, PF_VIEW_KERNELS);
+    report_pfx(&text, pfx, PF_VIEW_KERNELS);
     const Plan *plan = &pfx->targets.items[FOR_CPU].plan;
     solver_new(reading->arena, plan_copy(reading->arena, plan));
     print_kernels(reading->arena, plan, &pocl_dialect);
@@ -94,10 +94,10 @@ END_TEST
 
 START_TEST(the_writer_gives_back_the_index_that_was_read) {
     Pfx *pfx = version_1();
-    Bytes index = record_write(test_arena, &index_coder, pfx);
+    Bytes index = record_write(test_arena, &index_serializer, pfx);
     Pfx again = {0};
-    record_read(test_arena, &index_coder, index, &again);
-    Bytes second = record_write(test_arena, &index_coder, &again);
+    record_read(test_arena, &index_serializer, index, &again);
+    Bytes second = record_write(test_arena, &index_serializer, &again);
     ck_assert_uint_eq(index.size, pfx->file.size - TRAILER_BYTES - (size_t)pfx->index_offset);
     ck_assert_uint_eq(second.size, index.size);
     ck_assert_mem_eq(second.data, index.data, index.size);
@@ -105,7 +105,7 @@ START_TEST(the_writer_gives_back_the_index_that_was_read) {
 END_TEST
 
 static void read_plan(void *fields) {
-    record_read(test_arena, &plan_coder, *(Bytes *)fields, NEW(test_arena, Plan));
+    record_read(test_arena, &plan_serializer, *(Bytes *)fields, NEW(test_arena, Plan));
 }
 
 #define FIELDS(text) (&(Bytes){(const uint8_t *)(text), sizeof(text) - 1})
@@ -136,7 +136,7 @@ static Bytes as_field(int tag, Bytes inside) {
 }
 
 static void read_size(void *record) {
-    code_record(record, 1, &size_coder, NEW(test_arena, Size));
+    code_record(record, 1, &size_serializer, NEW(test_arena, Size));
 }
 
 START_TEST(nesting_is_bounded) {

@@ -1,6 +1,6 @@
 /* A plan, but for the contents of its weights. plan_verify checks what its parts say of each other.
  */
-#include "pfx/coders.h"
+#include "pfx/serializers.h"
 
 #include <limits.h>
 #include <string.h>
@@ -39,7 +39,7 @@ static double code_real(Record *record, int tag, double value) {
 
 static void code_shape(Record *record, int tag, Shape *shape) {
     VEC(Size) dims = {shape->dims, shape->rank};
-    CODE_LIST(record, tag, &size_coder, dims);
+    CODE_LIST(record, tag, &size_serializer, dims);
     for (int i = 0; record->reading && i < dims.count; i++) {
         shape_push(shape, dims.items[i]);
     }
@@ -74,7 +74,7 @@ static void code_port(Record *record, void *item) {
         code_shape(record, 4, &port->shape);
         port->buffer = code_count(record, 5, port->buffer);
     } else if (port->kind == PORT_INT || port->kind == PORT_BOOL) {
-        code_record(record, 6, &size_coder, &port->size);
+        code_record(record, 6, &size_serializer, &port->size);
     } else if (port->kind == PORT_FLOAT) {
         port->real = code_real(record, 7, port->real);
     } else if (port->kind == PORT_STRING) {
@@ -87,7 +87,7 @@ static void code_buffer(Record *record, void *item) {
     buffer->role = CODE_CHOICE(record, 1, buffer->role, role_names);
     buffer->name = code_optional_string(record, 2, buffer->name);
     buffer->dtype = code_dtype(record, 3, buffer->dtype);
-    code_record(record, 4, &size_coder, &buffer->count);
+    code_record(record, 4, &size_serializer, &buffer->count);
 }
 
 static void code_collective(Record *record, void *item) {
@@ -100,23 +100,23 @@ static void code_collective(Record *record, void *item) {
 }
 
 static void code_step(Record *record, void *item) {
-    static const Coder collective_coder = {"a collective", code_collective};
+    static const Serializer collective_serializer = {"a collective", code_collective};
     Step *step = item;
     step->kind = CODE_CHOICE(record, 1, step->kind, step_names);
     step->kernel = code_count(record, 2, step->kernel);
-    code_record(record, 3, &size_coder, &step->groups);
+    code_record(record, 3, &size_serializer, &step->groups);
     step->buffers.items = code_positions(record, 4, step->buffers.items, &step->buffers.count);
-    CODE_LIST(record, 5, &size_coder, step->scalars);
+    CODE_LIST(record, 5, &size_serializer, step->scalars);
     step->symbol = code_symbol(record, 6, step->symbol);
-    code_record(record, 7, &size_coder, &step->condition);
-    code_record(record, 8, &size_coder, &step->value);
+    code_record(record, 7, &size_serializer, &step->condition);
+    code_record(record, 8, &size_serializer, &step->value);
     step->destination = code_count(record, 9, step->destination);
     step->message = code_optional_string(record, 10, step->message);
     step->origins.items = code_positions(record, 11, step->origins.items, &step->origins.count);
-    code_record(record, 12, &size_coder, &step->flops);
-    code_record(record, 13, &size_coder, &step->bytes);
+    code_record(record, 12, &size_serializer, &step->flops);
+    code_record(record, 13, &size_serializer, &step->bytes);
     if (step->kind == STEP_START) {
-        code_record(record, 14, &collective_coder, &step->collective);
+        code_record(record, 14, &collective_serializer, &step->collective);
     }
 }
 
@@ -135,15 +135,15 @@ static void code_fault(Record *record, void *item) {
 }
 
 static void code_lists(Record *record, Plan *plan) {
-    static const Coder port_coder = {"a port", code_port};
-    CODE_LIST(record, 3, &port_coder, plan->inputs);
-    CODE_LIST(record, 4, &port_coder, plan->outputs);
-    CODE_LIST(record, 5, &port_coder, plan->mutated_inputs);
-    CODE_LIST(record, 6, (&(Coder){"a buffer", code_buffer}), plan->buffers);
-    CODE_LIST(record, 7, &kernel_coder, plan->kernels);
-    CODE_LIST(record, 8, (&(Coder){"a step", code_step}), plan->steps);
-    CODE_LIST(record, 9, (&(Coder){"an origin", code_origin}), plan->origins);
-    CODE_LIST(record, 10, (&(Coder){"a fault", code_fault}), plan->faults);
+    static const Serializer port_serializer = {"a port", code_port};
+    CODE_LIST(record, 3, &port_serializer, plan->inputs);
+    CODE_LIST(record, 4, &port_serializer, plan->outputs);
+    CODE_LIST(record, 5, &port_serializer, plan->mutated_inputs);
+    CODE_LIST(record, 6, (&(Serializer){"a buffer", code_buffer}), plan->buffers);
+    CODE_LIST(record, 7, &kernel_serializer, plan->kernels);
+    CODE_LIST(record, 8, (&(Serializer){"a step", code_step}), plan->steps);
+    CODE_LIST(record, 9, (&(Serializer){"an origin", code_origin}), plan->origins);
+    CODE_LIST(record, 10, (&(Serializer){"a fault", code_fault}), plan->faults);
 }
 
 /* The table of symbols is needed first, and is complete only at the end. The inputs' lead it. */
@@ -155,7 +155,7 @@ static void code_plan(Record *record, void *item) {
         symbol_position(&table, *symbol);
     int of_inputs = code_count(record, 2, table.all.count);
     if (record->reading) {
-        CODE_LIST(record, 1, &symbol_coder, table.all);
+        CODE_LIST(record, 1, &symbol_serializer, table.all);
         if (of_inputs > table.all.count) {
             fail_malformed(record->what, "has too few symbols");
         }
@@ -164,9 +164,9 @@ static void code_plan(Record *record, void *item) {
     }
     code_lists(record, plan);
     if (!record->reading) {
-        CODE_LIST(record, 1, &symbol_coder, table.all);
+        CODE_LIST(record, 1, &symbol_serializer, table.all);
     }
     record->scope = NULL;
 }
 
-const Coder plan_coder = {"a plan", code_plan};
+const Serializer plan_serializer = {"a plan", code_plan};

@@ -1,7 +1,7 @@
 /* The records of a .pfx. Their tags and names are the format: docs/pfx.md lists them, and none may
  * ever change. */
-#ifndef PFX_CODERS_H
-#define PFX_CODERS_H
+#ifndef PFX_SERIALIZERS_H
+#define PFX_SERIALIZERS_H
 
 #include "base/map.h"
 #include "pfx/pfx.h"
@@ -15,7 +15,8 @@ typedef struct SymbolTable {
 } SymbolTable;
 
 /* Of a Pfx, a Plan, a `const pf_kernel *`, a Size, and a `const Symbol *` in its table. */
-extern const Coder index_coder, plan_coder, kernel_coder, size_coder, symbol_coder;
+extern const Serializer index_serializer, plan_serializer, kernel_serializer, size_serializer,
+    symbol_serializer;
 
 /* Adds the symbol to a table that is being written. Counts from 1. */
 int symbol_position(SymbolTable *table, const Symbol *symbol);

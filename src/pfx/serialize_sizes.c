@@ -1,5 +1,5 @@
 /* A size is a constant plus terms, each a coefficient times factors, which may hold sizes. */
-#include "pfx/coders.h"
+#include "pfx/serializers.h"
 
 typedef struct Factor {
     AtomKind kind;
@@ -7,10 +7,10 @@ typedef struct Factor {
     Size a, b;
 } Factor;
 
-typedef struct Term {
+typedef struct StoredMonomial {
     int64_t coefficient;
     VEC(Factor) factors;
-} Term;
+} StoredMonomial;
 
 static const char *const factor_names[] = {
     [ATOM_SYMBOL] = "", [ATOM_DIV] = "div",       [ATOM_MOD] = "mod",   [ATOM_MIN] = "min",
@@ -54,28 +54,28 @@ static void code_symbol_entry(Record *record, void *item) {
     }
 }
 
-const Coder symbol_coder = {"a symbol", code_symbol_entry};
+const Serializer symbol_serializer = {"a symbol", code_symbol_entry};
 
 static void code_factor(Record *record, void *item) {
     Factor *factor = item;
     factor->kind = CODE_CHOICE(record, 1, factor->kind, factor_names);
     factor->symbol = code_symbol(record, 2, factor->symbol);
-    code_record(record, 3, &size_coder, &factor->a);
-    code_record(record, 4, &size_coder, &factor->b);
+    code_record(record, 3, &size_serializer, &factor->a);
+    code_record(record, 4, &size_serializer, &factor->b);
     if (factor->kind == ATOM_SYMBOL && !factor->symbol) {
         fail_malformed(record->what, "has no symbol");
     }
 }
 
 static void code_term(Record *record, void *item) {
-    static const Coder factor_coder = {"a size's factor", code_factor};
-    Term *term = item;
+    static const Serializer factor_serializer = {"a size's factor", code_factor};
+    StoredMonomial *term = item;
     term->coefficient = code_integer(record, 1, term->coefficient);
-    CODE_LIST(record, 2, &factor_coder, term->factors);
+    CODE_LIST(record, 2, &factor_serializer, term->factors);
 }
 
-static Term spelled_out(Arena *arena, SizeTerm given) {
-    Term term = {given.coefficient};
+static StoredMonomial spelled_out(Arena *arena, SizeTerm given) {
+    StoredMonomial term = {given.coefficient};
     for (int i = 0; i < given.product->count; i++) {
         const Atom *atom = given.product->atoms[i];
         PUSH(arena, term.factors,
@@ -84,7 +84,7 @@ static Term spelled_out(Arena *arena, SizeTerm given) {
     return term;
 }
 
-static Size multiplied_out(const Term *term) {
+static Size multiplied_out(const StoredMonomial *term) {
     Size product = size_of(term->coefficient);
     EACH(factor, term->factors)
         product = size_mul(product, factor->kind == ATOM_SYMBOL
@@ -94,17 +94,17 @@ static Size multiplied_out(const Term *term) {
 }
 
 static void code_size(Record *record, void *item) {
-    static const Coder term_coder = {"a size's term", code_term};
+    static const Serializer term_serializer = {"a size's term", code_term};
     Size *size = item;
-    VEC(Term) terms = {0};
+    VEC(StoredMonomial) terms = {0};
     for (int i = 0; size->sum && i < size->sum->count; i++) {
         PUSH(record->arena, terms, spelled_out(record->arena, size->sum->items[i]));
     }
     size->constant = code_integer(record, 1, size->constant);
-    CODE_LIST(record, 2, &term_coder, terms);
+    CODE_LIST(record, 2, &term_serializer, terms);
     for (int i = 0; record->reading && i < terms.count; i++) {
         *size = size_add(*size, multiplied_out(&terms.items[i]));
     }
 }
 
-const Coder size_coder = {"a size", code_size};
+const Serializer size_serializer = {"a size", code_size};

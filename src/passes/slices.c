@@ -1,4 +1,4 @@
-#include "passes/pieces.h"
+#include "passes/slices.h"
 
 #include "ops/geometry.h"
 #include "ops/helpers.h"
@@ -36,8 +36,8 @@ static bool is_found_from_data(void *program, const Symbol *symbol) {
 /* Rules move cuts up the graph, where a size that depends on data may not be known yet. */
 static void record(Cutter *c, const Value *value, int dim, Size start, Size length) {
     Cut *cut = cut_of(c, value);
-    const Piece piece = {NULL, get_self(value->node), dim, start, length};
-    cut->found = piece_fits(&piece) &&
+    const Slice slice = {NULL, get_self(value->node), dim, start, length};
+    cut->found = slice_fits(&slice) &&
                  !size_any_symbol(start, is_found_from_data, c->run->program) &&
                  !size_any_symbol(length, is_found_from_data, c->run->program);
     cut->dim = dim;
@@ -90,16 +90,16 @@ static void examine(Cutter *c, const Node *node) {
     }
 }
 
-Piece piece_of(Cutter *c, Value *value) {
+Slice slice_of(Cutter *c, Value *value) {
     if (!value->node || !(value->node->op->flags & VIEW) || !rank_of(get_self(value->node))) {
-        return (Piece){0};
+        return (Slice){0};
     }
     const Cut *cut = cut_of(c, value);
     if (!cut->examined) {
         examine(c, value->node);
     }
-    return cut->found ? (Piece){value, get_self(value->node), cut->dim, cut->start, cut->length}
-                      : (Piece){0};
+    return cut->found ? (Slice){value, get_self(value->node), cut->dim, cut->start, cut->length}
+                      : (Slice){0};
 }
 
 Value *before_reshapes(Value *value) {
@@ -109,15 +109,15 @@ Value *before_reshapes(Value *value) {
     return value;
 }
 
-bool piece_follows(const Piece *first, const Piece *second) {
+bool slice_follows(const Slice *first, const Slice *second) {
     return first->value && second->value && first->base == second->base &&
            first->dim == second->dim &&
            size_same(size_add(first->start, first->length), second->start);
 }
 
-bool piece_fits(const Piece *piece) {
-    return size_known_le(size_of(0), piece->start) && size_known_le(size_of(0), piece->length) &&
-           size_known_le(size_add(piece->start, piece->length), size_at(piece->base, piece->dim));
+bool slice_fits(const Slice *slice) {
+    return size_known_le(size_of(0), slice->start) && size_known_le(size_of(0), slice->length) &&
+           size_known_le(size_add(slice->start, slice->length), size_at(slice->base, slice->dim));
 }
 
 bool is_loose_section(Cutter *c, const Value *value) {
@@ -135,14 +135,14 @@ Value *build_reshape(Builder *b, Value *x, const Shape *shape) {
     return CALL(b, can_view(&x->shape, NULL, shape) ? OP_VIEW : OP_RESHAPE, x, shape);
 }
 
-Value *build_piece(Cutter *c, Builder *b, const Piece *piece, const Shape *shape) {
-    if (size_same(piece->length, size_at(piece->base, piece->dim))) {
-        return build_reshape(b, piece->base, shape);
+Value *build_slice(Cutter *c, Builder *b, const Slice *slice, const Shape *shape) {
+    if (size_same(slice->length, size_at(slice->base, slice->dim))) {
+        return build_reshape(b, slice->base, shape);
     }
-    Value *cut = size_is(piece->length, 1) && shape->rank < rank_of(piece->base)
-                     ? pick(b, piece->base, piece->dim, piece->start)
-                     : slice(b, piece->base, piece->dim, piece->start,
-                             size_add(piece->start, piece->length));
-    cut_of(c, cut)->loose = piece->value && is_section(c, piece->value);
+    Value *cut = size_is(slice->length, 1) && shape->rank < rank_of(slice->base)
+                     ? pick(b, slice->base, slice->dim, slice->start)
+                     : slice(b, slice->base, slice->dim, slice->start,
+                             size_add(slice->start, slice->length));
+    cut_of(c, cut)->loose = slice->value && is_section(c, slice->value);
     return build_reshape(b, cut, shape);
 }

@@ -1,5 +1,5 @@
 /* Kernels. Their numbers are those of portfire/kernel.h, which are promised to plugins. */
-#include "pfx/coders.h"
+#include "pfx/serializers.h"
 
 enum { INSTRUCTION_NUMBERS = 8 };
 
@@ -70,13 +70,13 @@ static void unflatten(const Record *record, pf_kernel *kernel, Integers numbers)
 }
 
 static void code_kernel(Record *record, void *item) {
-    static const Coder memory_coder = {"a kernel's memory", code_memory};
+    static const Serializer memory_serializer = {"a kernel's memory", code_memory};
     const pf_kernel **place = item;
     pf_kernel kernel = record->reading ? (pf_kernel){.size = sizeof kernel} : **place;
     kernel.name = code_string(record, 1, kernel.name);
     kernel.group_size = code_count(record, 2, kernel.group_size);
     kernel.scalar_count = code_count(record, 3, kernel.scalar_count);
-    kernel.memories = code_list(record, 4, &memory_coder, (void *)kernel.memories,
+    kernel.memories = code_list(record, 4, &memory_serializer, (void *)kernel.memories,
                                 &kernel.memory_count, sizeof(pf_memory));
     Integers numbers = code_integers(record, 5, flattened(record->arena, &kernel));
     if (record->reading) {
@@ -85,4 +85,4 @@ static void code_kernel(Record *record, void *item) {
     }
 }
 
-const Coder kernel_coder = {"a kernel", code_kernel};
+const Serializer kernel_serializer = {"a kernel", code_kernel};

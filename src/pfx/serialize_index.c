@@ -1,5 +1,5 @@
 /* The index: the blocks, and the targets and samples that lie in them. */
-#include "pfx/coders.h"
+#include "pfx/serializers.h"
 
 static void code_block(Record *record, void *item) {
     PfxBlock *block = item;
@@ -21,7 +21,7 @@ static void code_tensor(Record *record, void *item) {
     *tensor = tensor_dense(dtype, sizes.count, sizes.items, NULL);
 }
 
-static const Coder tensor_coder = {"a tensor", code_tensor};
+static const Serializer tensor_serializer = {"a tensor", code_tensor};
 
 static void code_target(Record *record, void *item) {
     PfxTarget *target = item;
@@ -35,23 +35,23 @@ static void code_target(Record *record, void *item) {
     target->vector_bytes = code_count(record, 8, target->vector_bytes);
     target->wave_size = code_count(record, 9, target->wave_size);
     target->matrix_unit = code_count(record, 10, target->matrix_unit);
-    code_record(record, 11, &plan_coder, &target->plan);
-    CODE_LIST(record, 12, &tensor_coder, target->weights);
+    code_record(record, 11, &plan_serializer, &target->plan);
+    CODE_LIST(record, 12, &tensor_serializer, target->weights);
     target->source = code_count(record, 13, target->source);
     target->binary = code_count(record, 14, target->binary);
 }
 
 static void code_index(Record *record, void *item) {
-    static const Coder block_coder = {"a block", code_block};
-    static const Coder target_coder = {"a target", code_target};
+    static const Serializer block_serializer = {"a block", code_block};
+    static const Serializer target_serializer = {"a target", code_target};
     Pfx *pfx = item;
     pfx->producer = code_string(record, 1, pfx->producer);
-    CODE_LIST(record, 2, &block_coder, pfx->blocks);
-    CODE_LIST(record, 3, &target_coder, pfx->targets);
-    CODE_LIST(record, 4, &tensor_coder, pfx->samples);
+    CODE_LIST(record, 2, &block_serializer, pfx->blocks);
+    CODE_LIST(record, 3, &target_serializer, pfx->targets);
+    CODE_LIST(record, 4, &tensor_serializer, pfx->samples);
     pfx->tag = code_optional_string(record, 5, pfx->tag);
     pfx->summary = code_count(record, 6, pfx->summary);
     pfx->json = code_count(record, 7, pfx->json);
 }
 
-const Coder index_coder = {"the index", code_index};
+const Serializer index_serializer = {"the index", code_index};
