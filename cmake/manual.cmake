@@ -1,15 +1,15 @@
-# The man page and shell completion. They are made by running the command, so a cross build has none.
+# The man page and shell completion. A program of this build prints them, so a cross build
+# has none.
 if(CMAKE_CROSSCOMPILING)
   return()
 endif()
 
-file(GLOB manual_sources ${CMAKE_CURRENT_LIST_DIR}/manual/*)
+set(man_template ${PROJECT_SOURCE_DIR}/src/cli/manual/portfire.1.in)
 set(manual_files "")
 macro(add_manual format name destination)
   set(output ${PROJECT_BINARY_DIR}/manual/${name})
-  add_custom_command(OUTPUT ${output} DEPENDS portfire ${manual_sources} VERBATIM
-                     COMMAND ${CMAKE_CURRENT_LIST_DIR}/manual/generate $<TARGET_FILE:portfire>
-                             ${format} ${output})
+  add_custom_command(OUTPUT ${output} DEPENDS portfire-manual ${man_template} VERBATIM
+                     COMMAND portfire-manual ${format} < ${man_template} > ${output})
   list(APPEND manual_files ${output})
   install(FILES ${output} DESTINATION ${destination})
 endmacro()

@@ -66,8 +66,15 @@ add_dependencies(portfire_internal portfire-rtc)
 
 # The command sees the public headers alone.
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(portfire ${command_sources})
-target_include_directories(portfire PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(portfire PRIVATE $<LINK_ONLY:portfire_internal>)
+list(FILTER command_sources EXCLUDE REGEX "/main[.]c$")
+add_library(commands OBJECT ${command_sources})
+target_include_directories(commands PUBLIC ${PROJECT_SOURCE_DIR}/include cli)
+target_link_libraries(commands PUBLIC $<LINK_ONLY:portfire_internal>)
+add_executable(portfire cli/main.c)
+target_link_libraries(portfire PRIVATE commands)
+
+# Prints the man page and shell completion from the command's tables. It is not installed.
+add_executable(portfire-manual cli/manual/main.c cli/manual/man.c cli/manual/shells.c)
+target_link_libraries(portfire-manual PRIVATE commands)
 
 add_subdirectory(mpi)

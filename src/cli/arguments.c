@@ -6,58 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct FlagRow {
-    const char *name, *letter;
-    const char *value; /* NULL for a switch */
-    const char *help;
-    bool repeatable;
-} FlagRow;
-
-static const FlagRow rows[FLAG_COUNT] = {
-    [FLAG_INPUT] = {"--input", "-i", "[NAME=]FILE",
-                    "inputs: .safetensors, .npz, NAME=FILE.npy, or NAME=3", true},
-    [FLAG_OUTPUT] = {"--output", "-o", "FILE", "where to write the result"},
-    [FLAG_DEVICE] = {"--device", NULL, "DEVICE",
-                     "opencl:N, hip:N or cpu (default: the first GPU, else the CPU)"},
-    [FLAG_SCHEDULE] = {"--schedule", NULL, "cpu|gpu", "force a family of kernel schedules"},
-    [FLAG_MATMUL] = {"--matmul", NULL, "HOW", "generated (the default) or library"},
-    [FLAG_TUNE] = {"--tune", NULL, "SECONDS",
-                   "search for faster kernels, and keep them in the cache"},
-    [FLAG_PASSES] = {"--passes", NULL, "A,B", "graph passes in place of the default ones, or none"},
-    [FLAG_PRINT_AFTER] = {"--print-after", NULL, "A,B",
-                          "print the graph after these passes, or all"},
-    [FLAG_KEEP] = {"--keep", NULL, "OP", "leave it whole, as in aten.linear", true},
-    [FLAG_STATS] = {"--stats", NULL, NULL, "print each pass's time, and how often rewrites fired"},
-    [FLAG_LIST_PASSES] = {"--list-passes", NULL, NULL, "list the passes"},
-    [FLAG_STATE] = {"--save-state", NULL, "FILE", "write the buffers that the model changed"},
-    [FLAG_SEED] = {"--seed", NULL, "N", "seed the random operators (default 0)"},
-    [FLAG_GROUP] = {"--group", NULL, "NAME=0,1", "under mpirun: the ranks of a group", true},
-    [FLAG_RUNS] = {"--runs", NULL, "N", "time this many runs (default 20)"},
-    [FLAG_JSON] = {"--json", NULL, NULL, "print JSON"},
-    [FLAG_PROFILE] = {"--profile", NULL, NULL,
-                      "print time, GFLOP/s and GB/s per kernel and module"},
-    [FLAG_TRACE] = {"--trace", NULL, "FILE", "write the profile as a Chrome trace"},
-    [FLAG_GRAPH] = {"--graph", NULL, NULL, "print the nodes"},
-    [FLAG_KERNELS] = {"--kernels", NULL, NULL, "print the launches, and the nodes each came from"},
-    [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated kernels"},
-    [FLAG_DOT] = {"--dot", NULL, NULL, "print a Graphviz drawing with kernels as clusters"},
-    [FLAG_OPS] = {"--ops", NULL, NULL, "list the operators that Portfire knows"},
-    [FLAG_AGAINST] = {"--against", NULL, "FILE", "trust values that record_values.py recorded"},
-    [FLAG_AGAINST_DEVICE] = {"--against-device", NULL, "DEVICE", "trust a run on this device"},
-    [FLAG_AGAINST_SCHEDULE] = {"--against-schedule", NULL, "cpu|gpu",
-                               "trust a run with these schedules"},
-    [FLAG_AGAINST_PASSES] = {"--against-passes", NULL, "A,B",
-                             "trust a run with these passes (the default: none)"},
-    [FLAG_TOLERANCE] = {"--tolerance", NULL, "X", "relative error allowed (default: by dtype)"},
-    [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so", "load backends, whose devices come first",
-                     true},
-    [FLAG_TARGET] = {"--target", NULL, "TARGET", "cpu, or as hip:gfx942, which need not be here",
-                     true},
-    [FLAG_EMIT] = {"--emit", NULL, "DIR", "write the source, binary, weights and plan.json"},
-    [FLAG_TARGETS] = {"--targets", NULL, NULL, "list what the installed compilers can build for"},
-    [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
-};
-
 static void print_flag(const FlagRow *row) {
     enum { HELP_COLUMN = 32 };
     int width = printf("  %2s%s %s %s", row->letter ? row->letter : "", row->letter ? "," : " ",
@@ -69,9 +17,9 @@ static void print_flag(const FlagRow *row) {
 void print_help(const Command *command) {
     printf("usage: portfire %s %s\n\n%s.\n\n", command->name, command->synopsis, command->summary);
     for (const Flag *flag = command->flags; *flag != FLAG_END; flag++) {
-        print_flag(&rows[*flag]);
+        print_flag(&flag_rows[*flag]);
     }
-    print_flag(&rows[FLAG_HELP]);
+    print_flag(&flag_rows[FLAG_HELP]);
 }
 
 _Noreturn void quit_with_usage(const Arguments *arguments, const char *format, ...) {
@@ -91,11 +39,11 @@ static bool is_spelled(const FlagRow *row, const char *word) {
 
 static Flag find_flag(const Arguments *arguments, const char *word) {
     for (const Flag *flag = arguments->command->flags; *flag != FLAG_END; flag++) {
-        if (is_spelled(&rows[*flag], word)) {
+        if (is_spelled(&flag_rows[*flag], word)) {
             return *flag;
         }
     }
-    if (!is_spelled(&rows[FLAG_HELP], word)) {
+    if (!is_spelled(&flag_rows[FLAG_HELP], word)) {
         quit_with_usage(arguments, "%s has no option %s", arguments->command->name, word);
     }
     return FLAG_HELP;
@@ -104,7 +52,7 @@ static Flag find_flag(const Arguments *arguments, const char *word) {
 /* Returns how many of the words it took. */
 static int take_flag(Arguments *arguments, int count, char **words) {
     Flag flag = find_flag(arguments, words[0]);
-    const FlagRow *row = &rows[flag];
+    const FlagRow *row = &flag_rows[flag];
     const char *joined = strchr(words[0], '=');
     if (joined && !row->value) {
         quit_with_usage(arguments, "%s takes no value", row->name);
@@ -180,7 +128,7 @@ pf_schedule schedule_flag(const Arguments *arguments, Flag flag) {
         return PF_SCHEDULE_FOR_DEVICE;
     }
     if (strcmp(family, "cpu") != 0 && strcmp(family, "gpu") != 0) {
-        quit_with_usage(arguments, "%s is cpu or gpu, not '%s'", rows[flag].name, family);
+        quit_with_usage(arguments, "%s is cpu or gpu, not '%s'", flag_rows[flag].name, family);
     }
     return family[0] == 'c' ? PF_SCHEDULE_CPU : PF_SCHEDULE_GPU;
 }

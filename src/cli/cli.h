@@ -46,6 +46,15 @@ typedef enum Flag {
     FLAG_COUNT
 } Flag;
 
+typedef struct FlagRow {
+    const char *name, *letter;
+    /* NULL for a switch. Shells offer files for a FILE or a .so, folders for a DIR, and each word
+     * of a choice such as cpu|gpu. */
+    const char *value;
+    const char *help;
+    bool repeatable;
+} FlagRow;
+
 enum { MOST_FLAGS = 16 };
 
 typedef struct FlagValues {
@@ -70,6 +79,11 @@ struct Command {
 
 extern const Command run_command, bench_command, opt_command, inspect_command, devices_command,
     diff_command, compile_command, conform_command;
+
+/* tables.c */
+
+extern const Command *const commands[]; /* ends with NULL */
+extern const FlagRow flag_rows[FLAG_COUNT];
 
 /* arguments.c */
 

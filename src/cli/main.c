@@ -4,10 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-static const Command *const commands[] = {&run_command,     &bench_command,   &compile_command,
-                                          &opt_command,     &inspect_command, &diff_command,
-                                          &devices_command, &conform_command, NULL};
-
 static void print_overview(FILE *stream) {
     fputs("usage: portfire COMMAND [OPTIONS]\n\n"
           "Compiles and runs PyTorch programs saved by torch.export.save.\n\n",

@@ -22,7 +22,7 @@ def flags():
     names = re.findall(r"^  ([a-z]+)  ", output(ROOT / "build/portfire", "--help"), re.M)
     helps = {name: output(ROOT / "build/portfire", name, "--help") for name in names}
     found = {name: re.findall(r"^ +(?:-., )?(--\S+)", text, re.M) for name, text in helps.items()}
-    table = re.findall(r'\] = \{"(--[^"]+)"', (ROOT / "src/cli/arguments.c").read_text())
+    table = re.findall(r'\] = \{"(--[^"]+)"', (ROOT / "src/cli/tables.c").read_text())
     assert {flag for of_one in found.values() for flag in of_one} == set(table) != set()
     return found
 

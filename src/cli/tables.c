@@ -1,0 +1,53 @@
+/* Every command and flag. The parser, the help, the man page and completion all read these. */
+#include "cli.h"
+
+#include <stddef.h>
+
+const Command *const commands[] = {&run_command,     &bench_command,   &compile_command,
+                                   &opt_command,     &inspect_command, &diff_command,
+                                   &devices_command, &conform_command, NULL};
+
+const FlagRow flag_rows[FLAG_COUNT] = {
+    [FLAG_INPUT] = {"--input", "-i", "[NAME=]FILE",
+                    "inputs: .safetensors, .npz, NAME=FILE.npy, or NAME=3", true},
+    [FLAG_OUTPUT] = {"--output", "-o", "FILE", "where to write the result"},
+    [FLAG_DEVICE] = {"--device", NULL, "DEVICE",
+                     "opencl:N, hip:N or cpu (default: the first GPU, else the CPU)"},
+    [FLAG_SCHEDULE] = {"--schedule", NULL, "cpu|gpu", "force a family of kernel schedules"},
+    [FLAG_MATMUL] = {"--matmul", NULL, "HOW", "generated (the default) or library"},
+    [FLAG_TUNE] = {"--tune", NULL, "SECONDS",
+                   "search for faster kernels, and keep them in the cache"},
+    [FLAG_PASSES] = {"--passes", NULL, "A,B", "graph passes in place of the default ones, or none"},
+    [FLAG_PRINT_AFTER] = {"--print-after", NULL, "A,B",
+                          "print the graph after these passes, or all"},
+    [FLAG_KEEP] = {"--keep", NULL, "OP", "leave it whole, as in aten.linear", true},
+    [FLAG_STATS] = {"--stats", NULL, NULL, "print each pass's time, and how often rewrites fired"},
+    [FLAG_LIST_PASSES] = {"--list-passes", NULL, NULL, "list the passes"},
+    [FLAG_STATE] = {"--save-state", NULL, "FILE", "write the buffers that the model changed"},
+    [FLAG_SEED] = {"--seed", NULL, "N", "seed the random operators (default 0)"},
+    [FLAG_GROUP] = {"--group", NULL, "NAME=0,1", "under mpirun: the ranks of a group", true},
+    [FLAG_RUNS] = {"--runs", NULL, "N", "time this many runs (default 20)"},
+    [FLAG_JSON] = {"--json", NULL, NULL, "print JSON"},
+    [FLAG_PROFILE] = {"--profile", NULL, NULL,
+                      "print time, GFLOP/s and GB/s per kernel and module"},
+    [FLAG_TRACE] = {"--trace", NULL, "FILE", "write the profile as a Chrome trace"},
+    [FLAG_GRAPH] = {"--graph", NULL, NULL, "print the nodes"},
+    [FLAG_KERNELS] = {"--kernels", NULL, NULL, "print the launches, and the nodes each came from"},
+    [FLAG_SOURCE] = {"--source", NULL, NULL, "print the generated kernels"},
+    [FLAG_DOT] = {"--dot", NULL, NULL, "print a Graphviz drawing with kernels as clusters"},
+    [FLAG_OPS] = {"--ops", NULL, NULL, "list the operators that Portfire knows"},
+    [FLAG_AGAINST] = {"--against", NULL, "FILE", "trust values that record_values.py recorded"},
+    [FLAG_AGAINST_DEVICE] = {"--against-device", NULL, "DEVICE", "trust a run on this device"},
+    [FLAG_AGAINST_SCHEDULE] = {"--against-schedule", NULL, "cpu|gpu",
+                               "trust a run with these schedules"},
+    [FLAG_AGAINST_PASSES] = {"--against-passes", NULL, "A,B",
+                             "trust a run with these passes (the default: none)"},
+    [FLAG_TOLERANCE] = {"--tolerance", NULL, "X", "relative error allowed (default: by dtype)"},
+    [FLAG_PLUGIN] = {"--plugin", NULL, "A.so,B.so", "load backends, whose devices come first",
+                     true},
+    [FLAG_TARGET] = {"--target", NULL, "TARGET", "cpu, or as hip:gfx942, which need not be here",
+                     true},
+    [FLAG_EMIT] = {"--emit", NULL, "DIR", "write the source, binary, weights and plan.json"},
+    [FLAG_TARGETS] = {"--targets", NULL, NULL, "list what the installed compilers can build for"},
+    [FLAG_HELP] = {"--help", "-h", NULL, "print this help"},
+};
