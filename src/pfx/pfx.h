@@ -31,13 +31,20 @@ typedef struct PfxTarget {
     int source, binary;     /* blocks */
 } PfxTarget;
 
+/* A target that uses something from a later release. */
+typedef struct SkippedTarget {
+    const char *name, *reason;
+} SkippedTarget;
+
 typedef struct Pfx {
     Bytes file;
     bool is_mapped;
     int64_t index_offset;
     const char *producer; /* Portfire's version */
     VEC(PfxBlock) blocks;
-    VEC(PfxTarget) targets;
+    VEC(PfxTarget) targets; /* once read, at least one */
+    VEC(SkippedTarget) skipped;
+    VEC(Bytes) target_records; /* while reading: each target is decoded by itself */
     VEC(PfxTensor) samples;
     const char *tag;   /* of the graph, or NULL */
     int summary, json; /* blocks: those views of the model */

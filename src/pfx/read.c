@@ -1,3 +1,4 @@
+#include "base/printable.h"
 #include "pfx/layout.h"
 #include "pfx/serializers.h"
 #include "plan/verify.h"
@@ -98,6 +99,47 @@ static void link_target(Arena *arena, const Pfx *pfx, PfxTarget *target) {
     }
 }
 
+typedef struct TargetReading {
+    Arena *arena;
+    const Pfx *pfx;
+    Bytes record;
+    PfxTarget target;
+} TargetReading;
+
+static void decode_target(void *data) {
+    TargetReading *reading = data;
+    record_read(reading->arena, &target_serializer, reading->record, &reading->target);
+    link_target(reading->arena, reading->pfx, &reading->target);
+}
+
+static void free_error(void *error) {
+    pf_error_free(error);
+}
+
+/* What a later release added to one target must not lock this one out of the others. */
+static void read_targets(Arena *arena, Pfx *pfx) {
+    EACH(record, pfx->target_records) {
+        TargetReading reading = {arena, pfx, *record};
+        pf_error *error = guard(decode_target, &reading);
+        const bool is_last_hope =
+            !pfx->targets.count &&
+            record == &pfx->target_records.items[pfx->target_records.count - 1];
+        if (!error) {
+            PUSH(arena, pfx->targets, reading.target);
+        } else if (pf_error_status(error) != PF_UNSUPPORTED || is_last_hope) {
+            fail_with(error);
+        } else {
+            arena_defer(arena, free_error, error);
+            const char *name = reading.target.name ? reading.target.name : "";
+            PUSH(arena, pfx->skipped,
+                 (SkippedTarget){printable(arena, name), pf_error_message(error)});
+        }
+    }
+    if (pfx->targets.count == 0) {
+        fail_malformed("the index", "has no target");
+    }
+}
+
 Pfx *pfx_parse(Arena *arena, Bytes file, bool is_mapped) {
     Bytes index = find_index(file);
     Pfx *pfx = NEW(arena, Pfx);
@@ -106,11 +148,7 @@ Pfx *pfx_parse(Arena *arena, Bytes file, bool is_mapped) {
     pfx->index_offset = index.data - file.data;
     record_read(arena, &index_serializer, index, pfx);
     check_places(pfx);
-    if (pfx->targets.count == 0) {
-        fail_malformed("the index", "has no target");
-    }
-    EACH(target, pfx->targets)
-        link_target(arena, pfx, target);
+    read_targets(arena, pfx);
     EACH(sample, pfx->samples)
         link_tensor(pfx, sample);
     (void)pfx_block(pfx, pfx->summary);

@@ -41,13 +41,23 @@ static void code_target(Record *record, void *item) {
     target->binary = code_count(record, 14, target->binary);
 }
 
+const Serializer target_serializer = {"a target", code_target};
+
+static void keep_undecoded(Record *record, void *item) {
+    *(Bytes *)item = record->fields;
+    record->fields = (Bytes){0};
+}
+
 static void code_index(Record *record, void *item) {
     static const Serializer block_serializer = {"a block", code_block};
-    static const Serializer target_serializer = {"a target", code_target};
     Pfx *pfx = item;
     pfx->producer = code_string(record, 1, pfx->producer);
     CODE_LIST(record, 2, &block_serializer, pfx->blocks);
-    CODE_LIST(record, 3, &target_serializer, pfx->targets);
+    if (record->reading) {
+        CODE_LIST(record, 3, (&(Serializer){"a target", keep_undecoded}), pfx->target_records);
+    } else {
+        CODE_LIST(record, 3, &target_serializer, pfx->targets);
+    }
     CODE_LIST(record, 4, &tensor_serializer, pfx->samples);
     pfx->tag = code_optional_string(record, 5, pfx->tag);
     pfx->summary = code_count(record, 6, pfx->summary);

@@ -14,9 +14,10 @@ typedef struct SymbolTable {
     VEC(const Symbol *) all;
 } SymbolTable;
 
-/* Of a Pfx, a Plan, a `const pf_kernel *`, a Size, and a `const Symbol *` in its table. */
-extern const Serializer index_serializer, plan_serializer, kernel_serializer, size_serializer,
-    symbol_serializer;
+/* Of a Pfx, a PfxTarget, a Plan, a `const pf_kernel *`, a Size, and a `const Symbol *` in its
+ * table. */
+extern const Serializer index_serializer, target_serializer, plan_serializer, kernel_serializer,
+    size_serializer, symbol_serializer;
 
 /* Adds the symbol to a table that is being written. Counts from 1. */
 int symbol_position(SymbolTable *table, const Symbol *symbol);

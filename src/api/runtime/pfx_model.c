@@ -46,6 +46,9 @@ static void tell_of_choice(Arena *scratch, const pf_options *options, const Pfx 
     const Listener listener = listener_of(options);
     const Device *device = choice->device;
     const PfxTarget *target = choice->target;
+    EACH(skipped, pfx->skipped)
+        tell(&listener, scratch, PF_MESSAGE_NOTICE, "skipping the target %s: %s", skipped->name,
+             skipped->reason);
     if (!options->device && device->info.kind == PF_DEVICE_CPU && pfx_has_gpu_target(pfx)) {
         tell(&listener, scratch, PF_MESSAGE_NOTICE,
              "found no GPU that suits the file, so using the CPU (%s, %s)", device->name,

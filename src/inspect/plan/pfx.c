@@ -32,6 +32,9 @@ static void summarise(Text *text, const Pfx *pfx) {
                     title_of(text->arena, target), target->plan.kernels.count,
                     (double)pfx_block(pfx, target->binary).size / 1e6,
                     (double)weight_bytes(pfx, target) / 1e6);
+    EACH(skipped, pfx->skipped)
+        text_printf(text, "  %s\n    cannot be read: %s\n", skipped->name,
+                    printable(text->arena, skipped->reason));
 }
 
 static void put_string(Text *text, const char *before, const char *key, const char *value) {

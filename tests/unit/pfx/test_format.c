@@ -92,15 +92,45 @@ START_TEST(a_changed_index_is_parsed_safely) {
 }
 END_TEST
 
+/* The file, with the index written anew. */
+static Pfx *reparsed(const Pfx *pfx) {
+    Bytes index = record_write(test_arena, &index_serializer, pfx);
+    Text file = {.arena = test_arena};
+    text_append(&file, pfx->file.data, (size_t)pfx->index_offset);
+    text_append(&file, index.data, index.size);
+    text_append(&file, pfx->file.data + pfx->file.size - TRAILER_BYTES, TRAILER_BYTES);
+    return pfx_parse(test_arena, (Bytes){(const uint8_t *)file.data, file.length}, false);
+}
+
 START_TEST(the_writer_gives_back_the_index_that_was_read) {
     Pfx *pfx = version_1();
     Bytes index = record_write(test_arena, &index_serializer, pfx);
-    Pfx again = {0};
-    record_read(test_arena, &index_serializer, index, &again);
-    Bytes second = record_write(test_arena, &index_serializer, &again);
     ck_assert_uint_eq(index.size, pfx->file.size - TRAILER_BYTES - (size_t)pfx->index_offset);
+    Bytes second = record_write(test_arena, &index_serializer, reparsed(pfx));
     ck_assert_uint_eq(second.size, index.size);
     ck_assert_mem_eq(second.data, index.data, index.size);
+}
+END_TEST
+
+static void use_later_operation(const PfxTarget *target) {
+    ((pf_instruction *)target->plan.kernels.items[0]->instructions)->op = 250;
+}
+
+static void reparse(void *pfx) {
+    reparsed(pfx);
+}
+
+START_TEST(a_target_from_a_later_release_is_skipped) {
+    Pfx *pfx = version_1();
+    use_later_operation(&pfx->targets.items[0]);
+    const Pfx *read = reparsed(pfx);
+    ck_assert_int_eq(read->targets.count, pfx->targets.count - 1);
+    ck_assert_str_eq(read->targets.items[0].name, pfx->targets.items[1].name);
+    ck_assert_str_eq(read->skipped.items[0].name, pfx->targets.items[0].name);
+    ck_assert_ptr_nonnull(strstr(read->skipped.items[0].reason, "operation 250"));
+    EACH(target, pfx->targets)
+        use_later_operation(target);
+    expect_failure(reparse, pfx, PF_UNSUPPORTED, "operation 250");
 }
 END_TEST
 
@@ -251,6 +281,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_file_that_is_cut_short_is_refused);
     tcase_add_test(tests, a_changed_index_is_parsed_safely);
     tcase_add_test(tests, the_writer_gives_back_the_index_that_was_read);
+    tcase_add_test(tests, a_target_from_a_later_release_is_skipped);
     tcase_add_test(tests, only_optional_news_is_passed_over);
     tcase_add_test(tests, malformed_fields_are_named);
     tcase_add_test(tests, nesting_is_bounded);
