@@ -1,4 +1,5 @@
 #include "conform/draft.h"
+#include "kernel/operations.h"
 
 int draft_memory(Draft *draft, pf_space space, DType dtype, int64_t count, bool written) {
     PUSH(draft->arena, draft->memories, (pf_memory){space, dtype, written, count});
@@ -15,7 +16,7 @@ int draft_op(Draft *draft, pf_op op, DType dtype, int lanes, int a, int b, int c
 
 int draft_like(Draft *draft, pf_op op, int a, int b) {
     const pf_instruction like = draft->code.items[a];
-    const bool compares = op >= PF_OP_EQ && op <= PF_OP_LE;
+    const bool compares = op_compares(op);
     return draft_op(draft, op, compares ? PF_BOOL : like.dtype, like.lanes, a, b, UNUSED, 0);
 }
 

@@ -54,8 +54,7 @@ static bool can_be_function(const pf_kernel *kernel) {
         has_parameters |= kernel->memories[i].space == PF_SPACE_GLOBAL;
     }
     for (int i = 0; i < kernel->instruction_count; i++) {
-        const pf_op op = kernel->instructions[i].op;
-        if (op == PF_OP_BARRIER || op == PF_OP_SHUFFLE_XOR || op == PF_OP_MATRIX) {
+        if (op_has(kernel->instructions[i].op, KOP_COOPERATES)) {
             return false;
         }
     }

@@ -8,6 +8,6 @@
 
 /* `comments` is NULL, or has the whole lines to put above each kernel. */
 const char *print_source(Arena *arena, const pf_kernel *const *kernels, int count,
-                         const pf_dialect *dialect, const char *const *comments);
+                         const pf_dialect *given, const char *const *comments);
 
 #endif

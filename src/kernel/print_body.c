@@ -105,10 +105,10 @@ static CExpression print_lane_by_lane(Printer *p, const pf_instruction *instruct
 static CExpression print_operation(Printer *p, int position, const char *name, bool folded) {
     const pf_instruction *instruction = &p->kernel->instructions[position];
     const pf_op op = instruction->op;
-    if (!p->dialect->vector_type && op >= PF_OP_EXTRACT && op <= PF_OP_PERMUTE) {
+    if (!p->dialect->vector_type && op_has(op, KOP_MOVES_LANES)) {
         return shuffle_struct(p, instruction, name);
     }
-    if (is_struct(p, instruction->lanes) && op != PF_OP_MATRIX && op != PF_OP_GET) {
+    if (is_struct(p, instruction->lanes) && !op_has(op, KOP_WHOLE)) {
         return print_lane_by_lane(p, instruction, name);
     }
     Holes holes = {.result = {name, NO_DTYPE, instruction->lanes},

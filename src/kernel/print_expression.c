@@ -6,13 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const function_names[] = {
-    "fabs", "floor", "ceil",   "trunc", "rint",  "sqrt",  "exp",      "expm1",
-    "log",  "log1p", "log2",   "log10", "sin",   "cos",   "tan",      "asin",
-    "acos", "atan",  "sinh",   "cosh",  "tanh",  "asinh", "acosh",    "atanh",
-    "erf",  "erfc",  "lgamma", "pow",   "atan2", "hypot", "copysign", "nextafter"};
-_Static_assert(COUNT_OF(function_names) == PF_OP_NEXTAFTER - PF_OP_FABS + 1, "one name an op");
-
 static DType integer_of_size(DType dtype, bool is_signed) {
     switch (dtype_bytes(dtype)) {
     case 1: return is_signed ? PF_INT8 : PF_UINT8;
@@ -110,29 +103,9 @@ CExpression constant_term(Printer *p, const pf_instruction *constant) {
 }
 
 static const char *operator_text(pf_op op) {
-    switch (op) {
-    case PF_OP_ADD: return "$a + $b";
-    case PF_OP_SUB: return "$a - $b";
-    case PF_OP_MUL: return "$a * $b";
-    case PF_OP_DIV: return "$a / $b";
-    case PF_OP_REM: return "$a % $b";
-    case PF_OP_NEG: return "-$a";
-    case PF_OP_FMA: return "$a * $b + $c";
-    case PF_OP_MIN: return "$a < $b ? $a : $b";
-    case PF_OP_MAX: return "$a > $b ? $a : $b";
-    case PF_OP_AND: return "$a & $b";
-    case PF_OP_OR: return "$a | $b";
-    case PF_OP_XOR: return "$a ^ $b";
-    case PF_OP_NOT: return "~$a";
-    case PF_OP_SHL: return "$a << $b";
-    case PF_OP_SHR: return "$a >> $b";
-    case PF_OP_EQ: return "$a == $b";
-    case PF_OP_NE: return "$a != $b";
-    case PF_OP_LT: return "$a < $b";
-    case PF_OP_LE: return "$a <= $b";
-    case PF_OP_SELECT: return "$a ? $b : $c";
-    default: fail(PF_SYSTEM, "internal error: kernel operation %d is unknown", (int)op);
-    }
+    const char *text = kernel_operation(op)->c_text;
+    ENSURE(text);
+    return text;
 }
 
 static const char *function_text(Printer *p, const char *name, int operands, DType dtype) {
@@ -203,7 +176,7 @@ static const char *logic_text(Printer *p, pf_op op, Holes *holes) {
     if (op == PF_OP_MIN || op == PF_OP_MAX) {
         op = op == PF_OP_MIN ? PF_OP_AND : PF_OP_OR;
     }
-    ENSURE(op >= PF_OP_AND && op <= PF_OP_NOT);
+    ENSURE(op == PF_OP_AND || op == PF_OP_OR || op == PF_OP_XOR || op == PF_OP_NOT);
     return operator_text(op);
 }
 
@@ -283,8 +256,9 @@ static const char *arithmetic_text(Printer *p, const pf_instruction *instruction
     if (!dtype_is_float(dtype)) {
         return integer_text(p, instruction, holes);
     }
-    if (op >= PF_OP_FABS && op <= PF_OP_NEXTAFTER) {
-        return function_text(p, function_names[op - PF_OP_FABS], op < PF_OP_POW ? 1 : 2, dtype);
+    const KernelOperation *operation = kernel_operation(op);
+    if (operation->types == TYPES_FUNCTION) {
+        return function_text(p, operation->name, operation->operands, dtype);
     }
     return op == PF_OP_REM ? function_text(p, "fmod", 2, dtype) : operator_text(op);
 }
@@ -300,8 +274,7 @@ const char *operation_text(Printer *p, const pf_instruction *instruction, Holes 
         return p->is_in_function ? "($T)thread" : need_spelling(p, op, instruction->dtype, 1);
     case PF_OP_BITCAST:
     case PF_OP_HALF_TO_FLOAT:
-    case PF_OP_FLOAT_TO_HALF:
-    case PF_OP_SHUFFLE_XOR: return need_spelling(p, op, instruction->dtype, lanes);
+    case PF_OP_FLOAT_TO_HALF: return need_spelling(p, op, instruction->dtype, lanes);
     case PF_OP_MATRIX: return need_spelling(p, op, (DType)instruction->imm.integer, lanes);
     case PF_OP_GET: holes->result.dtype = holes->a.dtype; return "$a";
     case PF_OP_SPLAT:
@@ -318,6 +291,8 @@ const char *operation_text(Printer *p, const pf_instruction *instruction, Holes 
             holes->result.dtype = integer_of_size(holes->a.dtype, true);
         }
         return operator_text(op);
-    default: return arithmetic_text(p, instruction, holes);
+    default:
+        return kernel_operation(op)->feature ? need_spelling(p, op, instruction->dtype, lanes)
+                                             : arithmetic_text(p, instruction, holes);
     }
 }

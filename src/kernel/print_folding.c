@@ -19,7 +19,7 @@ static bool can_move(const Printer *p, const pf_instruction *value) {
     if (value->op == PF_OP_MUL && dtype_is_float(value->dtype)) {
         return false;
     }
-    return value->op >= PF_OP_SPLAT && value->op < PF_OP_FABS;
+    return op_has(value->op, KOP_INLINE);
 }
 
 /* Not where the text would be repeated, or evaluated behind a branch. */
@@ -34,10 +34,6 @@ static bool can_hold(const Printer *p, const pf_instruction *user, int operand) 
     case PF_OP_SET: return true;
     default: return !is_struct(p, user);
     }
-}
-
-static bool ends_stretch(pf_op op) {
-    return op == PF_OP_SET || (op >= PF_OP_LOOP && op <= PF_OP_BARRIER);
 }
 
 bool *find_folded(const Printer *p) {
@@ -57,7 +53,7 @@ bool *find_folded(const Printer *p) {
             }
         }
         facts[i].stretch = stretch;
-        stretch += ends_stretch(code[i].op);
+        stretch += op_has(code[i].op, KOP_SEQUENCES);
     }
     for (int i = 0; i < count; i++) {
         const int operands[] = {code[i].a, code[i].b, code[i].c};

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/text.h"
+#include "kernel/operations.h"
 
 #include <portfire/backend.h>
 

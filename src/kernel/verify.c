@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/text.h"
+#include "kernel/operations.h"
 
 #include <string.h>
 
@@ -22,47 +23,8 @@ void plan_require(bool condition, const char *flaw) {
     }
 }
 
-static bool is_between(int op, pf_op first, pf_op last) {
-    return op >= (int)first && op <= (int)last;
-}
-
-static int operand_count(int op) {
-    static const struct {
-        pf_op first, last;
-        int operands;
-    } runs[] = {{PF_OP_CONST, PF_OP_LOCAL_ID, 0},
-                {PF_OP_LOAD, PF_OP_LOAD, 1},
-                {PF_OP_STORE, PF_OP_STORE, 2},
-                {PF_OP_PREFETCH, PF_OP_PREFETCH, 1},
-                {PF_OP_VAR, PF_OP_GET, 1},
-                {PF_OP_SET, PF_OP_SET, 2},
-                {PF_OP_LOOP, PF_OP_LOOP, 3},
-                {PF_OP_IF, PF_OP_IF, 1},
-                {PF_OP_ELSE, PF_OP_BARRIER, 0},
-                {PF_OP_CONCAT, PF_OP_CONCAT, 2},
-                {PF_OP_SPLAT, PF_OP_FLOAT_TO_HALF, 1},
-                {PF_OP_NEG, PF_OP_NEG, 1},
-                {PF_OP_NOT, PF_OP_NOT, 1},
-                {PF_OP_FMA, PF_OP_FMA, 3},
-                {PF_OP_ADD, PF_OP_SHR, 2},
-                {PF_OP_EQ, PF_OP_LE, 2},
-                {PF_OP_SELECT, PF_OP_SELECT, 3},
-                {PF_OP_FABS, PF_OP_LGAMMA, 1},
-                {PF_OP_POW, PF_OP_NEXTAFTER, 2},
-                {PF_OP_SHUFFLE_XOR, PF_OP_SHUFFLE_XOR, 1},
-                {PF_OP_MATRIX, PF_OP_MATRIX, 3}};
-    for (int i = 0; i < COUNT_OF(runs); i++) {
-        if (is_between(op, runs[i].first, runs[i].last)) {
-            return runs[i].operands;
-        }
-    }
-    fail(PF_UNSUPPORTED, "Portfire %s does not know operation %d; update Portfire",
-         PORTFIRE_VERSION, op);
-}
-
 static bool has_value(int op) {
-    return op != PF_OP_STORE && op != PF_OP_PREFETCH && op != PF_OP_SET &&
-           !is_between(op, PF_OP_IF, PF_OP_BARRIER);
+    return !op_has(op, KOP_STATEMENT);
 }
 
 static bool is_value_dtype(int dtype) {
@@ -104,44 +66,38 @@ static bool permutation_is_sound(const pf_instruction *permute, const pf_instruc
 static bool types_agree(const pf_kernel *kernel, const pf_instruction *in, const pf_instruction *a,
                         const pf_instruction *b, const pf_instruction *c) {
     const int64_t imm = in->imm.integer;
-    switch (in->op) {
-    case PF_OP_SCALAR:
+    switch (kernel_operation(in->op)->types) {
+    case TYPES_ALIKE: return is_alike(in, a) && is_alike(in, b) && is_alike(in, c);
+    case TYPES_FUNCTION: return is_alike(in, a) && is_alike(in, b) && dtype_is_float(in->dtype);
+    case TYPES_ARGUMENT:
         return in->dtype == PF_INT64 && in->lanes == 1 && imm >= 0 && imm < kernel->scalar_count;
-    case PF_OP_GROUP_ID:
-    case PF_OP_LOCAL_ID: return is_index(in);
-    case PF_OP_LOAD:
-    case PF_OP_STORE:
-    case PF_OP_PREFETCH: return access_is_sound(kernel, in, a, b);
-    case PF_OP_GET: return a->op == PF_OP_VAR && is_alike(in, a);
-    case PF_OP_SET: return a->op == PF_OP_VAR && is_alike(a, b);
-    case PF_OP_LOOP: return is_index(in) && is_index(a) && is_index(b) && is_index(c);
-    case PF_OP_IF: return a->dtype == PF_BOOL && a->lanes == 1;
-    case PF_OP_SPLAT: return a->dtype == in->dtype && a->lanes == 1;
-    case PF_OP_EXTRACT: return a->dtype == in->dtype && imm >= 0 && imm <= a->lanes - in->lanes;
-    case PF_OP_CONCAT: return is_alike(a, b) && a->dtype == in->dtype && in->lanes == 2 * a->lanes;
-    case PF_OP_PERMUTE: return permutation_is_sound(in, a);
-    case PF_OP_BITCAST:
+    case TYPES_INDEX: return is_index(in) && is_index(a) && is_index(b) && is_index(c);
+    case TYPES_ACCESS: return access_is_sound(kernel, in, a, b);
+    case TYPES_VARIABLE: return a->op == PF_OP_VAR && is_alike(a, b);
+    case TYPES_CONDITION: return a->dtype == PF_BOOL && a->lanes == 1;
+    case TYPES_SPLAT: return a->dtype == in->dtype && a->lanes == 1;
+    case TYPES_EXTRACT: return a->dtype == in->dtype && imm >= 0 && imm <= a->lanes - in->lanes;
+    case TYPES_CONCAT: return is_alike(a, b) && a->dtype == in->dtype && in->lanes == 2 * a->lanes;
+    case TYPES_PERMUTE: return permutation_is_sound(in, a);
+    case TYPES_CONVERT: return a->lanes == in->lanes;
+    case TYPES_BITCAST:
         return a->lanes == in->lanes && dtype_bytes(a->dtype) == dtype_bytes(in->dtype);
-    case PF_OP_CAST:
-    case PF_OP_HALF_TO_FLOAT:
-    case PF_OP_FLOAT_TO_HALF: return a->lanes == in->lanes;
-    case PF_OP_EQ:
-    case PF_OP_NE:
-    case PF_OP_LT:
-    case PF_OP_LE: return in->dtype == PF_BOOL && in->lanes == a->lanes && is_alike(a, b);
-    case PF_OP_SELECT:
+    case TYPES_COMPARE: return in->dtype == PF_BOOL && in->lanes == a->lanes && is_alike(a, b);
+    case TYPES_SELECT:
         return a->dtype == PF_BOOL && a->lanes == in->lanes && is_alike(in, b) && is_alike(in, c);
-    case PF_OP_MATRIX:
+    case TYPES_MATRIX:
         return (imm == PF_FLOAT16 || imm == PF_BFLOAT16) && is_alike(a, b) && is_alike(in, c);
-    default:
-        return is_alike(in, a) && is_alike(in, b) && is_alike(in, c) &&
-               (!is_between(in->op, PF_OP_FABS, PF_OP_NEXTAFTER) || dtype_is_float(in->dtype));
     }
+    return false;
 }
 
 static void check_values(const Checker *checker, int position) {
     const pf_instruction *code = checker->kernel->instructions, *in = &code[position];
-    const int count = operand_count(in->op), given[] = {in->a, in->b, in->c};
+    const int count = kernel_operation(in->op)->operands, given[] = {in->a, in->b, in->c};
+    if (in->dtype > LAST_DTYPE) {
+        fail(PF_UNSUPPORTED, "Portfire %s does not know dtype %d; update Portfire",
+             PORTFIRE_VERSION, in->dtype);
+    }
     const bool lanes_are_sound = in->lanes && in->lanes <= 16 && !(in->lanes & (in->lanes - 1));
     plan_require(has_value(in->op) ? is_value_dtype(in->dtype) && lanes_are_sound
                                    : in->dtype == NO_DTYPE,
@@ -164,13 +120,13 @@ static void check_values(const Checker *checker, int position) {
 static void follow_blocks(Checker *checker, int position) {
     const pf_instruction *code = checker->kernel->instructions;
     const int op = code[position].op;
-    if (op == PF_OP_ELSE || op == PF_OP_END) {
+    if (op_has(op, KOP_CLOSES)) {
         plan_require(checker->depth > 0, "a block ends that did not start");
         const int opener = checker->open[--checker->depth];
         plan_require(op == PF_OP_END || code[opener].op == PF_OP_IF, "an ELSE follows no IF");
         checker->closed[opener] = true;
     }
-    if (is_between(op, PF_OP_LOOP, PF_OP_ELSE)) {
+    if (op_has(op, KOP_OPENS)) {
         plan_require(checker->depth < MOST_NESTING, "blocks are nested too deeply");
         checker->open[checker->depth++] = position;
     }

@@ -2,6 +2,7 @@
  * a plan and a device, the best is the one that the plan was scheduled and compiled for. */
 #include "pfx/choose.h"
 
+#include "kernel/operations.h"
 #include "runtime/processor.h"
 
 #include <inttypes.h>
@@ -22,15 +23,15 @@ static const char *instruction_obstacle(Arena *arena, const PfxTarget *target,
                                         const pf_instruction *instruction,
                                         const pf_device_info *info) {
     bool multiplies = instruction->op == PF_OP_MATRIX;
-    bool shuffles = instruction->op == PF_OP_SHUFFLE_XOR;
+    const KernelOperation *operation = kernel_operation(instruction->op);
     if (instruction->dtype == PF_FLOAT64 && !(info->features & PF_HAS_FLOAT64)) {
         return "float64";
     }
-    if ((multiplies || shuffles) && info->wave_size != target->wave_size) {
+    if ((operation->traits & KOP_IN_WAVE) && info->wave_size != target->wave_size) {
         return string_printf(arena, "waves of %d threads", target->wave_size);
     }
-    if (shuffles && !(info->features & PF_HAS_SHUFFLE)) {
-        return "shuffles within a wave";
+    if (operation->feature & ~info->features) {
+        return string_printf(arena, "the kernel operation %s", operation->name);
     }
     if (multiplies && info->matrix_unit != target->matrix_unit) {
         return "its kind of matrix cores";
@@ -156,6 +157,9 @@ Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backend
         consider(&search, device);
     }
     if (!search.best.device) {
+        EACH(skipped, pfx->skipped)
+            text_printf(&search.obstacles, "\n  %s cannot be read: %s", skipped->name,
+                        skipped->reason);
         fail(PF_UNSUPPORTED,
              "none of the file's targets can run %s; compile the model for this device too, with "
              "another --target:%s",

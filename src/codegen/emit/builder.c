@@ -128,8 +128,7 @@ Ref k_unary(Kernel *k, pf_op op, Ref a) {
 
 Ref k_binary(Kernel *k, pf_op op, Ref a, Ref b) {
     ENSURE(k_dtype(k, a) == k_dtype(k, b));
-    return lanewise(k, op, op >= PF_OP_EQ && op <= PF_OP_LE ? PF_BOOL : k_dtype(k, a), a, b,
-                    NO_REF);
+    return lanewise(k, op, op_compares(op) ? PF_BOOL : k_dtype(k, a), a, b, NO_REF);
 }
 
 Ref k_fma(Kernel *k, Ref a, Ref b, Ref c) {

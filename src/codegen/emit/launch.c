@@ -4,16 +4,12 @@
 
 #include <stdlib.h>
 
-static bool is_access(pf_op op) {
-    return op == PF_OP_LOAD || op == PF_OP_STORE || op == PF_OP_PREFETCH;
-}
-
 /* Keeps the statements and what they need. */
 static void drop_unused(Kernel *k) {
     bool *needed = NEW_ARRAY(k->arena, bool, k->code.count);
     for (int i = k->code.count - 1; i >= 0; i--) {
         const pf_instruction *at = &k->code.items[i];
-        needed[i] |= !at->dtype || at->op == PF_OP_LOOP;
+        needed[i] |= op_has(at->op, KOP_STATEMENT | KOP_OPENS);
         const Ref operands[] = {at->a, at->b, at->c};
         for (int o = 0; needed[i] && o < 3; o++) {
             needed[operands[o] < 0 ? i : operands[o]] = true;
@@ -41,7 +37,7 @@ static pf_kernel describe(Kernel *k, Step *step) {
     int *places = NEW_ARRAY(k->arena, int, k->memories.count); /* one more than its new number */
     int count = 0;
     EACH(instruction, k->code) {
-        if (!is_access(instruction->op)) {
+        if (!op_has(instruction->op, KOP_ACCESSES)) {
             continue;
         }
         int *place = &places[instruction->imm.integer];

@@ -132,7 +132,7 @@ static bool is_cheap(const View *view, const Term *term) {
     bool cheap = parts.count <= MAX_CHEAP_TERMS;
     EACH(part, parts) {
         const Term *t = *part;
-        bool costly = t->op >= PF_OP_SQRT || t->op == PF_OP_DIV || t->op == PF_OP_REM;
+        bool costly = op_has(t->op, KOP_COSTLY);
         bool full_load = t->kind == TERM_LOAD && loops_used_by(&all, t).count == loops;
         cheap &= !costly && !full_load && t->kind != TERM_CHECK && t->kind != TERM_BIND &&
                  t->kind != TERM_GUARD;

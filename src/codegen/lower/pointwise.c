@@ -166,7 +166,7 @@ static const Term *unary(const Node *node, const Term *a, DType dtype) {
     if (node->op->id == OP_ABS) {
         return absolute(a);
     }
-    if (op >= PF_OP_FLOOR && op <= PF_OP_RINT) {
+    if (op_has(op, KOP_ROUNDS)) {
         return dtype_is_float(dtype) ? term_unary(op, term_cast(a, dtype)) : a;
     }
     return op ? term_unary(op, a) : NULL;

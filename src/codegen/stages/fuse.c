@@ -86,9 +86,7 @@ static bool is_free(const Term *term) {
 /* Whether the last bit of an operand can change the result outright. A test for NaN does not. */
 static bool has_steps(const Term *term) {
     pf_op op = term->kind == TERM_OP ? term->op : PF_OP_ADD;
-    return (op >= PF_OP_EQ && op <= PF_OP_LE && term->a != term->b) ||
-           (op >= PF_OP_FLOOR && op <= PF_OP_RINT) || op == PF_OP_REM || op == PF_OP_NEXTAFTER ||
-           op == PF_OP_BITCAST || op == PF_OP_FLOAT_TO_HALF ||
+    return (op_has(op, KOP_STEPS) && !(op_compares(op) && term->a == term->b)) ||
            (op == PF_OP_CAST && !dtype_is_float(term->dtype));
 }
 

@@ -119,7 +119,7 @@ const Term *term_unary(pf_op op, const Term *a) {
 
 const Term *term_binary(pf_op op, const Term *a, const Term *b) {
     ENSURE(a->dtype == b->dtype);
-    bool compares = op >= PF_OP_EQ && op <= PF_OP_LE;
+    bool compares = op_compares(op);
     if (compares && a->dtype == PF_BOOL) {
         return term_binary(op, term_cast(a, PF_INT32), term_cast(b, PF_INT32));
     }

@@ -4,6 +4,7 @@
 #define CODEGEN_STAGES_TERM_H
 
 #include "base/map.h"
+#include "kernel/operations.h"
 #include "plan/plan.h"
 
 /* Memory that terms read and stages write. */

@@ -80,7 +80,7 @@ START_TEST(a_device_must_have_what_the_kernels_use) {
     pfx->targets.items++;
     pfx->targets.count = 1;
     const char *const words[] = {"hip:gfx1100 needs groups of 256", "bytes of local memory",
-                                 "waves of 32", "shuffles", "matrix cores"};
+                                 "waves of 32", "shuffle_xor", "matrix cores"};
     for (int i = 0; i < COUNT_OF(words); i++) {
         present[1] = gpu;
         int32_t *const limits[] = {&present[1].max_group_size, NULL, &present[1].wave_size, NULL,
