@@ -12,7 +12,7 @@ TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
 .PHONY: build amd deb demo pretrained generate bench figures \
-        test test-full summary lint style tidy lint-python \
+        check test test-full summary lint style tidy lint-python \
         format clean help configure-tests python-packages $(CONFIGS)
 
 build: ## Build build/portfire, the library and the examples
@@ -44,6 +44,10 @@ figures: build ## Measure kernels against the machine's limits, memory and start
 	@ci/packages python bench
 	@$(call VENV,examples/requirements.txt)/python bench/figures.py $(ARGS)
 
+check: ## Rebuild, and run the tests that matter most, in about a minute
+	@ci/packages all
+	@ci/check
+
 # PyTorch installs in the background during the C linters. If that fails, the first stage that
 # needs it tries again, in view.
 test: ## The linters, then the quick tier of every config, then the summary
@@ -62,10 +66,11 @@ summary: ## Merge the reports; BASE=FOLDER names those of the base commit
 
 lint: style tidy lint-python ## The next three
 
-style: ## clang-format, shellcheck, and what each folder may include
+style: ## clang-format, shellcheck, what each folder may include, and types' names
 	@ci/packages test
 	@clang-format --dry-run --Werror $(C_FILES)
 	@ci/check-layers
+	@ci/check-type-names
 	@shellcheck $(SCRIPTS)
 
 tidy: configure-tests ## clang-tidy; C_FILES='...' picks some files

@@ -17,7 +17,7 @@ def anchors(page):
 
 
 def test_links_have_their_targets():
-    for page in [ROOT / "README.md", *PAGES]:
+    for page in [*ROOT.glob("*.md"), *PAGES]:
         for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose(page)):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"

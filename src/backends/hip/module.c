@@ -12,23 +12,23 @@ typedef struct HipModule {
     void *functions[];
 } HipModule;
 
-typedef struct ModuleCall {
+typedef struct ModuleRequest {
     const HipDevice *device;
     const char *text;
     Bytes binary;
     const pf_kernel *kernel;
     pf_kernel_usage *usage;
-} ModuleCall;
+} ModuleRequest;
 
 static void compile(Arena *scratch, void *data) {
-    ModuleCall *work = data;
+    ModuleRequest *work = data;
     const Bytes binary = toolchain_compile(scratch, work->device, work->text).binary;
     work->binary = (Bytes){binary_copy(binary.data, binary.size), binary.size};
 }
 
 pf_status hip_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
                       size_t *bytes, pf_report *report) {
-    ModuleCall work = {(HipDevice *)device, source->text};
+    ModuleRequest work = {(HipDevice *)device, source->text};
     const pf_status status = report_guarded(report, compile, &work);
     *binary = (void *)work.binary.data;
     *bytes = work.binary.size;
@@ -37,7 +37,7 @@ pf_status hip_compile(pf_backend_device *device, const pf_module_source *source,
 
 static void measure(Arena *scratch, void *data) {
     (void)scratch;
-    const ModuleCall *work = data;
+    const ModuleRequest *work = data;
     if (!is_amd_code_object(work->binary)) {
         fail(PF_UNSUPPORTED, "only AMD's code objects are measured");
     }
@@ -47,13 +47,14 @@ static void measure(Arena *scratch, void *data) {
 
 pf_status hip_measure(pf_backend_device *device, const void *binary, size_t bytes,
                       const pf_kernel *kernel, pf_kernel_usage *usage, pf_report *report) {
-    return report_guarded(report, measure,
-                          &(ModuleCall){(HipDevice *)device, NULL, {binary, bytes}, kernel, usage});
+    return report_guarded(
+        report, measure,
+        &(ModuleRequest){(HipDevice *)device, NULL, {binary, bytes}, kernel, usage});
 }
 
 /* The runtime takes no size with an image, and says little about one for another GPU. */
 static void check_image(Arena *scratch, void *data) {
-    const ModuleCall *work = data;
+    const ModuleRequest *work = data;
     check_elf_is_whole(work->binary);
     const char *ours = work->device->target.name;
     const char *theirs =
@@ -69,7 +70,7 @@ static void check_image(Arena *scratch, void *data) {
 pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
                    size_t bytes, pf_backend_module **module, pf_report *report) {
     const pf_status status = report_guarded(
-        report, check_image, &(ModuleCall){(HipDevice *)device, NULL, {binary, bytes}});
+        report, check_image, &(ModuleRequest){(HipDevice *)device, NULL, {binary, bytes}});
     if (status != PF_OK) {
         return status;
     }
