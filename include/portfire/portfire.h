@@ -50,7 +50,9 @@ typedef enum pf_dtype {
     PF_FLOAT64 = 10,
     PF_UINT16 = 11,
     PF_UINT32 = 12,
-    PF_UINT64 = 13
+    PF_UINT64 = 13,
+    PF_COMPLEX64 = 14, /* two float32: the real part, then the imaginary one */
+    PF_COMPLEX128 = 15
 } pf_dtype;
 
 /* Such as "0.1.0". */
@@ -83,7 +85,7 @@ typedef struct pf_tensor {
 PF_API const char *pf_dtype_name(pf_dtype dtype);
 /* The number of elements. */
 PF_API int64_t pf_tensor_count(const pf_tensor *tensor);
-/* The element at a row-major position below pf_tensor_count, whatever its dtype. */
+/* The element at a row-major position below pf_tensor_count; of a complex one, its real part. */
 PF_API double pf_tensor_element(const pf_tensor *tensor, int64_t position);
 
 /* A list of named tensors that owns their memory. */

@@ -50,9 +50,7 @@ class Elements:
 
 
 def refuse_dtype(name: str, dtype: object) -> BadInputError:
-    return BadInputError(
-        f"input '{name}' has the dtype {dtype}; give an array of bools, integers or real numbers"
-    )
+    return BadInputError(f"input '{name}' has the dtype {dtype}; give an array of bools or numbers")
 
 
 def from_torch(name: str, tensor: Any) -> Elements:
@@ -66,7 +64,7 @@ def from_torch(name: str, tensor: Any) -> Elements:
         raise UnsupportedError(f"input '{name}' is sparse or nested; give a dense tensor")
     if dtype not in DTYPES:
         raise refuse_dtype(name, dtype)
-    tensor = tensor.detach().resolve_neg()
+    tensor = tensor.detach().resolve_conj().resolve_neg()
     # NumPy has no bfloat16, and before 1.25 takes no bools through DLPack.
     bits = tensor.view({"bfloat16": torch.int16, "bool": torch.uint8}.get(dtype, tensor.dtype))
     # Unlike .numpy(), this leaves the tensor resizable.

@@ -27,6 +27,7 @@ NATIVE = Path(__file__).parent / "native"
 DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("float16", "bfloat16", "float32", "float64", "uint16", "uint32", "uint64"),
+    *("complex64", "complex128"),
 )
 SCHEDULES = None, "cpu", "gpu"
 MATMULS = "generated", "library"

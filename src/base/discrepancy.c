@@ -55,6 +55,10 @@ Discrepancy discrepancy_of(const Tensor *got, const Tensor *want, double toleran
     if (!found.same_type) {
         return found;
     }
+    if (dtype_is_complex(want->dtype)) {
+        const Tensor got_parts = tensor_as_real(got), wanted_parts = tensor_as_real(want);
+        return discrepancy_of(&got_parts, &wanted_parts, tolerance);
+    }
     bool exact = !dtype_is_float(want->dtype);
     int64_t count = tensor_count(want);
     double scale = root_mean_square(want, count);
@@ -103,6 +107,11 @@ static void print_element(Text *text, const char *before, const Tensor *tensor, 
 
 void discrepancy_print(Text *text, const Discrepancy *found, const Tensor *got,
                        const Tensor *want) {
+    if (found->same_type && dtype_is_complex(want->dtype)) {
+        const Tensor got_parts = tensor_as_real(got), wanted_parts = tensor_as_real(want);
+        discrepancy_print(text, found, &got_parts, &wanted_parts);
+        return;
+    }
     print_type(text, "\n  value:  ", got);
     if (!found->same_type) {
         print_type(text, ", but the reference has ", want);

@@ -5,20 +5,29 @@
 #include <math.h>
 #include <string.h>
 
-typedef enum Category { BOOLEAN, UNSIGNED, SIGNED, FLOATING } Category;
+typedef enum Category { BOOLEAN, UNSIGNED, SIGNED, FLOATING, COMPLEX } Category;
 
 static const struct {
     const char *name;
     int bytes;
     Category category;
 } dtypes[LAST_DTYPE + 1] = {
-    [NO_DTYPE] = {"none", 0, BOOLEAN},       [PF_BOOL] = {"bool", 1, BOOLEAN},
-    [PF_UINT8] = {"uint8", 1, UNSIGNED},     [PF_UINT16] = {"uint16", 2, UNSIGNED},
-    [PF_UINT32] = {"uint32", 4, UNSIGNED},   [PF_UINT64] = {"uint64", 8, UNSIGNED},
-    [PF_INT8] = {"int8", 1, SIGNED},         [PF_INT16] = {"int16", 2, SIGNED},
-    [PF_INT32] = {"int32", 4, SIGNED},       [PF_INT64] = {"int64", 8, SIGNED},
-    [PF_FLOAT16] = {"float16", 2, FLOATING}, [PF_BFLOAT16] = {"bfloat16", 2, FLOATING},
-    [PF_FLOAT32] = {"float32", 4, FLOATING}, [PF_FLOAT64] = {"float64", 8, FLOATING},
+    [NO_DTYPE] = {"none", 0, BOOLEAN},
+    [PF_BOOL] = {"bool", 1, BOOLEAN},
+    [PF_UINT8] = {"uint8", 1, UNSIGNED},
+    [PF_UINT16] = {"uint16", 2, UNSIGNED},
+    [PF_UINT32] = {"uint32", 4, UNSIGNED},
+    [PF_UINT64] = {"uint64", 8, UNSIGNED},
+    [PF_INT8] = {"int8", 1, SIGNED},
+    [PF_INT16] = {"int16", 2, SIGNED},
+    [PF_INT32] = {"int32", 4, SIGNED},
+    [PF_INT64] = {"int64", 8, SIGNED},
+    [PF_FLOAT16] = {"float16", 2, FLOATING},
+    [PF_BFLOAT16] = {"bfloat16", 2, FLOATING},
+    [PF_FLOAT32] = {"float32", 4, FLOATING},
+    [PF_FLOAT64] = {"float64", 8, FLOATING},
+    [PF_COMPLEX64] = {"complex64", 8, COMPLEX},
+    [PF_COMPLEX128] = {"complex128", 16, COMPLEX},
 };
 
 const char *dtype_name(DType dtype) {
@@ -45,6 +54,18 @@ bool dtype_is_signed(DType dtype) {
     return dtypes[dtype].category >= SIGNED;
 }
 
+bool dtype_is_complex(DType dtype) {
+    return dtypes[dtype].category == COMPLEX;
+}
+
+DType dtype_real(DType dtype) {
+    return dtype == PF_COMPLEX64 ? PF_FLOAT32 : dtype == PF_COMPLEX128 ? PF_FLOAT64 : dtype;
+}
+
+DType dtype_complex(DType dtype) {
+    return dtype_real(dtype) == PF_FLOAT64 ? PF_COMPLEX128 : PF_COMPLEX64;
+}
+
 DType dtype_compute(DType dtype) {
     return dtype_is_half(dtype) ? PF_FLOAT32 : dtype;
 }
@@ -52,6 +73,9 @@ DType dtype_compute(DType dtype) {
 DType dtype_promote(DType a, DType b) {
     if (dtypes[a].category > dtypes[b].category) {
         return dtype_promote(b, a);
+    }
+    if (dtype_is_complex(b)) {
+        return dtype_complex(dtype_promote(dtype_real(a), dtype_real(b)));
     }
     if (a == b || dtypes[a].category == BOOLEAN || dtype_is_float(a) != dtype_is_float(b)) {
         return b;
@@ -93,6 +117,7 @@ static Element element_read(DType dtype, const void *memory) {
 }
 
 double element_real(DType dtype, const void *element) {
+    dtype = dtype_real(dtype);
     Element value = element_read(dtype, element);
     switch (dtype) {
     case PF_FLOAT64: return value.real;
@@ -105,7 +130,7 @@ double element_real(DType dtype, const void *element) {
 }
 
 int64_t element_integer(DType dtype, const void *element) {
-    if (dtype_is_float(dtype)) {
+    if (dtype_is_float(dtype_real(dtype))) {
         return real_to_integer(element_real(dtype, element));
     }
     uint64_t bits = element_read(dtype, element).bits;
@@ -114,6 +139,10 @@ int64_t element_integer(DType dtype, const void *element) {
 }
 
 void element_set_real(DType dtype, void *element, double value) {
+    if (dtype_is_complex(dtype)) {
+        memset(element, 0, (size_t)dtype_bytes(dtype));
+        dtype = dtype_real(dtype);
+    }
     Element result = {0};
     switch (dtype) {
     case PF_FLOAT64: result.real = value; break;
@@ -133,6 +162,7 @@ void element_set_integer(DType dtype, void *element, int64_t value) {
     if (dtype_is_integer(dtype)) {
         memcpy(element, &value, (size_t)dtype_bytes(dtype));
     } else { /* through float where that is the target, so as to round once */
-        element_set_real(dtype, element, dtype == PF_FLOAT64 ? (double)value : (float)value);
+        element_set_real(dtype, element,
+                         dtype_real(dtype) == PF_FLOAT64 ? (double)value : (float)value);
     }
 }

@@ -8,7 +8,7 @@
 typedef pf_dtype DType;
 
 #define NO_DTYPE ((DType)0)
-#define LAST_DTYPE PF_UINT64
+#define LAST_DTYPE PF_COMPLEX128
 
 const char *dtype_name(DType dtype); /* PyTorch's, such as "float32" */
 int dtype_bytes(DType dtype);
@@ -16,6 +16,11 @@ bool dtype_is_float(DType dtype);
 bool dtype_is_half(DType dtype);    /* float16 or bfloat16 */
 bool dtype_is_integer(DType dtype); /* not bool */
 bool dtype_is_signed(DType dtype);
+bool dtype_is_complex(DType dtype); /* these do not count as floats */
+/* The dtype of a complex number's two parts; any other dtype stays as it is. */
+DType dtype_real(DType dtype);
+/* The complex dtype that holds every value of this one. */
+DType dtype_complex(DType dtype);
 /* What arithmetic is done in: float32 for the half types, else the dtype itself. */
 DType dtype_compute(DType dtype);
 /* torch.promote_types */
@@ -24,7 +29,8 @@ DType dtype_promote(DType a, DType b);
 int64_t dtype_least(DType dtype);
 int64_t dtype_greatest(DType dtype);
 
-/* These convert as PyTorch does, and need no alignment. */
+/* These convert as PyTorch does, and need no alignment. A complex element is read as its real
+ * part. */
 double element_real(DType dtype, const void *element);
 int64_t element_integer(DType dtype, const void *element);
 void element_set_real(DType dtype, void *element, double value);

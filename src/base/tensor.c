@@ -138,6 +138,20 @@ void tensor_copy(const Tensor *to, const Tensor *from) {
     copy_axes(&copy, 0, to->data, from->data);
 }
 
+Tensor tensor_as_real(const Tensor *tensor) {
+    if (tensor->rank == MAX_RANK) {
+        fail(PF_UNSUPPORTED, "a complex tensor can have at most %d dimensions", MAX_RANK - 1);
+    }
+    Tensor parts = *tensor;
+    parts.dtype = dtype_real(tensor->dtype);
+    for (int d = 0; d < tensor->rank; d++) {
+        parts.strides[d] *= 2;
+    }
+    parts.sizes[parts.rank] = 2;
+    parts.strides[parts.rank++] = 1;
+    return parts;
+}
+
 Tensor tensor_densify(Arena *arena, const Tensor *tensor) {
     if (tensor_is_dense(tensor)) {
         return *tensor;

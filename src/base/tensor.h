@@ -29,6 +29,8 @@ bool tensor_is_dense(const Tensor *tensor);
 
 /* Between tensors of equal sizes, converting the dtype if it differs. */
 void tensor_copy(const Tensor *to, const Tensor *from);
+/* Of a complex tensor: its parts, along one more dimension of size 2. */
+Tensor tensor_as_real(const Tensor *tensor);
 /* The tensor itself if it is row-major, else such a copy. */
 Tensor tensor_densify(Arena *arena, const Tensor *tensor);
 /* Says that a mapped tensor will not be read soon, so that it stops counting as resident. */

@@ -13,6 +13,16 @@ static bool is_floating(pf_dtype dtype) {
            dtype == PF_FLOAT64;
 }
 
+static bool is_complex(pf_dtype dtype) {
+    return dtype == PF_COMPLEX64 || dtype == PF_COMPLEX128;
+}
+
+static double imaginary_part(const pf_tensor *tensor, int64_t position) {
+    const pf_tensor parts = {tensor->dtype == PF_COMPLEX64 ? PF_FLOAT32 : PF_FLOAT64, 1,
+                             (int64_t[]){2 * pf_tensor_count(tensor)}, tensor->data};
+    return pf_tensor_element(&parts, 2 * position + 1);
+}
+
 static void print_element(const pf_tensor *tensor, int64_t position) {
     double value = pf_tensor_element(tensor, position);
     uint64_t bits = 0;
@@ -26,6 +36,8 @@ static void print_element(const pf_tensor *tensor, int64_t position) {
         printf("%" PRId64, (int64_t)bits);
     } else if (tensor->dtype == PF_UINT64) {
         printf("%" PRIu64, bits);
+    } else if (is_complex(tensor->dtype)) {
+        printf("%.6g%+.6gj", value, imaginary_part(tensor, position));
     } else {
         printf(is_floating(tensor->dtype) ? "%.6g" : "%.0f", isnan(value) ? NAN : value);
     }
@@ -109,7 +121,7 @@ void print_summary(const char *name, const pf_tensor *tensor) {
     if (count > 0) {
         print_values(tensor, count);
     }
-    if (count <= VALUES_SHOWN) {
+    if (count <= VALUES_SHOWN || is_complex(tensor->dtype)) {
         return;
     }
     bool finite = print_spread(tensor, count);

@@ -32,12 +32,14 @@ static DType parse_dtype(const char *description) {
     bool plain = strspn(description, "'\"") == 1 && strspn(description + 1, "<>|=") == 1;
     for (DType dtype = PF_BOOL; plain && dtype <= LAST_DTYPE; dtype++) {
         const char *name = dtype_names[dtype].numpy;
-        if (name && string_starts_with(description + 2, name) && description[4] == description[0]) {
+        if (name && string_starts_with(description + 2, name) &&
+            description[2 + strlen(name)] == description[0]) {
             return dtype;
         }
     }
     fail(PF_UNSUPPORTED,
-         "the array's dtype is %.*s; save it as bools, integers or real floats, using astype()",
+         "the array's dtype is %.*s; save it as bools, integers, floats or complex numbers, using "
+         "astype()",
          (int)strcspn(description, ",}"), description);
 }
 
@@ -90,7 +92,7 @@ Tensor npy_parse(Arena *arena, Bytes bytes, bool mapped) {
         }
     }
     if (description[1] == '>') {
-        data = swap_bytes(arena, data, (size_t)dtype_bytes(dtype));
+        data = swap_bytes(arena, data, (size_t)dtype_bytes(dtype_real(dtype)));
     }
     tensor.data = (void *)data.data;
     tensor.mapped = mapped && description[1] != '>';

@@ -19,6 +19,8 @@ const DTypeNames dtype_names[LAST_DTYPE + 1] = {
     [PF_UINT16] = {28, NULL, "U16", "u2"},
     [PF_UINT32] = {34, NULL, "U32", "u4"},
     [PF_UINT64] = {35, NULL, "U64", "u8"},
+    [PF_COMPLEX64] = {10, "ComplexFloatStorage", "C64", "c8"},
+    [PF_COMPLEX128] = {11, "ComplexDoubleStorage", NULL, "c16"},
 };
 
 DType dtype_of_archive(int64_t number) {
@@ -28,7 +30,7 @@ DType dtype_of_archive(int64_t number) {
         [32] = "float8_e5m2fnuz", [33] = "float8_e8m0fnu",
     };
     for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++) {
-        if (dtype_names[dtype].archive == number) {
+        if (dtype_names[dtype].archive == number && !dtype_is_complex(dtype)) {
             return dtype;
         }
     }

@@ -143,6 +143,10 @@ static NewFile *write_npz(Arena *arena, const char *path, const NamedTensor *ten
 
 static void print_safetensor(Text *header, const NamedTensor *named, size_t offset) {
     const Tensor *tensor = &named->tensor;
+    if (!dtype_names[tensor->dtype].safetensors) {
+        fail(PF_UNSUPPORTED, "safetensors files cannot hold %s; write a .npz file instead",
+             dtype_name(tensor->dtype));
+    }
     json_print_key(header, named->name);
     text_printf(header, "{\"dtype\":\"%s\",\"shape\":[", dtype_names[tensor->dtype].safetensors);
     for (int d = 0; d < tensor->rank; d++) {

@@ -155,7 +155,7 @@ def test_arguments_go_by_name(nested):
         ({"x": None}, "input 'x' is None"),
         ({"x": "text"}, "input 'x' is 'text'"),
         ({"x": [[1.0], []]}, "input 'x' is not an array"),
-        ({"x": np.ones((3, 2), np.complex64)}, "has the dtype complex64"),
+        ({"x": np.ones((3, 2), np.longdouble)}, "has the dtype float128"),
         ({"x": torch.ones(3, 2, device="meta")}, "is on meta"),
         ({"x": torch.ones(101, 2)}, "100"),
         ({"count": 2**70}, "has the dtype object"),

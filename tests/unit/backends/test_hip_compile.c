@@ -41,7 +41,7 @@ START_TEST(builds_and_measures_each_target) {
 enum { OPERATION_DRAFTS = 10 };
 
 static void draft_every_dtype(Draft *drafts, const Rig *rig, int lanes) {
-    for (DType dtype = PF_UINT8; dtype <= LAST_DTYPE; dtype++) {
+    for (DType dtype = PF_UINT8; dtype <= PF_UINT64; dtype++) {
         if (!dtype_is_half(dtype)) {
             *drafts = (Draft){test_arena};
             draft_operations(drafts++, &rig->info, dtype, lanes);

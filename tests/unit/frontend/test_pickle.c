@@ -53,7 +53,7 @@ START_TEST(refuses_what_is_not_on_the_list) {
     REFUSES("\x8c\x08"
             "builtins\x8c\5print\x93)R.",
             PF_UNSUPPORTED, "builtins.print");
-    REFUSES("ctorch\nComplexFloatStorage\n.", PF_UNSUPPORTED, "ComplexFloatStorage");
+    REFUSES("ctorch\nQInt8Storage\n.", PF_UNSUPPORTED, "QInt8Storage");
     REFUSES("(imy_module\nSettings\n.", PF_UNSUPPORTED, "opcode 0x69");
     REFUSES("ctorch\nTensor\n)R.", PF_BAD_INPUT, "malformed");
     REFUSES("ctorch._utils\n_rebuild_meta_tensor_no_storage\n)R.", PF_BAD_INPUT, "meta device");

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "files.h"
+#include "frontend/storage.h"
 #include "frontend/tensor_file.h"
 #include "support.h"
 
@@ -35,7 +36,7 @@ static NamedTensors variety(void) {
     PUSH(test_arena, tensors, {"scalar", counting(PF_FLOAT64, 0, NULL)});
     PUSH(test_arena, tensors, {"empty", counting(PF_FLOAT32, 2, (int64_t[]){2, 0})});
     for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++) {
-        if (dtype != PF_BFLOAT16) {
+        if (dtype_names[dtype].numpy && dtype_names[dtype].safetensors) {
             PUSH(test_arena, tensors, {dtype_name(dtype), counting(dtype, 1, (int64_t[]){3})});
         }
     }
@@ -104,7 +105,7 @@ static void refuses(Bytes bytes, pf_status status, const char *words) {
 START_TEST(says_what_is_wrong) {
     Bytes four = LITERAL_BYTES("1234");
     refuses(four, PF_BAD_INPUT, "not a safetensors, .npy or .npz file");
-    refuses(npy("{'descr': '<c8', 'shape': ()}", four), PF_UNSUPPORTED, "'<c8'");
+    refuses(npy("{'descr': '<c32', 'shape': ()}", four), PF_UNSUPPORTED, "'<c32'");
     refuses(npy("{'descr': '|O', 'shape': ()}", four), PF_UNSUPPORTED, "'|O'");
     refuses(npy("{'descr': '<f16', 'shape': ()}", four), PF_UNSUPPORTED, "'<f16'");
     refuses(npy("{'descr': '<f4', 'shape': (2,)}", four), PF_BAD_INPUT, "cut short");
