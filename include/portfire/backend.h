@@ -255,6 +255,22 @@ typedef struct pf_backend {
      */
     pf_status (*collect)(pf_backend_device *device, pf_backend_group *group,
                          const pf_collective_arguments *arguments, pf_report *report);
+
+    /* A buffer over memory that another library holds on this device, which is the host's memory
+     * with PF_HAS_HOST_MEMORY. It is 64-aligned, outlives the buffer and is only read. After
+     * PF_UNSUPPORTED, host memory is copied instead. */
+    pf_status (*borrow)(pf_backend_device *device, void *address, size_t bytes,
+                        pf_backend_buffer **buffer, pf_report *report);
+
+    /* A GPU that has `borrow` and these three exchanges tensors through DLPack. This one gives its
+     * DLDevice, and the stream that its work runs on. */
+    void (*identify)(pf_backend_device *device, int32_t *dlpack_type, int32_t *dlpack_id,
+                     intptr_t *stream);
+    void *(*address_of)(pf_backend_device *device, pf_backend_buffer *buffer);
+    /* Later work on the stream `then` waits for the work so far on `first`. One of the two is the
+     * device's own. A `first` of -1 stands for all streams. */
+    pf_status (*order_streams)(pf_backend_device *device, intptr_t first, intptr_t then,
+                               pf_report *report);
 } pf_backend;
 
 /* A plugin's one exported symbol. `version` is the highest that the library speaks. */

@@ -26,12 +26,14 @@ void device_check(Device *device, pf_status status) {
 }
 
 void device_finish(Device *device) {
-    device_check(device, device->backend.finish(device->handle, &device->report));
+    const pf_status status = device->backend.finish(device->handle, &device->report);
+    device->failed_waits += status != PF_OK;
+    device_check(device, status);
 }
 
 void device_drain(Device *device) {
     pf_report ignored;
-    (void)device->backend.finish(device->handle, &ignored);
+    device->failed_waits += device->backend.finish(device->handle, &ignored) != PF_OK;
 }
 
 static void close_device(void *resource) {

@@ -14,6 +14,8 @@ typedef struct Device {
     const char *name;   /* such as "opencl:0" */
     bool only_compiles; /* a target such as "hip:gfx942", which need not be present */
     int64_t allocated_bytes, peak_bytes;
+    int64_t failed_waits; /* work that was pending at such a wait may not have been done */
+    struct Pool *pool;    /* NULL until it is needed */
     pf_report report;
 } Device;
 

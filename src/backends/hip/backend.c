@@ -58,16 +58,21 @@ static pf_status allocate(pf_backend_device *device, size_t bytes, pf_backend_bu
     return calls.status;
 }
 
-static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_t offset,
-                      size_t bytes, pf_backend_buffer **part, pf_report *report) {
+static pf_status borrow(pf_backend_device *device, void *address, size_t bytes,
+                        pf_backend_buffer **buffer, pf_report *report) {
     (void)device, (void)bytes;
     HipBuffer *own = malloc(sizeof *own);
     if (!own) {
         return out_of_memory(report);
     }
-    *own = (HipBuffer){address_of(whole) + offset, true};
-    *part = (pf_backend_buffer *)own;
+    *own = (HipBuffer){address, true};
+    *buffer = (pf_backend_buffer *)own;
     return PF_OK;
+}
+
+static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_t offset,
+                      size_t bytes, pf_backend_buffer **part, pf_report *report) {
+    return borrow(device, address_of(whole) + offset, bytes, part, report);
 }
 
 static pf_status write_buffer(pf_backend_device *device, pf_backend_buffer *to, size_t offset,
@@ -202,6 +207,38 @@ static pf_status finish(pf_backend_device *device, pf_report *report) {
     return calls_end(&calls);
 }
 
+static void identify(pf_backend_device *device, int32_t *dlpack_type, int32_t *dlpack_id,
+                     intptr_t *stream) {
+    enum { DLPACK_CUDA = 2, DLPACK_ROCM = 10 };
+    const HipDevice *own = (HipDevice *)device;
+    *dlpack_type = own->platform.vendor == VENDOR_AMD ? DLPACK_ROCM : DLPACK_CUDA;
+    *dlpack_id = own->ordinal;
+    *stream = (intptr_t)own->stream;
+}
+
+static void *buffer_address(pf_backend_device *device, pf_backend_buffer *buffer) {
+    (void)device;
+    return address_of(buffer);
+}
+
+/* DLPack's numbers for the default streams are the platforms' own handles for them. */
+static void *stream_handle(intptr_t stream) {
+    return (void *)stream; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static pf_status order_streams(pf_backend_device *device, intptr_t first, intptr_t then,
+                               pf_report *report) {
+    Calls calls = calls_begin(device, report);
+    if (first != -1) {
+        /* A wait refers to the event as it is now, so one event serves every call. */
+        CALL(&calls, EventRecord, calls.device->end, stream_handle(first));
+        CALL(&calls, StreamWaitEvent, stream_handle(then), calls.device->end, 0);
+    } else if (calls.status == PF_OK) {
+        calls_check(&calls, "DeviceSynchronize", calls.device->platform.DeviceSynchronize());
+    }
+    return calls_end(&calls);
+}
+
 static const char *target_name(int32_t index) {
     return target_at(index) ? target_at(index)->name : NULL;
 }
@@ -229,4 +266,8 @@ const pf_backend hip_backend = {
     .target_name = target_name,
     .open_target = hip_open_target,
     .measure = hip_measure,
+    .borrow = borrow,
+    .identify = identify,
+    .address_of = buffer_address,
+    .order_streams = order_streams,
 };

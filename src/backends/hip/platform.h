@@ -23,6 +23,8 @@ typedef enum Vendor { VENDOR_AMD, VENDOR_NVIDIA, VENDOR_COUNT } Vendor;
     X(MemcpyDtoHAsync, MemcpyDtoHAsync_v2, void *to, void *from, size_t bytes, void *stream)       \
     X(StreamCreateWithFlags, StreamCreate, void **stream, unsigned flags)                          \
     X(StreamSynchronize, StreamSynchronize, void *stream)                                          \
+    X(StreamWaitEvent, StreamWaitEvent, void *stream, void *event, unsigned flags)                 \
+    X(DeviceSynchronize, CtxSynchronize, void)                                                     \
     X(StreamDestroy, StreamDestroy_v2, void *stream)                                               \
     X(EventCreateWithFlags, EventCreate, void **event, unsigned flags)                             \
     X(EventRecord, EventRecord, void *event, void *stream)                                         \

@@ -28,6 +28,12 @@ static pf_status allocate(pf_backend_device *device, size_t bytes, pf_backend_bu
     return wrap(device, NULL, bytes, buffer, report);
 }
 
+/* Other drivers may keep a copy of memory that does not start on a page, which would go stale. */
+static pf_status borrow(pf_backend_device *device, void *address, size_t bytes,
+                        pf_backend_buffer **buffer, pf_report *report) {
+    return own(device)->is_pocl ? wrap(device, address, bytes, buffer, report) : PF_UNSUPPORTED;
+}
+
 static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_t offset,
                       size_t bytes, pf_backend_buffer **part, pf_report *report) {
     const cl_buffer_region region = {offset, bytes};
@@ -228,4 +234,5 @@ const pf_backend opencl_backend = {
     .wrap = wrap,
     .open_matmul = clblast_open,
     .bind_matmul = bind_matmul,
+    .borrow = borrow,
 };

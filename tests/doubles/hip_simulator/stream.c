@@ -14,15 +14,18 @@ typedef struct Stream Stream;
 
 typedef struct Event {
     Stream *stream;
+    long serial; /* of its latest record */
     struct timespec time;
 } Event;
 
-/* A launch, an event's record, or else a copy. */
+/* A launch, an event's record, a wait for another stream, or else a copy. */
 typedef struct Command {
     struct Command *next;
     const Kernel *kernel;
     unsigned groups;
+    long serial; /* counts the commands of all streams */
     Event *event;
+    Event awaited;
     void *to;
     const void *from;
     size_t bytes;
@@ -36,8 +39,13 @@ typedef struct Queue {
 struct Stream {
     Queue pending;
     Queue *capture;
+    Stream *next;
 };
 
+/* It is not ordered with the others, which are all non-blocking. */
+static Stream default_stream;
+static Stream *streams = &default_stream;
+static long last_serial;
 static int graph_launches;
 
 EXPORT int simulator_graph_launches(void) {
@@ -47,6 +55,7 @@ EXPORT int simulator_graph_launches(void) {
 static void append(Queue *queue, const Command *command) {
     Command *copy = memcpy(new_object(sizeof *copy), command, sizeof *copy);
     copy->next = NULL;
+    copy->serial = ++last_serial;
     *(queue->last ? &queue->last->next : &queue->first) = copy;
     queue->last = copy;
 }
@@ -66,27 +75,53 @@ static void clear(Queue *queue) {
     queue->last = NULL;
 }
 
+static Stream *or_default(Stream *stream) {
+    return stream ? stream : &default_stream;
+}
+
 static int submit(Stream *stream, const Command *command) {
+    stream = or_default(stream);
     append(stream->capture ? stream->capture : &stream->pending, command);
     return hipSuccess;
 }
 
-static int drain(Stream *stream) {
-    if (stream->capture) {
-        return hipErrorStreamCaptureUnsupported;
+static bool is_alive(const Stream *wanted) {
+    const Stream *stream = streams;
+    while (stream && stream != wanted) {
+        stream = stream->next;
     }
+    return stream != NULL;
+}
+
+/* Returns NULL, or how a kernel went astray; the commands after that one are dropped. */
+static const char *run_up_to(Queue *queue, long serial) {
     const char *fault = NULL;
-    for (const Command *command = stream->pending.first; command && !fault;
-         command = command->next) {
+    while (queue->first && queue->first->serial <= serial && !fault) {
+        Command *command = queue->first;
+        queue->first = command->next;
         if (command->kernel) {
             fault = run_kernel(command->kernel, command->groups, command->arguments);
         } else if (command->event) {
             clock_gettime(CLOCK_MONOTONIC, &command->event->time);
-        } else {
+        } else if (command->to) {
             memcpy(command->to, command->from, command->bytes);
+        } else if (is_alive(command->awaited.stream)) {
+            fault = run_up_to(&command->awaited.stream->pending, command->awaited.serial);
         }
+        free_object(command);
     }
-    clear(&stream->pending);
+    if (fault || !queue->first) {
+        clear(queue);
+    }
+    return fault;
+}
+
+static int drain(Stream *stream) {
+    stream = or_default(stream);
+    if (stream->capture) {
+        return hipErrorStreamCaptureUnsupported;
+    }
+    const char *fault = run_up_to(&stream->pending, last_serial);
     if (fault) {
         fprintf(stderr, "HIP simulator: %s\n", fault);
     }
@@ -99,6 +134,8 @@ EXPORT int hipStreamCreateWithFlags(Stream **stream, unsigned flags) {
         return hipErrorInvalidValue;
     }
     *stream = new_object(sizeof **stream);
+    (*stream)->next = streams;
+    streams = *stream;
     return hipSuccess;
 }
 
@@ -108,7 +145,29 @@ EXPORT int hipStreamSynchronize(Stream *stream) {
     return code;
 }
 
+EXPORT int hipDeviceSynchronize(void) {
+    int code = hipSuccess;
+    for (Stream *stream = streams; stream; stream = stream->next) {
+        code = code ? code : drain(stream);
+    }
+    FAIL_IF_ASKED()
+    return code;
+}
+
+EXPORT int hipStreamWaitEvent(Stream *stream, const Event *event, unsigned flags) {
+    FAIL_IF_ASKED()
+    if (flags) {
+        return hipErrorInvalidValue;
+    }
+    return event->stream ? submit(stream, &(Command){.awaited = *event}) : hipSuccess;
+}
+
 EXPORT int hipStreamDestroy(Stream *stream) {
+    Stream **link = &streams;
+    while (*link != stream) {
+        link = &(*link)->next;
+    }
+    *link = stream->next;
     clear(&stream->pending);
     return free_object(stream);
 }
@@ -155,7 +214,7 @@ EXPORT int hipEventCreateWithFlags(Event **event, unsigned flags) {
 
 EXPORT int hipEventRecord(Event *event, Stream *stream) {
     FAIL_IF_ASKED()
-    *event = (Event){stream};
+    *event = (Event){or_default(stream), last_serial + 1};
     return submit(stream, &(Command){.event = event});
 }
 
