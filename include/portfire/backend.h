@@ -35,10 +35,13 @@ typedef enum pf_matrix_unit {
 
 enum {
     PF_HAS_FLOAT64 = 1,
-    PF_HAS_SHUFFLE = 2,            /* PF_OP_SHUFFLE_XOR within wave_size threads */
-    PF_HAS_BFLOAT16_MATRIX = 4,    /* matrix_unit takes bfloat16 as well as float16 */
-    PF_HAS_HOST_MEMORY = 8,        /* device memory is the host's */
-    PF_HAS_CONCURRENT_COMPILE = 16 /* several threads may be in `compile` at once */
+    PF_HAS_SHUFFLE = 2,             /* PF_OP_SHUFFLE_XOR within wave_size threads */
+    PF_HAS_BFLOAT16_MATRIX = 4,     /* matrix_unit takes bfloat16 as well as float16 */
+    PF_HAS_HOST_MEMORY = 8,         /* device memory is the host's */
+    PF_HAS_CONCURRENT_COMPILE = 16, /* several threads may be in `compile` at once */
+    PF_IS_INTEGRATED = 32,   /* a GPU in the CPU's package; a discrete one is preferred to it */
+    PF_FLUSHES_FLOAT32 = 64, /* may treat subnormal float32 numbers as zero */
+    PF_APPROXIMATES_FLOAT32 = 128 /* its division may be 2.5 ulp off, and its square root 3 */
 };
 
 /* How a language writes one operation. In any text of a dialect these holes are filled:
@@ -100,6 +103,7 @@ typedef struct pf_device_info {
     const pf_dialect *dialect; /* lives as long as the device; NULL to get the kernel IR alone */
     /* For the files of `portfire compile --emit`, such as "cl" and "bin"; either may be NULL. */
     const char *source_suffix, *binary_suffix;
+    int64_t peak_gflops; /* a rough figure for float32, to rank one backend's GPUs; may be 0 */
 } pf_device_info;
 
 /* Each backend defines these for itself. */
@@ -177,7 +181,8 @@ typedef struct pf_backend {
     uint32_t version; /* PF_BACKEND_VERSION */
     const char *name; /* the NAME of --device NAME:N */
 
-    /* Sets *count, and when it is 0 may say why in the report. */
+    /* Sets *count. The report may say why it is 0, or what was left out, a line for each reason. A
+     * driver that is installed but gives no device is a failure; one that is absent is not. */
     pf_status (*count_devices)(int32_t *count, pf_report *report);
     /* `info` comes zeroed, with its size set. */
     pf_status (*open)(int32_t index, pf_backend_device **device, pf_device_info *info,
@@ -224,7 +229,8 @@ typedef struct pf_backend {
                       pf_backend_buffer **buffer, pf_report *report);
 
     /* One launch that does the work of these in order, at less cost than theirs. It is unbound
-     * before them. PF_UNSUPPORTED, for a device that cannot, is no failure. */
+     * before them. PF_UNSUPPORTED, for a device that cannot, is no failure; if it comes with a
+     * report, the user gets that as a notice. */
     pf_status (*combine)(pf_backend_device *device, pf_backend_launch *const *launches,
                          int32_t count, pf_backend_launch **combined, pf_report *report);
 
@@ -255,6 +261,14 @@ typedef struct pf_backend {
      */
     pf_status (*collect)(pf_backend_device *device, pf_backend_group *group,
                          const pf_collective_arguments *arguments, pf_report *report);
+    /* Readies the library behind those four, and names it with its version; NULL if it is absent.
+     * They are used only if all ranks give the same name. */
+    const char *(*collective_library)(pf_backend_device *device);
+
+    /* Not 0 if the device loads what was compiled for `target`, which need not be its own. */
+    int32_t (*runs_target)(pf_backend_device *device, const char *target);
+    /* Not 0 if it never has a CPU device. It is then left unstarted when a CPU is asked for. */
+    int64_t has_only_gpus;
 
     /* A buffer over memory that another library holds on this device, which is the host's memory
      * with PF_HAS_HOST_MEMORY. It is 64-aligned, outlives the buffer and is only read. After

@@ -175,7 +175,11 @@ const char *code_object_target(Arena *arena, Bytes image) {
     if (!name) {
         fail_damaged();
     }
-    return string_printf(arena, "%.*s", (int)strcspn(name, ":"), name);
+    return name;
+}
+
+int code_object_version(Bytes image) {
+    return read_header(image).e_ident[EI_ABIVERSION] + 2;
 }
 
 void code_object_usage(Bytes image, const char *kernel, pf_kernel_usage *usage) {

@@ -9,8 +9,9 @@
 /* For any machine: its tables and segments must lie within the bytes. */
 void check_elf_is_whole(Bytes image);
 bool is_amd_code_object(Bytes image);
-/* Such as "gfx90a". */
+/* Such as "gfx90a" or "gfx90a:xnack-". */
 const char *code_object_target(Arena *arena, Bytes image);
+int code_object_version(Bytes image);
 /* Sets all but the waves. */
 void code_object_usage(Bytes image, const char *kernel, pf_kernel_usage *usage);
 

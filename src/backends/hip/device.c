@@ -56,9 +56,11 @@ static HipDevice *new_device(OpeningHip *opening) {
 
 static void describe_target(const Target *target, pf_device_info *info) {
     const bool amd = target->vendor == VENDOR_AMD;
+    /* Shuffles across a wave of 64 need ds_bpermute, which came with gfx8. */
+    const bool shuffles = !amd || target_generation(target->name) >= 8;
     (void)snprintf(info->target, sizeof info->target, "%s", target->name);
     info->kind = PF_DEVICE_GPU;
-    info->features = PF_HAS_CONCURRENT_COMPILE | PF_HAS_FLOAT64 | PF_HAS_SHUFFLE |
+    info->features = PF_HAS_CONCURRENT_COMPILE | PF_HAS_FLOAT64 | (shuffles ? PF_HAS_SHUFFLE : 0) |
                      (target->has_bfloat16_matrix ? PF_HAS_BFLOAT16_MATRIX : 0);
     info->compute_units = target->compute_units;
     info->vector_bytes = 16;
@@ -91,12 +93,6 @@ static const char *architecture(Calls *calls, int id) {
     check(calls);
     char *name = properties + device->platform.architecture_offset;
     name[NAME_ROOM - 1] = '\0';
-    /* Code that names no feature, as in gfx90a:xnack-, runs with any setting of them. */
-    name[strcspn(name, ":")] = '\0';
-    if (!string_starts_with(name, "gfx")) {
-        fail(PF_SYSTEM, "this release of ROCm does not name the GPU's architecture where Portfire "
-                        "expects it; please report this");
-    }
     return name;
 }
 
@@ -104,8 +100,10 @@ static void describe_device(Arena *scratch, Calls *calls, int id, pf_device_info
     HipDevice *device = calls->device;
     const Platform *platform = &device->platform;
     const Vendor vendor = platform->vendor;
-    const char *name = architecture(calls, id);
-    device->target = target_named(name) ? *target_named(name) : (Target){name, vendor};
+    if (!target_parse(device->arena, architecture(calls, id), &device->target)) {
+        fail(PF_SYSTEM, "this release of ROCm does not name the GPU's architecture where Portfire "
+                        "expects it; please report this");
+    }
     device->target.wave_size = attribute(calls, id, attributes[vendor].wave_size);
     device->target.compute_units = attribute(calls, id, attributes[vendor].compute_units);
     device->target.local_kib = attribute(calls, id, attributes[vendor].local_bytes) / 1024;
@@ -160,27 +158,41 @@ static void open_device(Arena *scratch, void *data) {
     check(&calls);
 }
 
-static _Noreturn void fail_unknown_target(Arena *arena, const char *name) {
+static _Noreturn void fail_unknown_target(Arena *arena, const char *id, const char *reason) {
     Text known = {.arena = arena};
     for (int i = 0; target_at(i); i++) {
-        text_printf(&known, "%s%s", i ? ", " : "", target_at(i)->name);
+        text_printf(&known, "%s, ", target_at(i)->name);
     }
-    fail(PF_USAGE, "there is no target '%s'; the targets are %s", name, text_string(&known));
+    fail(PF_USAGE,
+         "there is no target '%s'; the targets are %sand any other that an installed compiler "
+         "knows, with features as in gfx90a:sramecc+:xnack-%s",
+         id, text_string(&known), reason);
+}
+
+static void build_probe(Arena *scratch, void *data) {
+    const OpeningHip *opening = data;
+    (void)snprintf(opening->info->driver, sizeof opening->info->driver, "%s",
+                   toolchain_compile(scratch, opening->device, hip_probe_source(scratch)).compiler);
 }
 
 static void open_target(Arena *scratch, void *data) {
     OpeningHip *opening = data;
-    const Target *target = target_named(opening->target);
-    if (!target) {
-        fail_unknown_target(scratch, opening->target);
-    }
     HipDevice *device = new_device(opening);
-    device->target = *target;
+    if (!target_parse(device->arena, opening->target, &device->target)) {
+        fail_unknown_target(scratch, opening->target, "");
+    }
     pf_device_info *info = opening->info;
-    describe_target(target, info);
-    (void)snprintf(info->name, sizeof info->name, "%s", target->name);
-    (void)snprintf(info->driver, sizeof info->driver, "%s",
-                   toolchain_compile(scratch, device, hip_probe_source(scratch)).compiler);
+    describe_target(&device->target, info);
+    (void)snprintf(info->target, sizeof info->target, "%s", opening->target);
+    (void)snprintf(info->name, sizeof info->name, "%s", opening->target);
+    pf_report report;
+    const pf_status status = report_guarded(&report, build_probe, opening);
+    if (status != PF_OK && !target_named(opening->target)) {
+        fail_unknown_target(scratch, opening->target, string_printf(scratch, ": %s", report.text));
+    }
+    if (status != PF_OK) {
+        fail(status, "%s", report.text);
+    }
 }
 
 static pf_status open_with(void (*body)(Arena *scratch, void *data), OpeningHip opening,
@@ -204,6 +216,13 @@ pf_status hip_open(int32_t index, pf_backend_device **device, pf_device_info *in
 pf_status hip_open_target(const char *target, pf_backend_device **device, pf_device_info *info,
                           pf_report *report) {
     return open_with(open_target, (OpeningHip){.target = target, .info = info}, device, report);
+}
+
+int32_t hip_runs_target(pf_backend_device *device, const char *target) {
+    const HipDevice *own = (HipDevice *)device;
+    return target_runs(&own->target, target) &&
+           (!target_is_generic(target) ||
+            newest_code_object(&own->platform) >= GENERIC_CODE_OBJECT);
 }
 
 void hip_close(pf_backend_device *device) {

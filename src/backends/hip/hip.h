@@ -43,6 +43,7 @@ pf_status hip_open(int32_t index, pf_backend_device **device, pf_device_info *in
                    pf_report *report);
 pf_status hip_open_target(const char *target, pf_backend_device **device, pf_device_info *info,
                           pf_report *report);
+int32_t hip_runs_target(pf_backend_device *device, const char *target);
 void hip_close(pf_backend_device *device);
 
 /* module.c */

@@ -52,18 +52,25 @@ pf_status hip_measure(pf_backend_device *device, const void *binary, size_t byte
         &(ModuleRequest){(HipDevice *)device, NULL, {binary, bytes}, kernel, usage});
 }
 
-/* The runtime takes no size with an image, and says little about one for another GPU. */
+/* The runtime takes no size with an image, and ROCm 5 aborts on one that it cannot use. */
 static void check_image(Arena *scratch, void *data) {
     const ModuleRequest *work = data;
     check_elf_is_whole(work->binary);
-    const char *ours = work->device->target.name;
-    const char *theirs =
-        is_amd_code_object(work->binary) ? code_object_target(scratch, work->binary) : ours;
-    if (!string_equal(theirs, ours)) {
+    if (!is_amd_code_object(work->binary)) {
+        return;
+    }
+    const Target *ours = &work->device->target;
+    const Platform *platform = &work->device->platform;
+    const char *theirs = code_object_target(scratch, work->binary);
+    if (!target_runs(ours, theirs)) {
         fail(PF_BAD_INPUT,
-             "the code object is for %s, but the device is a %s; compile it with "
+             "the code object is for %s, but the device is a %s%s; compile it with "
              "--target hip:%s",
-             theirs, ours, ours);
+             theirs, ours->name, ours->features, ours->name);
+    }
+    if (code_object_version(work->binary) > newest_code_object(platform)) {
+        fail(PF_BAD_INPUT, "the code object is of version %d, which is too new for ROCm %d.%d",
+             code_object_version(work->binary), platform->major, platform->minor);
     }
 }
 

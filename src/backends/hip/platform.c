@@ -114,6 +114,11 @@ void platform_describe_failure(const Platform *platform, const char *function, i
                        : "");
 }
 
+int newest_code_object(const Platform *platform) {
+    const int release = 100 * platform->major + platform->minor;
+    return release >= 604 ? GENERIC_CODE_OBJECT : release >= 503 ? 5 : 4;
+}
+
 static const char *describe_absence(Arena *arena, const Platform *platform, const char *function,
                                     int code) {
     enum { CODE_INVALID_DEVICE = 101 }; /* from ROCm 5, for no GPU */

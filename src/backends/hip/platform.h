@@ -85,6 +85,11 @@ int platform_open(Arena *arena, Vendor vendor, Platform *platform, const char **
 void platform_describe_failure(const Platform *platform, const char *function, int code,
                                pf_report *report);
 
+/* Generic targets came with this version of AMD's code objects. */
+enum { GENERIC_CODE_OBJECT = 6 };
+/* The last version of them that AMD's runtime loads. */
+int newest_code_object(const Platform *platform);
+
 /* Where the vendor's software may be installed, the user's choice first. */
 Strings vendor_roots(Arena *arena, Vendor vendor);
 /* What to try with dlopen to get hiprtc or NVRTC. */

@@ -138,8 +138,15 @@ static void link_maths(CompileJob *job, const char *folder) {
 }
 
 static void add_amd_options(CompileJob *job) {
-    ADD_WORDS(job, string_printf(job->arena, "--offload-arch=%s", job->device->target.name), "-O3",
+    const Target *target = &job->device->target;
+    /* Code for a GPU that is present names no features, so that it runs with any setting of them.
+     */
+    const char *features = job->device->platform.major ? "" : target->features;
+    ADD_WORDS(job, string_printf(job->arena, "--offload-arch=%s%s", target->name, features), "-O3",
               "-std=c++17", "-ffp-contract=off", "-w");
+    if (target_is_generic(target->name)) {
+        ADD_WORDS(job, "-mcode-object-version=6");
+    }
 }
 
 static Outcome run_clang(CompileJob *job, const Compiler *compiler) {

@@ -1,4 +1,5 @@
 /* Real compilers for GPUs that are not here. */
+#include "backends/hip/code_object.h"
 #include "backends/hip/hip.h"
 #include "backends/rig.h"
 
@@ -35,6 +36,33 @@ START_TEST(builds_and_measures_each_target) {
         ck_assert_int_ge(usage.vector_registers, i ? 8 : 2);
         ck_assert_int_eq(usage.scratch_bytes + usage.spilled_vector_registers, 0);
         ck_assert_int_ge(usage.waves, 8);
+    }
+}
+
+START_TEST(names_features_families_and_unlisted_targets) {
+    static const char *const ids[] = {"gfx803",        "gfx1010",       "gfx1152",
+                                      "gfx90a:xnack-", "gfx11-generic", "gfx810"};
+    Rig *rig = rig_open_target(&hip_backend, ids[_i]);
+    Draft draft = {test_arena};
+    draft_groups(&draft, &rig->info, true);
+    ck_assert_str_eq(rig->info.target, ids[_i]);
+    ck_assert_str_eq(code_object_target(test_arena, rig_compile(rig, &draft, 1)), ids[_i]);
+    ck_assert_int_eq(rig->info.wave_size, strstr(ids[_i], "gfx1") ? 32 : 64);
+}
+
+START_TEST(knows_which_code_a_gpu_runs) {
+    Target card;
+    ck_assert(target_parse(test_arena, "gfx906:sramecc+:xnack-", &card));
+    static const char *const runs[] = {"gfx906", "gfx906:xnack-", "gfx906:sramecc+:xnack-",
+                                       "gfx9-generic"};
+    static const char *const others[] = {
+        "gfx900",         "gfx90", "gfx9060", "gfx906:xnack+", "gfx906:sramecc-:xnack-",
+        "gfx9-4-generic", ""};
+    for (int i = 0; i < COUNT_OF(runs); i++) {
+        ck_assert_msg(target_runs(&card, runs[i]), "%s", runs[i]);
+    }
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        ck_assert_msg(!target_runs(&card, others[i]), "%s", others[i]);
     }
 }
 
@@ -109,7 +137,9 @@ static void expect_refusal(const char *target, pf_status status, const char *wor
 }
 
 START_TEST(says_what_is_missing) {
-    expect_refusal("gfx9999", PF_USAGE, "the targets are gfx900, gfx906");
+    expect_refusal("gfx9999", PF_USAGE, "the targets are gfx803, gfx900");
+    expect_refusal("gfx1100:xnack+", PF_USAGE, "invalid target ID");
+    expect_refusal("gfx90a --help", PF_USAGE, "with features as in");
     ck_assert_int_eq(setenv("PORTFIRE_HIP_COMPILER", "/nonexistent/clang", 1), 0);
     expect_refusal("gfx942", PF_SYSTEM, "rocm-device-libs");
     expect_refusal("gfx942", PF_SYSTEM, "/nonexistent/clang: cannot be started");
@@ -140,6 +170,8 @@ START_TEST(builds_every_operation_with_nvrtc) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, builds_and_measures_each_target, 0, COUNT_OF(promised));
     tcase_add_loop_test(tests, builds_every_operation, 0, 2);
+    tcase_add_loop_test(tests, names_features_families_and_unlisted_targets, 0, 6);
+    tcase_add_test(tests, knows_which_code_a_gpu_runs);
     tcase_add_test(tests, reports_spills);
     tcase_add_test(tests, measures_damaged_code_safely);
     tcase_add_test(tests, says_what_is_missing);
