@@ -20,6 +20,8 @@ def group_and_name(operator: str, is_core: bool) -> tuple[str, str]:
         return ("Core ATen" if is_core else f"ATen: {name.lstrip('_')[0]}"), name
     if space == "higher_order":
         return "Regions and control flow", name
+    if space in ("quantized_decomposed", "torchao"):
+        return "Quantisation: " + ("torchao" if space == "torchao" else "PT2E"), name
     if space.startswith("_c10d_functional"):
         return "Collectives", name
     return "Sizes and numbers", name

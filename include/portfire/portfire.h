@@ -52,7 +52,12 @@ typedef enum pf_dtype {
     PF_UINT32 = 12,
     PF_UINT64 = 13,
     PF_COMPLEX64 = 14, /* two float32: the real part, then the imaginary one */
-    PF_COMPLEX128 = 15
+    PF_COMPLEX128 = 15,
+    PF_FLOAT8_E4M3FN = 16,
+    PF_FLOAT8_E5M2 = 17,
+    PF_FLOAT8_E4M3FNUZ = 18,
+    PF_FLOAT8_E5M2FNUZ = 19,
+    PF_FLOAT8_E8M0FNU = 20
 } pf_dtype;
 
 /* Such as "0.1.0". */

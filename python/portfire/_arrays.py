@@ -3,13 +3,14 @@
 import ctypes
 import sys
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import BadInputError, UnsupportedError
-from ._library import DTYPES, Tensor
+from ._library import DTYPES, Tensor, library
 
 Array = NDArray[Any]
 
@@ -18,7 +19,7 @@ GRADIENTS_REFUSED = (
     "torch.inference_mode()"
 )
 # Looking up a dtype's name is slow.
-NAMES = {np.dtype(name): name for name in DTYPES if name != "bfloat16"}
+NAMES = {np.dtype(name): name for name in DTYPES if not name.startswith(("bfloat", "float8"))}
 
 
 def is_torch(value: object) -> bool:
@@ -65,8 +66,10 @@ def from_torch(name: str, tensor: Any) -> Elements:
     if dtype not in DTYPES:
         raise refuse_dtype(name, dtype)
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    # NumPy has no bfloat16, and before 1.25 takes no bools through DLPack.
-    bits = tensor.view({"bfloat16": torch.int16, "bool": torch.uint8}.get(dtype, tensor.dtype))
+    # NumPy has no bfloat16 or float8, and before 1.25 takes no bools through DLPack.
+    bits = tensor.view(torch.int16) if dtype == "bfloat16" else tensor
+    if dtype.startswith(("bool", "float8")):
+        bits = tensor.view(torch.uint8)
     # Unlike .numpy(), this leaves the tensor resizable.
     return Elements(np.from_dlpack(bits), dtype, from_numpy=False)
 
@@ -87,9 +90,20 @@ def elements_of(name: str, value: object) -> Elements:
     return Elements(array, dtype, from_numpy=True)
 
 
+@cache
+def float8_values(dtype: int) -> Array:
+    """What each of the 256 bytes stands for."""
+    codes = np.arange(256, dtype=np.uint8)
+    tensor = Tensor(dtype, 1, (ctypes.c_int64 * 1)(256), codes.ctypes.data)
+    return np.array([library().pf_tensor_element(tensor, k) for k in range(256)], np.float32)
+
+
 def to_numpy(tensor: Tensor) -> Array:
-    """A copy, with bfloat16 widened to float32."""
+    """A copy, with bfloat16 and float8 widened to float32."""
     dtype = DTYPES[tensor.dtype - 1]
+    if dtype.startswith("float8"):
+        codes = to_numpy(Tensor(DTYPES.index("uint8") + 1, tensor.rank, tensor.shape, tensor.data))
+        return np.asarray(float8_values(tensor.dtype)[codes])
     array = np.empty(tensor.shape[: tensor.rank], "uint16" if dtype == "bfloat16" else dtype)
     ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
     if dtype != "bfloat16":

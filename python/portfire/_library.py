@@ -28,6 +28,7 @@ DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("float16", "bfloat16", "float32", "float64", "uint16", "uint32", "uint64"),
     *("complex64", "complex128"),
+    *("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"),
 )
 SCHEDULES = None, "cpu", "gpu"
 MATMULS = "generated", "library"
@@ -96,6 +97,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pf_error_message": (c_char_p, c_void_p),
     "pf_error_free": (None, c_void_p),
     "pf_text_free": (None, c_void_p),
+    "pf_tensor_element": (ctypes.c_double, POINTER(Tensor), ctypes.c_int64),
     "pf_tensors_count": (c_size_t, c_void_p),
     "pf_tensors_name": (c_char_p, c_void_p, c_size_t),
     "pf_tensors_at": (POINTER(Tensor), c_void_p, c_size_t),

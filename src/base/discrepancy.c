@@ -11,7 +11,7 @@ static double default_tolerance(DType dtype) {
     case PF_FLOAT64: return 1e-9;
     case PF_FLOAT16: return 1e-2;
     case PF_BFLOAT16: return 6e-2;
-    default: return 2e-4;
+    default: return dtype_is_float8(dtype) ? 0.25 : 2e-4;
     }
 }
 

@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 
+#include "base/float8.h"
 #include "base/half.h"
 
 #include <math.h>
@@ -26,6 +27,11 @@ static const struct {
     [PF_BFLOAT16] = {"bfloat16", 2, FLOATING},
     [PF_FLOAT32] = {"float32", 4, FLOATING},
     [PF_FLOAT64] = {"float64", 8, FLOATING},
+    [PF_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1, FLOATING},
+    [PF_FLOAT8_E5M2] = {"float8_e5m2", 1, FLOATING},
+    [PF_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1, FLOATING},
+    [PF_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1, FLOATING},
+    [PF_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1, FLOATING},
     [PF_COMPLEX64] = {"complex64", 8, COMPLEX},
     [PF_COMPLEX128] = {"complex128", 16, COMPLEX},
 };
@@ -44,6 +50,14 @@ bool dtype_is_float(DType dtype) {
 
 bool dtype_is_half(DType dtype) {
     return dtype == PF_FLOAT16 || dtype == PF_BFLOAT16;
+}
+
+bool dtype_is_float8(DType dtype) {
+    return dtype_is_float(dtype) && dtype_bytes(dtype) == 1;
+}
+
+bool dtype_is_narrow(DType dtype) {
+    return dtype_is_float(dtype) && dtype_bytes(dtype) < 4;
 }
 
 bool dtype_is_integer(DType dtype) {
@@ -67,7 +81,7 @@ DType dtype_complex(DType dtype) {
 }
 
 DType dtype_compute(DType dtype) {
-    return dtype_is_half(dtype) ? PF_FLOAT32 : dtype;
+    return dtype_is_narrow(dtype) ? PF_FLOAT32 : dtype;
 }
 
 DType dtype_promote(DType a, DType b) {
@@ -84,7 +98,7 @@ DType dtype_promote(DType a, DType b) {
         dtype_bytes(a) >= dtype_bytes(b)) {
         return a == PF_UINT8 ? PF_INT16 : a == PF_UINT16 ? PF_INT32 : PF_INT64;
     }
-    if (dtype_is_half(a) && dtype_is_half(b)) {
+    if (dtype_is_narrow(a) && dtype_is_narrow(b)) {
         return PF_FLOAT32;
     }
     return dtype_bytes(a) > dtype_bytes(b) ? a : b;
@@ -125,7 +139,9 @@ double element_real(DType dtype, const void *element) {
     case PF_FLOAT16: return half_to_float((uint16_t)value.bits);
     case PF_BFLOAT16: return bfloat_to_float((uint16_t)value.bits);
     case PF_UINT64: return (double)value.bits;
-    default: return (double)element_integer(dtype, element);
+    default:
+        return dtype_is_float8(dtype) ? float8_to_float(dtype, (uint8_t)value.bits)
+                                      : (double)element_integer(dtype, element);
     }
 }
 
@@ -151,7 +167,8 @@ void element_set_real(DType dtype, void *element, double value) {
     case PF_BFLOAT16: result.bits = float_to_bfloat((float)value); break;
     case PF_BOOL: result.bits = value != 0; break;
     default:
-        result.bits = dtype == PF_UINT64 && value >= 0 && value < 0x1p64
+        result.bits = dtype_is_float8(dtype) ? float_to_float8(dtype, (float)value)
+                      : dtype == PF_UINT64 && value >= 0 && value < 0x1p64
                           ? (uint64_t)value
                           : (uint64_t)real_to_integer(value);
     }

@@ -8,12 +8,14 @@
 typedef pf_dtype DType;
 
 #define NO_DTYPE ((DType)0)
-#define LAST_DTYPE PF_COMPLEX128
+#define LAST_DTYPE PF_FLOAT8_E8M0FNU
 
 const char *dtype_name(DType dtype); /* PyTorch's, such as "float32" */
 int dtype_bytes(DType dtype);
 bool dtype_is_float(DType dtype);
-bool dtype_is_half(DType dtype);    /* float16 or bfloat16 */
+bool dtype_is_half(DType dtype); /* float16 or bfloat16 */
+bool dtype_is_float8(DType dtype);
+bool dtype_is_narrow(DType dtype);  /* a float of 8 or 16 bits */
 bool dtype_is_integer(DType dtype); /* not bool */
 bool dtype_is_signed(DType dtype);
 bool dtype_is_complex(DType dtype); /* these do not count as floats */
@@ -21,7 +23,7 @@ bool dtype_is_complex(DType dtype); /* these do not count as floats */
 DType dtype_real(DType dtype);
 /* The complex dtype that holds every value of this one. */
 DType dtype_complex(DType dtype);
-/* What arithmetic is done in: float32 for the half types, else the dtype itself. */
+/* What arithmetic is done in: float32 for the narrow floats, else the dtype itself. */
 DType dtype_compute(DType dtype);
 /* torch.promote_types */
 DType dtype_promote(DType a, DType b);

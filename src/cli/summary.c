@@ -10,7 +10,7 @@ enum { VALUES_SHOWN = 8, CLASSES_SHOWN = 5, ROWS_SHOWN = 4, FEWEST_CLASSES = 5 }
 
 static bool is_floating(pf_dtype dtype) {
     return dtype == PF_FLOAT16 || dtype == PF_BFLOAT16 || dtype == PF_FLOAT32 ||
-           dtype == PF_FLOAT64;
+           dtype == PF_FLOAT64 || (dtype >= PF_FLOAT8_E4M3FN && dtype <= PF_FLOAT8_E8M0FNU);
 }
 
 static bool is_complex(pf_dtype dtype) {

@@ -94,7 +94,7 @@ static void settle_operand(Codegen *g, Stage *stage, const MatmulLoops *parts, i
 static bool reads_halves(const Term *operand) {
     Terms parts = term_parts(operand);
     EACH(part, parts) {
-        if ((*part)->kind == TERM_LOAD && dtype_is_half((*part)->buffer->plan.dtype)) {
+        if ((*part)->kind == TERM_LOAD && dtype_is_narrow((*part)->buffer->plan.dtype)) {
             return true;
         }
     }

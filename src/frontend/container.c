@@ -145,11 +145,11 @@ void check_strided(const Json *layout) {
     }
 }
 
-static StoredTensor pickled_tensor(const Pickle *pickle) {
-    if (pickle->kind != PICKLE_TENSOR) {
+static Pickle pickled_tensor(const Pickle *pickle) {
+    if (pickle->kind != PICKLE_TENSOR && pickle->kind != PICKLE_SUBCLASS) {
         fail_damaged("what the archive stores for it is not a tensor");
     }
-    return *pickle->stored;
+    return *pickle;
 }
 
 static int64_t fixed_extent(const Json *extent) {
@@ -175,7 +175,7 @@ static StoredTensor raw_tensor(const Zip *zip, ZipMember *member, const Json *me
                          fixed_extent(json_get(meta, "storage_offset")));
 }
 
-StoredTensor container_tensor(Arena *scratch, const Container *container, const char *name) {
+Pickle container_tensor(Arena *scratch, const Container *container, const char *name) {
     const TensorStore *stores[] = {&container->weights, &container->constants};
     const Zip *zip = container->zip;
     for (int i = 0; i < COUNT_OF(stores); i++) {
@@ -189,9 +189,11 @@ StoredTensor container_tensor(Arena *scratch, const Container *container, const 
         }
         const char *file = json_string(scratch, json_get(entry, "path_name"));
         ZipMember *member = zip_get(zip, stores[i]->folder, file);
-        return json_bool(json_get(entry, "use_pickle"))
-                   ? pickled_tensor(load_pickle(zip, member))
-                   : raw_tensor(zip, member, json_get(entry, "tensor_meta"));
+        if (json_bool(json_get(entry, "use_pickle"))) {
+            return pickled_tensor(load_pickle(zip, member));
+        }
+        const StoredTensor raw = raw_tensor(zip, member, json_get(entry, "tensor_meta"));
+        return (Pickle){PICKLE_TENSOR, .stored = arena_copy(scratch, &raw, 1, sizeof raw)};
     }
     fail_damaged("the archive stores no data for it");
 }

@@ -24,7 +24,8 @@ typedef struct Container {
 /* Storages last as long as `arena`, and the stores as long as `scratch`. Says what the file is
  * instead, if it is no archive. */
 Container container_open(Arena *arena, Arena *scratch, Bytes bytes, bool mapped);
-StoredTensor container_tensor(Arena *scratch, const Container *container, const char *name);
+/* A PICKLE_TENSOR or a PICKLE_SUBCLASS. */
+Pickle container_tensor(Arena *scratch, const Container *container, const char *name);
 
 /* Refuses layouts other than strided, by name. */
 void check_strided(const Json *layout);

@@ -35,6 +35,7 @@ typedef enum Opcode {
     SETITEMS = 'u',
     EMPTY_DICT = '}',
     PROTO = 0x80,
+    NEWOBJ,
     TUPLE1 = 0x85,
     TUPLE2,
     TUPLE3,
@@ -56,6 +57,7 @@ typedef enum Constructor {
     MAKE_TENSOR_OF_DTYPE,
     MAKE_WITH_ATTRIBUTES,
     MAKE_META_TENSOR,
+    MAKE_SUBCLASS,
     TENSOR_CLASS
 } Constructor;
 
@@ -73,6 +75,7 @@ static const struct {
     {"torch._utils._rebuild_tensor_v2", MAKE_TENSOR},
     {"torch._utils._rebuild_tensor_v3", MAKE_TENSOR_OF_DTYPE},
     {"torch._tensor._rebuild_from_type_v2", MAKE_WITH_ATTRIBUTES},
+    {"torch._utils._rebuild_wrapper_subclass", MAKE_SUBCLASS},
     {"torch._utils._rebuild_meta_tensor_no_storage", MAKE_META_TENSOR},
     {"torch._export.serde.serialize._reconstruct_fake_tensor", MAKE_META_TENSOR},
 };
@@ -85,6 +88,7 @@ typedef struct Machine {
     VEC(Pickle *) stack;
     VEC(int) marks;
     Map memo;
+    bool has_subclass;
 } Machine;
 
 void fail_on_meta_device(void) {
@@ -247,6 +251,7 @@ static Pickle *find_global(Machine *m) {
     const char *full = string_printf(m->arena, "%.100s.%.100s", module, name);
     for (int i = 0; i < COUNT_OF(allowed); i++) {
         if (string_equal(full, allowed[i].name)) {
+            m->has_subclass |= allowed[i].constructor == MAKE_SUBCLASS;
             return make(m, (Pickle){PICKLE_CONSTRUCTOR, .constructor = allowed[i].constructor});
         }
     }
@@ -258,6 +263,9 @@ static Pickle *find_global(Machine *m) {
             string_equal(name, dtype_names[dtype].storage)) {
             return make(m, (Pickle){PICKLE_DTYPE, .dtype = dtype});
         }
+    }
+    if (m->has_subclass) {
+        return make(m, (Pickle){PICKLE_OPAQUE});
     }
     fail(PF_UNSUPPORTED,
          "a pickle asks for %s, which is not on the list of what Portfire reads; "
@@ -301,9 +309,18 @@ static Pickle *make_tensor(Machine *m, Pickle *arguments, bool has_dtype) {
 
 static Pickle *construct(Machine *m) {
     Pickle *arguments = pop(m);
-    Constructor constructor = of_kind(pop(m), PICKLE_CONSTRUCTOR)->constructor;
+    Pickle *callee = pop(m);
+    if (callee->kind == PICKLE_OPAQUE) {
+        return callee;
+    }
+    Constructor constructor = of_kind(callee, PICKLE_CONSTRUCTOR)->constructor;
     if (constructor == MAKE_WITH_ATTRIBUTES) { /* (constructor, class, arguments, attributes) */
         constructor = of_kind(item(arguments, 0), PICKLE_CONSTRUCTOR)->constructor;
+        if (constructor == MAKE_SUBCLASS) {
+            const Pickle *state = item(arguments, 3); /* a pair if the class has __slots__ */
+            const Pickle *first = pickle_item(state, (Subscript){.index = 0});
+            return make(m, (Pickle){PICKLE_SUBCLASS, .attributes = first ? first : state});
+        }
         arguments = item(arguments, 2);
     }
     switch (constructor) {
@@ -369,9 +386,13 @@ static void step(Machine *m, Opcode opcode) {
     case STACK_GLOBAL: push(m, find_global(m)); break;
     case BINPERSID: push(m, load_storage(m, pop(m))); break;
     case REDUCE: push(m, construct(m)); break;
-    case BUILD: /* an OrderedDict's attributes */
+    case NEWOBJ:
         pop(m);
-        of_kind(top(m), PICKLE_DICT);
+        of_kind(top(m), PICKLE_OPAQUE);
+        break;
+    case BUILD: /* sets attributes, which nothing needs */
+        pop(m);
+        of_kind(top(m), top(m)->kind == PICKLE_OPAQUE ? PICKLE_OPAQUE : PICKLE_DICT);
         break;
     default:
         fail(PF_UNSUPPORTED,

@@ -1,7 +1,8 @@
 /* What torch.save writes: a zip with a pickle and the storages of its tensors.
  *
  * Nothing is executed. The pickle may name only a closed list of PyTorch's and Python's
- * constructors, whose effect is imitated here. */
+ * constructors, whose effect is imitated here. Only a tensor subclass may bring other names, which
+ * are ignored. */
 #ifndef FRONTEND_PICKLE_H
 #define FRONTEND_PICKLE_H
 
@@ -18,7 +19,9 @@ typedef enum PickleKind {
     PICKLE_TENSOR,
     PICKLE_STORAGE,
     PICKLE_DTYPE, /* or a storage's class */
-    PICKLE_CONSTRUCTOR
+    PICKLE_CONSTRUCTOR,
+    PICKLE_SUBCLASS, /* of Tensor, which wraps other tensors */
+    PICKLE_OPAQUE    /* any other class or object among a subclass's attributes */
 } PickleKind;
 
 /* Objects may be shared, and may contain themselves. */
@@ -32,6 +35,7 @@ typedef struct Pickle {
         const StoredTensor *stored; /* of a storage, only the dtype and `mapped` are set */
         DType dtype;
         int constructor;
+        const struct Pickle *attributes; /* of a subclass */
     };
 } Pickle;
 

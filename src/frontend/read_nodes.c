@@ -70,7 +70,8 @@ static void survey_target(Survey *survey, const Json *node) {
         entry->first = node;
         *map_slot(&survey->by_target, target->text, target->length) = entry;
         bool in_place;
-        if (!find_op(survey->reader, read_target(arena, node), &in_place)) {
+        const char *name = read_target(arena, node);
+        if (!find_op(survey->reader, name, &in_place) && !is_inner_tensor_access(name)) {
             PUSH(arena, survey->missing, entry);
         }
     }
@@ -408,7 +409,11 @@ static void read_node(const Scope *scope, const Json *json) {
 
 void read_nodes(Scope *scope, const Json *graph) {
     EACH_JSON(node, json_get(graph, "nodes")) {
-        read_node(scope, node);
+        if (is_inner_tensor_access(read_target(scope->scratch, node))) {
+            read_inner_tensor(scope, node);
+        } else {
+            read_node(scope, node);
+        }
         arena_clear(scope->scratch);
     }
 }

@@ -32,10 +32,9 @@ static _Noreturn void fail_stray_input(const Scope *scope, const Json *graph, in
          position, value, describe_use(scope, graph, record));
 }
 
-static void attach_data(const Scope *scope, const char *target, Value *type) {
+static void attach_data(const Scope *scope, StoredTensor stored, Value *type) {
     Reader *reader = scope->reader;
     Arena *arena = reader->program->arena;
-    StoredTensor stored = container_tensor(scope->scratch, reader->container, target);
     Shape shape = shape_of_tensor(&stored.tensor);
     if (type->kind != VALUE_TENSOR || stored.tensor.dtype != type->dtype ||
         !shape_same(&shape, &type->shape)) {
@@ -121,7 +120,13 @@ static void add_input(const Scope *scope, Input input, ValueRecord *record) {
     }
     Value type = read_input_type(scope, record, UNKNOWNS_OF_PROGRAM);
     if (input.target) {
-        attach_data(scope, input.target, &type);
+        const Pickle weight = container_tensor(scope->scratch, reader->container, input.target);
+        if (weight.kind == PICKLE_SUBCLASS) {
+            record->subclass = arena_copy(reader->scratch, &weight, 1, sizeof weight);
+            context_leave(&context);
+            return;
+        }
+        attach_data(scope, *weight.stored, &type);
     }
     context_leave(&context);
     record->value = graph_add_input(scope->graph, input, &type);
@@ -165,12 +170,14 @@ static const Json *next_spec(const Json *specs, const Json *previous) {
 void read_inputs(Scope *scope, const Json *module) {
     const Json *graph = json_get(module, "graph"), *spec = NULL;
     const Json *specs = json_get(json_get(module, "signature"), "input_specs");
+    int position = 0;
     EACH_JSON(json, json_get(graph, "inputs")) {
         spec = next_spec(specs, spec);
         Input input = spec ? classify(scope, json_variant(spec)) : (Input){0};
         if (!spec || !spec_fits(scope, json_variant(spec), &input, json)) {
-            fail_stray_input(scope, graph, scope->graph->inputs.count);
+            fail_stray_input(scope, graph, position);
         }
+        position++;
         add_input(scope, input, scope_find(scope, json));
     }
     if (next_spec(specs, spec)) {

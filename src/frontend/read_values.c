@@ -190,6 +190,12 @@ void define_result(const Scope *scope, ValueRecord *record, Value *value) {
 }
 
 void check_usable(const ValueRecord *record) {
+    if (record->subclass) {
+        fail(PF_UNSUPPORTED,
+             "%s is a tensor subclass whose own code export did not trace; call "
+             "run_decompositions() before saving",
+             record->name);
+    }
     if (record->objection) {
         fail(PF_BAD_INPUT,
              "%s; export the model again if the archive was edited, else please report this",

@@ -39,8 +39,9 @@ typedef struct ValueRecord {
     const char *name;
     ValueKind kind;
     const Json *type;
-    Value *value;          /* once it is defined */
-    const char *objection; /* why it must not be used, or NULL */
+    Value *value;           /* once it is defined */
+    const char *objection;  /* why it must not be used, or NULL */
+    const Pickle *subclass; /* in place of a value, for a weight that wraps other tensors */
 } ValueRecord;
 
 /* read_sizes.c */
@@ -81,6 +82,11 @@ void check_operators(Reader *reader, const Json *graph);
 void read_nodes(Scope *scope, const Json *graph);
 /* The node's operator, module and source line, for a message. */
 const char *describe_node(Arena *arena, const Json *node);
+
+/* read_subclasses.c */
+
+bool is_inner_tensor_access(const char *target);
+void read_inner_tensor(const Scope *scope, const Json *node);
 
 /* read_signature.c */
 

@@ -19,22 +19,27 @@ const DTypeNames dtype_names[LAST_DTYPE + 1] = {
     [PF_UINT16] = {28, NULL, "U16", "u2"},
     [PF_UINT32] = {34, NULL, "U32", "u4"},
     [PF_UINT64] = {35, NULL, "U64", "u8"},
+    [PF_FLOAT8_E4M3FN] = {29, NULL, "F8_E4M3", NULL},
+    [PF_FLOAT8_E5M2] = {30, NULL, "F8_E5M2", NULL},
+    [PF_FLOAT8_E4M3FNUZ] = {31, NULL, "F8_E4M3FNUZ", NULL},
+    [PF_FLOAT8_E5M2FNUZ] = {32, NULL, "F8_E5M2FNUZ", NULL},
+    [PF_FLOAT8_E8M0FNU] = {33, NULL, "F8_E8M0", NULL},
     [PF_COMPLEX64] = {10, "ComplexFloatStorage", "C64", "c8"},
     [PF_COMPLEX128] = {11, "ComplexDoubleStorage", NULL, "c16"},
 };
 
 DType dtype_of_archive(int64_t number) {
     static const char *const lacking[] = {
-        [9] = "complex32",        [10] = "complex64",      [11] = "complex128",
-        [29] = "float8_e4m3fn",   [30] = "float8_e5m2",    [31] = "float8_e4m3fnuz",
-        [32] = "float8_e5m2fnuz", [33] = "float8_e8m0fnu",
+        [9] = "complex32",
+        [10] = "complex64",
+        [11] = "complex128",
     };
     for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++) {
         if (dtype_names[dtype].archive == number && !dtype_is_complex(dtype)) {
             return dtype;
         }
     }
-    const char *remedy = "export the model with real dtypes of 16 bits or more, or integers";
+    const char *remedy = "export the model with real dtypes of 8 bits or more";
     if (number >= 0 && number < COUNT_OF(lacking) && lacking[number]) {
         fail(PF_UNSUPPORTED, "the dtype %s is not supported; %s", lacking[number], remedy);
     }

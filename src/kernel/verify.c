@@ -28,7 +28,7 @@ static bool has_value(int op) {
 }
 
 static bool is_value_dtype(int dtype) {
-    return dtype >= PF_BOOL && dtype <= PF_UINT64 && !dtype_is_half(dtype);
+    return dtype >= PF_BOOL && dtype <= PF_UINT64 && !dtype_is_narrow(dtype);
 }
 
 static bool is_alike(const pf_instruction *x, const pf_instruction *y) {

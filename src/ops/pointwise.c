@@ -1,4 +1,5 @@
 /* Arithmetic, logic and comparisons, element by element. */
+#include "base/float8.h"
 #include "ops/helpers.h"
 
 #include <float.h>
@@ -94,7 +95,11 @@ static double greatest_finite(DType dtype) {
     case PF_FLOAT16: return 65504;
     case PF_BFLOAT16: return 0x1.fep127;
     case PF_FLOAT32: return FLT_MAX;
-    default: return DBL_MAX;
+    case PF_FLOAT8_E8M0FNU: return 0x1p127;
+    default:
+        return dtype_is_float8(dtype)
+                   ? float8_to_float(dtype, (uint8_t)float8_format(dtype).greatest)
+                   : DBL_MAX;
     }
 }
 

@@ -14,6 +14,9 @@ const char *reduction_name(ReduceOp reduction) {
 }
 
 bool reduction_takes(ReduceOp reduction, DType dtype) {
+    if (dtype_is_float8(dtype)) {
+        return reduction == REDUCE_NONE;
+    }
     return dtype_is_float(dtype) ? reduction < REDUCE_BAND : reduction != REDUCE_AVG;
 }
 

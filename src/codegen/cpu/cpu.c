@@ -39,7 +39,7 @@ static bool takes_operand(Codegen *g, const Stage *stage, int position, const Te
 /* An operand that is read one scalar at a time, over and over, is converted once beforehand. */
 static void widen_operand(Codegen *g, Stage *stage, int position, Stages *before) {
     const Term *load = stage->operands[position];
-    if (load->kind != TERM_LOAD || !dtype_is_half(load->buffer->plan.dtype)) {
+    if (load->kind != TERM_LOAD || !dtype_is_narrow(load->buffer->plan.dtype)) {
         return;
     }
     Loops all = {0};

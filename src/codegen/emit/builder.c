@@ -147,6 +147,10 @@ Ref k_select(Kernel *k, Ref condition, Ref then, Ref otherwise) {
 }
 
 Ref k_convert(Kernel *k, pf_op op, Ref a, DType dtype) {
+    /* The round trip would change a signalling NaN, whose bits may be packed integers. */
+    if (op == PF_OP_FLOAT_TO_HALF && k->code.items[a].op == PF_OP_HALF_TO_FLOAT) {
+        return k->code.items[a].a;
+    }
     return k_dtype(k, a) == dtype ? a : lanewise(k, op, dtype, a, NO_REF, NO_REF);
 }
 
@@ -193,7 +197,9 @@ Buffer *k_array(Kernel *k, pf_space space, DType dtype, int64_t count) {
 }
 
 DType storage_dtype(DType dtype) {
-    return dtype == PF_BOOL ? PF_UINT8 : dtype_is_half(dtype) ? PF_UINT16 : dtype;
+    return dtype == PF_BOOL || dtype_is_float8(dtype) ? PF_UINT8
+           : dtype_is_half(dtype)                     ? PF_UINT16
+                                                      : dtype;
 }
 
 /* So that one kernel serves every slice of a tensor, such as each step of an unrolled RNN. */

@@ -65,7 +65,7 @@ void k_set(Kernel *k, Ref variable, Ref value);
 
 /* An array of the group or of the thread. */
 Buffer *k_array(Kernel *k, pf_space space, DType dtype, int64_t count);
-/* A half type is stored as uint16 and a bool as uint8, and these move the bits as they are. */
+/* Narrow floats and bools are stored as unsigned integers; these move the bits as they are. */
 DType storage_dtype(DType dtype);
 Ref k_load(Kernel *k, const Buffer *buffer, Size address, int lanes);
 void k_store(Kernel *k, const Buffer *buffer, Size address, Ref value);

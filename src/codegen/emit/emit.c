@@ -12,7 +12,7 @@ const Term *as_term(Kernel *k, Ref value, Lanes lanes) {
 }
 
 static Ref from_storage(Kernel *k, Ref bits, DType dtype) {
-    if (!dtype_is_half(dtype)) {
+    if (!dtype_is_narrow(dtype)) {
         return dtype == PF_BOOL ? k_binary(k, PF_OP_NE, bits, k_integer(k, PF_UINT8, 0)) : bits;
     }
     Lanes lanes = k_new_lanes(k, k_lanes(k, bits));
@@ -21,7 +21,7 @@ static Ref from_storage(Kernel *k, Ref bits, DType dtype) {
 
 static Ref to_storage(Kernel *k, Ref value, DType dtype) {
     ENSURE(k_dtype(k, value) == dtype_compute(dtype));
-    if (!dtype_is_half(dtype)) {
+    if (!dtype_is_narrow(dtype)) {
         return k_cast(k, value, storage_dtype(dtype));
     }
     Lanes lanes = k_new_lanes(k, k_lanes(k, value));

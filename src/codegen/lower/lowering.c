@@ -143,7 +143,7 @@ static bool is_cheap(const View *view, const Term *term) {
 View computed(Lowering *l, const View *view, const Term *term) {
     View result = *view;
     bool whole_load = term->kind == TERM_LOAD &&
-                      (term->buffer->plan.dtype == view->dtype || !dtype_is_half(view->dtype));
+                      (term->buffer->plan.dtype == view->dtype || !dtype_is_narrow(view->dtype));
     if (!whole_load && !is_cheap(view, term)) {
         return stored_once(l, view, term);
     }

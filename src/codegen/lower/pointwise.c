@@ -242,17 +242,47 @@ static const Term *arange(Lowering *l, const Node *node, const View *result) {
     return term_cast(add(offset, operand_at(l, start, &result->index, dtype)), result->dtype);
 }
 
+static DType unsigned_like(DType dtype) {
+    static const DType by_bytes[] = {
+        [1] = PF_UINT8, [2] = PF_UINT16, [4] = PF_UINT32, [8] = PF_UINT64};
+    return by_bytes[dtype_bytes(dtype)];
+}
+
+static const Term *bits_at(const View *view, const Shape *index) {
+    const Term *term = view_at(view, index);
+    return dtype_is_narrow(view->dtype) ? half_bits(term, view->dtype)
+           : view->dtype == PF_BOOL     ? term_cast(term, PF_UINT8)
+                                        : term_bitcast(term, unsigned_like(view->dtype));
+}
+
+/* Between dtypes of different sizes, the last dimension is cut up or joined, low bytes first. */
 static const Term *reinterpreted(const View *from, const View *result) {
-    if (dtype_bytes(from->dtype) != dtype_bytes(result->dtype) || from->dtype == PF_BOOL ||
-        result->dtype == PF_BOOL) {
-        fail(PF_UNSUPPORTED, "Portfire cannot view %s as %s", dtype_name(from->dtype),
-             dtype_name(result->dtype));
+    const int64_t from_bits = 8 * (int64_t)dtype_bytes(from->dtype);
+    const int64_t to_bits = 8 * (int64_t)dtype_bytes(result->dtype);
+    const DType holder = unsigned_like(result->dtype);
+    Shape index = result->index;
+    Size *last = &index.dims[index.rank ? index.rank - 1 : 0];
+    const Term *bits;
+    if (from_bits > to_bits) {
+        const Size parts = size_of(from_bits / to_bits);
+        const Size shift = size_times(size_mod(*last, parts), to_bits);
+        *last = size_div(*last, parts);
+        bits = bits_at(from, &index);
+        bits = term_binary(PF_OP_SHR, bits, term_cast(term_size(bits->pool, shift), bits->dtype));
+        bits = term_cast(bits, holder);
+    } else {
+        *last = size_times(*last, to_bits / from_bits);
+        bits = term_cast(bits_at(from, &index), holder);
+        for (int64_t shift = from_bits; shift < to_bits; shift += from_bits) {
+            *last = size_plus(*last, 1);
+            const Term *part = term_cast(bits_at(from, &index), holder);
+            bits = term_binary(PF_OP_OR, bits,
+                               term_binary(PF_OP_SHL, part, term_like(part, (double)shift)));
+        }
     }
-    const Term *term = view_at(from, &result->index);
-    term = dtype_is_half(from->dtype) ? half_bits(term, from->dtype) : term;
-    return dtype_is_half(result->dtype)
-               ? half_from_bits(term_bitcast(term, PF_UINT16), result->dtype)
-               : term_bitcast(term, result->dtype);
+    return dtype_is_narrow(result->dtype) ? half_from_bits(bits, result->dtype)
+           : result->dtype == PF_BOOL     ? term_cast(bits, PF_BOOL)
+                                          : term_bitcast(bits, result->dtype);
 }
 
 bool lower_pointwise(Lowering *l, const Node *node) {

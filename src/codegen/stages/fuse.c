@@ -95,7 +95,7 @@ static bool has_steps(const Term *term) {
 static const Term *value_for(Codegen *g, const Stage *writer, const Stage *reader,
                              const Term *load) {
     DType dtype = writer->target->plan.dtype;
-    if (!dtype_is_half(dtype) || is_free(writer->value)) {
+    if (!dtype_is_narrow(dtype) || is_free(writer->value)) {
         return writer->value;
     }
     Terms steps = {0};

@@ -179,7 +179,7 @@ const Term *term_cast(const Term *a, DType dtype) {
         return dtype_is_float(a->dtype) ? term_real(a->pool, dtype, a->real)
                                         : term_integer(a->pool, dtype, a->integer);
     }
-    if (dtype_is_half(dtype)) {
+    if (dtype_is_narrow(dtype)) {
         bool exact = (a->kind == TERM_LOAD && a->buffer->plan.dtype == dtype) ||
                      (a->kind == TERM_ROUND && a->integer == dtype);
         a = term_cast(a, PF_FLOAT32);
@@ -202,6 +202,9 @@ const Term *term_bitcast(const Term *a, DType dtype) {
 }
 
 const Term *half_bits(const Term *value, DType half) {
+    if (dtype_is_float8(half)) {
+        return float8_bits(value, half);
+    }
     if (half == PF_FLOAT16) {
         return operation(PF_OP_FLOAT_TO_HALF, PF_UINT16, value, NULL, NULL);
     }
@@ -220,6 +223,9 @@ const Term *half_bits(const Term *value, DType half) {
 }
 
 const Term *half_from_bits(const Term *bits, DType half) {
+    if (dtype_is_float8(half)) {
+        return float8_from_bits(bits, half);
+    }
     if (half == PF_FLOAT16) {
         return operation(PF_OP_HALF_TO_FLOAT, PF_FLOAT32, bits, NULL, NULL);
     }

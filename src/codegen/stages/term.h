@@ -1,5 +1,5 @@
 /* Terms: what one element is, as an expression over loop variables. They are interned, so equal
- * terms are one pointer. A term's dtype is never a half type: those are computed in float32. */
+ * terms are one pointer. A term's dtype is never a narrow float: those are computed in float32. */
 #ifndef CODEGEN_STAGES_TERM_H
 #define CODEGEN_STAGES_TERM_H
 
@@ -22,7 +22,7 @@ typedef enum TermKind {
     TERM_SIZE,     /* `size`, as an int64 */
     TERM_LOAD,     /* element `size` of `buffer` */
     TERM_OP,       /* `op` on a, b and c; PF_OP_POW takes integers too */
-    TERM_ROUND,    /* a, rounded to the half type `integer` */
+    TERM_ROUND,    /* a, rounded to the narrow float `integer` */
     TERM_GUARD,    /* a if the condition `size` holds, else b; the other is not evaluated */
     TERM_BIND,     /* b, with `symbol` standing for the int64 a, which is in the symbol's range */
     TERM_CHECK,    /* b; reports fault number `integer` unless the bool a holds */
@@ -69,7 +69,7 @@ const Term *term_select(const Term *condition, const Term *then, const Term *oth
 /* As Tensor.to does. */
 const Term *term_cast(const Term *a, DType dtype);
 const Term *term_bitcast(const Term *a, DType dtype);
-/* Between a float32 and the uint16 that holds it as a half type. */
+/* Between a float32 and the unsigned integer that holds it as a half type or a float8. */
 const Term *half_bits(const Term *value, DType half);
 const Term *half_from_bits(const Term *bits, DType half);
 const Term *term_guard(Size condition, const Term *then, const Term *otherwise);

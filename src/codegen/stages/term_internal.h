@@ -14,4 +14,7 @@ typedef struct StoredTerm {
 /* The same kind of term with other parts, folded anew. */
 const Term *term_remake(const Term *term, const Term *a, const Term *b, const Term *c, Size size);
 
+const Term *float8_bits(const Term *value, DType dtype);
+const Term *float8_from_bits(const Term *bits, DType dtype);
+
 #endif

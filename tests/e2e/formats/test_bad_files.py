@@ -106,7 +106,7 @@ def test_unsupported_operators_are_listed_at_once():
     )
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "float8_e4m3fn"])
+@pytest.mark.parametrize("dtype", ["complex64"])
 def test_unsupported_dtypes_are_named(dtype):
     export(lambda x: x.to(getattr(torch, dtype)), torch.ones(2)).refused(UNSUPPORTED, dtype)
 

@@ -70,7 +70,7 @@ enum { OPERATION_DRAFTS = 10 };
 
 static void draft_every_dtype(Draft *drafts, const Rig *rig, int lanes) {
     for (DType dtype = PF_UINT8; dtype <= PF_UINT64; dtype++) {
-        if (!dtype_is_half(dtype)) {
+        if (!dtype_is_narrow(dtype)) {
             *drafts = (Draft){test_arena};
             draft_operations(drafts++, &rig->info, dtype, lanes);
         }
