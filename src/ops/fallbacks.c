@@ -38,9 +38,6 @@ const Op *op_for_arguments(const Node *node) {
     case OP_SCATTER_REDUCE_IN_STEPS:
         return &op_table[reduces_in_one_step(node) ? OP_SCATTER_REDUCE
                                                    : OP_SCATTER_REDUCE_IN_STEPS];
-    case OP_CONVOLUTION:
-    case OP_CONVOLUTION_BY_PHASES:
-        return &op_table[convolution_has_phases(node) ? OP_CONVOLUTION_BY_PHASES : OP_CONVOLUTION];
     case OP_ATTENTION:
     case OP_ATTENTION_IN_STEPS:
         return &op_table[attention_is_plain(node) ? OP_ATTENTION : OP_ATTENTION_IN_STEPS];

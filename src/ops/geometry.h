@@ -33,8 +33,6 @@ typedef struct ConvolutionGeometry {
 } ConvolutionGeometry;
 
 ConvolutionGeometry convolution_geometry(const Node *node);
-/* Whether it is transposed and strided, without dilation, and the strides divide the kernel. */
-bool convolution_has_phases(const Node *node);
 
 /* Whether code generation takes this attention node: it has no dropout, and nothing broadcasts but
  * the mask. */

@@ -104,7 +104,8 @@ void cpu_schedule_alone(Codegen *g, Stage *stage) {
 
 static void schedule_contraction(Codegen *g, Stage *stage) {
     Winograd winograd;
-    if (plan_winograd(g, stage, &winograd)) {
+    if (plan_winograd(g, stage, &winograd) &&
+        pack_winograd_weights(g, stage->operands[1], &winograd)) {
         cpu_schedule_winograd(g, stage, &winograd);
     } else {
         pad_beforehand(g, stage);

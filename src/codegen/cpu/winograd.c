@@ -2,7 +2,11 @@
  *
  * A patch of n x n inputs gives (n - 2) x (n - 2) outputs for n x n products, in place of nine for
  * each output. A work item transforms a block of patches, multiplies them with weights that were
- * transformed beforehand, and transforms the products back, all within the second-level cache. */
+ * transformed beforehand, and transforms the products back, all within the second-level cache.
+ *
+ * The transforms mix a patch's inputs, so each output gets the rounding errors of inputs outside
+ * its own window. That is harmless only while all windows hold values of a like size. A patch where
+ * they do not, as at the edge of a "no data" region, is left as it is and convolved directly. */
 #include "codegen/cpu/winograd.h"
 
 typedef struct Convolve {
@@ -13,7 +17,8 @@ typedef struct Convolve {
     Buffer *patches;               /* [position][patch][channel] */
     Buffer *products;              /* [position][patch][column] */
     Buffer *halfway;               /* one patch, transformed one way only */
-    Buffer *weights;               /* [panel][position][channel][column] */
+    Buffer *peaks;     /* [row][column]: the greatest magnitude in 3x1 inputs, as bits */
+    Buffer *is_direct; /* [patch] */
 } Convolve;
 
 static int64_t block_rows(const Winograd *w) {
@@ -45,17 +50,25 @@ static Ref weighted_sum(Kernel *k, const double *weights, const Ref *values, int
     return sum;
 }
 
-/* Multiplies `count` rows of the matrix with the patch-size values of `from`, and stores each
- * result to `to`. Both are terms of `index`. */
-static void transform(const Convolve *c, const double matrix[][MAX_PATCH], int count,
-                      const Term *from, const Term *to, const Symbol *index, Lanes lanes) {
+typedef struct Line {
     Ref values[MAX_PATCH];
+} Line;
+
+/* A row or column of a patch, from a term of `index`. */
+static Line load_line(const Convolve *c, const Term *from, const Symbol *index, Lanes lanes) {
+    Line line = {0};
     for (int i = 0; i < c->w->filtering->size; i++) {
-        values[i] = emit(c->k, term_with(from, index, size_of(i)), lanes);
+        line.values[i] = emit(c->k, term_with(from, index, size_of(i)), lanes);
     }
+    return line;
+}
+
+/* Multiplies `count` rows of the matrix with the line, and stores to `to`, a term of `index`. */
+static void transform(const Convolve *c, const double matrix[][MAX_PATCH], int count, Line line,
+                      const Term *to, const Symbol *index, Lanes lanes) {
     for (int i = 0; i < count; i++) {
         emit_store(c->k, term_with(to, index, size_of(i)),
-                   weighted_sum(c->k, matrix[i], values, c->w->filtering->size), lanes);
+                   weighted_sum(c->k, matrix[i], line.values, c->w->filtering->size), lanes);
     }
 }
 
@@ -77,22 +90,11 @@ static Size loop_over_patches(const Convolve *c, Substitution *point, Size corne
     return patch;
 }
 
-static void transform_inputs(const Convolve *c) {
-    Kernel *k = c->k;
+/* The input at this row, column and channel of the patch; 0 where no output sees it. */
+static const Term *input_at(const Convolve *c, Substitution point, const Size corner[2], Size row,
+                            Size column, Size channel) {
     const Winograd *w = c->w;
-    int depth = k_depth(k);
-    int n = w->filtering->size;
-    Substitution point = {0};
-    Size corner[2];
-    Size patch = loop_over_patches(c, &point, corner);
-    Lanes lanes = k_new_lanes(k, w->tile.lanes);
-    Size vector = k_loop(k, size_div(w->channel->limit, size_of(lanes.count)), PF_UNROLL_NEVER);
-    Size channel = size_add(size_times(vector, lanes.count), lane_index(lanes));
-    const Symbol *index = symbol_below(k->g->sizes, "index", size_of(n));
-    Size along = size_of_atom(index);
-
-    Size column = k_loop(k, size_of(n), PF_UNROLL_NEVER);
-    Size at[] = {size_add(corner[0], along), size_add(corner[1], column)};
+    Size at[] = {size_add(corner[0], row), size_add(corner[1], column)};
     Size inside = size_of(1);
     substitution_add(&point, w->channel, channel);
     for (int d = 0; d < 2; d++) {
@@ -101,18 +103,136 @@ static void transform_inputs(const Convolve *c) {
         inside = size_and(inside, size_lt(at[d], size_plus(w->place[d]->limit, 2)));
     }
     const Term *input = substitute(c->stage->operands[0], &point);
-    transform(c, w->filtering->input, n, term_guard(inside, input, term_like(input, 0)),
-              halfway_at(c, along, column, lanes), index, lanes);
+    return term_guard(inside, input, term_like(input, 0));
+}
+
+static const Term *patch_at(const Convolve *c, Size patch, Size row, Size column, Size channel) {
+    const Winograd *w = c->w;
+    Size position = size_add(size_times(row, w->filtering->size), column);
+    return term_load(c->k->g->terms, c->patches,
+                     cell(position, block_rows(w), patch, patch_stride(w), channel));
+}
+
+static const Term *product_at(const Convolve *c, Size patch, Size row, Size column, Size within) {
+    const Winograd *w = c->w;
+    Size position = size_add(size_times(row, w->filtering->size), column);
+    return term_load(c->k->g->terms, c->products,
+                     cell(position, block_rows(w), patch, panel_width(w), within));
+}
+
+/* Opens a loop over vectors of channels, and returns the channel of each lane. */
+static Size loop_over_channels(const Convolve *c, Lanes lanes) {
+    Size vectors = size_div(c->w->channel->limit, size_of(lanes.count));
+    return size_add(size_times(k_loop(c->k, vectors, PF_UNROLL_NEVER), lanes.count),
+                    lane_index(lanes));
+}
+
+static Size peak_address(const Convolve *c, Size row, Size column) {
+    return cell(row, MAX_PATCH, column, c->w->tile.lanes, size_of(0));
+}
+
+static void clear_peaks(const Convolve *c) {
+    Kernel *k = c->k;
+    int lanes = c->w->tile.lanes;
+    Size cell =
+        k_loop(k, size_of((int64_t)(c->w->filtering->size - 2) * MAX_PATCH), PF_UNROLL_FULLY);
+    k_store(k, c->peaks, size_times(cell, lanes), k_splat(k, k_integer(k, PF_UINT32, 0), lanes));
+    k_end(k);
+}
+
+/* Magnitudes are compared as bits, which puts infinity and NaN above all others. */
+static void note_peaks(const Convolve *c, Line line, Size column, Ref channel_scale) {
+    Kernel *k = c->k;
+    int n = c->w->filtering->size;
+    Ref bits[MAX_PATCH] = {0};
+    for (int i = 0; i < n; i++) {
+        bits[i] = k_binary(k, PF_OP_AND, k_convert(k, PF_OP_BITCAST, line.values[i], PF_UINT32),
+                           k_integer(k, PF_UINT32, INT32_MAX));
+    }
+    for (int row = 0; row < n - 2; row++) {
+        int pair = row | 1; /* two windows share it */
+        Ref peak = k_binary(k, PF_OP_MAX, k_binary(k, PF_OP_MAX, bits[pair], bits[pair + 1]),
+                            bits[row & 1 ? row + 2 : row]);
+        peak = k_binary(k, PF_OP_MUL, k_convert(k, PF_OP_BITCAST, peak, PF_FLOAT32), channel_scale);
+        Size address = peak_address(c, size_of(row), column);
+        k_store(k, c->peaks, address,
+                k_binary(k, PF_OP_MAX, k_convert(k, PF_OP_BITCAST, peak, PF_UINT32),
+                         k_load(k, c->peaks, address, c->w->tile.lanes)));
+    }
+}
+
+/* Opens a loop over the patch's rows or columns of outputs, less those beyond the image. */
+static Size loop_over_outputs(const Convolve *c, const Size corner[2], int d) {
+    const Winograd *w = c->w;
+    return k_loop(
+        c->k, size_min(size_of(w->filtering->size - 2), size_sub(w->place[d]->limit, corner[d])),
+        PF_UNROLL_NEVER);
+}
+
+/* Whether one output's window holds far larger values than another's, or any could overflow. */
+static Ref is_uneven(const Convolve *c, const Size corner[2]) {
+    Kernel *k = c->k;
+    int depth = k_depth(k);
+    int lanes = c->w->tile.lanes;
+    Ref least = k_variable(k, k_integer(k, PF_UINT32, UINT32_MAX));
+    Ref greatest = k_variable(k, k_integer(k, PF_UINT32, 0));
+    Size row = loop_over_outputs(c, corner, 0);
+    Size column = loop_over_outputs(c, corner, 1);
+    Ref peak = k_load(k, c->peaks, peak_address(c, row, column), lanes);
+    for (int i = 1; i < 3; i++) {
+        peak = k_binary(k, PF_OP_MAX, peak,
+                        k_load(k, c->peaks, peak_address(c, row, size_plus(column, i)), lanes));
+    }
+    peak = emit_fold_lanes(k, COMBINE_MAX, peak);
+    k_set(k, least, k_binary(k, PF_OP_MIN, k_get(k, least), peak));
+    k_set(k, greatest, k_binary(k, PF_OP_MAX, k_get(k, greatest), peak));
+    k_end_until(k, depth);
+    Ref limit = k_binary(k, PF_OP_MUL, k_convert(k, PF_OP_BITCAST, k_get(k, least), PF_FLOAT32),
+                         k_real(k, PF_FLOAT32, WINOGRAD_MOST_SPREAD));
+    limit = k_binary(k, PF_OP_MIN, limit, k_real(k, PF_FLOAT32, WINOGRAD_MOST_INPUT));
+    return k_binary(k, PF_OP_LT, k_convert(k, PF_OP_BITCAST, limit, PF_UINT32), k_get(k, greatest));
+}
+
+static void transform_inputs(const Convolve *c) {
+    Kernel *k = c->k;
+    const Winograd *w = c->w;
+    int depth = k_depth(k);
+    int n = w->filtering->size;
+    Substitution point = {0};
+    Size corner[2];
+    Size patch = loop_over_patches(c, &point, corner);
+    int in_patch = k_depth(k);
+    clear_peaks(c);
+    Lanes lanes = k_new_lanes(k, w->tile.lanes);
+    Size channel = loop_over_channels(c, lanes);
+    Ref scale = emit(k, term_load(k->g->terms, w->weights.channel_scales, channel), lanes);
+    const Symbol *index = symbol_below(k->g->sizes, "index", size_of(n));
+    Size along = size_of_atom(index);
+
+    Size column = k_loop(k, size_of(n), PF_UNROLL_NEVER);
+    Line line = load_line(c, input_at(c, point, corner, along, column, channel), index, lanes);
+    note_peaks(c, line, column, scale);
+    transform(c, w->filtering->input, n, line, halfway_at(c, along, column, lanes), index, lanes);
     k_end(k);
     Size row = k_loop(k, size_of(n), PF_UNROLL_NEVER);
-    Size address =
-        cell(size_add(size_times(row, n), along), block_rows(w), patch, patch_stride(w), channel);
-    transform(c, w->filtering->input, n, halfway_at(c, row, along, lanes),
-              term_load(k->g->terms, c->patches, address), index, lanes);
+    transform(c, w->filtering->input, n,
+              load_line(c, halfway_at(c, row, along, lanes), index, lanes),
+              patch_at(c, patch, row, along, channel), index, lanes);
+    k_end_until(k, in_patch);
+
+    Ref direct = is_uneven(c, corner);
+    emit_store(k, term_load(k->g->terms, c->is_direct, patch), direct, SCALAR);
+    k_if_true(k, direct);
+    row = k_loop(k, size_of(n), PF_UNROLL_NEVER);
+    column = k_loop(k, size_of(n), PF_UNROLL_NEVER);
+    channel = loop_over_channels(c, lanes);
+    emit_store(k, patch_at(c, patch, row, column, channel),
+               emit(k, input_at(c, point, corner, row, column, channel), lanes), lanes);
     k_end_until(k, depth);
 }
 
-/* Rows beyond the item's patches are multiplied too, and stray bits there could be slow numbers. */
+/* Rows beyond the item's patches are multiplied too, and stray bits there could be subnormals,
+ * which are slow. */
 static void clear_spare_rows(const Convolve *c) {
     Kernel *k = c->k;
     const Winograd *w = c->w;
@@ -150,23 +270,85 @@ static void multiply(const Convolve *c, Size panel) {
     }
     const Symbol *column = symbol_below(k->g->sizes, "column", size_of(width));
     tile_step(k, &tile, scalars,
-              term_load(k->g->terms, c->weights,
+              term_load(k->g->terms, w->weights.transformed,
                         cell(matrix, channels, channel, width, size_of_atom(column))),
               column);
     int64_t share = ceil_div(width, w->block_tiles);
     Size ahead = size_add(size_times(size_plus(matrix, 1), channels * width),
                           cell(tile_number, channels, channel, share, size_of(0)));
-    k_prefetch(k, c->weights, ahead, share, false);
+    k_prefetch(k, w->weights.transformed, ahead, share, false);
     k_end(k);
     tile_store(k, &tile, c->products, cell(position, block_rows(w), first, width, size_of(0)));
     k_end_until(k, depth);
 }
 
-static void transform_outputs(const Convolve *c, Size panel) {
+static void if_direct(const Convolve *c, Size patch) {
+    k_if_true(c->k, emit(c->k, term_load(c->k->g->terms, c->is_direct, patch), SCALAR));
+}
+
+/* Replaces the products of each direct patch with its outputs. */
+static void convolve_directly(const Convolve *c, Size panel) {
     Kernel *k = c->k;
     const Winograd *w = c->w;
     int depth = k_depth(k);
-    int n = w->filtering->size;
+    TileShape shape = {w->filtering->size - 2, w->tile.vectors, w->tile.lanes};
+    Size patch = k_loop(k, c->patch_count, PF_UNROLL_NEVER);
+    if_direct(c, patch);
+    Size row = k_loop(k, size_of(shape.rows), PF_UNROLL_NEVER);
+    int in_row = k_depth(k);
+    Tile tile = tile_begin(k, shape, PF_FLOAT32);
+    Size down = k_loop(k, size_of(3), PF_UNROLL_NEVER);
+    Size across = k_loop(k, size_of(3), PF_UNROLL_NEVER);
+    Size channel = k_loop(k, w->channel->limit, PF_UNROLL_NEVER);
+    const Term *scalars[MAX_PATCH];
+    for (int i = 0; i < shape.rows; i++) {
+        scalars[i] = patch_at(c, patch, size_add(row, down), size_plus(across, i), channel);
+    }
+    const Symbol *column = symbol_below(k->g->sizes, "column", size_of(panel_width(w)));
+    Size address = cell(cell(panel, 3, down, 3, across), w->channel->limit.constant, channel,
+                        panel_width(w), size_of_atom(column));
+    tile_step(k, &tile, scalars, term_load(k->g->terms, w->weights.plain, address), column);
+    k_end_until(k, in_row);
+    for (int i = 0; i < shape.rows; i++) {
+        for (int v = 0; v < shape.vectors; v++) {
+            Size within = size_of((int64_t)v * shape.lanes);
+            k_store(k, c->products, product_at(c, patch, row, size_of(i), within)->size,
+                    k_get(k, tile.sums[i][v]));
+        }
+    }
+    k_end_until(k, depth);
+}
+
+/* Leaves one vector of columns of the patch's outputs in `halfway`. */
+static void gather_outputs(const Convolve *c, Size patch, Size within, Lanes lanes) {
+    Kernel *k = c->k;
+    const Filtering *filtering = c->w->filtering;
+    int n = filtering->size;
+    if_direct(c, patch);
+    Size row = k_loop(k, size_of(n - 2), PF_UNROLL_NEVER);
+    Size column = k_loop(k, size_of(n - 2), PF_UNROLL_NEVER);
+    emit_store(k, halfway_at(c, row, column, lanes),
+               emit(k, product_at(c, patch, row, column, within), lanes), lanes);
+    k_end(k);
+    k_end(k);
+    k_else(k);
+    const Symbol *index = symbol_below(k->g->sizes, "index", size_of(n));
+    Size along = size_of_atom(index);
+    column = k_loop(k, size_of(n), PF_UNROLL_NEVER);
+    transform(c, filtering->output, n - 2,
+              load_line(c, product_at(c, patch, along, column, within), index, lanes),
+              halfway_at(c, along, column, lanes), index, lanes);
+    k_end(k);
+    const Term *line = halfway_at(c, k_loop(k, size_of(n - 2), PF_UNROLL_NEVER), along, lanes);
+    transform(c, filtering->output, n - 2, load_line(c, line, index, lanes), line, index, lanes);
+    k_end(k);
+    k_end(k);
+}
+
+static void store_outputs(const Convolve *c, Size panel) {
+    Kernel *k = c->k;
+    const Winograd *w = c->w;
+    int depth = k_depth(k);
     Substitution point = {0};
     Size corner[2];
     Size patch = loop_over_patches(c, &point, corner);
@@ -174,24 +356,11 @@ static void transform_outputs(const Convolve *c, Size panel) {
     Size within =
         size_add(size_times(k_loop(k, size_of(w->tile.vectors), PF_UNROLL_NEVER), lanes.count),
                  lane_index(lanes));
-    const Symbol *index = symbol_below(k->g->sizes, "index", size_of(n));
-    Size along = size_of_atom(index);
-
-    Size column = k_loop(k, size_of(n), PF_UNROLL_NEVER);
-    Size address =
-        cell(size_add(size_times(along, n), column), block_rows(w), patch, panel_width(w), within);
-    transform(c, w->filtering->output, n - 2, term_load(k->g->terms, c->products, address),
-              halfway_at(c, along, column, lanes), index, lanes);
-    k_end(k);
+    gather_outputs(c, patch, within, lanes);
     Size offsets[2];
     for (int d = 0; d < 2; d++) {
-        offsets[d] = k_loop(k, size_min(size_of(n - 2), size_sub(w->place[d]->limit, corner[d])),
-                            PF_UNROLL_NEVER);
+        offsets[d] = loop_over_outputs(c, corner, d);
         substitution_add(&point, w->place[d], size_add(corner[d], offsets[d]));
-        if (d == 0) {
-            const Term *row = halfway_at(c, offsets[0], along, lanes);
-            transform(c, w->filtering->output, n - 2, row, row, index, lanes);
-        }
     }
     substitution_add(&point, w->column, size_add(size_times(panel, panel_width(w)), within));
     emit_stage_store(k, c->stage, &point, halfway_at(c, offsets[0], offsets[1], lanes), lanes);
@@ -208,7 +377,9 @@ void cpu_schedule_winograd(Codegen *g, Stage *stage, const Winograd *w) {
                   .products = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, cells * panel_width(w)),
                   .halfway = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32,
                                      (int64_t)MAX_PATCH * MAX_PATCH * w->tile.lanes),
-                  .weights = winograd_weights(g, stage->operands[1], w)};
+                  .peaks = k_array(k, PF_SPACE_PRIVATE, PF_UINT32,
+                                   (int64_t)MAX_PATCH * MAX_PATCH * w->tile.lanes),
+                  .is_direct = k_array(k, PF_SPACE_PRIVATE, PF_BOOL, block_rows(w))};
     Size patches = loops_total(&w->patches);
     Size panels = size_div(w->column->limit, size_of(panel_width(w)));
     Loops items = {0};
@@ -228,6 +399,7 @@ void cpu_schedule_winograd(Codegen *g, Stage *stage, const Winograd *w) {
         first_panel, k_loop(k, size_min(size_of(w->block_panels), size_sub(panels, first_panel)),
                             PF_UNROLL_NEVER));
     multiply(&c, panel);
-    transform_outputs(&c, panel);
+    convolve_directly(&c, panel);
+    store_outputs(&c, panel);
     kernel_launch(k, "winograd", &stage, 1);
 }

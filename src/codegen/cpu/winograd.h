@@ -6,11 +6,26 @@
 
 enum { MAX_PATCH = 6 };
 
+/* A patch is transformed only if its windows' peaks are within this factor of each other. */
+#define WINOGRAD_MOST_SPREAD 16
+/* Nothing overflows with inputs up to 2^50 / 2^-40 and weights up to 2^20. */
+#define WINOGRAD_MOST_INPUT 0x1p50
+#define WINOGRAD_LEAST_SCALE 0x1p-40F
+#define WINOGRAD_MOST_WEIGHT 0x1p20F
+
 /* In one dimension, outputs = output * ((weight * taps) . (input * patch)). */
 typedef struct Filtering {
     int size;
     double input[MAX_PATCH][MAX_PATCH], weight[MAX_PATCH][3], output[MAX_PATCH - 2][MAX_PATCH];
 } Filtering;
+
+typedef struct WinogradWeights {
+    Buffer *transformed; /* [panel][position][channel][column] */
+    Buffer *plain;       /* [panel][tap][channel][column] */
+    /* Each input channel's greatest weight, as a share of the greatest of all. Inputs are compared
+     * after scaling by it, so that channels may have any units. */
+    Buffer *channel_scales;
+} WinogradWeights;
 
 typedef struct Winograd {
     const Filtering *filtering;
@@ -20,14 +35,16 @@ typedef struct Winograd {
     Size patch[2];
     TileShape tile;
     int64_t block_tiles, block_panels;
+    WinogradWeights weights;
 } Winograd;
 
 /* False unless the contraction is such a convolution, and this would be faster. Its input may be
  * a load, or a load padded with zeroes. */
 bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w);
-/* For a convolution that took its padding in for Winograd's sake, and is tuned to do without. */
+/* For a convolution that took its padding in for Winograd's sake, and then does without. */
 void pad_beforehand(Codegen *g, Stage *stage);
-Buffer *winograd_weights(Codegen *g, const Term *weight, const Winograd *w);
+/* Fills in w->weights. False if their values rule the method out. */
+bool pack_winograd_weights(Codegen *g, const Term *weight, Winograd *w);
 void cpu_schedule_winograd(Codegen *g, Stage *stage, const Winograd *w);
 
 #endif

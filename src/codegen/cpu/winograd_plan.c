@@ -226,12 +226,63 @@ static void transform_windows(const Filtering *filtering, Columns taps[3][3], in
     }
 }
 
-Buffer *winograd_weights(Codegen *g, const Term *weight, const Winograd *w) {
+/* What decides whether the check on a patch's inputs is enough. */
+typedef struct WeightSurvey {
+    float *channel_peaks;
+    float peak;
+    int64_t zeroes;
+    bool unsuitable;
+} WeightSurvey;
+
+static void survey_windows(WeightSurvey *survey, Columns taps[3][3], int64_t width,
+                           int64_t channel) {
+    Columns peaks = {0};
+    int zeroes = 0;
+    int wild = 0;
+    for (int tap = 0; tap < 9; tap++) {
+        for (int i = 0; i < width; i++) {
+            float magnitude = fabsf(taps[tap / 3][tap % 3].of[i]);
+            peaks.of[i] = magnitude > peaks.of[i] ? magnitude : peaks.of[i];
+            zeroes += magnitude == 0;
+            wild += !(magnitude <= WINOGRAD_MOST_WEIGHT);
+        }
+    }
+    float *peak = &survey->channel_peaks[channel];
+    for (int i = 0; i < width; i++) {
+        survey->unsuitable |= peaks.of[i] == 0;
+        *peak = peaks.of[i] > *peak ? peaks.of[i] : *peak;
+    }
+    survey->peak = fmaxf(survey->peak, *peak);
+    survey->zeroes += zeroes;
+    survey->unsuitable |= wild > 0;
+}
+
+static Buffer *constant_buffer(Codegen *g, Tensor contents) {
+    Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, PF_FLOAT32, size_of(contents.sizes[0]));
+    PUSH(g->plan_arena, buffer->plan.pieces, (WeightPart){.source = contents, .strides = {1}});
+    return buffer;
+}
+
+/* Packed from the model's own memory when the plan is loaded. */
+static Buffer *plain_weights(Codegen *g, const Term *weight, const Winograd *w, int64_t width) {
+    Panels panels = {
+        .inner = {3, {w->tap[0], w->tap[1], w->channel}}, .cut = w->column, .width = width};
+    return pack_weights(g, weight, &panels)->buffer;
+}
+
+/* The kernel's check assumes that an output sees all of its window. A masked or pruned filter does
+ * not, and must not get the rounding errors of what it leaves out. */
+bool pack_winograd_weights(Codegen *g, const Term *weight, Winograd *w) {
+    enum { WEIGHTS_TO_A_ZERO = 16 };
     int64_t positions = (int64_t)w->filtering->size * w->filtering->size;
     int64_t channels = w->channel->limit.constant;
+    int64_t columns = w->column->limit.constant;
     int64_t width = (int64_t)w->tile.vectors * w->tile.lanes;
-    int64_t count = positions * channels * w->column->limit.constant;
-    Tensor transformed = tensor_new(g->plan_arena, PF_FLOAT32, 1, &count);
+    int64_t count = positions * channels * columns;
+    Arena *arena = arena_new(g->plan_arena);
+    Tensor transformed = tensor_new(arena, PF_FLOAT32, 1, &count);
+    Tensor scales = tensor_new(arena, PF_FLOAT32, 1, &channels);
+    WeightSurvey survey = {scales.data};
     Columns taps[3][3] = {0};
     Tensor windows = {PF_FLOAT32, 3, {3, 3, width}, {3 * (int64_t)MAX_WIDTH, MAX_WIDTH, 1}, taps};
     Tensor source = windows;
@@ -239,19 +290,28 @@ Buffer *winograd_weights(Codegen *g, const Term *weight, const Winograd *w) {
     for (int d = 0; d < COUNT_OF(axes); d++) {
         source.strides[d] = constant_stride(weight->size, axes[d]);
     }
-    for (int64_t first = 0; first < w->column->limit.constant; first += width) {
+    for (int64_t first = 0; first < columns; first += width) {
         for (int64_t channel = 0; channel < channels; channel++) {
             int64_t start =
                 weight->size.constant + first * source.strides[2] + channel * source.strides[3];
             source.data = (char *)weight->buffer->host->data + start * (int64_t)sizeof(float);
             tensor_copy(&windows, &source);
+            survey_windows(&survey, taps, width, channel);
             transform_windows(w->filtering, taps, width,
                               (float *)transformed.data + first * positions * channels +
                                   channel * width,
                               channels * width);
         }
     }
-    Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, PF_FLOAT32, size_of(count));
-    PUSH(g->plan_arena, buffer->plan.pieces, (WeightPart){.source = transformed, .strides = {1}});
-    return buffer;
+    if (survey.unsuitable || survey.zeroes * WEIGHTS_TO_A_ZERO > 9 * channels * columns) {
+        arena_free(arena);
+        return false;
+    }
+    for (int64_t channel = 0; channel < channels; channel++) {
+        float *scale = &survey.channel_peaks[channel];
+        *scale = fmaxf(*scale / survey.peak, WINOGRAD_LEAST_SCALE);
+    }
+    w->weights = (WinogradWeights){constant_buffer(g, transformed),
+                                   plain_weights(g, weight, w, width), constant_buffer(g, scales)};
+    return true;
 }

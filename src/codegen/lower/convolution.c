@@ -1,6 +1,9 @@
-/* Every convolution becomes a window that slides over a padded input, with channels last. */
+/* A convolution becomes a window that slides over a padded input, with channels last. */
 #include "codegen/lower/contract.h"
+#include "codegen/stages/fuse.h"
 #include "ops/geometry.h"
+
+#include <math.h>
 
 /* One spatial dimension of that.
  *
@@ -118,23 +121,112 @@ static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const 
                       view_at(&weight, &in_weight));
 }
 
-View convolved(Lowering *l, const Node *node) {
-    ConvolutionGeometry geometry = convolution_geometry(node);
+static View by_sliding_window(Lowering *l, const ConvolutionGeometry *geometry) {
+    const Node *node = l->node;
     View result = result_view(l, 0);
     SpatialAxis axes[3] = {0};
     Shape joined = {1, {result.shape.dims[0]}};
     Shape index = {1, {result.index.dims[0]}};
-    for (int i = 0; i < geometry.spatial_rank; i++) {
-        axes[i] = axis_of(&geometry, i, get_tensor(node, "input")->shape.dims[2 + i],
+    for (int i = 0; i < geometry->spatial_rank; i++) {
+        axes[i] = axis_of(geometry, i, get_tensor(node, "input")->shape.dims[2 + i],
                           get_tensor(node, "weight")->shape.dims[2 + i], result.shape.dims[2 + i]);
         shape_push(&joined, size_times(axes[i].places, axes[i].phases));
         shape_push(&index, size_plus(result.index.dims[2 + i], axes[i].skipped));
     }
     shape_push(&joined, result.shape.dims[1]);
     shape_push(&index, result.index.dims[1]);
-    View sums = window_sums(l, &geometry, axes, &result.shape);
+    View sums = window_sums(l, geometry, axes, &result.shape);
     sums = view_reshape(l->g, &sums, &joined);
     result.term = view_at(&sums, &index);
+    return result;
+}
+
+/* Eager's way with a transposed convolution: multiplies each input with every tap, and then has
+ * each output add up the products that land on it. */
+static View by_gathering_products(Lowering *l, const ConvolutionGeometry *geometry) {
+    enum { LEAST_CHANNELS_FOR_MATMUL = 8 };
+    Codegen *g = l->g;
+    View weight = in_memory(l, view_of_arg(l, "weight"));
+    View input = in_memory(l, view_of_arg(l, "input"));
+    View result = result_view(l, 0);
+    const int count = geometry->spatial_rank;
+    Size inputs = size_div(input.shape.dims[1], size_of(geometry->groups));
+    Size outputs = weight.shape.dims[1];
+
+    /* Indexed by image, place along each axis, group, tap along each axis, and channel. */
+    Shape shape = {2 * count + 3, {input.shape.dims[0]}};
+    Shape landing = {shape.rank, {result.index.dims[0]}};
+    shape.dims[count + 1] = size_of(geometry->groups);
+    shape.dims[shape.rank - 1] = outputs;
+    landing.dims[count + 1] = size_div(result.index.dims[1], outputs);
+    landing.dims[shape.rank - 1] = size_mod(result.index.dims[1], outputs);
+    Loops taps = {0};
+    Size lands = size_of(1);
+    for (int i = 0; i < count; i++) {
+        Size places = shape.dims[1 + i] = input.shape.dims[2 + i];
+        Size kernel = shape.dims[count + 2 + i] = weight.shape.dims[2 + i];
+        Size stride = size_of(geometry->stride[i]);
+        Size position = size_plus(result.index.dims[2 + i], geometry->padding[i]);
+        Size tap;
+        if (geometry->dilation[i] == 1) { /* only every stride-th tap can land here */
+            Size step = loops_add(g, &taps, size_ceil_div(kernel, stride));
+            tap = size_add(size_mod(position, stride), size_mul(step, stride));
+            landing.dims[1 + i] = size_sub(size_div(position, stride), step);
+            lands = size_and(lands, size_lt(tap, kernel));
+        } else {
+            tap = loops_add(g, &taps, kernel);
+            position = size_sub(position, size_times(tap, geometry->dilation[i]));
+            landing.dims[1 + i] = size_div(position, stride);
+            lands = size_and(lands, size_eq(size_mod(position, stride), size_of(0)));
+        }
+        landing.dims[count + 2 + i] = tap;
+        lands = size_and(lands, is_within(landing.dims[1 + i], places));
+    }
+
+    View products = view_new(g, dtype_compute(input.dtype), &shape);
+    const Size *at = products.index.dims;
+    const bool by_matmul = size_guess(inputs) >= LEAST_CHANNELS_FOR_MATMUL;
+    Loops channels = {0};
+    Size channel = size_add(size_mul(at[count + 1], inputs),
+                            loops_add(g, by_matmul ? &channels : &taps, inputs));
+    Shape in_input = {2, {at[0], channel}};
+    Shape in_weight = {2, {channel, at[shape.rank - 1]}};
+    for (int i = 0; i < count; i++) {
+        shape_push(&in_input, at[1 + i]);
+        shape_push(&in_weight, at[count + 2 + i]);
+    }
+    const Term *x = view_at(&input, &in_input);
+    const Term *w = view_at(&weight, &in_weight);
+    products.term = term_combine(COMBINE_PRODUCT, x, w);
+    if (by_matmul) {
+        Loops loops = view_loops(&products, ALL_DIMS);
+        products = contracted(l, &products, &loops, &channels, x, w);
+    }
+    return reduced(l, &result, COMBINE_SUM, &taps,
+                   term_guard(lands, view_at(&products, &landing), term_like(x, 0)));
+}
+
+static bool is_known_finite(const Term *term) {
+    const Tensor *host = term->kind == TERM_LOAD ? term->buffer->host : NULL;
+    bool finite = host != NULL;
+    const int bytes = host ? dtype_bytes(host->dtype) : 0;
+    for (int64_t i = 0; finite && i < host->sizes[0]; i++) {
+        finite = isfinite(element_real(host->dtype, (const char *)host->data + i * bytes));
+    }
+    return finite;
+}
+
+/* A window that slides in place of a transposed convolution multiplies weights with zeroes that
+ * eager does not have, which gives NaN unless they are finite. */
+static bool can_slide(Lowering *l, const ConvolutionGeometry *geometry) {
+    const View *weight = view_of_arg(l, "weight");
+    return !geometry->transposed || !dtype_is_float(weight->dtype) || is_known_finite(weight->term);
+}
+
+View convolved(Lowering *l, const Node *node) {
+    ConvolutionGeometry geometry = convolution_geometry(node);
+    View result = can_slide(l, &geometry) ? by_sliding_window(l, &geometry)
+                                          : by_gathering_products(l, &geometry);
     if (!has_arg(node, "bias")) {
         return result;
     }

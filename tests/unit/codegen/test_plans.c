@@ -30,6 +30,9 @@ static Value *weight(Ints sizes) {
     }
     Tensor *tensor = NEW(test_arena, Tensor);
     *tensor = tensor_new(test_arena, PF_FLOAT32, sizes.count, dims);
+    for (int64_t i = 0; i < tensor_count(tensor); i++) {
+        ((float *)tensor->data)[i] = 0.5F;
+    }
     return graph_add_constant(program->graph, "w", tensor);
 }
 
