@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,37 +71,98 @@ static OpenFile *spool(Arena *arena, int descriptor, const char *path) {
     }
 }
 
-Bytes file_read(Arena *arena, const char *path) {
+static OpenFile *open_mapped(Arena *arena, const char *path, struct stat *status) {
     OpenFile *file = adopt_descriptor(arena);
-    struct stat status;
     file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (file->descriptor < 0 || fstat(file->descriptor, &status)) {
+    if (file->descriptor < 0 || fstat(file->descriptor, status)) {
         fail_reading(path);
     }
-    if (S_ISDIR(status.st_mode)) {
+    if (S_ISDIR(status->st_mode)) {
         errno = EISDIR;
         fail_reading(path);
     }
-    if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) {
+    if (S_ISFIFO(status->st_mode) || S_ISSOCK(status->st_mode)) {
         file = spool(arena, file->descriptor, path);
-        if (fstat(file->descriptor, &status)) {
+        if (fstat(file->descriptor, status)) {
             fail_reading(path);
         }
     }
-    if (!status.st_size) {
-        return (Bytes){(const uint8_t *)"", 0};
+    if (!status->st_size) {
+        file->mapping.data = (const uint8_t *)"";
+        return file;
     }
-    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+    void *data = mmap(NULL, (size_t)status->st_size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
     if (data == MAP_FAILED && errno == ENOMEM) {
         fail_out_of_memory();
     }
     if (data == MAP_FAILED) {
         fail_reading(path);
     }
-    file->mapping = (Bytes){data, (size_t)status.st_size};
+    file->mapping = (Bytes){data, (size_t)status->st_size};
+    return file;
+}
+
+Bytes file_read(Arena *arena, const char *path) {
+    OpenFile *file = open_mapped(arena, path, &(struct stat){0});
     close(file->descriptor);
     file->descriptor = -1;
     return file->mapping;
+}
+
+struct WatchedFile {
+    const char *path;
+    OpenFile *open;
+    struct stat status;
+    /* Archives and .pfx files end with their checksums, which tell apart two files of one date. */
+    Bytes end;
+};
+
+WatchedFile *file_watch(Arena *arena, const char *path, Bytes *contents) {
+    enum { END_BYTES = 4096 };
+    WatchedFile *file = NEW(arena, WatchedFile);
+    file->path = string_copy(arena, path);
+    file->open = open_mapped(arena, path, &file->status);
+    *contents = file->open->mapping;
+    size_t size = contents->size < END_BYTES ? contents->size : END_BYTES;
+    file->end = (Bytes){arena_copy(arena, contents->data + contents->size - size, size, 1), size};
+    return file;
+}
+
+static _Noreturn void fail_changed(const WatchedFile *file) {
+    fail(PF_BAD_INPUT,
+         "%s was overwritten after it was loaded; load it again. To replace a model that is in "
+         "use, write the new one beside it and rename that",
+         file->path);
+}
+
+void file_check_unchanged(const WatchedFile *file) {
+    const Bytes contents = file->open->mapping;
+    const struct stat *then = &file->status;
+    struct stat now;
+    if (fstat(file->open->descriptor, &now)) {
+        fail_reading(file->path);
+    }
+    if (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != then->st_mtim.tv_nsec ||
+        memcmp(contents.data + contents.size - file->end.size, file->end.data, file->end.size) !=
+            0) {
+        fail_changed(file);
+    }
+}
+
+/* Reading a mapping while it is truncated kills the process, and only a lease prevents that. It
+ * belongs to an open file, so each holder opens its own. The holder is told of a writer by a
+ * signal: SIGURG is ignored by default, and having no owner stops even that. */
+FileHold file_hold(Arena *holder, const WatchedFile *file) {
+    OpenFile *lease = adopt_descriptor(holder);
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file->open->descriptor);
+    const int descriptor = lease->descriptor = open(link, O_RDONLY | O_CLOEXEC);
+    const bool held = descriptor >= 0 && !fcntl(descriptor, F_SETSIG, SIGURG) &&
+                      !fcntl(descriptor, F_SETLEASE, F_RDLCK) && !fcntl(descriptor, F_SETOWN, 0);
+    const bool busy = !held && errno == EAGAIN;
+    file_check_unchanged(file);
+    return held ? FILE_HELD : busy ? FILE_BUSY : FILE_NOT_HELD;
 }
 
 void file_release_pages(Bytes part) {

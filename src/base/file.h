@@ -13,6 +13,25 @@ bool bytes_are_zero(Bytes bytes);
 
 /* The contents, for the arena's life. Pipes work too. Fails with PF_BAD_INPUT, naming the path. */
 Bytes file_read(Arena *arena, const char *path);
+
+/* A file that stays mapped between calls, while others may overwrite it. */
+typedef struct WatchedFile WatchedFile;
+
+/* As file_read. */
+WatchedFile *file_watch(Arena *arena, const char *path, Bytes *contents);
+/* Fails with PF_BAD_INPUT if the file was changed in place. Renaming or removing it is no change.
+ */
+void file_check_unchanged(const WatchedFile *file);
+
+typedef enum FileHold {
+    FILE_HELD,    /* writers wait until the holder is freed, or for the system's limit of 45 s */
+    FILE_BUSY,    /* a writer has it open already */
+    FILE_NOT_HELD /* the system does not allow it; as a rule the file is another user's */
+} FileHold;
+
+/* Keeps the file from changing if that can be done, and then makes the same check. */
+FileHold file_hold(Arena *holder, const WatchedFile *file);
+
 /* Lets the system take back the resident pages of what file_read gave. The contents stay. */
 void file_release_pages(Bytes part);
 

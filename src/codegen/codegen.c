@@ -7,6 +7,7 @@
 #include "codegen/lower/lower.h"
 #include "codegen/stages/fuse.h"
 #include "codegen/stages/schedules.h"
+#include "codegen/stages/undo.h"
 
 static void prepare_stages(Codegen *g) {
     Stages prepared = {0};
@@ -60,6 +61,18 @@ static void add_collective_step(Codegen *g, Stage *stage, int *labelled_steps) {
     PUSH(g->plan_arena, g->plan->steps, step);
 }
 
+static void schedule_undo(Codegen *g, int position) {
+    int first = g->plan->steps.count;
+    g->schedules->schedule(g, position);
+    task_close(g, 1);
+    for (int i = first; i < g->plan->steps.count; i++) {
+        Step *step = &g->plan->steps.items[i];
+        ENSURE(step->kind == STEP_LAUNCH);
+        step->kind = STEP_UNDO;
+        step->destination = g->stages.items[position]->restores->end_step - 1;
+    }
+}
+
 static void schedule_stages(Codegen *g) {
     int *labelled_steps = NEW_ARRAY(g->arena, int, g->label_count);
     for (int i = 0; i < g->stages.count;) {
@@ -70,13 +83,17 @@ static void schedule_stages(Codegen *g) {
             add_collective_step(g, g->stages.items[i++], labelled_steps);
         } else if (kind >= STAGE_READ_SIZE) {
             add_host_step(g, g->stages.items[i++]);
+        } else if (g->stages.items[i]->restores) {
+            schedule_undo(g, i++);
         } else {
             int taken = schedule_task(g, i);
             const TuningTask *task = task_close(g, taken);
             if (task && task->alternatives.count) {
                 PUSH(g->plan_arena, *g->options.tasks, *task);
             }
-            i += taken;
+            while (taken--) {
+                g->stages.items[i++]->end_step = g->plan->steps.count;
+            }
         }
     }
     EACH(step, g->plan->steps) {
@@ -115,6 +132,7 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
     prepare_stages(g);
     fuse_stages(g);
     remove_copies(g);
+    add_undo_stages(g);
     note_buffer_lifetimes(g);
     return g;
 }

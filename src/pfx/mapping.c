@@ -22,6 +22,6 @@ Mapping *mapping_open(Arena *holder, const char *path) {
     }
     mapping_hold(holder, mapping);
     mapping->arena = arena_new(NULL);
-    mapping->bytes = file_read(mapping->arena, path);
+    mapping->file = file_watch(mapping->arena, path, &mapping->bytes);
     return mapping;
 }

@@ -6,6 +6,7 @@
 
 typedef struct Mapping {
     Bytes bytes;
+    const WatchedFile *file;
     Arena *arena;
     _Atomic int holders;
 } Mapping;

@@ -16,7 +16,7 @@ static const char *const role_names[] = {
 static const char *const step_names[] = {
     [STEP_LAUNCH] = "launch", [STEP_MATMUL] = "matmul",     [STEP_READ_SIZE] = "read_size",
     [STEP_CHECK] = "check",   [STEP_SET_SIZE] = "set_size", [STEP_JUMP] = "jump",
-    [STEP_START] = "start",   [STEP_WAIT] = "wait"};
+    [STEP_START] = "start",   [STEP_WAIT] = "wait",         [STEP_UNDO] = "undo"};
 
 static const char *const collective_names[] = {[COLLECTIVE_ALL_REDUCE] = "all_reduce",
                                                [COLLECTIVE_ALL_GATHER] = "all_gather",

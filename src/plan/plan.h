@@ -100,7 +100,8 @@ typedef enum StepKind {
     STEP_SET_SIZE,  /* `symbol` becomes `value`, likewise */
     STEP_JUMP,      /* if `condition` holds, the next step is `destination`; loops nest properly */
     STEP_START,     /* begins `collective`, from all of buffers[0] to all of buffers[1] */
-    STEP_WAIT       /* ends the one begun at step `destination`, whose buffers it repeats */
+    STEP_WAIT,      /* ends the one begun at step `destination`, whose buffers it repeats */
+    STEP_UNDO /* a launch that restores state: only for a run that fails after step `destination` */
 } StepKind;
 
 typedef struct Step {
@@ -128,6 +129,8 @@ typedef struct Plan {
     VEC(Step) steps;
     VEC(Origin) origins;
     VEC(const char *) faults; /* messages that name the node */
+    /* The file that `stored` weights lie in, if kernels may read them there; else NULL. */
+    const struct WatchedFile *file;
 } Plan;
 
 static inline bool buffer_is_weight(const PlanBuffer *buffer) {

@@ -123,6 +123,7 @@ static void check_wait(const Plan *plan, const Step *wait) {
 static void check_kind(const Plan *plan, const Step *step) {
     const int buffers = step->buffers.count;
     switch (step->kind) {
+    case STEP_UNDO:
     case STEP_LAUNCH: check_launch(plan, step); break;
     case STEP_MATMUL:
         plan_require(buffers == MATMUL_BUFFERS && step->scalars.count == MATMUL_SCALARS,

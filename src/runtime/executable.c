@@ -168,6 +168,7 @@ static int take_step(const Run *run, int position) {
         return solver_value(self->solver, step->condition) ? step->destination : position + 1;
     case STEP_START:
     case STEP_WAIT: communicate(run, position); break;
+    case STEP_UNDO: break;
     }
     return position + 1;
 }
@@ -179,10 +180,12 @@ static void take_steps_from(const Run *run, int position) {
     while (position < self->plan->steps.count) {
         bool combined = all && self->plan->steps.items[position].kind == STEP_LAUNCH;
         position = combined ? position + 1 : take_step(run, position);
+        self->steps_passed = all ? 0 : position;
     }
     if (all) {
         DEVICE_CALL(self->device, launch, all, NULL);
         self->launches = count;
+        self->steps_passed = position;
     }
 }
 
@@ -228,11 +231,27 @@ static void fetch(Executable *self, const Port *port, Result *result) {
     }
 }
 
+static void hold_weights(Executable *self) {
+    if (!self->weights->file) {
+        return;
+    }
+    self->file_holder = arena_new(self->arena);
+    if (file_hold(self->file_holder, self->weights->file) == FILE_BUSY) {
+        fail(PF_BAD_INPUT, "the .pfx is being overwritten; load it again when that is done");
+    }
+}
+
+static void release_weights(Executable *self) {
+    arena_free(self->file_holder);
+    self->file_holder = NULL;
+}
+
 static void run_plan(void *data) {
     static const int32_t no_fault = 0;
     const Run *run = data;
     Executable *self = run->executable;
     const Plan *plan = self->plan;
+    hold_weights(self);
     if (solver_solve(self->solver, self->scratch, inputs_measure(self->inputs, self->scratch))) {
         workspace_invalidate(self->workspace);
     }
@@ -255,6 +274,9 @@ static void run_plan(void *data) {
     EACH(port, plan->mutated_inputs)
         fetch(self, port, result++);
     finish_without_fault(self);
+    if (self->weights->file) {
+        file_check_unchanged(self->weights->file);
+    }
 }
 
 static void run_with_others(void *data) {
@@ -262,14 +284,29 @@ static void run_with_others(void *data) {
     self->hooks->run(self->collectives, run_plan, data);
 }
 
+static void restore_state(void *data) {
+    Executable *self = data;
+    for (int i = 0; i < self->plan->steps.count; i++) {
+        const Step *step = &self->plan->steps.items[i];
+        if (step->kind == STEP_UNDO && step->destination < self->steps_passed) {
+            launch(&(Run){self, NULL}, i);
+        }
+    }
+}
+
 void executable_run(Executable *executable, Timeline *timeline) {
     arena_clear(executable->scratch);
     executable->has_results = false;
     executable->launches = 0;
+    executable->steps_passed = 0;
     pf_error *error =
         guard(executable->collectives ? run_with_others : run_plan, &(Run){executable, timeline});
     if (error) {
+        pf_error_free(guard(restore_state, executable));
         device_drain(executable->device);
+    }
+    release_weights(executable);
+    if (error) {
         fail_with(error);
     }
     executable->has_results = true;

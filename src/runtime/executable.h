@@ -38,7 +38,8 @@ typedef struct Timeline {
 
 typedef struct Executable {
     Arena *arena;
-    Arena *scratch; /* for the messages of one call */
+    Arena *scratch;     /* for the messages of one call */
+    Arena *file_holder; /* during a run: keeps the weights' file from being overwritten */
     Device *device;
     Listener listener;
     const Plan *plan;
@@ -53,6 +54,7 @@ typedef struct Executable {
     bool has_results;
     Result *results; /* the plan's outputs, then its mutated inputs */
     int64_t launches;
+    int steps_passed; /* by the latest run: decides what a failure must undo */
     /* NULL unless it has joined other ranks. Then collectives give zeroes, which serves to time it.
      */
     struct Collectives *collectives;

@@ -5,21 +5,21 @@
 
 #include <string.h>
 
-static bool is_used_in_place(const Device *device, const PlanBuffer *buffer) {
+static bool is_used_in_place(const Device *device, const Plan *plan, const PlanBuffer *buffer) {
     const Tensor *stored = buffer->stored;
-    return buffer->role == BUFFER_CONSTANT && stored && stored->data &&
+    return plan->file && buffer->role == BUFFER_CONSTANT && stored && stored->data &&
            tensor_bytes(stored) >= LEAST_MAPPED_BYTES &&
            (uintptr_t)stored->data % PAGE_BYTES == 0 && device_shares_memory(device);
 }
 
 /* In a slab. */
-static int64_t room_for(const Device *device, const PlanBuffer *buffer) {
+static int64_t room_for(const Device *device, const Plan *plan, const PlanBuffer *buffer) {
     if (!buffer_is_weight(buffer)) {
         return 0;
     }
     ENSURE(size_is_constant(buffer->count));
     int64_t room = device_room_for(device, buffer, buffer->count.constant);
-    return is_used_in_place(device, buffer) ? 0 : room;
+    return is_used_in_place(device, plan, buffer) ? 0 : room;
 }
 
 /* Gives one allocation to as many weights from `first` on as fit, and returns the next. */
@@ -29,7 +29,7 @@ static int allocate_slab(Arena *arena, Weights *weights, const Plan *plan, int f
     int64_t bytes = 0;
     int end = first;
     for (; end < plan->buffers.count; end++) {
-        int64_t room = room_for(device, &plan->buffers.items[end]);
+        int64_t room = room_for(device, plan, &plan->buffers.items[end]);
         if (room > device_slab_limit(device) - bytes) {
             break;
         }
@@ -42,7 +42,7 @@ static int allocate_slab(Arena *arena, Weights *weights, const Plan *plan, int f
     weights->bytes += bytes;
     int64_t offset = 0;
     for (int i = first; i < end; i++) {
-        int64_t room = room_for(device, &plan->buffers.items[i]);
+        int64_t room = room_for(device, plan, &plan->buffers.items[i]);
         if (room) {
             regions[i] = region_part(arena, device, &slab, offset, room);
         }
@@ -93,9 +93,7 @@ Tensor weight_shape(const PlanBuffer *buffer) {
 static StateBuffer remember_state(Arena *arena, const PlanBuffer *buffer, Region region,
                                   const uint8_t *contents) {
     Tensor initial = weight_shape(buffer);
-    if (buffer->name && buffer->stored) {
-        initial.data = buffer->stored->data;
-    } else if (!buffer->name || !bytes_are_zero((Bytes){contents, tensor_bytes(&initial)})) {
+    if (!buffer->name || !bytes_are_zero((Bytes){contents, tensor_bytes(&initial)})) {
         initial.data = arena_copy(arena, contents, tensor_bytes(&initial), 1);
     }
     return (StateBuffer){string_copy(arena, buffer->name), initial, region};
@@ -148,8 +146,9 @@ Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *
     Map wrapped = {.arena = arena};
     for (int i = 0; i < plan->buffers.count; i++) {
         const PlanBuffer *buffer = &plan->buffers.items[i];
-        if (is_used_in_place(device, buffer)) {
+        if (is_used_in_place(device, plan, buffer)) {
             regions[i] = use_in_place(&wrapped, weights, buffer->stored);
+            weights->file = plan->file;
         } else if (buffer_is_weight(buffer)) {
             fill(arena, weights, buffer, &regions[i]);
         }

@@ -17,6 +17,7 @@ typedef struct Weights {
     Device *device;
     VEC(StateBuffer) state;
     int64_t bytes;
+    const struct WatchedFile *file; /* NULL unless kernels read some where they lie in it */
 } Weights;
 
 /* Fills them and sets their `regions`. Of the plan it keeps only pointers to stored data. */

@@ -217,14 +217,16 @@ pf_backend_launch *workspace_launch(Workspace *workspace, int step) {
 
 static bool is_settled(const Workspace *workspace, int step) {
     StepKind kind = workspace->plan->steps.items[step].kind;
-    return kind == STEP_CHECK || (kind == STEP_LAUNCH && workspace->launches[step].current);
+    return kind == STEP_CHECK || kind == STEP_UNDO ||
+           (kind == STEP_LAUNCH && workspace->launches[step].current);
 }
 
 static void combine(Workspace *workspace) {
     Device *device = workspace->device;
     VEC(pf_backend_launch *) handles = {0};
     for (int step = 0; step < workspace->plan->steps.count; step++) {
-        if (workspace->launches[step].handle) {
+        if (workspace->launches[step].handle &&
+            workspace->plan->steps.items[step].kind != STEP_UNDO) {
             PUSH(workspace->layout, handles, workspace->launches[step].handle);
         }
     }

@@ -29,7 +29,9 @@ static void run_diff(Arena *scratch, void *data) {
                               .tolerance = comparison.tolerance,
                               .open_device = open_device};
     Text text = {.arena = scratch};
+    model_hold(scratch, request->model);
     diff_executions(&text, &diff);
+    model_check_unchanged(request->model);
     *request->report = give_text(&text);
 }
 

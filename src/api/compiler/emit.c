@@ -61,11 +61,13 @@ static void emit(Arena *scratch, void *data) {
     const Emitting *call = data;
     const pf_options options = read_options(call->options);
     check_request(call, &options);
+    model_hold(scratch, call->model);
     AotRequest request = {model_graph(call->model), open_targets(scratch, options), call->path,
                           call->directory};
     request.samples = call->path ? samples_if_any(scratch, call->model) : NULL;
     Text report = {.arena = scratch};
     aot_compile(&report, &request, &options);
+    model_check_unchanged(call->model);
     *call->report = give_text(&report);
 }
 

@@ -85,11 +85,13 @@ static void optimize(Arena *scratch, void *data) {
     Optimizing *call = data;
     const Program *old = model_graph(call->model);
     pf_options options = read_options(call->options);
+    model_hold(scratch, call->model);
     /* The old graph stays, since the new one shares its constants. */
     call->unfinished = arena_new(call->model->arena);
     Program *program = program_copy(call->unfinished, old);
     Text statistics = {.arena = scratch};
     pipeline_optimize(program, &options, &statistics);
+    model_check_unchanged(call->model);
     NodeList nodes = list_nodes(call->unfinished, program);
     if (call->statistics) {
         *call->statistics = give_text(&statistics);
@@ -111,7 +113,9 @@ pf_error *pf_model_optimize(pf_model *model, const pf_options *options, char **s
 static void save(Arena *scratch, void *data) {
     const SavingModel *call = data;
     NEED(call->path);
+    model_hold(scratch, call->model);
     archive_write(scratch, model_graph(call->model), call->path);
+    model_check_unchanged(call->model);
 }
 
 pf_error *pf_model_save(const pf_model *model, const char *path) {

@@ -26,9 +26,13 @@ static void load(Arena *arena, void *data) {
     NEED(call->path);
     NEED(call->tensors);
     pf_tensors *tensors = tensors_new(arena);
-    NamedTensors found = tensor_file_read(arena, call->path);
-    EACH(named, found)
-        tensors_adopt(tensors, named->name ? named->name : "", &named->tensor);
+    Arena *scratch = arena_new(arena);
+    NamedTensors found = tensor_file_read(scratch, call->path);
+    EACH(named, found) { /* copies, which stay as they are if the file is overwritten */
+        tensors_add_copy(tensors, named->name ? named->name : "", &named->tensor);
+        tensor_release_pages(&named->tensor);
+    }
+    arena_free(scratch);
     *call->tensors = tensors;
 }
 

@@ -25,6 +25,11 @@ struct pf_model {
     int node_count;
 };
 
+/* To be called before the model's file is read, which is safe until `holder` is freed. */
+void model_hold(Arena *holder, const pf_model *model);
+/* To be called afterwards, since not every file can be held. */
+void model_check_unchanged(const pf_model *model);
+
 void model_read_pfx(pf_model *model);
 void model_read_archive(pf_model *model);
 

@@ -20,6 +20,15 @@ typedef struct DescribingModel {
     char **text;
 } DescribingModel;
 
+void model_hold(Arena *holder, const pf_model *model) {
+    NEED(model);
+    file_hold(holder, model->mapping->file);
+}
+
+void model_check_unchanged(const pf_model *model) {
+    file_check_unchanged(model->mapping->file);
+}
+
 static void load(Arena *arena, void *data) {
     const LoadingModel *call = data;
     NEED(call->path);
@@ -28,6 +37,8 @@ static void load(Arena *arena, void *data) {
     model->arena = arena;
     model->path = string_copy(arena, call->path);
     model->mapping = mapping_open(arena, call->path);
+    Arena *holder = arena_new(arena);
+    model_hold(holder, model);
     Context context;
     context_enter(&context, NULL, call->path);
     if (pfx_is_one(model->mapping->bytes)) {
@@ -36,6 +47,7 @@ static void load(Arena *arena, void *data) {
         model_read_archive(model);
     }
     context_leave(&context);
+    arena_free(holder);
     *call->model = model;
 }
 
@@ -55,7 +67,11 @@ static void take_samples(Arena *arena, void *data) {
     NEED(call->model);
     NEED(call->inputs);
     pf_tensors *inputs = tensors_new(arena);
+    Arena *holder = arena_new(arena);
+    model_hold(holder, call->model);
     call->model->kind->add_samples(inputs, call->model);
+    model_check_unchanged(call->model);
+    arena_free(holder);
     *call->inputs = inputs;
 }
 
@@ -70,7 +86,9 @@ static void describe(Arena *scratch, void *data) {
     NEED(call->text);
     pf_options options = read_options(call->options);
     Text text = {.arena = scratch};
+    model_hold(scratch, call->model);
     call->model->kind->describe(&text, call->model, call->view, &options);
+    model_check_unchanged(call->model);
     *call->text = give_text(&text);
 }
 

@@ -89,7 +89,9 @@ static Executable *load_target(Arena *arena, const pf_model *model, const pf_opt
     context_leave(&context);
 
     const Listener listener = listener_of(options);
-    const Plan *plan = &choice.target->plan;
+    Plan *plan = arena_copy(scratch, &choice.target->plan, 1, sizeof *plan);
+    const WatchedFile *file = model->mapping->file;
+    plan->file = file_hold(scratch, file) == FILE_HELD ? file : NULL;
     groups_find(scratch, plan, options->communicator, options->groups);
     tell_of_choice(scratch, options, pfx, &choice);
     if (plan_has_step(plan, STEP_MATMUL)) {

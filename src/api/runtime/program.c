@@ -83,7 +83,11 @@ static void compile_own_part(void *data) {
     double start = seconds_now();
     pf_program *program = call->made;
     const pf_options options = read_options(call->options);
+    Arena *holder = arena_new(program->arena);
+    model_hold(holder, call->model);
     Executable *executable = call->model->kind->compile(program->arena, call->model, &options);
+    model_check_unchanged(call->model);
+    arena_free(holder);
     program->executable = executable;
     list_ports(program);
     program->compile_seconds = seconds_now() - start;

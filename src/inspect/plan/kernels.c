@@ -39,6 +39,10 @@ static const char *step_title(Arena *arena, const Plan *plan, const Step *step) 
     if (step->kind == STEP_START) {
         return string_printf(arena, "start %s", collective_title(arena, &step->collective));
     }
+    if (step->kind == STEP_UNDO) {
+        return string_printf(arena, "%s restores state, if the run fails after step %d",
+                             plan->kernels.items[step->kernel]->name, step->destination);
+    }
     if (step->kind == STEP_WAIT) {
         return string_printf(arena, "wait for step %d", step->destination);
     }

@@ -112,13 +112,16 @@ static void put_collective(Text *text, const Step *step) {
 }
 
 static void print_step(Text *text, const Emitted *emitted, const Step *step) {
-    static const char *const kinds[] = {
-        [STEP_LAUNCH] = "launch",     [STEP_READ_SIZE] = "read_size", [STEP_CHECK] = "check",
-        [STEP_SET_SIZE] = "set_size", [STEP_JUMP] = "jump",           [STEP_START] = "start",
-        [STEP_WAIT] = "wait"};
+    static const char *const kinds[] = {[STEP_LAUNCH] = "launch", [STEP_READ_SIZE] = "read_size",
+                                        [STEP_CHECK] = "check",   [STEP_SET_SIZE] = "set_size",
+                                        [STEP_JUMP] = "jump",     [STEP_START] = "start",
+                                        [STEP_WAIT] = "wait",     [STEP_UNDO] = "undo"};
     const Plan *plan = emitted->plan;
     begin_object(text, "kind", kinds[step->kind]);
-    if (step->kind == STEP_LAUNCH) {
+    if (step->kind == STEP_UNDO) {
+        put_size(text, "after", size_of(step->destination));
+    }
+    if (step->kind == STEP_LAUNCH || step->kind == STEP_UNDO) {
         put_size(text, "kernel", size_of(step->kernel));
         put_size(text, "groups", step->groups);
         put_sizes(text, "scalars", step->scalars.items, step->scalars.count);
