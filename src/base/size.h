@@ -38,6 +38,9 @@ typedef struct Atom {
     Range range;
     Size limit;       /* unless 0, the atom is below it */
     const char *name; /* of a symbol */
+    bool has_hint;
+    int64_t hint;  /* a symbol's value in the archive's sample */
+    int64_t guess; /* unless 0, the value that the kernel being scheduled is made for */
     SizePool *pool;
 } Atom;
 

@@ -2,12 +2,11 @@
 #include "codegen/codegen.h"
 
 #include "codegen/emit/builder.h"
-#include "codegen/knobs/knob.h"
-#include "codegen/library.h"
 #include "codegen/lower/lower.h"
 #include "codegen/stages/fuse.h"
 #include "codegen/stages/schedules.h"
 #include "codegen/stages/undo.h"
+#include "codegen/variants.h"
 
 static void prepare_stages(Codegen *g) {
     Stages prepared = {0};
@@ -35,15 +34,6 @@ static void add_host_step(Codegen *g, const Stage *stage) {
     PUSH(g->plan_arena, g->plan->steps, step);
 }
 
-/* Returns how many stages it took. */
-static int schedule_task(Codegen *g, int first) {
-    const Stage *stage = g->stages.items[first];
-    if (stage->kind == STAGE_CONTRACT || stage->kind == STAGE_ATTENTION) {
-        task_open(g, first, 1);
-    }
-    return schedule_by_library(g, stage) ? 1 : g->schedules->schedule(g, first);
-}
-
 static void add_collective_step(Codegen *g, Stage *stage, int *labelled_steps) {
     const bool starts = stage->kind == STAGE_START;
     if (starts) {
@@ -63,8 +53,11 @@ static void add_collective_step(Codegen *g, Stage *stage, int *labelled_steps) {
 
 static void schedule_undo(Codegen *g, int position) {
     int first = g->plan->steps.count;
-    g->schedules->schedule(g, position);
-    task_close(g, 1);
+    const int tasks = g->options.tasks ? g->options.tasks->count : 0;
+    schedule_variants(g, position);
+    if (g->options.tasks) {
+        g->options.tasks->count = tasks; /* it is not worth tuning */
+    }
     for (int i = first; i < g->plan->steps.count; i++) {
         Step *step = &g->plan->steps.items[i];
         ENSURE(step->kind == STEP_LAUNCH);
@@ -86,12 +79,7 @@ static void schedule_stages(Codegen *g) {
         } else if (g->stages.items[i]->restores) {
             schedule_undo(g, i++);
         } else {
-            int taken = schedule_task(g, i);
-            const TuningTask *task = task_close(g, taken);
-            if (task && task->alternatives.count) {
-                PUSH(g->plan_arena, *g->options.tasks, *task);
-            }
-            while (taken--) {
+            for (int taken = schedule_variants(g, i); taken > 0; taken--) {
                 g->stages.items[i++]->end_step = g->plan->steps.count;
             }
         }
@@ -143,35 +131,18 @@ Plan *generate_plan(Program *program, const pf_device_info *device, const Codege
         options->tasks->count = 0;
     }
     schedule_stages(g);
+    drop_unlaunched_kernels(g);
     Plan *plan = g->plan;
     arena_free(g->arena);
     return plan;
 }
 
-static const char *config_of_trial(void *trial, const char *key) {
-    (void)key;
-    return ((const TuningTask *)trial)->config;
-}
-
-/* On copies of its stages, since schedules change them. */
 static void schedule_trial(Codegen *g, TuningTask *trial) {
-    const Stages originals = g->stages;
-    const int first = trial->first_stage;
-    g->stages.items =
-        arena_copy(g->arena, originals.items, (size_t)originals.count, sizeof(Stage *));
-    for (int i = first; i < first + trial->stage_count; i++) {
-        g->stages.items[i] = stage_copy(g, originals.items[i]);
-    }
-    g->options.config_for = config_of_trial;
-    g->options.config_source = trial;
-    const int taken = schedule_task(g, first);
-    const TuningTask *task = task_close(g, taken);
-    ENSURE(task && taken == trial->stage_count);
-    *trial = *task;
-    g->stages = originals;
-    for (int i = first; i < first + taken; i++) {
-        const Buffer *target = originals.items[i]->target;
-        if (target->pinned || target->last_use >= first + taken) {
+    schedule_trial_variant(g, trial);
+    const int end = trial->first_stage + trial->stage_count;
+    for (int i = trial->first_stage; i < end; i++) {
+        const Buffer *target = g->stages.items[i]->target;
+        if (target->pinned || target->last_use >= end) {
             PUSH(g->plan_arena, trial->results, buffer_in_plan(g, target));
         }
     }
@@ -204,6 +175,7 @@ Plan *generate_trials(Program *program, const pf_device_info *device,
         schedule_trial(g, trial);
     }
     isolate_buffers(g, buffers);
+    drop_unlaunched_kernels(g);
     Plan *plan = g->plan;
     arena_free(g->arena);
     return plan;

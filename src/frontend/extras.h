@@ -24,7 +24,6 @@ struct ArchiveExtras {
     Map stored;               /* StoredInput, by the address of the tensor's first element */
 
     Map trainable;    /* the names of inputs that require gradients */
-    Map hints;        /* the sample's int64_t for each of the inputs' symbols, by name */
     Map found_ranges; /* JSON text for data-dependent symbols, by our name for them */
 
     /* JSON text, or NULL */

@@ -23,8 +23,7 @@ static void keep_extras(const Reader *reader, const Json *top, const Json *modul
     extras->zip = container->zip;
     extras->extra_folder = container->extra_folder;
     extras->samples = container->samples && container->samples->size ? container->samples : NULL;
-    extras->stored.arena = extras->trainable.arena = extras->hints.arena =
-        extras->found_ranges.arena = arena;
+    extras->stored.arena = extras->trainable.arena = extras->found_ranges.arena = arena;
 
     const Json *version = json_find(top, "torch_version");
     extras->facts.torch_version = version ? json_string(arena, version) : NULL;

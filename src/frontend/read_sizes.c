@@ -85,19 +85,19 @@ static bool parse_size(NameScope *lookup, const char *text, Size *size) {
 }
 
 /* An input's size is a * symbol + b, and its hint is that for the sample. */
-static void keep_hint(Reader *reader, Size size, const Json *hint) {
+static void keep_hint(Size size, const Json *hint) {
     if (!hint || size_is_constant(size) || size.sum->count != 1) {
         return;
     }
     SizeTerm term = size.sum->items[0];
-    const Symbol *symbol = size_as_symbol(size_of_term((SizeTerm){1, term.product}));
+    Symbol *symbol = (Symbol *)size_as_symbol(size_of_term((SizeTerm){1, term.product}));
     if (!symbol) {
         return;
     }
     Size value = size_div(size_sub(size_of(json_int(hint)), size_of(size.constant)),
                           size_of(term.coefficient));
-    map_put_name(&reader->extras->hints, symbol->name,
-                 arena_copy(reader->program->arena, &value.constant, 1, sizeof value.constant));
+    symbol->has_hint = true;
+    symbol->hint = value.constant;
 }
 
 bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size) {
@@ -116,7 +116,7 @@ bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size
         return false;
     }
     if (unknowns == UNKNOWNS_OF_PROGRAM) {
-        keep_hint(reader, *size, json_find(json_find(variant, "hint"), "as_int"));
+        keep_hint(*size, json_find(json_find(variant, "hint"), "as_int"));
     }
     *map_slot(&reader->expressions, text->text, text->length) =
         arena_copy(reader->scratch, size, 1, sizeof *size);

@@ -319,17 +319,14 @@ void offer_sizes(Sheet *sheet, const Value *value) {
 }
 
 static bool sample_value(void *data, const Symbol *symbol, Size *value) {
-    const Writer *writer = data;
-    const int64_t *hint = map_get_name(&writer->extras->hints, symbol->name);
-    if (hint) {
-        *value = size_of(*hint);
-    }
-    return hint;
+    (void)data;
+    *value = size_of(symbol->hint);
+    return true;
 }
 
 static bool has_no_sample(void *data, const Symbol *symbol) {
-    Size ignored;
-    return !sample_value(data, symbol, &ignored);
+    (void)data;
+    return !symbol->has_hint;
 }
 
 void write_extent(Writer *writer, Text *text, Size size) {
@@ -338,9 +335,9 @@ void write_extent(Writer *writer, Text *text, Size size) {
         return;
     }
     const char *hint = "null";
-    if (!size_any_symbol(size, has_no_sample, writer)) {
+    if (!size_any_symbol(size, has_no_sample, NULL)) {
         hint = string_printf(writer->arena, "{\"as_int\":%" PRId64 "}",
-                             size_map(size, sample_value, writer).constant);
+                             size_map(size, sample_value, NULL).constant);
     }
     write_expression(text, expression_of(writer, size), hint);
 }

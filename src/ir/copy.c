@@ -17,7 +17,10 @@ static void **copy_slot(GraphCopier *c, const void *original) {
 static Symbol *copy_symbol(GraphCopier *c, const Symbol *symbol) {
     void **copy = copy_slot(c, symbol);
     if (!*copy) {
-        *copy = symbol_new(c->program->sizes, string_copy(c->arena, symbol->name), symbol->range);
+        Symbol *twin = *copy =
+            symbol_new(c->program->sizes, string_copy(c->arena, symbol->name), symbol->range);
+        twin->has_hint = symbol->has_hint;
+        twin->hint = symbol->hint;
     }
     return *copy;
 }

@@ -93,7 +93,9 @@ typedef struct Collective {
 } Collective;
 
 typedef enum StepKind {
-    STEP_LAUNCH,    /* skipped when `groups` is 0 */
+    /* Skipped when `groups` is 0. A `condition` other than 0 is a factor of `groups`, repeated for
+     * reports: the sizes for which this is the kernel to use. */
+    STEP_LAUNCH,
     STEP_MATMUL,    /* likewise; `buffers` and `scalars` are pf_matmul_arguments, each in order */
     STEP_READ_SIZE, /* `symbol` becomes the int64 in buffers[0], which must be in its range */
     STEP_CHECK,     /* the run fails with `message` unless `condition` holds */

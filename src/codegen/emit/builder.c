@@ -263,7 +263,7 @@ void k_barrier(Kernel *k) {
 }
 
 static Size open_loop(Kernel *k, const Size bounds[3], Size limit, pf_unroll unroll) {
-    DType dtype = k_index_dtype(k, size_range(size_add(size_add(bounds[0], bounds[1]), bounds[2])));
+    DType dtype = k_index_dtype(k, size_add(size_add(bounds[0], bounds[1]), bounds[2]));
     Ref operands[3];
     for (int i = 0; i < 3; i++) {
         operands[i] = size_is_constant(bounds[i]) ? k_integer(k, dtype, bounds[i].constant)

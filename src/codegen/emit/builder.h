@@ -97,7 +97,8 @@ const Product *condition_parts(Size condition);
 Size k_name(Kernel *k, Ref value, Size limit);
 /* The same for a size, to keep its range where it is tighter than its form shows. */
 Size k_narrow(Kernel *k, Size size, Size limit);
-DType k_index_dtype(const Kernel *k, Range range);
+/* One in which no partial sum or product of the size overflows. */
+DType k_index_dtype(const Kernel *k, Size size);
 /* Sets the number of groups, and returns this one's. */
 Size k_group_id(Kernel *k, Size groups);
 Size k_local_id(Kernel *k);

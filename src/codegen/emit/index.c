@@ -1,8 +1,6 @@
 /* Sizes as instructions, and the symbols that stand for a kernel's own integers. */
 #include "codegen/emit/builder.h"
 
-#include <math.h>
-
 /* `value` is NO_REF for the lanes of a vector. */
 static Symbol *bind(Kernel *k, Ref value, Size limit) {
     Symbol *symbol = symbol_below(k->g->sizes, "t", limit);
@@ -27,27 +25,11 @@ Size lane_index(Lanes lanes) {
     return lanes.symbol ? size_of_atom(lanes.symbol) : size_of(0);
 }
 
-static bool fits_32_bits(Range range) {
-    return range.min > INT32_MIN && range.max < INT32_MAX;
-}
-
-DType k_index_dtype(const Kernel *k, Range range) {
-    return !k->for_cpu && fits_32_bits(range) ? PF_INT32 : PF_INT64;
-}
-
-/* One in which no partial sum or product of the size overflows. */
-static DType arithmetic_dtype(const Kernel *k, Size size) {
-    double reach = fabs((double)size.constant);
-    for (int t = 0; size.sum && t < size.sum->count; t++) {
-        SizeTerm term = size.sum->items[t];
-        double product = fabs((double)term.coefficient);
-        for (int i = 0; i < term.product->count; i++) {
-            Range range = term.product->atoms[i]->range;
-            product *= fmax(1, fmax(-(double)range.min, (double)range.max));
-        }
-        reach += product;
-    }
-    return !k->for_cpu && reach < INT32_MAX ? PF_INT32 : PF_INT64;
+/* A CPU divides 32-bit integers faster too. */
+static bool divides_in_32_bits(const Kernel *k, Size operand) {
+    Range range = size_range(operand);
+    return (range.min > INT32_MIN && range.max < INT32_MAX) ||
+           k_index_dtype(k, operand) == PF_INT32;
 }
 
 static Ref exact(Kernel *k, pf_op op, Ref a, Ref b) {
@@ -66,7 +48,7 @@ static Ref index_as(Kernel *k, Size size, DType dtype) {
 static Ref division(Kernel *k, const Atom *atom) {
     Range a = size_range(atom->a);
     Range b = size_range(atom->b);
-    bool narrow = fits_32_bits(a) && fits_32_bits(b);
+    bool narrow = divides_in_32_bits(k, atom->a) && divides_in_32_bits(k, atom->b);
     bool is_signed = a.min < 0 || b.min < 0;
     DType dtype = is_signed ? (narrow ? PF_INT32 : PF_INT64) : (narrow ? PF_UINT32 : PF_UINT64);
     pf_op op = atom->kind == ATOM_DIV ? PF_OP_DIV : PF_OP_REM;
@@ -107,7 +89,7 @@ static Ref symbol_value(Kernel *k, const Symbol *symbol, DType dtype) {
 
 static Ref comparison(Kernel *k, const Atom *atom) {
     Size varying = {0, atom->a.sum};
-    DType dtype = arithmetic_dtype(k, atom->a);
+    DType dtype = k_index_dtype(k, atom->a);
     Ref left = index_as(k, varying, dtype);
     return k_binary(k, atom->kind == ATOM_NEGATIVE ? PF_OP_LT : PF_OP_EQ, left,
                     index_as(k, size_sub(varying, atom->a), dtype));
@@ -125,8 +107,7 @@ static Ref atom_value(Kernel *k, const Atom *atom, DType dtype) {
     case ATOM_MOD: return division(k, atom);
     case ATOM_MIN:
     case ATOM_MAX: {
-        DType wide =
-            arithmetic_dtype(k, atom->a) == PF_INT32 ? arithmetic_dtype(k, atom->b) : PF_INT64;
+        DType wide = k_index_dtype(k, atom->a) == PF_INT32 ? k_index_dtype(k, atom->b) : PF_INT64;
         Ref a = index_as(k, atom->a, wide);
         return k_binary(k, atom->kind == ATOM_MIN ? PF_OP_MIN : PF_OP_MAX, a,
                         index_as(k, atom->b, wide));
@@ -150,7 +131,7 @@ static Ref term_value(Kernel *k, const SizeTerm *term, DType dtype) {
 
 /* Terms go from the outermost variable inwards, so that the driver can hoist partial sums. */
 Ref k_index(Kernel *k, Size size) {
-    DType dtype = arithmetic_dtype(k, size);
+    DType dtype = k_index_dtype(k, size);
     Ref sum = NO_REF;
     for (int done = -1, next = 0; size.sum && next != INT32_MAX; done = next) {
         next = INT32_MAX;
@@ -196,7 +177,7 @@ Ref k_condition(Kernel *k, Size condition) {
 }
 
 static Size grid_position(Kernel *k, pf_op op, Size limit) {
-    DType dtype = k_index_dtype(k, size_range(limit));
+    DType dtype = k_index_dtype(k, limit);
     return k_name(
         k, k_instruction(k, (pf_instruction){op, dtype, 1, 0, NO_REF, NO_REF, NO_REF, {0}}), limit);
 }

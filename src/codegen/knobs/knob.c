@@ -164,16 +164,29 @@ static void print_structure(Codegen *g, Text *key, const Stage *stage) {
     }
 }
 
-static const char *label_of(Arena *arena, const Stage *stage, int count) {
+static void print_class(Text *text, SizeClass size_class) {
+    if (size_class.typical) {
+        text_printf(text, " with %" PRId64, size_class.rows.min);
+        if (size_class.rows.max == INT64_MAX) {
+            text_printf(text, " or more");
+        } else if (size_class.rows.max > size_class.rows.min) {
+            text_printf(text, " to %" PRId64, size_class.rows.max);
+        }
+        text_printf(text, " rows");
+    }
+}
+
+static const char *label_of(const Codegen *g, const Stage *stage, int count) {
     static const char *const kinds[] = {[STAGE_MAP] = "map",
                                         [STAGE_REDUCE] = "reduction",
                                         [STAGE_CONTRACT] = "matmul",
                                         [STAGE_ATTENTION] = "attention"};
     bool convolves = stage->kind == STAGE_CONTRACT && stage->inner.count > 1;
-    Text text = {.arena = arena};
+    Text text = {.arena = g->plan_arena};
     text_printf(&text, "%s", count > 1 ? "rows" : convolves ? "convolution" : kinds[stage->kind]);
     print_extents(&text, " ", &stage->loops);
     print_extents(&text, " over ", &stage->inner);
+    print_class(&text, g->size_class);
     return text_string(&text);
 }
 
@@ -194,6 +207,7 @@ void task_open(Codegen *g, int first, int count) {
     }
     Text key = {.arena = g->arena};
     text_printf(&key, "%s", g->schedules == &gpu_schedules ? "gpu" : "cpu");
+    print_class(&key, g->size_class);
     for (int i = first; i < first + count; i++) {
         if (!takes_any_data(g, g->stages.items[i])) {
             return;
@@ -205,10 +219,11 @@ void task_open(Codegen *g, int first, int count) {
         (TuningTask){.config = options->config_for(options->config_source, text_string(&key)),
                      .first_stage = first,
                      .stage_count = count,
+                     .size_class = g->size_class.number,
                      .first_step = g->plan->steps.count};
     if (options->tasks) {
         g->task->key = string_copy(g->plan_arena, text_string(&key));
-        g->task->label = label_of(g->plan_arena, g->stages.items[first], count);
+        g->task->label = label_of(g, g->stages.items[first], count);
     }
 }
 

@@ -200,34 +200,6 @@ void fuse_stages(Codegen *g) {
     }
 }
 
-static bool guess_symbol(void *data, const Symbol *symbol, Size *value) {
-    (void)data;
-    const int64_t typical = 64;
-    Range range = symbol->range;
-    *value = size_of(range.min > typical ? range.min : range.max < typical ? range.max : typical);
-    return true;
-}
-
-typedef struct Guess {
-    Size size;
-    int64_t value;
-} Guess;
-
-static void evaluate_guess(void *data) {
-    Guess *guess = data;
-    guess->value = size_map(guess->size, guess_symbol, NULL).constant;
-}
-
-int64_t size_guess(Size size) {
-    Guess guess = {size, size.constant};
-    if (size.sum) {
-        guess.value = 1; /* should the typical values divide by zero */
-        pf_error_free(guard(evaluate_guess, &guess));
-        return guess.value > 1 ? guess.value : 1;
-    }
-    return guess.value;
-}
-
 void contraction_as_reduction(Stage *stage) {
     stage->kind = STAGE_REDUCE;
     stage->combiner = COMBINE_SUM;

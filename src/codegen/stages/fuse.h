@@ -47,8 +47,13 @@ Stage *split_reduction(Codegen *g, Stage *stage, int64_t parts);
 /* Turns a contraction into the reduction of a product. */
 void contraction_as_reduction(Stage *stage);
 
-/* For choices that cannot wait for the real size: a typical value of it. */
+/* For choices that cannot wait for the real size: a typical value of it, in the size class that is
+ * being scheduled. A kernel must still be right for every other value. */
 int64_t size_guess(Size size);
+/* Until guess_as_usual, makes the guess for this size `typical`, or the sample's value if that is
+ * larger, and within the range. */
+void guess_within(Size size, Range range, int64_t typical);
+void guess_as_usual(Size size);
 
 static inline int64_t ceil_div(int64_t a, int64_t b) {
     return (a + b - 1) / b;

@@ -7,19 +7,19 @@
 typedef enum ScheduleFamily { SCHEDULE_FOR_DEVICE, SCHEDULE_CPU, SCHEDULE_GPU } ScheduleFamily;
 
 /* By step of an earlier plan for the same program and device: how many sizes smaller that launch's
- * tiles are to be, so that they need fewer registers. The steps stay the same. */
+ * tiles are to be, so that they need fewer registers. */
 typedef struct TileReductions {
     const int *items;
     int count;
 } TileReductions;
 
-/* A schedule's decisions are overridden by config: text such as "tile=6x2 parts=4". */
+/* A schedule's decisions are overridden by a config: text such as "tile=6x2 parts=4". */
 #define LIBRARY_CONFIG "library=1"
 
 /* Where the entry with this name starts, or NULL. `name` may be a whole entry. */
 const char *config_find(const char *config, const char *name);
 
-/* A entry that is on offer and not in effect. */
+/* An entry that is on offer and not in effect. */
 typedef struct Alternative {
     const char *entry;
     int rank; /* among those of its name, by the cost model */
@@ -31,6 +31,7 @@ typedef struct TuningTask {
     const char *label; /* for people */
     const char *config;
     int first_stage, stage_count;
+    int size_class; /* its number */
     int first_step, end_step;
     VEC(Alternative) alternatives;
     VEC(int) results; /* of a trial: the plan's buffers that hold its answer */

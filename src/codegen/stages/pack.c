@@ -93,7 +93,63 @@ static WeightPart panels_piece(const Term *load, const Panels *panels, int64_t f
     return piece;
 }
 
+typedef struct Packing {
+    const Term *load;
+    Panels panels;
+    Buffer *packed;
+} Packing;
+
+static const Term *packed_at(Codegen *g, const Packing *packing, Size position) {
+    Panels panels = packing->panels;
+    panels.panel = size_div(position, size_of(panels.width));
+    panels.column = size_mod(position, size_of(panels.width));
+    return term_load(g->terms, packing->packed, packed_address(&panels));
+}
+
+bool read_packed_weights(Codegen *g, Stage *stage) {
+    EACH(packing, g->packings) {
+        stage_replace(stage, (*packing)->load,
+                      packed_at(g, *packing, size_of_atom((*packing)->panels.cut)));
+    }
+    return g->packings.count > 0;
+}
+
+/* Adds panels of zeroes until there are as many columns as `wanted` has. */
+static bool pad_like(Codegen *g, const Packing *packing, const Panels *wanted) {
+    const Panels *panels = &packing->panels;
+    Size needed =
+        size_ceil_div(size_times(panel_count(wanted), wanted->width), size_of(panels->width));
+    if (needed.constant <= panel_count(panels).constant || panels->outer.count) {
+        return needed.constant <= panel_count(panels).constant;
+    }
+    Buffer *packed = packing->packed;
+    packed->plan.count =
+        size_max(packed->plan.count,
+                 size_mul(needed, size_times(loops_total(&panels->inner), panels->width)));
+    int position = buffer_in_plan(g, packed);
+    g->plan->buffers.items[position].count = packed->plan.count;
+    return true;
+}
+
+/* A smaller size class reads the largest one's panels, whatever its own width. NULL if it cannot.
+ */
+static const Term *load_already_packed(Codegen *g, const Term *load, const Panels *wanted) {
+    EACH(packing, g->packings) {
+        if ((*packing)->load == load && (*packing)->panels.cut == wanted->cut &&
+            pad_like(g, *packing, wanted)) {
+            return packed_at(
+                g, *packing,
+                size_tidy(size_add(size_times(wanted->panel, wanted->width), wanted->column)));
+        }
+    }
+    return NULL;
+}
+
 static const Term *pack_load(Codegen *g, const Term *load, const Panels *all) {
+    const Term *shared = g->size_class.number ? load_already_packed(g, load, all) : NULL;
+    if (shared) {
+        return shared;
+    }
     Panels panels = panels_for(all, load);
     int64_t columns = panels.cut->limit.constant;
     int64_t whole = columns / panels.width;
@@ -116,6 +172,10 @@ static const Term *pack_load(Codegen *g, const Term *load, const Panels *all) {
             }
         }
         *slot = packed;
+    }
+    if (g->size_class.typical && !g->size_class.number) {
+        const Packing packing = {load, panels, *slot};
+        PUSH(g->arena, g->packings, arena_copy(g->arena, &packing, 1, sizeof packing));
     }
     return term_load(g->terms, *slot, packed_address(&panels));
 }

@@ -87,6 +87,13 @@ typedef struct Stage {
 
 typedef VEC(Stage *) Stages;
 
+/* A range of rows for which a task gets kernels of its own: see variants.h */
+typedef struct SizeClass {
+    int number; /* 0 for the largest, and for a task without classes */
+    Range rows;
+    int64_t typical; /* 0 for a task without classes */
+} SizeClass;
+
 /* One compilation. */
 typedef struct Codegen {
     Arena *arena; /* freed when the plan is complete */
@@ -96,7 +103,11 @@ typedef struct Codegen {
     const pf_device_info *device;
     const struct Schedules *schedules;
     CodegenOptions options;
-    TuningTask *task; /* that is being scheduled, or NULL: see choice.h */
+    TuningTask *task;                     /* that is being scheduled, or NULL: see knob.h */
+    SizeClass size_class;                 /* likewise */
+    VEC(const struct Packing *) packings; /* the weights' layouts in the task's largest class */
+    bool wide_indices; /* whether indices are 64-bit unless 32 are proved to be enough */
+    Size index_bound;  /* else, what must fit 32 bits for the task's kernels to be right */
     Plan *plan;
     Stages stages;
     VEC(Buffer *) buffers;

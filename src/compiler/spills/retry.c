@@ -10,7 +10,6 @@ static const pf_kernel *kernel_of_step(const Plan *plan, int position) {
 }
 
 static bool same_code(const Plan *a, const Plan *b) {
-    ENSURE(a->steps.count == b->steps.count);
     for (int i = 0; i < a->steps.count; i++) {
         const pf_kernel *x = kernel_of_step(a, i);
         const pf_kernel *y = kernel_of_step(b, i);
@@ -52,6 +51,9 @@ void compile_without_spills(Program *program, const Device *device, CodegenOptio
             return;
         }
         const Plan *smaller = generate_plan(program, &device->info, &options);
+        if (smaller->steps.count != plan->steps.count) {
+            return; /* a size class came or went, so the reductions no longer match the steps */
+        }
         if (!same_code(plan, smaller)) {
             tell(listener, program->arena, PF_MESSAGE_NOTICE,
                  "%s spills registers, so trying smaller tiles", spilling);

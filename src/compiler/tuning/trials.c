@@ -51,7 +51,8 @@ static void enter(TrialBatch *b, TuningTasks *trials, Candidate *candidate, cons
     PUSH(b->device->arena, *trials,
          (TuningTask){.config = config,
                       .first_stage = benchmark->layer->first_stage,
-                      .stage_count = benchmark->layer->stage_count});
+                      .stage_count = benchmark->layer->stage_count,
+                      .size_class = benchmark->layer->size_class});
 }
 
 static TuningTasks enter_all(TrialBatch *b) {

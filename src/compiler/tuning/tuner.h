@@ -2,7 +2,7 @@
  *
  * A profile of the whole program says where the time goes (whole.c). Candidates for those layers
  * (search.c) are built many at a time, checked and benchmarked on made-up data (trials.c). The
- * best_candidates are kept if they are also faster in the whole program, on the real inputs
+ * best candidates are kept if they are also faster in the whole program, on the real inputs
  * (tune.c). */
 #ifndef COMPILER_TUNING_TUNER_H
 #define COMPILER_TUNING_TUNER_H
@@ -14,9 +14,9 @@
 typedef struct Layer {
     TuningRecord *record;
     const char *label;
-    int first_stage, stage_count; /* of one of the tasks */
-    int64_t bytes;                /* that it touches */
-    double seconds;               /* of all the tasks, in one run */
+    int first_stage, stage_count, size_class; /* of one of the tasks */
+    int64_t bytes;                            /* that it touches */
+    double seconds;                           /* of all the tasks, in one run */
     VEC(Alternative) alternatives;
 } Layer;
 

@@ -79,18 +79,24 @@ static const char *input_sizes(const Tuner *t) {
     return text_string(&text);
 }
 
-/* Unless the data decides the task's sizes, which a trial then could not know. */
+/* Unless the task is for another size class than the inputs', or the data decides its sizes, which
+ * a trial then could not know. */
 static void add_layer(Tuner *t, const Executable *executable, const TuningTask *task) {
     Layer layer = {record_of(t->records, task->key), string_copy(t->arena, task->label),
-                   task->first_stage, task->stage_count};
+                   task->first_stage, task->stage_count, task->size_class};
     bool varies = false;
+    bool runs = false;
     for (int i = task->first_step; i < task->end_step; i++) {
         const Step *step = &executable->plan->steps.items[i];
         if (follows_data(executable, step)) {
             return;
         }
+        runs |= solver_extent(executable->solver, step->groups) > 0;
         varies |= !size_is_constant(step->bytes);
         layer.bytes += solver_extent(executable->solver, step->bytes);
+    }
+    if (!runs) {
+        return;
     }
     TuningRecord *record = layer.record;
     const char *sizes = varies ? input_sizes(t) : "";

@@ -1,0 +1,285 @@
+#include "codegen/variants.h"
+
+#include "codegen/knobs/knob.h"
+#include "codegen/library.h"
+#include "codegen/stages/fuse.h"
+#include "codegen/stages/pack.h"
+#include "codegen/stages/schedules.h"
+
+enum { MAX_CLASSES = 4 };
+
+/* A class runs from `least` up to the one before it in its table. */
+typedef struct ClassLimit {
+    int64_t least, typical;
+} ClassLimit;
+
+/* Each class costs compile time. A CPU's blocking for 64 rows serves thousands nearly as well. */
+static const ClassLimit cpu_classes[MAX_CLASSES] = {{4, 64}, {2, 3}, {0, 1}};
+static const ClassLimit gpu_classes[MAX_CLASSES] = {{1025, 4096}, {129, 512}, {4, 64}, {0, 1}};
+
+/* How far the plan had grown. */
+typedef struct PlanMark {
+    int steps, plan_buffers, buffers;
+} PlanMark;
+
+typedef struct TaskVariant {
+    SizeClass size_class;
+    bool wide_indices;
+    PlanMark start, end;
+    Size index_bound;
+    int stage_count;
+    TuningTask *task;
+} TaskVariant;
+
+/* The largest class comes first, and decides how the weights are laid out. */
+typedef struct TaskVariants {
+    Size rows; /* constant if the task has no classes */
+    int count;
+    TaskVariant items[MAX_CLASSES];
+} TaskVariants;
+
+/* The points of the loops that only this operand uses. */
+static Size side_length(const Stage *stage, int operand) {
+    Size length = size_of(1);
+    EACH(loop, stage->loops) {
+        if (term_uses(stage->operands[operand], *loop) &&
+            !term_uses(stage->operands[!operand], *loop)) {
+            length = size_mul(length, (*loop)->limit);
+        }
+    }
+    return length;
+}
+
+static Size rows_of(const Codegen *g, const Stage *stage) {
+    if (stage->kind == STAGE_ATTENTION) {
+        return stage->attention.query->limit;
+    }
+    /* On a CPU, how an image convolution's weights are transformed depends on its size. */
+    if (stage->kind != STAGE_CONTRACT ||
+        (g->schedules == &cpu_schedules && stage->inner.count > 2)) {
+        return size_of(0);
+    }
+    Size rows = side_length(stage, 0);
+    return size_is_constant(rows) ? side_length(stage, 1) : rows;
+}
+
+static TaskVariants list_variants(const Codegen *g, const Stage *stage) {
+    TaskVariants all = {rows_of(g, stage)};
+    if (size_is_constant(all.rows)) {
+        all.count = 1;
+        return all;
+    }
+    const ClassLimit *limits = g->schedules == &cpu_schedules ? cpu_classes : gpu_classes;
+    Range left = size_range(all.rows);
+    left.min = left.min > 0 ? left.min : 0;
+    left.max = left.max > 0 ? left.max : 0;
+    for (int i = 0; left.min <= left.max; i++) {
+        if (limits[i].least <= left.max) {
+            Range range = {limits[i].least > left.min ? limits[i].least : left.min, left.max};
+            all.items[all.count].size_class = (SizeClass){all.count, range, limits[i].typical};
+            all.count++;
+            left.max = range.min - 1;
+        }
+    }
+    return all;
+}
+
+static PlanMark mark_plan(const Codegen *g) {
+    return (PlanMark){g->plan->steps.count, g->plan->buffers.count, g->buffers.count};
+}
+
+static void take_back(Codegen *g, PlanMark mark) {
+    for (int i = mark.steps; i < g->plan->steps.count; i++) {
+        g->plan->steps.items[i] = (Step){0};
+    }
+    g->plan->steps.count = mark.steps;
+    if (g->plan->buffers.count > mark.plan_buffers) {
+        g->plan->buffers.count = mark.plan_buffers;
+        EACH(position, g->plan_positions) {
+            *position = *position < mark.plan_buffers ? *position : -1;
+        }
+    }
+}
+
+static bool adds_weights(const Codegen *g, const TaskVariant *variant) {
+    for (int i = variant->start.plan_buffers; i < variant->end.plan_buffers; i++) {
+        if (g->plan->buffers.items[i].role == BUFFER_CONSTANT) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* `stage` stands in for the one at `first`, since schedules change what they are given. */
+static void schedule_as(Codegen *g, int first, Stage stage, Size rows, TaskVariant *variant) {
+    Stage *original = g->stages.items[first];
+    stage.origins.capacity = 0;
+    stage.alone |= !size_is_constant(rows); /* all classes must take the same stages */
+    g->stages.items[first] = &stage;
+    g->size_class = variant->size_class;
+    g->wide_indices = variant->wide_indices;
+    g->index_bound = size_of(0);
+    variant->start = mark_plan(g);
+    guess_within(rows, variant->size_class.rows, variant->size_class.typical);
+    if (stage.kind == STAGE_CONTRACT || stage.kind == STAGE_ATTENTION) {
+        task_open(g, first, 1);
+    }
+    variant->stage_count = schedule_by_library(g, &stage) ? 1 : g->schedules->schedule(g, first);
+    variant->task = task_close(g, variant->stage_count);
+    guess_as_usual(rows);
+    variant->end = mark_plan(g);
+    variant->index_bound = g->index_bound;
+    g->stages.items[first] = original;
+}
+
+static void schedule_largest(Codegen *g, int first, TaskVariants *all) {
+    g->packings.count = 0;
+    schedule_as(g, first, *g->stages.items[first], all->rows, &all->items[0]);
+}
+
+/* Returns false if it needs weights in another layout than the largest class's. */
+static bool schedule_smaller(Codegen *g, int first, Size rows, TaskVariant *variant) {
+    Stage stage = *g->stages.items[first];
+    schedule_as(g, first, stage, rows, variant);
+    if (adds_weights(g, variant) && read_packed_weights(g, &stage)) {
+        take_back(g, variant->start);
+        stage_tidy_loops(g, &stage);
+        schedule_as(g, first, stage, rows, variant);
+    }
+    return !adds_weights(g, variant);
+}
+
+static bool calls_library(const Codegen *g, const TaskVariant *variant) {
+    for (int i = variant->start.steps; i < variant->end.steps; i++) {
+        if (g->plan->steps.items[i].kind == STEP_MATMUL) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A class that is given up leaves its rows to the next larger one. */
+static void schedule_classes(Codegen *g, int first, TaskVariants *all) {
+    schedule_largest(g, first, all);
+    const bool has_others = !calls_library(g, &all->items[0]);
+    int kept = 1;
+    for (int i = 1; i < all->count && has_others; i++) {
+        TaskVariant variant = all->items[i];
+        if (schedule_smaller(g, first, all->rows, &variant)) {
+            all->items[kept++] = variant;
+        } else {
+            take_back(g, variant.start);
+        }
+    }
+    all->count = kept;
+}
+
+static void run_only_if(Codegen *g, const TaskVariant *variant, Size condition) {
+    if (size_is(condition, 1)) {
+        return;
+    }
+    for (int i = variant->start.steps; i < variant->end.steps; i++) {
+        Step *step = &g->plan->steps.items[i];
+        step->groups = size_mul(step->groups, condition);
+        step->condition =
+            size_is(step->condition, 0) ? condition : size_and(step->condition, condition);
+    }
+    for (int id = variant->start.buffers; id < variant->end.buffers; id++) {
+        int position = g->plan_positions.items[id];
+        PlanBuffer *buffer = position < 0 ? NULL : &g->plan->buffers.items[position];
+        if (buffer && buffer->role == BUFFER_TEMPORARY) {
+            buffer->count = size_mul(buffer->count, condition);
+        }
+    }
+}
+
+static Size indices_fit(const TaskVariant *variant) {
+    return size_lt(variant->index_bound, size_of(INT32_MAX));
+}
+
+static Size is_in_class(const TaskVariants *all, const TaskVariant *variant) {
+    Size holds = size_of(1);
+    if (variant > all->items) {
+        holds = size_le(all->rows, size_of(variant->size_class.rows.max));
+    }
+    if (variant < all->items + all->count - 1) {
+        holds = size_and(holds, size_lt(size_of(variant[1].size_class.rows.max), all->rows));
+    }
+    return holds;
+}
+
+int schedule_variants(Codegen *g, int first) {
+    TaskVariants all = list_variants(g, g->stages.items[first]);
+    schedule_classes(g, first, &all);
+    Size served = size_of(0);
+    bool always_fits = true;
+    EACH(variant, all) {
+        Size condition = size_and(is_in_class(&all, variant), indices_fit(variant));
+        run_only_if(g, variant, condition);
+        served = size_add(served, condition);
+        always_fits &= size_is(indices_fit(variant), 1);
+        if (variant->task && variant->task->alternatives.count) {
+            PUSH(g->plan_arena, *g->options.tasks, *variant->task);
+        }
+    }
+    if (!always_fits) {
+        TaskVariant twin = {all.items[0].size_class, .wide_indices = true};
+        g->packings.count = 0;
+        schedule_as(g, first, *g->stages.items[first], all.rows, &twin);
+        ENSURE(twin.stage_count == all.items[0].stage_count);
+        run_only_if(g, &twin, size_eq(served, size_of(0)));
+    }
+    return all.items[0].stage_count;
+}
+
+static const char *config_of_trial(void *trial, const char *key) {
+    (void)key;
+    return ((const TuningTask *)trial)->config;
+}
+
+void schedule_trial_variant(Codegen *g, TuningTask *trial) {
+    const CodegenOptions options = g->options;
+    const int first = trial->first_stage;
+    TaskVariants all = list_variants(g, g->stages.items[first]);
+    TaskVariant *variant = &all.items[trial->size_class];
+    if (variant != all.items) { /* only for the layout of its weights */
+        schedule_largest(g, first, &all);
+        g->plan->steps.count = all.items[0].start.steps;
+    }
+    g->options.config_for = config_of_trial;
+    g->options.config_source = trial;
+    if (variant == all.items) {
+        schedule_largest(g, first, &all);
+    } else {
+        schedule_smaller(g, first, all.rows, variant);
+    }
+    ENSURE(variant->task && variant->stage_count == trial->stage_count);
+    run_only_if(g, variant, indices_fit(variant));
+    *trial = *variant->task;
+    g->options = options;
+}
+
+static bool runs_kernel(const Step *step) {
+    return step->kind == STEP_LAUNCH || step->kind == STEP_UNDO;
+}
+
+void drop_unlaunched_kernels(Codegen *g) {
+    Plan *plan = g->plan;
+    int *places = NEW_ARRAY(g->arena, int, plan->kernels.count);
+    EACH(step, plan->steps) {
+        if (runs_kernel(step)) {
+            places[step->kernel] = 1;
+        }
+    }
+    int kept = 0;
+    for (int i = 0; i < plan->kernels.count; i++) {
+        const bool launched = places[i];
+        plan->kernels.items[kept] = plan->kernels.items[i];
+        places[i] = kept;
+        kept += launched;
+    }
+    plan->kernels.count = kept;
+    EACH(step, plan->steps) {
+        step->kernel = runs_kernel(step) ? places[step->kernel] : 0;
+    }
+}
