@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 import models
+import networks
 
 STORE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "portfire-dev/bench"
 # PyTorch traces one program at a time.
@@ -52,7 +53,8 @@ class Case:
     def folder(self) -> Path:
         """Holds model.pt2, case.json, inputs.npz and want.npy."""
         makers = versions("torch", "torchvision", "transformers")
-        recipe = f"{Path(models.__file__).read_text()}{makers}{self}"
+        sources = [Path(str(module.__file__)).read_text() for module in (models, networks)]
+        recipe = f"{sources}{makers}{self}"
         folder = STORE / f"{self.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}"
         with EXPORTING:
             if not folder.exists():

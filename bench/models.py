@@ -9,9 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+import networks
+
 Built = tuple[nn.Module, tuple[Tensor, ...]]
 # Far larger than the caches of a CPU.
 POINTWISE_SHAPE = 8192, 4096
+
+
+def first_of(results: Any) -> Any:
+    return next(iter(results.values() if isinstance(results, dict) else results))
 
 
 class Answer(nn.Module):
@@ -23,7 +29,7 @@ class Answer(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         results = self.model(*inputs)
-        first: Tensor = results if isinstance(results, Tensor) else results[0]
+        first: Tensor = results if isinstance(results, Tensor) else first_of(results)
         return first.float()
 
 
@@ -55,10 +61,9 @@ class Formula(nn.Module):
         return self.function(*inputs)
 
 
-def vision(name: str, batch: int) -> Built:
-    model = importlib.import_module("torchvision.models").get_model(name)
-    # As they start out, ViT's head is zero and ConvNeXt's blocks count for a millionth, and batch
-    # norms let the values fade away. Each would hide a wrong answer.
+def calibrated(model: nn.Module, *shape: int) -> Built:
+    """As they start out, ViT's head is zero and ConvNeXt's blocks count for a millionth, and batch
+    norms let the values fade away. Each would hide a wrong answer."""
     for key, weight in model.named_parameters():
         if key.endswith("layer_scale") or (weight.dim() > 1 and not weight.any()):
             nn.init.normal_(weight, std=0.1)
@@ -67,8 +72,13 @@ def vision(name: str, batch: int) -> Built:
         norm.momentum = None
         nn.init.constant_(norm.bias, 1)
     if norms:
-        model.train()(torch.randn(2, 3, 224, 224))
-    return model, (torch.randn(batch, 3, 224, 224),)
+        model.train()(torch.randn(2, *shape[1:]))
+    return model, (torch.randn(shape),)
+
+
+def vision(name: str, batch: int, size: tuple[int, int] = (224, 224), **options: Any) -> Built:
+    model = importlib.import_module("torchvision.models").get_model(name, **options)
+    return calibrated(model, batch, 3, *size)
 
 
 def transformer(maker: str, kind: str, **sizes: Any) -> Any:
@@ -103,6 +113,51 @@ def whisper_encoder(batch: int) -> Built:
     sizes = {"d_model": 384, "encoder_layers": 4, "encoder_attention_heads": 6}
     model = transformer("AutoModel", "whisper", encoder_ffn_dim=1536, decoder_layers=0, **sizes)
     return model.encoder, (torch.randn(batch, 80, 3000),)
+
+
+def qwen(batch: int) -> Built:
+    heads = {"num_attention_heads": 14, "num_key_value_heads": 2, "head_dim": 64}
+    sizes = {"hidden_size": 896, "intermediate_size": 2432, "num_hidden_layers": 4}
+    model = transformer("AutoModelForCausalLM", "qwen3", vocab_size=15191, **heads, **sizes)
+    return model, (torch.randint(model.config.vocab_size, (batch, 77)),)
+
+
+def segformer(batch: int) -> Built:
+    model = transformer("AutoModelForSemanticSegmentation", "segformer", num_labels=19)
+    return calibrated(model, batch, 3, 232, 312)
+
+
+def wav2vec(batch: int) -> Built:
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 3}
+    model = transformer("AutoModel", "wav2vec2", conv_dim=(256,) * 7, **sizes)
+    return model, (torch.randn(batch, 33_075),)
+
+
+def unet(batch: int) -> Built:
+    return calibrated(networks.UNet((16, 32, 64, 128), classes=3), batch, 3, 148, 204)
+
+
+def denoiser(batch: int) -> Built:
+    inputs = torch.randn(batch, 4, 40, 56), torch.rand(batch)
+    return networks.Denoiser((64, 64, 128, 192)), inputs
+
+
+def detector(batch: int) -> Built:
+    return calibrated(networks.Detector((24, 48, 96, 192, 288), classes=80), batch, 3, 288, 352)
+
+
+def vocoder(batch: int) -> Built:
+    return networks.Vocoder(256, (8, 5, 3, 2)), (torch.randn(batch, 80, 87),)
+
+
+def lstm(batch: int) -> Built:
+    layer = nn.LSTM(200, 300, num_layers=2, batch_first=True)
+    return networks.Tagger(10_000, layer, 1000), (torch.randint(10_000, (8 * batch, 70)),)
+
+
+def gru(batch: int) -> Built:
+    layer = nn.GRU(100, 128, bidirectional=True, batch_first=True)
+    return networks.Tagger(10_000, layer, 17), (torch.randint(10_000, (batch, 301)),)
 
 
 def ranker(batch: int) -> Built:
@@ -152,6 +207,27 @@ COMPARED = {
     "whisper_encoder": Model("Whisper-tiny's encoder", whisper_encoder),
     "ranker": Model("A ranker of 32 towers", ranker),
 }
+# Other kinds of network, at odd sizes, so that no gain fits only the ten above.
+OTHERS = {
+    "unet": Model("A small U-Net", unet),
+    "deeplab": Model(
+        "DeepLabV3 on MobileNetV3",
+        partial(vision, "deeplabv3_mobilenet_v3_large", size=(257, 321), weights_backbone=None),
+    ),
+    "segformer": Model("SegFormer-B0", segformer),
+    "denoiser": Model("A diffusion model's step", denoiser),
+    "detector": Model("A YOLO-style detector", detector),
+    "efficientnet": Model("EfficientNet-B0", partial(vision, "efficientnet_b0", size=(240, 240))),
+    "densenet": Model("DenseNet-121", partial(vision, "densenet121", size=(160, 192))),
+    "shufflenet": Model("ShuffleNetV2", partial(vision, "shufflenet_v2_x1_0")),
+    "regnet": Model("RegNetY-400MF", partial(vision, "regnet_y_400mf")),
+    "swin": Model("Swin-T", partial(vision, "swin_t")),
+    "wav2vec": Model("A small wav2vec 2.0", wav2vec),
+    "vocoder": Model("A HiFi-GAN-style vocoder", vocoder),
+    "lstm": Model("A two-layer LSTM", lstm),
+    "gru": Model("A bidirectional GRU", gru),
+    "qwen": Model("Four layers of Qwen3", qwen),
+}
 SMALL = {
     "convnet": Model("A small convolutional net", convnet),
     "encoder": Model("A small encoder", encoder),
@@ -166,7 +242,7 @@ POINTWISE = {
     "add": Model("x + y", partial(pointwise, torch.add, 2)),
     "gelu": Model("gelu(x)", partial(pointwise, nn.functional.gelu, 1)),
 }
-MODELS = COMPARED | SMALL | MATMULS | POINTWISE
+MODELS = COMPARED | OTHERS | SMALL | MATMULS | POINTWISE
 
 
 def cast(built: Built, dtype: torch.dtype) -> Built:
