@@ -60,8 +60,10 @@ add_library(portfire::runtime ALIAS portfire_runtime)
 
 # Compilers that can kill the process that calls them, or use one core of it, run in this program.
 add_executable(portfire-rtc backends/rtc/main.c backends/rtc/hip.c backends/rtc/opencl.c)
-target_include_directories(portfire-rtc PRIVATE .)
-target_link_libraries(portfire-rtc PRIVATE OPENCL_HEADERS ${CMAKE_DL_LIBS})
+add_library(runtime_archive STATIC $<TARGET_OBJECTS:runtime_objects>)
+target_include_directories(portfire-rtc PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(portfire-rtc PRIVATE runtime_archive PkgConfig::XXHASH OPENCL_HEADERS
+                      ${CMAKE_DL_LIBS} m pthread)
 add_dependencies(portfire_internal portfire-rtc)
 
 # The command sees the public headers alone.

@@ -1,4 +1,5 @@
 /* Buffers and launches, and the table of entries. A pf_backend_buffer is a cl_mem. */
+#include "backends/opencl/chain.h"
 #include "backends/opencl/clblast.h"
 #include "base/clock.h"
 
@@ -7,7 +8,9 @@
 typedef struct ClLaunch {
     cl_kernel kernel; /* its own, so that the arguments stay set */
     size_t threads, group_size;
-    pf_matmul_arguments product; /* for CLBlast, if there is no kernel */
+    ChainedLaunch chained;       /* in place of the kernel, if it has a function */
+    pf_matmul_arguments product; /* for CLBlast, if there is neither */
+    int64_t arguments[];         /* of `chained` */
 } ClLaunch;
 
 static OpenCLDevice *own(pf_backend_device *device) {
@@ -44,6 +47,7 @@ static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_
 }
 
 static void release(pf_backend_device *device, pf_backend_buffer *buffer) {
+    chain_drain(own(device));
     (void)own(device)->cl.ReleaseMemObject((cl_mem)buffer);
 }
 
@@ -52,6 +56,7 @@ static pf_status write_buffer(pf_backend_device *device, pf_backend_buffer *to, 
     if (!bytes) {
         return PF_OK;
     }
+    chain_break(own(device));
     return opencl_status(own(device)->cl.EnqueueWriteBuffer(own(device)->queue, (cl_mem)to,
                                                             CL_FALSE, offset, bytes, from, 0, NULL,
                                                             NULL),
@@ -63,6 +68,7 @@ static pf_status read_buffer(pf_backend_device *device, pf_backend_buffer *from,
     if (!bytes) {
         return PF_OK;
     }
+    chain_break(own(device));
     return opencl_status(own(device)->cl.EnqueueReadBuffer(own(device)->queue, (cl_mem)from,
                                                            CL_FALSE, offset, bytes, to, 0, NULL,
                                                            NULL),
@@ -85,10 +91,51 @@ static cl_int set_arguments(const OpenCL *cl, cl_kernel kernel,
 
 static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
     const ClLaunch *bound = (ClLaunch *)launch;
+    chain_drain(own(device));
     if (bound->kernel) {
         (void)own(device)->cl.ReleaseKernel(bound->kernel);
     }
     free(launch);
+}
+
+/* PoCL's CPU device works on the very memory that it maps. */
+static cl_int find_address(OpenCLDevice *device, cl_mem buffer, int64_t *address) {
+    const OpenCL *cl = &device->cl;
+    void *host = NULL;
+    cl_int code = cl->GetMemObjectInfo(buffer, CL_MEM_HOST_PTR, sizeof host, (void *)&host, NULL);
+    if (code == CL_SUCCESS && !host) {
+        chain_break(device);
+        host = cl->EnqueueMapBuffer(device->queue, buffer, CL_TRUE, CL_MAP_READ, 0, 1, 0, NULL,
+                                    NULL, &code);
+        code = code ? code : cl->EnqueueUnmapMemObject(device->queue, buffer, host, 0, NULL, NULL);
+    }
+    *address = (intptr_t)host;
+    return code;
+}
+
+static pf_status bind_chained(OpenCLDevice *device, const OpenCLModule *module,
+                              const pf_launch_arguments *arguments, pf_backend_launch **launch,
+                              pf_report *report) {
+    const size_t count = (size_t)arguments->buffer_count + (size_t)arguments->scalar_count;
+    ClLaunch *bound = calloc(1, sizeof *bound + count * sizeof(int64_t));
+    if (!bound) {
+        return report_failure(report, PF_SYSTEM, "out of memory");
+    }
+    bound->chained = (ChainedLaunch){module->entry, module->run_groups, arguments->kernel,
+                                     arguments->groups, bound->arguments};
+    int64_t *argument = bound->arguments;
+    for (int i = 0; i < arguments->buffer_count; i++) {
+        const cl_int code = find_address(device, (cl_mem)arguments->buffers[i], argument++);
+        if (code != CL_SUCCESS) {
+            free(bound);
+            return opencl_status(code, "clEnqueueMapBuffer", report);
+        }
+    }
+    for (int i = 0; i < arguments->scalar_count; i++) {
+        *argument++ = arguments->scalars[i];
+    }
+    *launch = (pf_backend_launch *)bound;
+    return PF_OK;
 }
 
 static pf_status bind(pf_backend_device *device, pf_backend_module *module,
@@ -96,7 +143,10 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
                       pf_report *report) {
     const OpenCL *cl = &own(device)->cl;
     const OpenCLModule *from = (OpenCLModule *)module;
-    ClLaunch *bound = malloc(sizeof *bound);
+    if (!from->kernel_names[arguments->kernel]) {
+        return bind_chained(own(device), from, arguments, launch, report);
+    }
+    ClLaunch *bound = calloc(1, sizeof *bound);
     if (!bound) {
         return report_failure(report, PF_SYSTEM, "out of memory");
     }
@@ -118,7 +168,7 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
 }
 
 static pf_status finish(pf_backend_device *device, pf_report *report) {
-    return opencl_status(own(device)->cl.Finish(own(device)->queue), "clFinish", report);
+    return opencl_status(chain_finish(own(device)), "clFinish", report);
 }
 
 static pf_status enqueue(const OpenCL *cl, cl_command_queue queue, const ClLaunch *launch,
@@ -202,6 +252,11 @@ static pf_status multiply_timed(pf_backend_device *device, const ClLaunch *launc
 static pf_status launch_kernel(pf_backend_device *device, pf_backend_launch *launch,
                                double *seconds, pf_report *report) {
     const ClLaunch *bound = (ClLaunch *)launch;
+    if (bound->chained.run) {
+        return opencl_status(chain_launch(own(device), &bound->chained, seconds),
+                             "clEnqueueNDRangeKernel", report);
+    }
+    chain_break(own(device));
     if (!bound->kernel) {
         return seconds ? multiply_timed(device, bound, seconds, report)
                        : clblast_multiply(own(device), &bound->product, report);

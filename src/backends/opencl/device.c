@@ -1,4 +1,5 @@
 /* Finds the devices of all platforms, describes them, and opens them. */
+#include "backends/opencl/chain.h"
 #include "backends/opencl/clblast.h"
 #include "base/text.h"
 
@@ -250,6 +251,12 @@ static void open_device(Arena *scratch, void *data) {
     if (opening->info->kind == PF_DEVICE_CPU && works_in_host_memory(scratch, device)) {
         opening->info->features |= PF_HAS_HOST_MEMORY;
     }
+#ifdef __x86_64__ /* for the entry kernel's one line of assembly */
+    if (device->is_known_pocl) {
+        device->arena = arena_new(NULL);
+        device->chain = chain_new(device->arena, opening->info->compute_units);
+    }
+#endif
     /* A loader would pass the call on to an entry that an older driver does not have. */
     if (strcmp(device_text(scratch, cl, device->id, CL_DEVICE_VERSION), "OpenCL 2.1") < 0) {
         device->cl.GetKernelSubGroupInfo = NULL;
@@ -280,12 +287,13 @@ void opencl_close(pf_backend_device *device) {
         (void)own->cl.ReleaseCommandQueue(own->timed_queue);
     }
     if (own->queue) {
-        (void)own->cl.Finish(own->queue);
+        (void)chain_finish(own);
         (void)own->cl.ReleaseCommandQueue(own->queue);
     }
     clblast_close(own);
     if (own->context) {
         (void)own->cl.ReleaseContext(own->context);
     }
+    arena_free(own->arena);
     free(own);
 }

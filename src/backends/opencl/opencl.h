@@ -23,6 +23,8 @@ extern const pf_backend opencl_backend;
     X(ReleaseCommandQueue)                                                                         \
     X(CreateProgramWithSource)                                                                     \
     X(CreateProgramWithBinary)                                                                     \
+    X(CompileProgram)                                                                              \
+    X(LinkProgram)                                                                                 \
     X(BuildProgram)                                                                                \
     X(GetProgramBuildInfo)                                                                         \
     X(GetProgramInfo)                                                                              \
@@ -32,6 +34,9 @@ extern const pf_backend opencl_backend;
     X(ReleaseKernel)                                                                               \
     X(CreateBuffer)                                                                                \
     X(CreateSubBuffer)                                                                             \
+    X(GetMemObjectInfo)                                                                            \
+    X(EnqueueMapBuffer)                                                                            \
+    X(EnqueueUnmapMemObject)                                                                       \
     X(ReleaseMemObject)                                                                            \
     X(EnqueueWriteBuffer)                                                                          \
     X(EnqueueReadBuffer)                                                                           \
@@ -80,12 +85,16 @@ typedef struct OpenCLDevice {
     OpenCLDialect standard;
     char build_options[128];
     struct CLBlast *clblast; /* NULL until it is asked for */
+    Arena *arena;
+    struct Chain *chain; /* see chain.h */
 } OpenCLDevice;
 
 typedef struct OpenCLModule {
     cl_program program;
     Arena *arena;
-    const char **kernel_names;
+    const char **kernel_names; /* NULL for those that run_groups has */
+    cl_kernel entry;
+    void (*run_groups)(int64_t kernel, const int64_t *arguments, int64_t first, int64_t end);
 } OpenCLModule;
 
 /* library.c */
@@ -116,6 +125,7 @@ void subgroups_check(const OpenCLDevice *device, cl_program program,
 
 /* program.c */
 void opencl_build_program(Arena *arena, const OpenCLDevice *device, cl_program program);
+Bytes opencl_compile_here(Arena *arena, const OpenCLDevice *device, const char *text);
 pf_status opencl_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
                          size_t *bytes, pf_report *report);
 pf_status opencl_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
@@ -125,7 +135,9 @@ void opencl_unload(pf_backend_device *device, pf_backend_module *module);
 /* elsewhere.c: compiles in portfire-rtc. Gives no bytes if that fails or is not installed. */
 Bytes opencl_compile_elsewhere(Arena *arena, const OpenCLDevice *device, const char *source);
 
-/* turns.c: waits until nobody else builds this source on PoCL. The turn ends with the arena. */
+/* turns.c */
+const char *pocl_cache_folder(Arena *arena);
+/* Waits until nobody else builds this source on PoCL. The turn ends with the arena. */
 void pocl_take_turn(Arena *arena, const char *source);
 
 /* dialect.c */
@@ -133,11 +145,20 @@ void opencl_make_dialect(OpenCLDialect *made);
 
 /* pocl.c: for PoCL's CPU devices */
 extern const pf_dialect pocl_dialect;
-/* Whether this is a release whose insides the next two were checked against. */
+/* Whether this is a release whose insides the options, binaries and chains were
+ * checked against. */
 bool pocl_is_known(const char *platform_version);
 extern const char pocl_build_options[];
+
+/* pocl_binary.c */
 /* Changes a program binary so that PoCL runs its machine code instead of compiling once more.
  * Gives its new size, which is no larger. */
 size_t pocl_seal_binary(uint8_t *binary, size_t bytes);
+/* An object is the binary of a program that is compiled and not linked. */
+bool pocl_calls_library(Bytes object);
+/* The program whose only kernel is the object's entry. Without its `code`, PoCL can make that. */
+Bytes pocl_add_entry(Arena *arena, Bytes object, Bytes code);
+/* Where PoCL then leaves it. */
+const char *pocl_entry_code_path(Arena *arena, Bytes object);
 
 #endif

@@ -56,7 +56,7 @@
 /* The code in a program binary loops over a group whose size it learns at run time, in spite of
  * reqd_work_group_size. These facts remove the loops. */
 #define GROUP_SIZE                                                                                 \
-    "#define GROUP_SIZE(n) __builtin_assume(get_local_size(0) == n); \\\n"                         \
+    "#define GROUP_SIZE(n) __builtin_assume(get_local_size(0) == (n)); \\\n"                       \
     "    __builtin_assume(get_local_size(1) == 1); __builtin_assume(get_local_size(2) == 1)\n"
 
 /* LLVM takes every loop to be equally long. So it would give the registers to the constants of a
@@ -115,41 +115,3 @@ bool pocl_is_known(const char *platform_version) {
 
 /* Defining its include guard skips opencl-c.h, a third of a small program's build. */
 const char pocl_build_options[] = "-D_OPENCL_H_ -DDECLARE_BUILTINS";
-
-/* A binary holds the files of a folder of PoCL's cache: machine code, and program.bc. Loading
- * unpacks them, and wherever PoCL finds program.bc it compiles each kernel anew at its first
- * launch. So that file gets another name, and the folder too, since the build has left one there.
- * Its contents go as well: they are large, and hold a path of the compiling machine. */
-size_t pocl_seal_binary(uint8_t *binary, size_t bytes) {
-    enum {
-        VERSION_AT = 16,
-        FOLDER_AT = 36,
-        FOLDER_SIZE_AT = 77,
-        FIRST_NAME_AT = 89,
-        KNOWN_VERSION = 9
-    };
-    static const char magic[] = "poclbin", name[] = "/program.bc";
-    const size_t name_length = strlen(name);
-    uint32_t length = 0;
-    const uint32_t kept = 1; /* PoCL asserts that no file is empty */
-    const size_t length_at = FIRST_NAME_AT + name_length, contents_at = length_at + sizeof length;
-    if (bytes < contents_at || memcmp(binary, magic, sizeof magic) != 0 ||
-        binary[VERSION_AT] != KNOWN_VERSION ||
-        memcmp(binary + FIRST_NAME_AT, name, name_length) != 0) {
-        return bytes;
-    }
-    memcpy(&length, binary + length_at, sizeof length);
-    if (length < kept || length > bytes - contents_at) {
-        return bytes;
-    }
-    binary[FOLDER_AT] ^= 'a' ^ 'A'; /* PoCL's own names are in capitals */
-    binary[FIRST_NAME_AT + name_length - 1] = '_';
-    uint64_t folder_size = 0;
-    memcpy(&folder_size, binary + FOLDER_SIZE_AT, sizeof folder_size);
-    folder_size -= length - kept;
-    memcpy(binary + FOLDER_SIZE_AT, &folder_size, sizeof folder_size);
-    memcpy(binary + length_at, &kept, sizeof kept);
-    memmove(binary + contents_at + kept, binary + contents_at + length,
-            bytes - contents_at - length);
-    return bytes - (length - kept);
-}

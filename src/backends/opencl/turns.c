@@ -11,8 +11,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* As PoCL finds it. */
-static const char *cache_folder(Arena *arena) {
+const char *pocl_cache_folder(Arena *arena) {
     const char *chosen = secure_getenv("POCL_CACHE_DIR");
     const char *base = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
     return chosen          ? chosen
@@ -31,7 +30,7 @@ static void end_turn(void *resource) {
 }
 
 void pocl_take_turn(Arena *arena, const char *source) {
-    const char *path = string_printf(arena, "%s/portfire.lock", cache_folder(arena));
+    const char *path = string_printf(arena, "%s/portfire.lock", pocl_cache_folder(arena));
     int *file = arena_copy(arena, &(int){-1}, 1, sizeof(int));
     arena_defer(arena, end_turn, file);
     *file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);

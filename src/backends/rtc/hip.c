@@ -19,7 +19,7 @@ typedef struct RtcLibrary {
 static Function *find(const RtcLibrary *compiler, const char *name, const char *suffix) {
     char whole[64];
     snprintf(whole, sizeof whole, "%s%s%s", compiler->prefix, name, suffix);
-    return find_function(compiler->library, whole);
+    return need_function(compiler->library, whole);
 }
 
 /* Calls the pair of functions NAMESize and NAME. */

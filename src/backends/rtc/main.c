@@ -22,7 +22,7 @@ void quit(const char *format, ...) {
     _Exit(EXIT_FAILURE);
 }
 
-Function *find_function(void *library, const char *name) {
+Function *need_function(void *library, const char *name) {
     union {
         void *address;
         Function *function;

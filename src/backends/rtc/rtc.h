@@ -14,7 +14,7 @@ typedef struct Binary {
 _Noreturn __attribute__((format(printf, 1, 2))) void quit(const char *format, ...);
 /* The first that loads, of names separated by colons. */
 void *open_library(char *names);
-Function *find_function(void *library, const char *name);
+Function *need_function(void *library, const char *name);
 
 /* `prefix` is "hiprtc" or "nvrtc", and `options` ends with NULL. */
 Binary compile_hip(const char *prefix, char *libraries, const char *source, char **options);

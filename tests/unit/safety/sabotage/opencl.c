@@ -41,6 +41,10 @@ static OpenCL real;
     X(cl_program, CreateProgramWithBinary, (cl_context in, cl_uint count, const cl_device_id *ids, \
       const size_t *lengths, const unsigned char **binaries, cl_int *each, cl_int *code),          \
       in, count, ids, lengths, binaries, each, code)                                               \
+    X(cl_program, LinkProgram, (cl_context in, cl_uint count, const cl_device_id *ids,             \
+      const char *options, cl_uint parts, const cl_program *objects,                               \
+      void (*notify)(cl_program, void *), void *data, cl_int *code),                               \
+      in, count, ids, options, parts, objects, notify, data, code)                                 \
     X(cl_kernel, CreateKernel, (cl_program in, const char *name, cl_int *code), in, name, code)    \
     X(cl_mem, CreateBuffer, (cl_context in, cl_mem_flags flags, size_t bytes, void *host,          \
       cl_int *code), in, flags, bytes, host, code)                                                 \
