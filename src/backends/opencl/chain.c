@@ -32,11 +32,11 @@ typedef struct Link {
     _Atomic double start, end;
 } Link;
 
-typedef struct Share {
+typedef struct ThreadShare {
     /* A link's number, then in 16 bits each how many pieces have gone from the front and back. */
     alignas(CACHE_LINE) _Atomic uint64_t taken;
     _Atomic uint32_t claimed_at; /* the first link of the latest chain in which it had an owner */
-} Share;
+} ThreadShare;
 
 typedef struct Chain {
     Link links[MOST_LINKS];
@@ -47,11 +47,11 @@ typedef struct Chain {
     /* The host's alone */
     alignas(CACHE_LINE) int link_count;
     Link *last; /* NULL unless the next launch may follow it */
-    Share shares[];
+    ThreadShare shares[];
 } Chain;
 
 Chain *chain_new(Arena *arena, int threads) {
-    Chain *chain = arena_pages(arena, sizeof(Chain) + (size_t)threads * sizeof(Share));
+    Chain *chain = arena_pages(arena, sizeof(Chain) + (size_t)threads * sizeof(ThreadShare));
     chain->threads = threads;
     chain->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     chain->link_done = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
@@ -203,7 +203,7 @@ cl_int chain_finish(OpenCLDevice *device) {
     Chain *chain = device->chain;
     if (chain && chain->link_count) {
         chain->link_count = 0;
-        for (Share *share = chain->shares; share < chain->shares + chain->threads; share++) {
+        for (ThreadShare *share = chain->shares; share < chain->shares + chain->threads; share++) {
             share->taken = share->claimed_at = 0;
         }
     }
