@@ -5,7 +5,6 @@ status is 1 if ten times the nodes cost over 13 times the time or 11 times the m
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -159,7 +158,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             folder = options.keep or Path(scratch)
             (time, memory), (more_time, more_memory) = (
-                measure(os.path.abspath(options.portfire), folder, name, count, options.runs)
+                measure(options.portfire, folder, name, count, options.runs)
                 for count in (options.count, 10 * options.count)
             )
         linear &= more_time <= MOST_TIME * time and more_memory <= MOST_MEMORY * memory
