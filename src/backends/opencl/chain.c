@@ -204,7 +204,8 @@ cl_int chain_finish(OpenCLDevice *device) {
     if (chain && chain->link_count) {
         chain->link_count = 0;
         for (ThreadShare *share = chain->shares; share < chain->shares + chain->threads; share++) {
-            share->taken = share->claimed_at = 0;
+            share->taken = 0;
+            share->claimed_at = 0;
         }
     }
     return code;
