@@ -45,8 +45,10 @@ foreach(list ${lists})
   add_subdirectory(${folder})
 endforeach()
 
-add_dependencies(backends_hip_run hip_simulator)
-target_compile_definitions(backends_hip_run PRIVATE SIMULATOR_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
+foreach(name backends_hip_run api_hip_dlpack)
+  add_dependencies(${name} hip_simulator)
+  target_compile_definitions(${name} PRIVATE SIMULATOR_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
+endforeach()
 
 # The examples must read the pictures as the data set labels them.
 add_test(NAME example_minimal COMMAND minimal digits.pt2)

@@ -271,7 +271,7 @@ typedef struct pf_backend {
     int64_t has_only_gpus;
 
     /* A buffer over memory that another library holds on this device, which is the host's memory
-     * with PF_HAS_HOST_MEMORY. It is 64-aligned, outlives the buffer and is only read. After
+     * with PF_HAS_HOST_MEMORY. It is 64-aligned, valid while work uses it, and only read. After
      * PF_UNSUPPORTED, host memory is copied instead. */
     pf_status (*borrow)(pf_backend_device *device, void *address, size_t bytes,
                         pf_backend_buffer **buffer, pf_report *report);

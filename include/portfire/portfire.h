@@ -4,10 +4,12 @@
  *
  * Ownership. What a function gives through a last `**` parameter is the caller's, to be freed by
  * its own pf_*_free, which takes NULL; on failure it is set to NULL. A `const` pointer that a
- * function returns belongs to the handle it came from. No handle depends on another, so they can
- * be freed in any order. Arguments are not used after a call returns, unless its comment says so.
+ * function returns belongs to the handle it came from. A handle keeps alive what it needs, so they
+ * can be freed in any order. Arguments are not used after a call returns, unless its comment says
+ * so.
  *
  * Threads. One handle is used by one thread at a time. Different handles need no locking.
+ * Calls that use the same pf_device take turns, and any number of threads may share that handle.
  *
  * Growth. A struct that starts with `size` is the caller's: zero it and set `size` to its sizeof.
  * Zero is every field's default. Such structs and pf_port only ever grow at the end. Enums
@@ -137,6 +139,8 @@ PF_API pf_error *pf_tensors_save_together(const pf_tensors *tensors, const char 
 
 /* Options */
 
+typedef struct pf_device pf_device;
+
 typedef enum pf_message {
     PF_MESSAGE_NOTICE = 0,   /* a choice made for the user, such as a converted input */
     PF_MESSAGE_PROGRESS = 1, /* the stage that is starting; "" when the last one has ended */
@@ -185,6 +189,12 @@ typedef struct pf_options {
     pf_communicator *communicator;
     /* The ranks of the archive's groups, such as "tp=0,1;tp=2,3". "0" is by default all ranks. */
     const char *groups;
+    /* An open device, in place of `device`. The programs that are compiled with it here hold equal
+     * weights once, and can pass device tensors to each other. */
+    pf_device *on_device;
+    /* Any name. The programs of one device with the same group share the buffers that have the same
+     * name and that any of them writes to. By default a program's state is its own. */
+    const char *state_group;
 } pf_options;
 
 /* Models: graphs and weights, before compiling */
@@ -215,6 +225,52 @@ PF_API const char *pf_model_node_name(const pf_model *model, size_t node);
 PF_API const char *pf_model_tag(const pf_model *model, size_t node);
 PF_API pf_error *pf_model_set_tag(pf_model *model, size_t node, const char *json);
 
+/* Devices, and tensors that stay on them */
+
+/* Opens the device that pf_compile would choose with these options. `model` may be NULL. */
+PF_API pf_error *pf_device_open(const pf_model *model, const pf_options *options,
+                                pf_device **device);
+/* Such as "opencl:0". */
+PF_API const char *pf_device_name(const pf_device *device);
+/* 1 if its memory is the host's, and else 0. */
+PF_API int32_t pf_device_shares_memory(const pf_device *device);
+PF_API void pf_device_free(pf_device *device);
+
+/* Row-major. Portfire never changes its contents. */
+typedef struct pf_device_tensor pf_device_tensor;
+
+/* Makes a copy. */
+PF_API pf_error *pf_device_tensor_new(pf_device *device, const pf_tensor *contents,
+                                      pf_device_tensor **tensor);
+/* Its dtype and shape. `data` is NULL unless the device shares the host's memory; there, a result
+ * has its contents once pf_wait has returned. */
+PF_API const pf_tensor *pf_device_tensor_view(const pf_device_tensor *tensor);
+/* Waits for the device's work so far, and copies the elements to host memory. */
+PF_API pf_error *pf_device_tensor_read(const pf_device_tensor *tensor, void *to);
+PF_API void pf_device_tensor_free(pf_device_tensor *tensor);
+
+/* What `managed` points to, as dlpack.h declares it. */
+typedef enum pf_dlpack_form {
+    PF_DLPACK_VERSIONED = 0, /* a DLManagedTensorVersioned */
+    PF_DLPACK_LEGACY = 1     /* a DLManagedTensor */
+} pf_dlpack_form;
+
+/* A stream is a hipStream_t or CUstream, where 0 is the default one. This value stands for none. */
+#define PF_NO_STREAM ((intptr_t)-1)
+
+/* The device as a DLDevice, and the stream that Portfire works on. The type is 0 if other libraries
+ * cannot reach the device's memory. Any of the three pointers may be NULL. */
+PF_API void pf_device_dlpack(const pf_device *device, int32_t *type, int32_t *id, intptr_t *stream);
+/* Takes `managed` over, also if it fails, and calls its deleter when no work needs it any more. The
+ * memory is shared if it is on the device, row-major and 64-aligned. Other host memory is copied,
+ * and other GPU memory refused. Later runs wait for the work so far on `stream`. */
+PF_API pf_error *pf_dlpack_import(pf_device *device, pf_dlpack_form form, void *managed,
+                                  intptr_t stream, pf_device_tensor **tensor);
+/* Shares the memory until the deleter of `*managed` is called, which any thread may do. Later work
+ * on `stream` waits for the contents. For host memory, this call waits for them instead. */
+PF_API pf_error *pf_dlpack_export(const pf_device_tensor *tensor, pf_dlpack_form form,
+                                  intptr_t stream, void **managed);
+
 /* Programs: models compiled for one device */
 
 typedef struct pf_program pf_program;
@@ -222,6 +278,8 @@ typedef struct pf_program pf_program;
 /* Leaves the model as it is. Of a .pfx, loads the target that suits the device best. */
 PF_API pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_program **program);
 PF_API void pf_program_free(pf_program *program);
+/* The program's, and so not to be freed. */
+PF_API pf_device *pf_program_device(const pf_program *program);
 
 /* Compiles without running, for the options' device, which here may be a list, and may name targets
  * that are not present, as in "cpu,hip:gfx942". Unless `path` is NULL, writes a .pfx there, all or
@@ -264,16 +322,43 @@ PF_API const pf_port *pf_port_at(const pf_program *program, pf_role role, size_t
  * be bound. float64 data for a float32 input, and int32 for int64, is converted with a notice. The
  * name "" stands for the only input that must be bound. */
 PF_API pf_error *pf_bind(pf_program *program, const char *name, const pf_tensor *tensor);
-/* Returns when the outputs are in host memory. */
+/* For a tensor of the program's device, with exactly the input's dtype. The program holds its
+ * memory until the input is bound again, so the handle may be freed. */
+PF_API pf_error *pf_bind_device(pf_program *program, const char *name,
+                                const pf_device_tensor *tensor);
+/* Forgets what every input is bound to. A run that has started goes on. */
+PF_API void pf_unbind(pf_program *program);
+
+typedef enum pf_results {
+    PF_RESULTS_ON_HOST = 0,
+    PF_RESULTS_ON_DEVICE = 1 /* for pf_take_result */
+} pf_results;
+
+/* Starts a run, after pf_wait for the one before. Bound host memory must stay as it is until
+ * pf_wait returns. A device does its programs' runs in order. Where the data decides a size, this
+ * waits for that size; with a communicator, for the whole run. */
+PF_API pf_error *pf_submit(pf_program *program, pf_results results);
+/* Waits for the run that was started, if any, and gives its error. */
+PF_API pf_error *pf_wait(pf_program *program);
+/* pf_submit with PF_RESULTS_ON_HOST, then pf_wait. */
 PF_API pf_error *pf_run(pf_program *program);
 
+/* Hands over a tensor among the outputs or mutated inputs of a run with PF_RESULTS_ON_DEVICE, once.
+ * It can be bound and exported before pf_wait, but has no meaning if that then fails. */
+PF_API pf_error *pf_take_result(pf_program *program, pf_role role, size_t index,
+                                pf_device_tensor **tensor);
+
 /* Results last until the next run starts, and may be bound as inputs of that run. They are NULL
- * unless the last run succeeded, and for an output that is None or past the end. */
+ * unless the last run has succeeded, and for an output that is None, taken or past the end. With
+ * PF_RESULTS_ON_DEVICE, a tensor's `data` is as for pf_device_tensor_view. */
 PF_API const pf_tensor *pf_output(const pf_program *program, size_t index);
 PF_API const pf_tensor *pf_mutated_input(const pf_program *program, size_t index);
 
 /* A copy of the state as it is now. */
 PF_API pf_error *pf_state_read(pf_program *program, pf_tensors **state);
+/* Restores what pf_state_read gave. It must have every buffer of the state, and nothing else; if
+ * anything does not fit, nothing changes. */
+PF_API pf_error *pf_state_write(pf_program *program, const pf_tensors *state);
 /* Gives the state the contents that it has in the archive. */
 PF_API pf_error *pf_state_reset(pf_program *program);
 /* Each run draws new random numbers, from a sequence that depends only on the seed, at first 0.
@@ -288,7 +373,7 @@ typedef struct pf_statistics {
     const char *device_name;   /* as its driver calls it */
     int64_t kernels;           /* that differ */
     int64_t launches;          /* in the last run */
-    int64_t weight_bytes;      /* on the device, state included */
+    int64_t weight_bytes;      /* on the device, state and what it shares included */
     int64_t peak_device_bytes; /* the most that was allocated at once so far, weights included */
     double compile_seconds;
     int32_t from_cache; /* 1 if the kernels' binary was in the cache or the .pfx */
@@ -296,6 +381,7 @@ typedef struct pf_statistics {
     int64_t collectives;       /* in the last run, as are the next two */
     int64_t sent_bytes;        /* to other ranks, through the host */
     double collective_seconds; /* the time spent waiting for other ranks included */
+    int64_t device_bytes;      /* allocated now; like the peak, by all the device's handles */
 } pf_statistics;
 
 PF_API void pf_program_statistics(const pf_program *program, pf_statistics *statistics);

@@ -105,10 +105,8 @@ static int merit_of(const Choice *pair) {
            SAME_KIND * (on_cpu == (target->kind == PF_DEVICE_CPU));
 }
 
-/* Closes whichever device is not the best so far. */
-static void consider(TargetSearch *search, Device *device) {
+static void try_targets(TargetSearch *search, Device *device) {
     Arena *arena = search->arena;
-    Device *earlier = search->best.device;
     EACH(target, search->pfx->targets) {
         const char *obstacle = find_obstacle(arena, target, device);
         Choice pair = {device, target, binary_fits(arena, target, device)};
@@ -120,6 +118,12 @@ static void consider(TargetSearch *search, Device *device) {
             search->merit = merit_of(&pair);
         }
     }
+}
+
+/* Closes whichever device is not the best so far. */
+static void consider(TargetSearch *search, Device *device) {
+    Device *earlier = search->best.device;
+    try_targets(search, device);
     Device *loser = search->best.device == device ? earlier : device;
     arena_free(loser ? loser->arena : NULL);
 }
@@ -145,6 +149,25 @@ static bool visit(void *data, Device *device) {
     return !cannot_be_bettered(data);
 }
 
+static Choice best_choice(TargetSearch *search, const char *where) {
+    if (!search->best.device) {
+        EACH(skipped, search->pfx->skipped)
+            text_printf(&search->obstacles, "\n  %s cannot be read: %s", skipped->name,
+                        skipped->reason);
+        fail(PF_UNSUPPORTED,
+             "none of the file's targets can run %s; compile the model for this device too, with "
+             "another --target:%s",
+             where, text_string(&search->obstacles));
+    }
+    return search->best;
+}
+
+Choice pfx_choose_target(Arena *arena, const Pfx *pfx, Device *device) {
+    TargetSearch search = {arena, pfx, .obstacles = {.arena = arena}};
+    try_targets(&search, device);
+    return best_choice(&search, "on that device");
+}
+
 Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backends,
                   const char *name) {
     TargetSearch search = {arena, pfx, backends, .obstacles = {.arena = arena}};
@@ -156,14 +179,5 @@ Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backend
         device_check_it_runs(device);
         consider(&search, device);
     }
-    if (!search.best.device) {
-        EACH(skipped, pfx->skipped)
-            text_printf(&search.obstacles, "\n  %s cannot be read: %s", skipped->name,
-                        skipped->reason);
-        fail(PF_UNSUPPORTED,
-             "none of the file's targets can run %s; compile the model for this device too, with "
-             "another --target:%s",
-             name ? "on that device" : "here", text_string(&search.obstacles));
-    }
-    return search.best;
+    return best_choice(&search, name ? "on that device" : "here");
 }

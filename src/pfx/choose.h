@@ -18,5 +18,7 @@ bool device_has_portable_binaries(const Device *device);
  * best. Fails with PF_UNSUPPORTED, naming the targets, if it can run none of them. */
 Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backends,
                   const char *name);
+/* The same for a device that is open. */
+Choice pfx_choose_target(Arena *arena, const Pfx *pfx, Device *device);
 
 #endif

@@ -20,7 +20,6 @@ typedef struct Unknown {
 struct Solver {
     VEC(SizeSite) places;
     VEC(Unknown) unknowns; /* each needs only those before it */
-    bool solved;
 };
 
 static Unknown *find(const Solver *solver, const Symbol *symbol) {
@@ -112,6 +111,11 @@ static bool look_up(void *solver, const Symbol *symbol, Size *value) {
     }
     *value = size_of(unknown->value);
     return true;
+}
+
+int64_t solver_symbol(const Solver *solver, const Symbol *symbol) {
+    const Unknown *unknown = find(solver, symbol);
+    return unknown ? unknown->value : 0;
 }
 
 int64_t solver_value(const Solver *solver, Size size) {
@@ -233,22 +237,16 @@ static void check_place(const Solver *solver, Arena *scratch, const SizeSite *pl
          solver_explain(solver, scratch, place->size));
 }
 
-bool solver_solve(Solver *solver, Arena *scratch, const Measure *measures) {
-    bool changed = !solver->solved;
-    solver->solved = false;
+void solver_solve(Solver *solver, Arena *scratch, const Measure *measures) {
     EACH(unknown, solver->unknowns) {
         const SizeSite *place = unknown->place;
         if (!place) {
             unknown->value = 0; /* so that no run depends on the data of the one before */
             continue;
         }
-        int64_t value =
+        unknown->value =
             solve_one(solver, scratch, unknown, measures[place->input].dims[place->dim]);
-        changed |= value != unknown->value;
-        unknown->value = value;
     }
     EACH(place, solver->places)
         check_place(solver, scratch, place, measures[place->input].dims[place->dim]);
-    solver->solved = true;
-    return changed;
 }

@@ -13,12 +13,13 @@ typedef struct Measure {
 
 Solver *solver_new(Arena *arena, const Plan *plan);
 /* Takes a measure for each of the plan's inputs. Fails with PF_BAD_INPUT, naming the input and
- * the dimension, unless they fit the signature. Returns whether any symbol differs from the last
- * call, which after a failure it always does. `scratch` is used only for messages. */
-bool solver_solve(Solver *solver, Arena *scratch, const Measure *measures);
+ * the dimension, unless they fit the signature. `scratch` is used only for messages. */
+void solver_solve(Solver *solver, Arena *scratch, const Measure *measures);
 /* For a symbol that a step reads from data. */
 void solver_set(Solver *solver, const Symbol *symbol, int64_t value);
 
+/* 0 for a symbol that nothing tells. */
+int64_t solver_symbol(const Solver *solver, const Symbol *symbol);
 int64_t solver_value(const Solver *solver, Size size);
 /* For buffers and launches: a division by 0 gives 0. Such a size is worked out ahead for a loop
  * that has no steps, or for a branch that is not taken. */

@@ -14,6 +14,20 @@ static int result_count(const Plan *plan) {
     return plan->outputs.count + plan->mutated_inputs.count;
 }
 
+static void end_run(Executable *self) {
+    self->device->pool->runs_in_flight -= self->in_flight;
+    self->in_flight = false;
+    workspace_release_inputs(self->workspace);
+    arena_free(self->file_holder);
+    self->file_holder = NULL;
+}
+
+static void abandon_run(void *resource) {
+    Executable *self = resource;
+    device_drain(self->device);
+    end_run(self);
+}
+
 Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
                            const Listener *listener) {
     return executable_load(device, plan, (Bytes){0}, cache, listener);
@@ -28,26 +42,29 @@ Executable *executable_load(Device *device, const Plan *plan, Bytes binary, cons
                          .device = device,
                          .listener = *listener,
                          .plan = plan_copy(arena, plan),
-                         .regions = NEW_ARRAY(arena, Region, plan->buffers.count),
+                         .fault = -1,
                          .results = NEW_ARRAY(arena, Result, result_count(plan))};
     self->solver = solver_new(arena, self->plan);
     self->inputs = inputs_new(arena, self->plan);
     self->module = module_load(arena, device, self->plan, binary, cache, listener);
     tell(listener, self->scratch, PF_MESSAGE_PROGRESS, "packing weights");
-    self->weights = weights_upload(arena, device, plan, self->regions);
-    self->workspace = workspace_new(arena, self->plan, self->module, self->solver, self->regions);
+    Region *regions = NEW_ARRAY(arena, Region, plan->buffers.count);
+    self->weights = weights_upload(arena, device, plan, regions);
+    self->workspace = workspace_new(arena, self->plan, self->module, self->solver, regions);
     for (int i = 0; i < plan->buffers.count; i++) {
         if (plan->buffers.items[i].role == BUFFER_FAULT) {
-            self->fault = &self->regions[i];
+            self->fault = i;
         }
     }
+    /* In a child, so that the work ends before anything that it uses is freed. */
+    arena_defer(arena_new(arena), abandon_run, self);
     return self;
 }
 
 static bool is_in_a_result(const Executable *self, const void *data) {
     for (int i = 0; self->has_results && i < result_count(self->plan); i++) {
         const Tensor *result = &self->results[i].tensor;
-        if (result->dtype != NO_DTYPE &&
+        if (result->dtype != NO_DTYPE && result->data &&
             (uintptr_t)data - (uintptr_t)result->data < tensor_bytes(result)) {
             return true;
         }
@@ -61,6 +78,12 @@ void executable_bind(Executable *executable, const char *name, const Tensor *ten
                 is_in_a_result(executable, tensor->data));
 }
 
+void executable_bind_device(Executable *executable, const char *name, const Tensor *tensor,
+                            DeviceMemory *memory) {
+    arena_clear(executable->scratch);
+    inputs_bind_device(executable->inputs, executable->scratch, name, tensor, memory);
+}
+
 /* Waits for all the work so far. */
 static int64_t read_integer(Executable *self, const Region *region, DType dtype) {
     if (!region->host) {
@@ -71,11 +94,11 @@ static int64_t read_integer(Executable *self, const Region *region, DType dtype)
 }
 
 static void finish_without_fault(Executable *self) {
-    if (!self->fault) {
+    if (self->fault < 0) {
         device_finish(self->device);
         return;
     }
-    int64_t fault = read_integer(self, self->fault, PF_INT32);
+    int64_t fault = read_integer(self, workspace_region(self->workspace, self->fault), PF_INT32);
     ENSURE(fault >= 0 && fault <= self->plan->faults.count);
     if (fault) {
         fail(PF_BAD_INPUT, "%s", self->plan->faults.items[fault - 1]);
@@ -198,7 +221,7 @@ static void fetch_tensor(Executable *self, const Port *port, Result *result) {
     result->tensor = tensor_dense(port->dtype, port->shape.rank, sizes, region->host);
     size_t bytes = tensor_bytes(&result->tensor);
     region_check_room(region, bytes);
-    if (region->host) {
+    if (region->host || self->results_wanted == PF_RESULTS_ON_DEVICE) {
         return;
     }
     result->tensor.data = storage_reserve_host(&result->copy, self->arena, bytes);
@@ -235,36 +258,32 @@ static void hold_weights(Executable *self) {
     if (!self->weights->file) {
         return;
     }
-    self->file_holder = arena_new(self->arena);
+    self->file_holder = arena_new(NULL);
     if (file_hold(self->file_holder, self->weights->file) == FILE_BUSY) {
         fail(PF_BAD_INPUT, "the .pfx is being overwritten; load it again when that is done");
     }
 }
 
-static void release_weights(Executable *self) {
-    arena_free(self->file_holder);
-    self->file_holder = NULL;
-}
-
-static void run_plan(void *data) {
+static void start_run(void *data) {
     static const int32_t no_fault = 0;
     const Run *run = data;
     Executable *self = run->executable;
     const Plan *plan = self->plan;
     hold_weights(self);
-    if (solver_solve(self->solver, self->scratch, inputs_measure(self->inputs, self->scratch))) {
-        workspace_invalidate(self->workspace);
-    }
+    solver_solve(self->solver, self->scratch, inputs_measure(self->inputs, self->scratch));
 
     /* The sizes of buffers mean nothing until the leading checks have passed. */
     int position = 0;
     while (position < plan->steps.count && plan->steps.items[position].kind == STEP_CHECK) {
         position = take_step(run, position);
     }
-    workspace_prepare(self->workspace);
-    inputs_upload(self->inputs, self->device, self->regions);
-    if (self->fault) {
-        region_write(self->device, self->fault, &no_fault, sizeof no_fault);
+    inputs_place(self->inputs, self->device, self->workspace);
+    workspace_separate_results(self->workspace, self->results_wanted == PF_RESULTS_ON_DEVICE);
+    workspace_prepare(self->workspace, self->scratch);
+    inputs_upload(self->inputs, self->device, self->workspace);
+    if (self->fault >= 0) {
+        region_write(self->device, workspace_region(self->workspace, self->fault), &no_fault,
+                     sizeof no_fault);
     }
     take_steps_from(run, position);
 
@@ -273,15 +292,28 @@ static void run_plan(void *data) {
         fetch(self, port, result++);
     EACH(port, plan->mutated_inputs)
         fetch(self, port, result++);
+}
+
+static void finish_run(void *data) {
+    Executable *self = ((const Run *)data)->executable;
     finish_without_fault(self);
+    if (self->device->failed_waits != self->failed_waits) {
+        fail(PF_SYSTEM, "%s: the device failed while this run was pending", self->device->name);
+    }
     if (self->weights->file) {
         file_check_unchanged(self->weights->file);
     }
 }
 
+static void whole_run(void *data) {
+    start_run(data);
+    finish_run(data);
+}
+
+/* The ranks agree on how it ended, so it ends here. */
 static void run_with_others(void *data) {
     const Executable *self = ((const Run *)data)->executable;
-    self->hooks->run(self->collectives, run_plan, data);
+    self->hooks->run(self->collectives, whole_run, data);
 }
 
 static void restore_state(void *data) {
@@ -294,20 +326,66 @@ static void restore_state(void *data) {
     }
 }
 
-void executable_run(Executable *executable, Timeline *timeline) {
+static void attempt(void (*body)(void *data), Run run) {
+    Executable *self = run.executable;
+    pf_error *error = guard(body, &run);
+    if (error) {
+        pf_error_free(guard(restore_state, self));
+        abandon_run(self);
+        fail_with(error);
+    }
+}
+
+void executable_submit(Executable *executable, pf_results results, Timeline *timeline) {
+    executable_wait(executable);
     arena_clear(executable->scratch);
     executable->has_results = false;
     executable->launches = 0;
     executable->steps_passed = 0;
-    pf_error *error =
-        guard(executable->collectives ? run_with_others : run_plan, &(Run){executable, timeline});
-    if (error) {
-        pf_error_free(guard(restore_state, executable));
-        device_drain(executable->device);
+    executable->results_wanted = results;
+    executable->failed_waits = executable->device->failed_waits;
+    attempt(executable->collectives ? run_with_others : start_run, (Run){executable, timeline});
+    executable->in_flight = true;
+    executable->device->pool->runs_in_flight++;
+}
+
+void executable_wait(Executable *executable) {
+    if (!executable->in_flight) {
+        return;
     }
-    release_weights(executable);
-    if (error) {
-        fail_with(error);
+    if (!executable->collectives) {
+        attempt(finish_run, (Run){executable, NULL});
     }
+    end_run(executable);
     executable->has_results = true;
+    if (executable->collectives) {
+        pool_tidy(executable->device->pool);
+    } else {
+        pool_collect(executable->device->pool);
+    }
+}
+
+void executable_run(Executable *executable, Timeline *timeline) {
+    executable_submit(executable, PF_RESULTS_ON_HOST, timeline);
+    executable_wait(executable);
+}
+
+DeviceMemory *executable_take(Executable *executable, int index) {
+    const Plan *plan = executable->plan;
+    const int outputs = plan->outputs.count;
+    const Port *port = index < outputs ? &plan->outputs.items[index]
+                                       : &plan->mutated_inputs.items[index - outputs];
+    if (!(executable->in_flight || executable->has_results) ||
+        executable->results_wanted != PF_RESULTS_ON_DEVICE) {
+        fail(PF_USAGE, "there is no result to take; submit a run with PF_RESULTS_ON_DEVICE first");
+    }
+    if (port->kind != PORT_TENSOR) {
+        fail(PF_USAGE, "'%s' is not a tensor; read it with pf_output", port->name);
+    }
+    DeviceMemory *memory = workspace_take(executable->workspace, port->buffer);
+    if (!memory) {
+        fail(PF_USAGE, "'%s' was taken already", port->name);
+    }
+    executable->results[index].tensor.dtype = NO_DTYPE;
+    return memory;
 }

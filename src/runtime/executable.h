@@ -19,7 +19,7 @@ typedef struct CollectiveHooks {
 } CollectiveHooks;
 
 typedef struct Result {
-    Tensor tensor; /* NO_DTYPE for None */
+    Tensor tensor; /* NO_DTYPE for None, and once it is taken */
     Storage copy;  /* the data, unless the host reads it where the device left it */
 } Result;
 
@@ -44,13 +44,15 @@ typedef struct Executable {
     Listener listener;
     const Plan *plan;
     const Module *module;
-    const Weights *weights;
+    Weights *weights;
     Solver *solver;
     Inputs *inputs;
     Workspace *workspace;
-    Region *regions;
-    const Region *fault; /* NULL if no kernel can report one */
-    int64_t read_back;   /* where the device copies a number, perhaps after a failure */
+    int fault;            /* that buffer; -1 if no kernel can report one */
+    int64_t read_back;    /* where the device copies a number, perhaps after a failure */
+    bool in_flight;       /* a run was submitted, and not yet waited for */
+    int64_t failed_waits; /* the device's count when it was */
+    pf_results results_wanted;
     bool has_results;
     Result *results; /* the plan's outputs, then its mutated inputs */
     int64_t launches;
@@ -70,7 +72,16 @@ Executable *executable_load(Device *device, const Plan *plan, Bytes binary, cons
 
 /* `tensor` is dense. Its data is read by each run, unless it is a result, which is copied now. */
 void executable_bind(Executable *executable, const char *name, const Tensor *tensor);
-/* `timeline` may be NULL. No work is pending afterwards, even after a failure. */
+void executable_bind_device(Executable *executable, const char *name, const Tensor *tensor,
+                            DeviceMemory *memory);
+
+/* `timeline` may be NULL. After a failure of either, no work is pending. */
+void executable_submit(Executable *executable, pf_results results, Timeline *timeline);
+void executable_wait(Executable *executable);
+/* Both, with results on the host. */
 void executable_run(Executable *executable, Timeline *timeline);
+/* The memory of `results[index]`, with a hold for the caller. Fails unless it can be handed over.
+ */
+DeviceMemory *executable_take(Executable *executable, int index);
 
 #endif

@@ -4,10 +4,38 @@
 #include <math.h>
 #include <string.h>
 
+/* A smaller input is copied sooner than its launches are bound to a new address. */
+enum { LEAST_BORROWED_BYTES = 16 << 10 };
+
+static void unbind(Binding *binding) {
+    binding->bound = false;
+    memory_release(binding->given);
+    binding->given = NULL;
+}
+
+void inputs_unbind(Inputs *inputs) {
+    for (int i = 0; i < inputs->plan->inputs.count; i++) {
+        unbind(&inputs->bindings[i]);
+    }
+}
+
+static void close_inputs(void *resource) {
+    Inputs *inputs = resource;
+    inputs_unbind(inputs);
+    for (int i = 0; i < inputs->plan->inputs.count; i++) {
+        memory_release(inputs->bindings[i].borrowed);
+    }
+}
+
 Inputs *inputs_new(Arena *arena, const Plan *plan) {
     Inputs *inputs = NEW(arena, Inputs);
     *inputs = (Inputs){arena, plan, NEW_ARRAY(arena, Binding, plan->inputs.count),
                        NEW_ARRAY(arena, Measure, plan->inputs.count)};
+    inputs->by_name.arena = arena;
+    for (int i = plan->inputs.count - 1; i >= 0; i--) {
+        map_put_name(&inputs->by_name, plan->inputs.items[i].name, &inputs->bindings[i]);
+    }
+    arena_defer(arena, close_inputs, inputs);
     return inputs;
 }
 
@@ -33,13 +61,15 @@ static void list_port(Text *text, const Port *port) {
                 port_type(text->arena, port));
 }
 
-static int find_input(const Plan *plan, Arena *scratch, const char *name) {
+static int find_input(const Inputs *inputs, Arena *scratch, const char *name) {
+    const Plan *plan = inputs->plan;
+    const Binding *named = map_get_name(&inputs->by_name, name);
+    if (named) {
+        return (int)(named - inputs->bindings);
+    }
     int needed = 0;
     int last_needed = 0;
     for (int i = 0; i < plan->inputs.count; i++) {
-        if (string_equal(plan->inputs.items[i].name, name)) {
-            return i;
-        }
         if (port_must_be_bound(&plan->inputs.items[i])) {
             needed++;
             last_needed = i;
@@ -157,7 +187,7 @@ static void check_input(Arena *scratch, const Port *port, const Tensor *tensor) 
 
 void inputs_bind(Inputs *inputs, Arena *scratch, const Listener *listener, const char *name,
                  const Tensor *tensor, bool snapshot) {
-    int index = find_input(inputs->plan, scratch, name);
+    int index = find_input(inputs, scratch, name);
     const Port *port = &inputs->plan->inputs.items[index];
     Binding *binding = &inputs->bindings[index];
     check_input(scratch, port, tensor);
@@ -166,13 +196,31 @@ void inputs_bind(Inputs *inputs, Arena *scratch, const Listener *listener, const
              port->name, dtype_name(tensor->dtype), dtype_name(port->dtype));
         binding->told_of_conversion = true;
     }
-    binding->bound = false;
+    unbind(binding);
     binding->tensor = *tensor;
     if (snapshot) {
         binding->tensor.data =
             storage_reserve_host(&binding->snapshot, inputs->arena, tensor_bytes(tensor));
         tensor_copy(&binding->tensor, tensor);
     }
+    binding->bound = true;
+}
+
+void inputs_bind_device(Inputs *inputs, Arena *scratch, const char *name, const Tensor *tensor,
+                        DeviceMemory *memory) {
+    const int index = find_input(inputs, scratch, name);
+    const Port *port = &inputs->plan->inputs.items[index];
+    if (port->kind != PORT_TENSOR || tensor->dtype != port->dtype) {
+        fail(PF_BAD_INPUT,
+             "input '%s' is %s on the device, but the model takes %s; convert it, or give it from "
+             "the host",
+             port->name, tensor_type(scratch, tensor), port_type(scratch, port));
+    }
+    check_tensor(scratch, port, tensor);
+    Binding *binding = &inputs->bindings[index];
+    unbind(binding);
+    binding->tensor = *tensor;
+    binding->given = memory_hold(memory);
     binding->bound = true;
 }
 
@@ -218,11 +266,44 @@ static void upload(Inputs *inputs, Device *device, Binding *binding, DType dtype
     }
 }
 
-void inputs_upload(Inputs *inputs, Device *device, const Region *regions) {
+/* NULL if it must be copied. */
+static DeviceMemory *borrow(Binding *binding, Device *device, DType dtype) {
+    const Tensor *tensor = &binding->tensor;
+    const int64_t bytes = (int64_t)tensor_bytes(tensor);
+    if (tensor->dtype != dtype || bytes < LEAST_BORROWED_BYTES || !device_shares_memory(device)) {
+        return NULL;
+    }
+    const Region *earlier = binding->borrowed ? &binding->borrowed->region : NULL;
+    if (!earlier || earlier->host != tensor->data || earlier->bytes != bytes) {
+        memory_release(binding->borrowed);
+        binding->borrowed = NULL; /* in case the next line fails */
+        binding->borrowed = memory_borrow(device, tensor->data, bytes);
+    }
+    return binding->borrowed;
+}
+
+void inputs_place(Inputs *inputs, Device *device, Workspace *workspace) {
     for (int i = 0; i < inputs->plan->inputs.count; i++) {
         const Port *port = &inputs->plan->inputs.items[i];
-        if (port->kind == PORT_TENSOR && regions[port->buffer].buffer) {
-            upload(inputs, device, &inputs->bindings[i], port->dtype, &regions[port->buffer]);
+        Binding *binding = &inputs->bindings[i];
+        if (port->kind == PORT_TENSOR) {
+            DeviceMemory *memory =
+                binding->given ? binding->given : borrow(binding, device, port->dtype);
+            binding->in_place = memory != NULL;
+            workspace_use(workspace, port->buffer, memory);
+        }
+    }
+}
+
+void inputs_upload(Inputs *inputs, Device *device, Workspace *workspace) {
+    for (int i = 0; i < inputs->plan->inputs.count; i++) {
+        const Port *port = &inputs->plan->inputs.items[i];
+        if (port->kind != PORT_TENSOR || inputs->bindings[i].in_place) {
+            continue;
+        }
+        const Region *region = workspace_region(workspace, port->buffer);
+        if (region->buffer) {
+            upload(inputs, device, &inputs->bindings[i], port->dtype, region);
         }
     }
 }

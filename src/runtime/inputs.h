@@ -2,13 +2,16 @@
 #ifndef RUNTIME_INPUTS_H
 #define RUNTIME_INPUTS_H
 
-#include "plan/symbols.h"
-#include "runtime/storage.h"
+#include "runtime/workspace.h"
 
 typedef struct Binding {
     bool bound;
     bool told_of_conversion;
     Tensor tensor;
+    DeviceMemory *given; /* of a device tensor; else NULL */
+    /* Over host memory that was bound at some time. It stays, in case that is bound again. */
+    DeviceMemory *borrowed;
+    bool in_place;     /* in this run, kernels read one of the two */
     Storage snapshot;  /* the data, if the user's would not have lasted */
     Storage converted; /* for a device that the host cannot convert into */
 } Binding;
@@ -18,15 +21,22 @@ typedef struct Inputs {
     const Plan *plan;
     Binding *bindings;
     Measure *measures;
+    Map by_name; /* of the bindings */
 } Inputs;
 
 Inputs *inputs_new(Arena *arena, const Plan *plan);
 /* Checks all that can be checked of one input alone. With `snapshot`, the data is copied. */
 void inputs_bind(Inputs *inputs, Arena *scratch, const Listener *listener, const char *name,
                  const Tensor *tensor, bool snapshot);
+/* The same for a tensor in `memory`, which the binding holds. */
+void inputs_bind_device(Inputs *inputs, Arena *scratch, const char *name, const Tensor *tensor,
+                        DeviceMemory *memory);
+void inputs_unbind(Inputs *inputs);
 /* Fails unless all that must be bound is. */
 const Measure *inputs_measure(Inputs *inputs, Arena *scratch);
-/* Copies the tensors into those of the plan's buffers that have a region. */
-void inputs_upload(Inputs *inputs, Device *device, const Region *regions);
+/* Before workspace_prepare: tells it which inputs kernels can read where they lie. */
+void inputs_place(Inputs *inputs, Device *device, Workspace *workspace);
+/* After it: copies the others. */
+void inputs_upload(Inputs *inputs, Device *device, Workspace *workspace);
 
 #endif

@@ -71,6 +71,11 @@ bool device_shares_memory(const Device *device) {
     return device->backend.wrap && (device->info.features & PF_HAS_HOST_MEMORY);
 }
 
+bool device_can_spare(const Device *device, int64_t bytes) {
+    const int64_t memory = device->info.memory_bytes;
+    return memory <= 0 || device->allocated_bytes + bytes < memory / 2;
+}
+
 static Region counted(Held *held, Region region) {
     Device *device = held->device;
     held->buffer = region.buffer;
@@ -87,6 +92,19 @@ Region region_wrap(Arena *arena, Device *device, uint8_t *host, int64_t bytes) {
     Held *held = hold(arena, device);
     DEVICE_CALL(device, wrap, host, (size_t)bytes, &region.buffer);
     return counted(held, region);
+}
+
+Region region_borrow(Arena *arena, Device *device, void *address, int64_t bytes) {
+    Region region = {.host = device_shares_memory(device) ? address : NULL, .bytes = bytes};
+    Held *held = hold(arena, device);
+    const pf_status status = device->backend.borrow(device->handle, address, (size_t)bytes,
+                                                    &region.buffer, &device->report);
+    if (status == PF_UNSUPPORTED) {
+        return (Region){0};
+    }
+    device_check(device, status);
+    held->buffer = region.buffer;
+    return region;
 }
 
 Region region_allocate(Arena *arena, Device *device, int64_t bytes) {

@@ -26,12 +26,16 @@ int64_t device_slab_limit(const Device *device);
 int64_t device_room_for(const Device *device, const PlanBuffer *buffer, int64_t count);
 
 bool device_shares_memory(const Device *device);
+/* Whether so many more bytes leave the device with memory to spend on speed. */
+bool device_can_spare(const Device *device, int64_t bytes);
 
 /* These last as long as the arena, which must be freed while no work is pending. New memory that
  * the host can reach is zero. */
 Region region_allocate(Arena *arena, Device *device, int64_t bytes);
 /* Over memory that outlasts the arena, on a device that shares it. */
 Region region_wrap(Arena *arena, Device *device, uint8_t *host, int64_t bytes);
+/* Over another library's memory. It has no buffer if the backend declines. */
+Region region_borrow(Arena *arena, Device *device, void *address, int64_t bytes);
 Region region_part(Arena *arena, Device *device, const Region *whole, int64_t offset,
                    int64_t bytes);
 

@@ -1,15 +1,22 @@
 #include "runtime/weights.h"
 
 #include "base/file.h"
-#include "base/map.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 static bool is_used_in_place(const Device *device, const Plan *plan, const PlanBuffer *buffer) {
     const Tensor *stored = buffer->stored;
     return plan->file && buffer->role == BUFFER_CONSTANT && stored && stored->data &&
            tensor_bytes(stored) >= LEAST_MAPPED_BYTES &&
            (uintptr_t)stored->data % PAGE_BYTES == 0 && device_shares_memory(device);
+}
+
+/* What may be shared has memory of its own, so that it can outlive the program's other weights. */
+static bool may_be_shared(const Device *device, const PlanBuffer *buffer) {
+    return device->pool->shares_weights &&
+           (buffer->role == BUFFER_STATE ||
+            buffer->count.constant * dtype_bytes(buffer->dtype) >= PAGE_BYTES);
 }
 
 /* In a slab. */
@@ -19,7 +26,7 @@ static int64_t room_for(const Device *device, const Plan *plan, const PlanBuffer
     }
     ENSURE(size_is_constant(buffer->count));
     int64_t room = device_room_for(device, buffer, buffer->count.constant);
-    return is_used_in_place(device, plan, buffer) ? 0 : room;
+    return is_used_in_place(device, plan, buffer) || may_be_shared(device, buffer) ? 0 : room;
 }
 
 /* Gives one allocation to as many weights from `first` on as fit, and returns the next. */
@@ -90,67 +97,135 @@ Tensor weight_shape(const PlanBuffer *buffer) {
                : tensor_dense(buffer->dtype, 1, &count, NULL);
 }
 
-static StateBuffer remember_state(Arena *arena, const PlanBuffer *buffer, Region region,
-                                  const uint8_t *contents) {
-    Tensor initial = weight_shape(buffer);
-    if (!buffer->name || !bytes_are_zero((Bytes){contents, tensor_bytes(&initial)})) {
-        initial.data = arena_copy(arena, contents, tensor_bytes(&initial), 1);
+/* A buffer's contents in host memory: in its region if the host can reach that. */
+static Bytes packed_contents(Arena *staging, const PlanBuffer *buffer, const Region *region) {
+    const Tensor *stored = buffer->stored;
+    if (!region->host && stored && stored->data) {
+        return (Bytes){stored->data, tensor_bytes(stored)};
     }
-    return (StateBuffer){string_copy(arena, buffer->name), initial, region};
+    uint8_t *memory = region->host ? region->host : arena_pages(staging, (size_t)region->bytes);
+    weight_pack(buffer, memory);
+    return (Bytes){memory, (size_t)(buffer->count.constant * dtype_bytes(buffer->dtype))};
 }
 
-static void fill(Arena *arena, Weights *weights, const PlanBuffer *buffer, const Region *region) {
-    Arena *staging = arena_new(arena);
-    const Tensor *stored = buffer->stored;
-    uint8_t *memory = region->host;
-    size_t bytes = (size_t)region->bytes;
-    if (!memory && stored && stored->data && tensor_bytes(stored) >= LEAST_MAPPED_BYTES) {
-        memory = stored->data;
-        bytes = tensor_bytes(stored);
-    } else {
-        memory = memory ? memory : arena_pages(staging, bytes);
-        weight_pack(buffer, memory);
-    }
-    if (buffer->role == BUFFER_STATE) {
-        PUSH(arena, weights->state, remember_state(arena, buffer, *region, memory));
-    }
+static void upload(Device *device, const PlanBuffer *buffer, const Region *region, Bytes contents) {
     if (!region->host) {
-        region_write(weights->device, region, memory, bytes);
-        device_finish(weights->device);
+        region_write(device, region, contents.data, contents.size);
+        device_finish(device);
     }
-    if (stored && stored->data) {
-        tensor_release_pages(stored);
+    if (buffer->stored && buffer->stored->data) {
+        tensor_release_pages(buffer->stored);
+    }
+}
+
+static void remember_state(Arena *arena, StateBuffer *state, const PlanBuffer *buffer,
+                           Bytes contents) {
+    state->name = string_copy(arena, buffer->name);
+    state->initial = weight_shape(buffer);
+    if (!buffer->name || !bytes_are_zero(contents)) {
+        state->initial.data = arena_copy(arena, contents.data, contents.size, 1);
+    }
+}
+
+static int64_t room_of(const Weights *weights, const PlanBuffer *buffer) {
+    return device_room_for(weights->device, buffer, buffer->count.constant);
+}
+
+static void fill_state(Arena *arena, Arena *staging, Weights *weights, const PlanBuffer *buffer,
+                       Region *region) {
+    PUSH(arena, weights->state, (StateBuffer){.region = region});
+    StateBuffer *state = &weights->state.items[weights->state.count - 1];
+    if (may_be_shared(weights->device, buffer)) {
+        state->memory = memory_allocate(weights->device, room_of(weights, buffer));
+        *region = state->memory->region;
+        weights->bytes += region->bytes;
+    }
+    const Bytes contents = packed_contents(staging, buffer, region);
+    remember_state(arena, state, buffer, contents);
+    upload(weights->device, buffer, region, contents);
+}
+
+static Region hold_constant(Arena *arena, Weights *weights, DeviceMemory *memory) {
+    memory_give(arena, memory_hold(memory));
+    void **counted = map_slot(&weights->counted, (const void *)&memory, sizeof(DeviceMemory *));
+    weights->bytes += *counted ? 0 : memory->region.bytes;
+    *counted = memory;
+    return memory->region;
+}
+
+/* Constants are known by their packed contents, since two programs reach those in different ways.
+ */
+static Region share_constant(Arena *arena, Arena *staging, Weights *weights,
+                             const PlanBuffer *buffer) {
+    Device *device = weights->device;
+    const int64_t room = room_of(weights, buffer);
+    DeviceMemory *fresh = device_shares_memory(device) ? memory_allocate(device, room) : NULL;
+    memory_give(staging, fresh);
+    const Bytes contents =
+        packed_contents(staging, buffer, fresh ? &fresh->region : &(Region){.bytes = room});
+    const XXH128_hash_t hash = XXH3_128bits(contents.data, contents.size);
+    const uint64_t key[] = {hash.low64, hash.high64, contents.size};
+    DeviceMemory *memory = memory_find(device, key, sizeof key);
+    if (!memory) {
+        memory = fresh ? memory_hold(fresh) : memory_allocate(device, room);
+        memory_give(staging, memory);
+        upload(device, buffer, &memory->region, contents);
+        memory_publish(memory, key, sizeof key);
+    }
+    return hold_constant(arena, weights, memory);
+}
+
+/* Equal weights share their place in a file, and OpenCL allows that place only one buffer. */
+static Region use_in_place(Arena *arena, Arena *staging, Weights *weights, const Tensor *stored) {
+    const void *key = (const void *)&stored->data;
+    DeviceMemory *memory = memory_find(weights->device, key, sizeof stored->data);
+    if (!memory) {
+        const size_t bytes = tensor_bytes(stored);
+        memory = memory_wrap(weights->device, stored->data, (int64_t)(bytes + -bytes % PAGE_BYTES));
+        memory_give(staging, memory);
+        memory_publish(memory, key, sizeof stored->data);
+    }
+    return hold_constant(arena, weights, memory);
+}
+
+static void fill(Arena *arena, Weights *weights, const Plan *plan, int index, Region *region) {
+    const PlanBuffer *buffer = &plan->buffers.items[index];
+    Device *device = weights->device;
+    Arena *staging = arena_new(arena);
+    if (is_used_in_place(device, plan, buffer)) {
+        *region = use_in_place(arena, staging, weights, buffer->stored);
+        weights->file = plan->file;
+    } else if (buffer->role == BUFFER_STATE) {
+        fill_state(arena, staging, weights, buffer, region);
+    } else if (may_be_shared(device, buffer)) {
+        *region = share_constant(arena, staging, weights, buffer);
+    } else {
+        upload(device, buffer, region, packed_contents(staging, buffer, region));
     }
     arena_free(staging);
+    pool_tidy(device->pool); /* a duplicate goes at once */
 }
 
-/* Equal weights share their place in a file, and OpenCL allows it only one buffer. */
-static Region use_in_place(Map *wrapped, Weights *weights, const Tensor *stored) {
-    void **slot = map_slot(wrapped, (const void *)&stored->data, sizeof stored->data);
-    if (!*slot) {
-        size_t bytes = tensor_bytes(stored);
-        Region region = region_wrap(wrapped->arena, weights->device, stored->data,
-                                    (int64_t)(bytes + -bytes % PAGE_BYTES));
-        weights->bytes += region.bytes;
-        *slot = arena_copy(wrapped->arena, &region, 1, sizeof region);
-    }
-    return *(Region *)*slot;
+/* Comes after the constants' release, and before the file that they may lie in is unmapped. */
+static void close_weights(void *resource) {
+    const Weights *weights = resource;
+    EACH(state, weights->state)
+        memory_release(state->memory);
+    device_drain(weights->device);
+    pool_collect(weights->device->pool);
 }
 
 Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *regions) {
+    pool_of(device);
     Weights *weights = NEW(arena, Weights);
-    weights->device = device;
+    *weights = (Weights){.device = device, .regions = regions, .counted = {.arena = arena}};
+    arena_defer(arena, close_weights, weights);
     for (int next = 0; next < plan->buffers.count;) {
         next = allocate_slab(arena, weights, plan, next, regions);
     }
-    Map wrapped = {.arena = arena};
     for (int i = 0; i < plan->buffers.count; i++) {
-        const PlanBuffer *buffer = &plan->buffers.items[i];
-        if (is_used_in_place(device, plan, buffer)) {
-            regions[i] = use_in_place(&wrapped, weights, buffer->stored);
-            weights->file = plan->file;
-        } else if (buffer_is_weight(buffer)) {
-            fill(arena, weights, buffer, &regions[i]);
+        if (buffer_is_weight(&plan->buffers.items[i])) {
+            fill(arena, weights, plan, i, &regions[i]);
         }
     }
     return weights;
@@ -159,18 +234,24 @@ Weights *weights_upload(Arena *arena, Device *device, const Plan *plan, Region *
 Tensor state_read(Arena *arena, const Weights *weights, const StateBuffer *state) {
     Tensor copy =
         tensor_new(arena, state->initial.dtype, state->initial.rank, state->initial.sizes);
-    region_read(weights->device, &state->region, copy.data, tensor_bytes(&copy));
+    device_finish(weights->device);
+    region_read(weights->device, state->region, copy.data, tensor_bytes(&copy));
     device_finish(weights->device);
     return copy;
 }
 
+void state_write(const Weights *weights, const StateBuffer *state, const void *contents) {
+    device_finish(weights->device);
+    region_write(weights->device, state->region, contents, tensor_bytes(&state->initial));
+    device_finish(weights->device);
+}
+
 void state_reset(Arena *scratch, const Weights *weights) {
     EACH(state, weights->state) {
-        size_t bytes = tensor_bytes(&state->initial);
-        const void *contents = state->initial.data;
-        region_write(weights->device, &state->region,
-                     contents ? contents : arena_pages(scratch, bytes + 1), bytes);
-        device_finish(weights->device);
+        const Tensor *initial = &state->initial;
+        state_write(weights, state,
+                    initial->data ? initial->data
+                                  : arena_pages(scratch, tensor_bytes(initial) + 1));
     }
 }
 
@@ -178,9 +259,13 @@ void state_seed(const Weights *weights, uint64_t seed) {
     EACH(state, weights->state) {
         if (!state->name) {
             ((uint64_t *)state->initial.data)[GENERATOR_SEED] = seed;
-            region_write(weights->device, &state->region, state->initial.data,
-                         tensor_bytes(&state->initial));
-            device_finish(weights->device);
+            state_write(weights, state, state->initial.data);
         }
     }
+}
+
+void state_share(StateBuffer *state, const StateBuffer *other) {
+    memory_release(state->memory);
+    state->memory = memory_hold(other->memory);
+    *state->region = state->memory->region;
 }

@@ -1,257 +1,349 @@
+/* Layouts share the slabs. Sizes that come back get a layout of their own, so that alternating
+ * between them binds nothing. All other sizes take turns in one passing layout, which has room to
+ * grow, so that they bind only the launches whose arguments change. */
 #include "runtime/workspace.h"
 
 #include "plan/memory.h"
-#include "runtime/matmul.h"
+#include "runtime/layout.h"
 
-typedef struct Launch {
-    bool follows_data; /* its arguments can change while the input sizes stay */
-    bool current;
-    pf_backend_launch *handle;
-    int64_t groups;
-    int64_t *scalars;
-    pf_backend_buffer **buffers;
-} Launch;
+#include <string.h>
+#include <xxhash.h>
+
+enum { PASSING = 0, SLOTS = 1 + 8, REMEMBERED_KEYS = 16, HEADROOM_DIVISOR = 4 };
+
+/* Where a buffer lies in this run. */
+typedef enum Home { HOME_SLAB, HOME_WEIGHT, HOME_CALLER, HOME_RESULT, HOME_DATA_SIZED } Home;
+
+typedef struct LayoutSlot {
+    Arena *arena;
+    BoundLayout *layout; /* NULL unless it is complete */
+    int64_t *key;
+    int64_t last_use;
+} LayoutSlot;
 
 struct Workspace {
     Arena *arena;
     Arena *memory; /* the slabs; no child of `arena`, since it must outlast the launches */
-    Arena *layout; /* the parts of the slabs */
     Device *device;
-    const Plan *plan;
-    const Module *module;
-    const Solver *solver;
+    LayoutContext context;
+    const Region *weights;
     const Lifetime *lives;
-    bool prepared;
-    Region *regions;
+    Home *homes;
+    DeviceMemory **held; /* of each buffer that is neither a weight nor in a slab */
+    VEC(int) movable;    /* the buffers of tensor ports, unless the data decides their size */
     VEC(Storage) slabs;
-    Storage **own_storage; /* of each buffer whose size the data decides; NULL for the others */
-    Launch *launches;      /* one for each step */
-    Launch combined;       /* all of them as one */
-    int combined_count;
+    int64_t *key; /* of this run: the symbols' values, then the homes of the movable buffers */
+    size_t key_bytes;
+    LayoutSlot slots[SLOTS];
+    BoundLayout *layout; /* of this run */
+    int64_t runs, misses;
+    uint64_t missed_keys[REMEMBERED_KEYS]; /* their hashes */
 };
 
-static void unbind(const Workspace *workspace, Launch *launch) {
-    if (launch->handle) {
-        workspace->device->backend.unbind(workspace->device->handle, launch->handle);
-    }
-    launch->handle = NULL;
-    launch->current = false;
-}
-
-static Launch new_launch(const Workspace *workspace, const Step *step) {
-    Launch launch = {.follows_data = solver_depends_on_data(workspace->solver, step->groups),
-                     .scalars = NEW_ARRAY(workspace->arena, int64_t, step->scalars.count),
-                     .buffers =
-                         NEW_ARRAY(workspace->arena, pf_backend_buffer *, step->buffers.count)};
-    EACH(scalar, step->scalars)
-        launch.follows_data |= solver_depends_on_data(workspace->solver, *scalar);
-    EACH(buffer, step->buffers)
-        launch.follows_data |= workspace->own_storage[*buffer] != NULL;
-    return launch;
+static void empty_slot(LayoutSlot *slot) {
+    arena_free(slot->arena);
+    slot->arena = NULL;
+    slot->layout = NULL;
 }
 
 static void close_workspace(void *resource) {
     Workspace *workspace = resource;
-    workspace_invalidate(workspace);
+    device_drain(workspace->device);
+    pool_collect(workspace->context.pool);
+    for (int i = 0; i < SLOTS; i++) {
+        empty_slot(&workspace->slots[i]);
+    }
+    for (int i = 0; i < workspace->context.plan->buffers.count; i++) {
+        memory_release(workspace->held[i]);
+    }
     arena_free(workspace->memory);
 }
 
+static void find_homes(Workspace *workspace) {
+    const Plan *plan = workspace->context.plan;
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const PlanBuffer *buffer = &plan->buffers.items[i];
+        if (buffer_is_weight(buffer)) {
+            workspace->homes[i] = HOME_WEIGHT;
+        } else if (solver_depends_on_data(workspace->context.solver, buffer->count)) {
+            workspace->homes[i] = HOME_DATA_SIZED;
+        } else if (buffer->role == BUFFER_INPUT || buffer->role == BUFFER_OUTPUT) {
+            PUSH(workspace->arena, workspace->movable, i);
+        }
+    }
+}
+
+static void study_step(Workspace *workspace, int position) {
+    LayoutContext *context = &workspace->context;
+    const Step *step = &context->plan->steps.items[position];
+    bool follows = solver_depends_on_data(context->solver, step->groups);
+    EACH(scalar, step->scalars)
+        follows |= solver_depends_on_data(context->solver, *scalar);
+    EACH(buffer, step->buffers) {
+        follows |= workspace->homes[*buffer] == HOME_DATA_SIZED;
+        PUSH(workspace->arena, context->users[*buffer], position);
+    }
+    context->follows_data[position] = follows;
+}
+
 Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, const Solver *solver,
-                         Region *regions) {
+                         const Region *weights) {
+    const int buffers = plan->buffers.count;
     Workspace *workspace = NEW(arena, Workspace);
     *workspace = (Workspace){.arena = arena,
                              .device = module->device,
-                             .plan = plan,
-                             .module = module,
-                             .solver = solver,
+                             .context = {plan, module, solver, pool_of(module->device),
+                                         NEW_ARRAY(arena, StepList, buffers),
+                                         NEW_ARRAY(arena, bool, plan->steps.count)},
+                             .weights = weights,
                              .lives = plan_lifetimes(arena, plan),
-                             .regions = regions,
-                             .own_storage = NEW_ARRAY(arena, Storage *, plan->buffers.count),
-                             .launches = NEW_ARRAY(arena, Launch, plan->steps.count)};
-    for (int i = 0; i < plan->buffers.count; i++) {
-        if (solver_depends_on_data(solver, plan->buffers.items[i].count)) {
-            workspace->own_storage[i] = NEW(arena, Storage);
-        }
-    }
+                             .homes = NEW_ARRAY(arena, Home, buffers),
+                             .held = NEW_ARRAY(arena, DeviceMemory *, buffers)};
+    find_homes(workspace);
     for (int i = 0; i < plan->steps.count; i++) {
-        workspace->launches[i] = new_launch(workspace, &plan->steps.items[i]);
+        study_step(workspace, i);
+    }
+    const int words = plan->symbols.count + workspace->movable.count;
+    workspace->key_bytes = (size_t)words * sizeof(int64_t);
+    workspace->key = NEW_ARRAY(arena, int64_t, words);
+    for (int i = 0; i < SLOTS; i++) {
+        workspace->slots[i].key = NEW_ARRAY(arena, int64_t, words);
     }
     arena_defer(arena, close_workspace, workspace);
     workspace->memory = arena_new(NULL);
     return workspace;
 }
 
-void workspace_invalidate(Workspace *workspace) {
-    workspace->prepared = false;
-    unbind(workspace, &workspace->combined);
-    for (int step = 0; step < workspace->plan->steps.count; step++) {
-        unbind(workspace, &workspace->launches[step]);
-    }
-    arena_free(workspace->layout);
-    workspace->layout = NULL;
+/* Takes over a hold. */
+static void replace(Workspace *workspace, int buffer, DeviceMemory *memory) {
+    memory_release(workspace->held[buffer]);
+    workspace->held[buffer] = memory;
 }
+
+void workspace_use(Workspace *workspace, int buffer, DeviceMemory *memory) {
+    if (workspace->homes[buffer] == HOME_SLAB || workspace->homes[buffer] == HOME_CALLER) {
+        replace(workspace, buffer, memory ? memory_hold(memory) : NULL);
+        workspace->homes[buffer] = memory ? HOME_CALLER : HOME_SLAB;
+    }
+}
+
+void workspace_release_inputs(Workspace *workspace) {
+    EACH(buffer, workspace->movable)
+        workspace_use(workspace, *buffer, NULL);
+}
+
+void workspace_separate_results(Workspace *workspace, bool separate) {
+    EACH(buffer, workspace->movable) {
+        if (workspace->context.plan->buffers.items[*buffer].role != BUFFER_OUTPUT) {
+            continue;
+        }
+        workspace->homes[*buffer] = separate ? HOME_RESULT : HOME_SLAB;
+        if (!separate) {
+            replace(workspace, *buffer, NULL);
+        }
+    }
+}
+
+/* Placing */
 
 static int64_t room_for(const Workspace *workspace, int index) {
-    const PlanBuffer *buffer = &workspace->plan->buffers.items[index];
+    const PlanBuffer *buffer = &workspace->context.plan->buffers.items[index];
     return device_room_for(workspace->device, buffer,
-                           solver_extent(workspace->solver, buffer->count));
+                           solver_extent(workspace->context.solver, buffer->count));
 }
 
-static bool shares_slabs(const Workspace *workspace, int buffer) {
-    BufferRole role = workspace->plan->buffers.items[buffer].role;
-    Lifetime life = workspace->lives[buffer];
-    return role != BUFFER_CONSTANT && role != BUFFER_STATE && life.first <= life.last &&
-           !workspace->own_storage[buffer];
+static bool is_in_slab(const Workspace *workspace, int buffer) {
+    const Lifetime life = workspace->lives[buffer];
+    return workspace->homes[buffer] == HOME_SLAB && life.first <= life.last;
 }
 
+static bool fits(const Workspace *workspace, const BoundLayout *layout) {
+    for (int i = 0; i < workspace->context.plan->buffers.count; i++) {
+        if (is_in_slab(workspace, i) && room_for(workspace, i) > layout->regions[i].bytes) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static int64_t with_headroom(const Workspace *workspace, int index, int64_t room) {
+    const PlanBuffer *buffer = &workspace->context.plan->buffers.items[index];
+    const int64_t more = room + room / HEADROOM_DIVISOR;
+    if (size_is_constant(buffer->count) || more > device_slab_limit(workspace->device)) {
+        return room;
+    }
+    return device_room_for(workspace->device, buffer, more / dtype_bytes(buffer->dtype));
+}
+
+/* Slabs that move take every layout with them. */
 static void reserve_slabs(Workspace *workspace, Slabs sizes) {
     while (workspace->slabs.count < sizes.count) {
         PUSH(workspace->arena, workspace->slabs, (Storage){0});
     }
     for (int i = 0; i < sizes.count; i++) {
-        storage_reserve(&workspace->slabs.items[i], workspace->memory, workspace->device,
-                        sizes.items[i]);
+        Storage *slab = &workspace->slabs.items[i];
+        for (int k = 0; k < SLOTS && sizes.items[i] > slab->region.bytes; k++) {
+            empty_slot(&workspace->slots[k]);
+        }
+        storage_reserve(slab, workspace->memory, workspace->device, sizes.items[i]);
     }
 }
 
-void workspace_prepare(Workspace *workspace) {
-    if (workspace->prepared) {
-        return;
-    }
-    workspace_invalidate(workspace);
-    Arena *layout = workspace->layout = arena_new(workspace->memory);
-    Arena *scratch = arena_new(layout);
-    int buffer_count = workspace->plan->buffers.count;
+static void place(Workspace *workspace, Arena *scratch, LayoutSlot *slot, bool may_grow) {
+    Device *device = workspace->device;
     VEC(Block) blocks = {0};
-    for (int i = 0; i < buffer_count; i++) {
-        if (shares_slabs(workspace, i)) {
+    VEC(int) placed = {0};
+    for (int i = 0; i < workspace->context.plan->buffers.count; i++) {
+        if (is_in_slab(workspace, i)) {
             PUSH(scratch, blocks, (Block){room_for(workspace, i), workspace->lives[i]});
+            PUSH(scratch, placed, i);
         }
     }
-    reserve_slabs(workspace, place_blocks(scratch, blocks.items, blocks.count,
-                                          device_slab_limit(workspace->device)));
-    const Block *block = blocks.items;
-    for (int i = 0; i < buffer_count; i++) {
-        if (!shares_slabs(workspace, i)) {
-            continue;
+    if (may_grow &&
+        device_can_spare(device, largest_live_set(scratch, blocks.items, blocks.count))) {
+        for (int k = 0; k < blocks.count; k++) {
+            blocks.items[k].bytes =
+                with_headroom(workspace, placed.items[k], blocks.items[k].bytes);
         }
-        workspace->regions[i] =
-            region_part(layout, workspace->device, &workspace->slabs.items[block->slab].region,
+    }
+    device_finish(device);
+    pool_collect(workspace->context.pool);
+    empty_slot(slot);
+    reserve_slabs(workspace,
+                  place_blocks(scratch, blocks.items, blocks.count, device_slab_limit(device)));
+    slot->arena = arena_new(workspace->memory);
+    BoundLayout *layout = layout_new(slot->arena, &workspace->context, workspace->weights);
+    for (int k = 0; k < blocks.count; k++) {
+        const Block *block = &blocks.items[k];
+        layout->regions[placed.items[k]] =
+            region_part(layout->arena, device, &workspace->slabs.items[block->slab].region,
                         block->offset, block->bytes);
-        block++;
     }
-    arena_free(scratch);
-    workspace->prepared = true;
+    slot->layout = layout;
 }
 
-static void unbind_users(Workspace *workspace, int buffer) {
-    Lifetime life = workspace->lives[buffer];
-    for (int step = life.first; step <= life.last && step < workspace->plan->steps.count; step++) {
-        EACH(used, workspace->plan->steps.items[step].buffers)
-            if (*used == buffer) {
-                unbind(workspace, &workspace->launches[step]);
+/* Choosing a layout */
+
+static void make_key(Workspace *workspace) {
+    int64_t *word = workspace->key;
+    EACH(symbol, workspace->context.plan->symbols)
+        *word++ = solver_symbol(workspace->context.solver, *symbol);
+    EACH(buffer, workspace->movable)
+        *word++ = workspace->homes[*buffer];
+}
+
+static LayoutSlot *find_slot(Workspace *workspace) {
+    for (LayoutSlot *slot = workspace->slots; slot < workspace->slots + SLOTS; slot++) {
+        if (slot->layout && memcmp(slot->key, workspace->key, workspace->key_bytes) == 0) {
+            return slot;
+        }
+    }
+    return NULL;
+}
+
+/* Notes that the key has no layout, and tells whether that happened recently too. */
+static bool misses_again(Workspace *workspace) {
+    const uint64_t hash = XXH3_64bits(workspace->key, workspace->key_bytes);
+    bool again = false;
+    for (int i = 0; i < REMEMBERED_KEYS; i++) {
+        again |= workspace->missed_keys[i] == hash;
+    }
+    workspace->missed_keys[workspace->misses++ % REMEMBERED_KEYS] = hash;
+    return again;
+}
+
+static LayoutSlot *least_recently_used(Workspace *workspace) {
+    LayoutSlot *oldest = &workspace->slots[PASSING + 1];
+    for (LayoutSlot *slot = oldest; slot < workspace->slots + SLOTS; slot++) {
+        oldest = slot->last_use < oldest->last_use ? slot : oldest;
+    }
+    return oldest;
+}
+
+static LayoutSlot *fill_slot(Workspace *workspace, Arena *scratch) {
+    const bool passes = !misses_again(workspace);
+    LayoutSlot *slot = passes ? &workspace->slots[PASSING] : least_recently_used(workspace);
+    if (passes && slot->layout && fits(workspace, slot->layout)) {
+        layout_resize(slot->layout);
+    } else {
+        place(workspace, scratch, slot, passes && slot->layout);
+    }
+    memcpy(slot->key, workspace->key, workspace->key_bytes);
+    return slot;
+}
+
+/* Each result first tries for the memory that it had, which saves binding its launches again. */
+static void give_results_memory(Workspace *workspace) {
+    for (int round = 0; round < 2; round++) {
+        EACH(buffer, workspace->movable) {
+            if (workspace->homes[*buffer] != HOME_RESULT) {
+                continue;
             }
+            const DeviceMemory *held = workspace->held[*buffer];
+            const int64_t bytes = room_for(workspace, *buffer);
+            if (held && memory_suits(held, bytes)) {
+                continue;
+            }
+            replace(workspace, *buffer, NULL);
+            workspace->held[*buffer] =
+                round ? memory_take(workspace->device, bytes)
+                      : memory_take_again(workspace->layout->ties[*buffer].memory, bytes);
+        }
     }
 }
+
+void workspace_prepare(Workspace *workspace, Arena *scratch) {
+    make_key(workspace);
+    workspace->layout = NULL;
+    LayoutSlot *slot = find_slot(workspace);
+    if (!slot) {
+        Arena *placing = arena_new(scratch);
+        slot = fill_slot(workspace, placing);
+        arena_free(placing);
+    }
+    slot->last_use = ++workspace->runs;
+    workspace->layout = slot->layout;
+    give_results_memory(workspace);
+    EACH(buffer, workspace->movable) {
+        DeviceMemory *memory = workspace->held[*buffer];
+        const PlanBuffer *wanted = &workspace->context.plan->buffers.items[*buffer];
+        if (workspace->homes[*buffer] == HOME_CALLER) {
+            region_check_room(&memory->region,
+                              (size_t)solver_extent(workspace->context.solver, wanted->count) *
+                                  (size_t)dtype_bytes(wanted->dtype));
+        }
+        layout_move(workspace->layout, *buffer, memory);
+    }
+}
+
+/* During a run */
 
 const Region *workspace_region(Workspace *workspace, int buffer) {
-    Storage *storage = workspace->own_storage[buffer];
-    if (!storage) {
-        return &workspace->regions[buffer];
+    if (workspace->homes[buffer] == HOME_DATA_SIZED) {
+        const int64_t bytes = room_for(workspace, buffer);
+        if (!workspace->held[buffer] || workspace->held[buffer]->region.bytes < bytes) {
+            replace(workspace, buffer, NULL);
+            workspace->held[buffer] = memory_take(workspace->device, bytes);
+        }
+        layout_move(workspace->layout, buffer, workspace->held[buffer]);
     }
-    int64_t bytes = room_for(workspace, buffer);
-    if (bytes > storage->region.bytes) {
-        device_finish(workspace->device);
-        unbind_users(workspace, buffer);
-        storage_reserve(storage, workspace->memory, workspace->device, bytes);
-    }
-    return &storage->region;
-}
-
-static void update(Launch *launch, int64_t *argument, int64_t value) {
-    launch->current &= *argument == value;
-    *argument = value;
-}
-
-static void bind(Workspace *workspace, Launch *launch, const Step *step) {
-    if (launch->handle) {
-        device_finish(workspace->device);
-    }
-    unbind(workspace, launch);
-    if (launch->groups > 0 && step->kind == STEP_MATMUL) {
-        launch->handle = matmul_bind(workspace->device, launch->buffers, launch->scalars);
-    } else if (launch->groups > 0) {
-        pf_launch_arguments arguments = {
-            .size = sizeof arguments,
-            .kernel = step->kernel,
-            .buffer_count = step->buffers.count,
-            .scalar_count = step->scalars.count,
-            .group_size = workspace->plan->kernels.items[step->kernel]->group_size,
-            .groups = launch->groups,
-            .buffers = launch->buffers,
-            .scalars = launch->scalars};
-        launch->handle = module_bind(workspace->module, arguments);
-    }
-    launch->current = true;
+    return layout_region(workspace->layout, buffer);
 }
 
 pf_backend_launch *workspace_launch(Workspace *workspace, int step) {
-    Launch *launch = &workspace->launches[step];
-    if (launch->current && !launch->follows_data) {
-        return launch->handle;
+    if (workspace->context.follows_data[step]) {
+        EACH(buffer, workspace->context.plan->steps.items[step].buffers)
+            workspace_region(workspace, *buffer);
     }
-    const Step *work = &workspace->plan->steps.items[step];
-    update(launch, &launch->groups, solver_extent(workspace->solver, work->groups));
-    for (int i = 0; launch->groups > 0 && i < work->scalars.count; i++) {
-        update(launch, &launch->scalars[i],
-               solver_extent(workspace->solver, work->scalars.items[i]));
-    }
-    for (int i = 0; i < work->buffers.count; i++) {
-        launch->buffers[i] = workspace_region(workspace, work->buffers.items[i])->buffer;
-    }
-    if (!launch->current) {
-        bind(workspace, launch, work);
-    }
-    return launch->handle;
-}
-
-static bool is_settled(const Workspace *workspace, int step) {
-    StepKind kind = workspace->plan->steps.items[step].kind;
-    return kind == STEP_CHECK || kind == STEP_UNDO ||
-           (kind == STEP_LAUNCH && workspace->launches[step].current);
-}
-
-static void combine(Workspace *workspace) {
-    Device *device = workspace->device;
-    VEC(pf_backend_launch *) handles = {0};
-    for (int step = 0; step < workspace->plan->steps.count; step++) {
-        if (workspace->launches[step].handle &&
-            workspace->plan->steps.items[step].kind != STEP_UNDO) {
-            PUSH(workspace->layout, handles, workspace->launches[step].handle);
-        }
-    }
-    workspace->combined.current = true;
-    workspace->combined_count = handles.count;
-    pf_backend_launch *combined = NULL;
-    pf_status status = handles.count < 2
-                           ? PF_UNSUPPORTED
-                           : device->backend.combine(device->handle, handles.items, handles.count,
-                                                     &combined, &device->report);
-    if (status != PF_UNSUPPORTED) {
-        device_check(device, status);
-        workspace->combined.handle = combined;
-    }
+    return layout_launch(workspace->layout, step);
 }
 
 pf_backend_launch *workspace_combined(Workspace *workspace, int *launches) {
-    if (workspace->device->backend.combine && !workspace->combined.current) {
-        for (int step = 0; step < workspace->plan->steps.count; step++) {
-            if (!is_settled(workspace, step)) {
-                return NULL;
-            }
-        }
-        combine(workspace);
-    }
-    *launches = workspace->combined_count;
-    return workspace->combined.handle;
+    return layout_combined(workspace->layout, launches);
+}
+
+DeviceMemory *workspace_take(Workspace *workspace, int buffer) {
+    DeviceMemory *memory = workspace->held[buffer];
+    workspace->held[buffer] = NULL;
+    return memory;
 }

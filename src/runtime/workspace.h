@@ -1,27 +1,37 @@
-/* The memory and bound launches that runs with one set of input sizes share. */
+/* A plan's working memory, and the launches that are bound to it. */
 #ifndef RUNTIME_WORKSPACE_H
 #define RUNTIME_WORKSPACE_H
 
 #include "plan/symbols.h"
 #include "runtime/module.h"
-#include "runtime/storage.h"
+#include "runtime/pool.h"
 
 typedef struct Workspace Workspace;
 
-/* `regions` has one for each of the plan's buffers; those of weights are set already. */
+/* `weights` has a region for each of the plan's buffers, of which those of weights count. */
 Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, const Solver *solver,
-                         Region *regions);
-/* Call it when the solver has new sizes. No work may be pending. */
-void workspace_invalidate(Workspace *workspace);
-/* Gives a region to each buffer that is used and whose size the inputs decide. */
-void workspace_prepare(Workspace *workspace);
+                         const Region *weights);
+
+/* These come before a run, while no earlier run of this workspace is pending. */
+
+/* Kernels will read the input in `memory`; with NULL, in the workspace's own. */
+void workspace_use(Workspace *workspace, int buffer, DeviceMemory *memory);
+/* Whether each result gets memory that workspace_take can hand over. At first not. */
+void workspace_separate_results(Workspace *workspace, bool separate);
+/* For the solver's sizes: gives a region to each used buffer whose size the inputs decide. */
+void workspace_prepare(Workspace *workspace, Arena *scratch);
 
 /* Also for a buffer whose size the data decides, once that size is known. */
 const Region *workspace_region(Workspace *workspace, int buffer);
-/* Of a STEP_LAUNCH or STEP_MATMUL; NULL if it has no groups. */
+/* Of a step that launches; NULL if it has no groups. */
 pf_backend_launch *workspace_launch(Workspace *workspace, int step);
-/* One launch in place of all the plan's `*launches`, from the second run with these sizes on. NULL
- * if the backend cannot combine them, or the host must read a size in between. */
+/* One launch in place of all the plan's `*launches`, from the second run with these sizes and this
+ * memory on. NULL if the backend cannot combine them, or the host must read a size in between. */
 pf_backend_launch *workspace_combined(Workspace *workspace, int *launches);
+
+/* After a run: lets go of what workspace_use was given. */
+void workspace_release_inputs(Workspace *workspace);
+/* After a run with separate results: hands over the hold on one's memory. */
+DeviceMemory *workspace_take(Workspace *workspace, int buffer);
 
 #endif

@@ -1,10 +1,11 @@
 #include "api/compiler/model.h"
 
 #include "api/runtime/call.h"
+#include "api/runtime/shared_device.h"
 #include "compiler/pipeline.h"
+#include "compiler/shared_state.h"
 #include "frontend/archive.h"
 #include "frontend/json.h"
-#include "runtime/distributed/groups.h"
 #include "runtime/matmul.h"
 #include "runtime/tensors.h"
 
@@ -46,31 +47,37 @@ static void add_samples(pf_tensors *inputs, const pf_model *model) {
 }
 
 Device *open_device(Arena *arena, const pf_options *options) {
-    Listener listener = listener_of(options);
-    Device *device = device_open(arena, backends_of(arena, options), options->device, &listener);
-    device = device_in_turn(arena, device, options->device, local_rank(options->communicator));
+    Device *device = device_for_options(arena, options);
     if (options->matmul != PF_MATMUL_GENERATED) {
         matmul_open(device);
     }
     return device;
 }
 
-static Executable *compile_graph(Arena *arena, const pf_model *model, const pf_options *options) {
-    Device *device = open_device(arena, options);
-    Arena *scratch = arena_new(arena);
-    Executable *executable =
-        pipeline_compile(program_copy(scratch, model->program), device, options);
+static Executable *compile_graph(Device *device, const pf_model *model, const pf_options *options,
+                                 const Map *written) {
+    if (options->matmul != PF_MATMUL_GENERATED) {
+        matmul_open(device);
+    }
+    Arena *scratch = arena_new(device->arena);
+    Program *program = program_copy(scratch, model->program);
+    keep_as_state(program, written);
+    Executable *executable = pipeline_compile(program, device, options);
     arena_free(scratch);
     return executable;
 }
 
 void model_read_archive(pf_model *model) {
-    static const ModelKind archive = {add_samples, compile_graph, describe_graph};
+    static const ModelKind archive = {add_samples, NULL, compile_graph, describe_graph};
     model->kind = &archive;
     model->program = archive_parse(model->arena, model->mapping->bytes, true);
     const NodeList nodes = list_nodes(model->arena, model->program);
     model->nodes = nodes.items;
     model->node_count = nodes.count;
+    EACH(input, model->program->graph->inputs)
+        if (input->target && input->value->uses) {
+            PUSH(model->arena, model->weights, input->target);
+        }
 }
 
 Program *model_graph(const pf_model *model) {

@@ -53,13 +53,12 @@ pf_error *api_create(void (*body)(Arena *arena, void *data), void *data) {
 }
 
 void read_sized(void *ours, size_t our_size, const void *theirs, const char *type) {
-    enum { MOST_BYTES = 4096 };
     memset(ours, 0, our_size);
     if (!theirs) {
         return;
     }
     size_t size = *(const size_t *)theirs;
-    if (size < sizeof size || size > MOST_BYTES) {
+    if (size < sizeof size || size > MOST_SIZED_BYTES) {
         fail(PF_USAGE, "%s.size is %zu; set it to sizeof(%s)", type, size, type);
     }
     for (size_t i = our_size; i < size; i++) {
@@ -83,6 +82,10 @@ pf_options read_options(const pf_options *options) {
     if (!isfinite(ours.tune_seconds) || ours.tune_seconds < 0) {
         fail(PF_USAGE, "pf_options.tune_seconds is %g; set it to 0 or more", ours.tune_seconds);
     }
+    if (ours.state_group && !ours.on_device) {
+        fail(PF_USAGE, "programs share state only on one device; set pf_options.on_device too");
+    }
+    ours.device = ours.on_device ? pf_device_name(ours.on_device) : ours.device;
     return ours;
 }
 

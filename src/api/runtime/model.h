@@ -6,11 +6,16 @@
 #include "pfx/pfx.h"
 #include "runtime/executable.h"
 
+typedef VEC(const char *) BufferNames;
+
 /* Where an archive and a .pfx differ. It lets the runtime-only library leave the compiler out. */
 typedef struct ModelKind {
     void (*add_samples)(pf_tensors *inputs, const pf_model *model);
-    /* The executable and its device live in `arena`. */
-    Executable *(*compile)(Arena *arena, const pf_model *model, const pf_options *options);
+    /* NULL if the options alone decide. */
+    Device *(*choose_device)(Arena *arena, const pf_model *model, const pf_options *options);
+    /* The buffers that `written` names must become state, if they can, as others write to them. */
+    Executable *(*compile)(Device *device, const pf_model *model, const pf_options *options,
+                           const Map *written);
     void (*describe)(Text *text, const pf_model *model, pf_view view, const pf_options *options);
 } ModelKind;
 
@@ -23,6 +28,7 @@ struct pf_model {
     struct Program *program; /* NULL for a .pfx */
     struct Node **nodes;
     int node_count;
+    BufferNames weights; /* the qualified names of those that the program uses */
 };
 
 /* To be called before the model's file is read, which is safe until `holder` is freed. */

@@ -49,11 +49,6 @@ static void tell_of_choice(Arena *scratch, const pf_options *options, const Pfx 
     EACH(skipped, pfx->skipped)
         tell(&listener, scratch, PF_MESSAGE_NOTICE, "skipping the target %s: %s", skipped->name,
              skipped->reason);
-    if (!options->device && device->info.kind == PF_DEVICE_CPU && pfx_has_gpu_target(pfx)) {
-        tell(&listener, scratch, PF_MESSAGE_NOTICE,
-             "found no GPU that suits the file, so using the CPU (%s, %s)", device->name,
-             device->info.name);
-    }
     if ((device->info.kind == PF_DEVICE_CPU) != (target->kind == PF_DEVICE_CPU)) {
         tell(&listener, scratch, PF_MESSAGE_NOTICE,
              "the plan for %s was made for a %s, so it may be slow on %s", target->name,
@@ -61,30 +56,39 @@ static void tell_of_choice(Arena *scratch, const pf_options *options, const Pfx 
     }
 }
 
-static Choice choose(Arena *arena, const Pfx *pfx, const pf_options *options) {
+static Device *open_for_rank(Arena *arena, const Pfx *pfx, const pf_options *options) {
     const pf_backend *const *backends = backends_of(arena, options);
-    const Choice first = pfx_choose(arena, pfx, backends, options->device);
-    const int turn = local_rank(options->communicator);
-    if (!turn) {
-        return first;
-    }
-    Device *own = device_in_turn(arena, first.device, options->device, turn);
-    const char *name = string_copy(arena, own->name);
-    arena_free(own->arena);
-    return pfx_choose(arena, pfx, backends, name);
+    Device *first = pfx_choose(arena, pfx, backends, options->device).device;
+    return device_in_turn(arena, first, options->device, local_rank(options->communicator));
 }
 
-static Executable *load_target(Arena *arena, const pf_model *model, const pf_options *options) {
+static Device *choose_device(Arena *arena, const pf_model *model, const pf_options *options) {
+    Context context;
+    context_enter(&context, NULL, model->path);
+    Device *device = open_for_rank(arena, model->pfx, options);
+    context_leave(&context);
+    if (!options->device && device->info.kind == PF_DEVICE_CPU && pfx_has_gpu_target(model->pfx)) {
+        const Listener listener = listener_of(options);
+        tell(&listener, arena, PF_MESSAGE_NOTICE,
+             "found no GPU that suits the file, so using the CPU (%s, %s)", device->name,
+             device->info.name);
+    }
+    return device;
+}
+
+static Executable *load_target(Device *device, const pf_model *model, const pf_options *options,
+                               const Map *written) {
+    (void)written;
     refuse_compiler_options(options);
-    mapping_hold(arena, model->mapping);
-    Arena *scratch = arena_new(arena);
+    mapping_hold(device->arena, model->mapping);
+    Arena *scratch = arena_new(device->arena);
     const Pfx *pfx = model->pfx;
     if (options->inputs) {
         tensors_check_as_inputs(scratch, options->inputs, &pfx->targets.items[0].plan);
     }
     Context context;
     context_enter(&context, NULL, model->path);
-    const Choice choice = choose(arena, pfx, options);
+    const Choice choice = pfx_choose_target(scratch, pfx, device);
     pfx_check_blocks(scratch, pfx, choice.target);
     context_leave(&context);
 
@@ -119,7 +123,7 @@ static void describe(Text *text, const pf_model *model, pf_view view, const pf_o
 }
 
 void model_read_pfx(pf_model *model) {
-    static const ModelKind aot = {add_samples, load_target, describe};
+    static const ModelKind aot = {add_samples, choose_device, load_target, describe};
     model->kind = &aot;
     model->pfx = pfx_read(model->arena, model->mapping->bytes);
 }

@@ -1,8 +1,6 @@
 #include "api/runtime/program.h"
 
 #include "api/runtime/call.h"
-#include "api/runtime/model.h"
-#include "api/runtime/tensors.h"
 #include "runtime/distributed/collectives.h"
 #include "runtime/profile.h"
 
@@ -12,24 +10,17 @@ typedef struct Compiling {
     const pf_model *model;
     const pf_options *options;
     pf_program **program;
+    pf_device *device;
+    Arena *opening; /* of a device that is the program's own */
+    Arena *root;    /* the device's arena */
+    Arena *arena;   /* the program's */
     pf_program *made;
 } Compiling;
 
-typedef struct Attaching {
-    pf_program *program;
-    const char *name;
-    const pf_tensor *tensor;
-} Attaching;
-
-typedef struct StateReading {
-    pf_program *program;
-    pf_tensors **state;
-} StateReading;
-
-typedef struct Seeding {
-    pf_program *program;
-    uint64_t seed;
-} Seeding;
+typedef struct Counting {
+    const pf_program *program;
+    pf_statistics *statistics;
+} Counting;
 
 typedef struct Profiling {
     pf_program *program;
@@ -77,18 +68,33 @@ static void list_ports(pf_program *program) {
 }
 
 static void compile_own_part(void *data) {
-    const Compiling *call = data;
+    Compiling *call = data;
     NEED(call->model);
     NEED(call->program);
     double start = seconds_now();
-    pf_program *program = call->made;
     const pf_options options = read_options(call->options);
-    Arena *holder = arena_new(program->arena);
-    model_hold(holder, call->model);
-    Executable *executable = call->model->kind->compile(program->arena, call->model, &options);
+    if (!call->device) {
+        call->opening = arena_new(NULL);
+        call->device = shared_device_open(call->opening, call->model, &options);
+    }
+    Device *device = call->device->device;
+    device->pool->shares_weights = options.on_device != NULL;
+    /* What is made on a device goes in its arena. For now that is the program's. */
+    call->root = device->arena;
+    device->arena = call->arena = arena_new(call->root);
+    pf_program *program = call->made = NEW(call->arena, pf_program);
+    program->arena = call->arena;
+
+    Arena *scratch = arena_new(program->arena);
+    model_hold(scratch, call->model);
+    const Map written = group_state_names(scratch, call->device, options.state_group);
+    Executable *executable = call->model->kind->compile(device, call->model, &options, &written);
     model_check_unchanged(call->model);
-    arena_free(holder);
+    arena_free(scratch);
     program->executable = executable;
+    if (options.state_group) {
+        group_join(program, call->device, options.state_group, call->model);
+    }
     list_ports(program);
     program->compile_seconds = seconds_now() - start;
     if (options.communicator) {
@@ -99,25 +105,54 @@ static void compile_own_part(void *data) {
     }
 }
 
-static void compile(Arena *arena, void *data) {
-    Compiling call = *(const Compiling *)data;
+static void compile_on_all_ranks(void *data) {
     pf_options unchecked; /* the other ranks must hear of a wrong option too */
-    read_sized(&unchecked, sizeof unchecked, call.options, "pf_options");
-    call.made = NEW(arena, pf_program);
-    call.made->arena = arena;
-    take_round(unchecked.communicator, "the end of compiling", compile_own_part, &call);
-    *call.program = call.made;
+    read_sized(&unchecked, sizeof unchecked, ((const Compiling *)data)->options, "pf_options");
+    take_round(unchecked.communicator, "the end of compiling", compile_own_part, data);
+}
+
+static void compile(void *data) {
+    Compiling *call = data;
+    pf_error *error = guard(compile_on_all_ranks, call);
+    if (call->root) {
+        call->device->device->arena = call->root;
+    }
+    if (error) {
+        if (call->root) {
+            device_drain(call->device->device);
+        }
+        arena_free(call->arena);
+        arena_free(call->opening);
+        fail_with(error);
+    }
+    call->made->tenant.is_program = true;
+    tenant_enter(&call->made->tenant, call->device, call->arena);
+    *call->program = call->made;
+    if (call->opening) {
+        pf_device_free(call->device);
+    }
+}
+
+static pf_device *device_given(const pf_options *options) {
+    const size_t end = offsetof(pf_options, on_device) + sizeof(pf_device *);
+    return options && options->size >= end && options->size <= MOST_SIZED_BYTES ? options->on_device
+                                                                                : NULL;
 }
 
 pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_program **program) {
     CLEAR_RESULT(program);
-    return api_create(compile, &(Compiling){model, options, program});
+    pf_device *device = device_given(options);
+    return device_call(device, compile, &(Compiling){model, options, program, device});
 }
 
 void pf_program_free(pf_program *program) {
     if (program) {
-        arena_free(program->arena);
+        tenant_leave(&program->tenant);
     }
+}
+
+pf_device *pf_program_device(const pf_program *program) {
+    return program ? program->tenant.device : NULL;
 }
 
 size_t pf_port_count(const pf_program *program, pf_role role) {
@@ -128,97 +163,9 @@ const pf_port *pf_port_at(const pf_program *program, pf_role role, size_t index)
     return index < pf_port_count(program, role) ? &program->ports[role].items[index] : NULL;
 }
 
-static void attach(void *data) {
-    const Attaching *call = data;
-    NEED(call->program);
-    NEED(call->name);
-    Tensor tensor = tensor_from_public(call->tensor);
-    executable_bind(call->program->executable, call->name, &tensor);
-}
-
-pf_error *pf_bind(pf_program *program, const char *name, const pf_tensor *tensor) {
-    return api_call(attach, &(Attaching){program, name, tensor});
-}
-
-static void publish_results(pf_program *program) {
-    int count = program->ports[PF_OUTPUTS].count + program->ports[PF_MUTATED_INPUTS].count;
-    for (int i = 0; i < count; i++) {
-        program->results[i] = tensor_to_public(&program->executable->results[i].tensor);
-    }
-}
-
-static void run(void *data) {
-    pf_program *program = data;
-    NEED(program);
-    executable_run(program->executable, NULL);
-    publish_results(program);
-}
-
-pf_error *pf_run(pf_program *program) {
-    return api_call(run, program);
-}
-
-static const pf_tensor *result_at(const pf_program *program, size_t index) {
-    const pf_tensor *result = &program->results[index];
-    return program->executable->has_results && result->dtype != NO_DTYPE ? result : NULL;
-}
-
-const pf_tensor *pf_output(const pf_program *program, size_t index) {
-    return index < pf_port_count(program, PF_OUTPUTS) ? result_at(program, index) : NULL;
-}
-
-const pf_tensor *pf_mutated_input(const pf_program *program, size_t index) {
-    if (index >= pf_port_count(program, PF_MUTATED_INPUTS)) {
-        return NULL;
-    }
-    return result_at(program, pf_port_count(program, PF_OUTPUTS) + index);
-}
-
-static void read_state(Arena *arena, void *data) {
-    const StateReading *call = data;
-    NEED(call->program);
-    NEED(call->state);
-    const Weights *weights = call->program->executable->weights;
-    pf_tensors *tensors = tensors_new(arena);
-    EACH(state, weights->state) {
-        if (!state->name) {
-            continue;
-        }
-        Tensor contents = state_read(arena, weights, state);
-        tensors_adopt(tensors, state->name, &contents);
-    }
-    *call->state = tensors;
-}
-
-pf_error *pf_state_read(pf_program *program, pf_tensors **state) {
-    CLEAR_RESULT(state);
-    return api_create(read_state, &(StateReading){program, state});
-}
-
-static void reset_state(Arena *scratch, void *data) {
-    const pf_program *program = data;
-    NEED(program);
-    state_reset(scratch, program->executable->weights);
-}
-
-pf_error *pf_state_reset(pf_program *program) {
-    return api_call_with_scratch(reset_state, program);
-}
-
-static void restart_generator(void *data) {
-    const Seeding *call = data;
-    NEED(call->program);
-    state_seed(call->program->executable->weights, call->seed);
-}
-
-pf_error *pf_seed(pf_program *program, uint64_t seed) {
-    return api_call(restart_generator, &(Seeding){program, seed});
-}
-
-void pf_program_statistics(const pf_program *program, pf_statistics *statistics) {
-    if (!program || !statistics) {
-        return;
-    }
+static void count(void *data) {
+    const pf_program *program = ((const Counting *)data)->program;
+    pf_statistics *statistics = ((const Counting *)data)->statistics;
     const Executable *executable = program->executable;
     const Traffic traffic =
         executable->collectives ? executable->collectives->traffic : (Traffic){0};
@@ -234,8 +181,16 @@ void pf_program_statistics(const pf_program *program, pf_statistics *statistics)
                           .ranks = ranks_stated(executable->plan),
                           .collectives = traffic.collectives,
                           .sent_bytes = traffic.sent_bytes,
-                          .collective_seconds = traffic.seconds};
+                          .collective_seconds = traffic.seconds,
+                          .device_bytes = executable->device->allocated_bytes};
     memcpy(statistics, &ours, ours.size < sizeof ours ? ours.size : sizeof ours);
+}
+
+void pf_program_statistics(const pf_program *program, pf_statistics *statistics) {
+    if (program && statistics) {
+        pf_error_free(
+            device_call(pf_program_device(program), count, &(Counting){program, statistics}));
+    }
 }
 
 static void refuse_runs(void *data) {
@@ -251,7 +206,6 @@ static void profile(Arena *scratch, void *data) {
         take_round(collectives ? collectives->communicator : NULL, "", refuse_runs, data);
     }
     Timeline typical = profile_runs(scratch, program->executable, call->runs);
-    publish_results(program);
     Timeline kept = {.arena = arena_new(program->arena)};
     EACH(timing, typical.launches)
         PUSH(kept.arena, kept.launches, *timing);
@@ -260,5 +214,6 @@ static void profile(Arena *scratch, void *data) {
 }
 
 pf_error *pf_profile(pf_program *program, int32_t runs) {
-    return api_call_with_scratch(profile, &(Profiling){program, runs});
+    return device_call_in_arena(pf_program_device(program), profile, &(Profiling){program, runs},
+                                false);
 }

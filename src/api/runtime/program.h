@@ -2,15 +2,26 @@
 #ifndef API_RUNTIME_PROGRAM_H
 #define API_RUNTIME_PROGRAM_H
 
-#include "runtime/executable.h"
+#include "api/runtime/model.h"
+#include "api/runtime/shared_device.h"
 
 struct pf_program {
+    Tenant tenant;
     Arena *arena;
     Executable *executable;
     VEC(pf_port) ports[PF_STATE + 1];
     pf_tensor *results; /* the executable's, as the caller sees them */
     double compile_seconds;
-    Timeline profile; /* its arena is NULL until pf_profile succeeds */
+    Timeline profile;        /* its arena is NULL until pf_profile succeeds */
+    const char *state_group; /* may be NULL */
+    Map weights; /* in a group: for each one's name its StateBuffer, or the program if constant */
 };
+
+/* state_group.c */
+
+/* The names of the state of the device's programs in that group, which may be NULL. */
+Map group_state_names(Arena *arena, const pf_device *device, const char *group);
+/* Before the program's first run: makes it use the state of those programs, and adds it to them. */
+void group_join(pf_program *program, pf_device *device, const char *group, const pf_model *model);
 
 #endif

@@ -94,7 +94,7 @@ static void build(TrialBatch *b) {
     b->regions = NEW_ARRAY(arena, Region, plan->buffers.count);
     weights_upload(arena, b->device, plan, b->regions);
     b->workspace = workspace_new(arena, plan, b->module, solver, b->regions);
-    workspace_prepare(b->workspace);
+    workspace_prepare(b->workspace, arena);
 }
 
 static bool spills(const TrialBatch *b, const TuningTask *trial) {

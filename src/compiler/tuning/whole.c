@@ -14,6 +14,7 @@ typedef struct LoadingVersion {
 Device *borrow_device(const Tuner *t) {
     Arena *arena = arena_new(t->arena);
     Device *device = arena_copy(arena, t->records->device, 1, sizeof *device);
+    device->pool = NULL;
     device->arena = arena;
     return device;
 }

@@ -127,7 +127,7 @@ static double element_after_run(pf_program *program, size_t output) {
 static int regions_within(const Executable *executable, Bytes file) {
     int count = 0;
     for (int i = 0; i < executable->plan->buffers.count; i++) {
-        count += (uintptr_t)executable->regions[i].host - (uintptr_t)file.data < file.size;
+        count += (uintptr_t)executable->weights->regions[i].host - (uintptr_t)file.data < file.size;
     }
     return count;
 }

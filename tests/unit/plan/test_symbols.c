@@ -42,14 +42,13 @@ START_TEST(derived_sizes_tell_their_symbols) {
 }
 END_TEST
 
-START_TEST(only_new_sizes_count_as_a_change) {
+START_TEST(a_refusal_leaves_it_usable) {
     Problem p = make_problem(test_arena);
     const Measure larger[] = {{{32, 3}}, {{9}}, {{12}}};
-    ck_assert(solver_solve(p.solver, test_arena, p.measures));
-    ck_assert(!solver_solve(p.solver, test_arena, p.measures));
     p.measures[0].dims[0] = 32;
     expect_failure(solve, &p, PF_BAD_INPUT, "input 'n' is 11");
-    ck_assert(solver_solve(p.solver, test_arena, larger));
+    solver_solve(p.solver, test_arena, larger);
+    ck_assert_int_eq(solver_value(p.solver, p.plan->inputs.items[2].size), 12);
 }
 END_TEST
 
@@ -101,7 +100,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, derived_sizes_tell_their_symbols);
-    tcase_add_test(tests, only_new_sizes_count_as_a_change);
+    tcase_add_test(tests, a_refusal_leaves_it_usable);
     tcase_add_test(tests, misfits_name_the_input_and_dimension);
     tcase_add_test(tests, a_size_that_hides_its_symbol_is_refused);
     tcase_add_test(tests, a_copied_plan_outlives_its_original);

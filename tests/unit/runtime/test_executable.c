@@ -282,9 +282,10 @@ START_TEST(any_device_call_may_fail_without_a_leak) {
         toy = (Toy){.host_memory = _i, .fail_at = call};
         Arena *arena = arena_new(test_arena);
         pf_error *error = guard(whole_life, arena);
+        const bool struck = toy.calls >= call;
         arena_free(arena);
         ck_assert_int_eq(toy.held, 0);
-        if (toy.calls < call) {
+        if (!struck) {
             ck_assert(!error && call > 50);
             break;
         }
@@ -368,6 +369,151 @@ START_TEST(a_profile_lists_the_launches) {
 }
 END_TEST
 
+/* return x + 100, for any length. */
+static Plan *make_shift(void) {
+    Plan *plan = make_plan();
+    const Size n = size_of_atom(symbol_new(size_pool_new(test_arena), "n", (Range){0, 1 << 20}));
+    plan->symbols.items[0] = size_as_symbol(n);
+    plan->buffers.count = plan->steps.count = plan->inputs.count = plan->outputs.count = 0;
+    add_buffer(plan, BUFFER_INPUT, n, NULL, 0);
+    add_buffer(plan, BUFFER_CONSTANT, size_of(1), NULL, 100);
+    add_buffer(plan, BUFFER_STATE, size_of(1), "calls", 10);
+    add_buffer(plan, BUFFER_OUTPUT, n, NULL, 0);
+    add_launch(plan, TOY_INCREMENT, size_of(1), size_of(1), (int[]){CALLS, -1});
+    add_launch(plan, TOY_ADD, n, n, (int[]){X, BIAS, SHIFTED, -1});
+    PUSH(test_arena, plan->inputs, vector_port("x", n, X));
+    PUSH(test_arena, plan->outputs, vector_port("output_0", n, SHIFTED));
+    return plan;
+}
+
+static void run_shift(Executable *executable, int64_t count) {
+    bind_pattern(executable, count);
+    run(executable);
+    ck_assert_int_eq(result(executable, 0, count - 1), (count - 1) % 3 + 100);
+}
+
+START_TEST(sizes_that_alternate_bind_nothing) {
+    Executable *executable = open_plan(make_shift(), _i);
+    Toy settled = toy;
+    for (int round = 0; round < 5; round++) {
+        settled = round == 3 ? toy : settled;
+        for (int64_t count = 1; count < 2000; count *= 4) {
+            run_shift(executable, count);
+        }
+    }
+    ck_assert_int_eq(toy.binds, settled.binds);
+    ck_assert_int_eq(toy.allocations, settled.allocations);
+}
+END_TEST
+
+START_TEST(a_size_that_grows_binds_only_what_uses_it) {
+    Executable *executable = open_plan(make_shift(), _i);
+    for (int64_t count = 1000; count < 2000; count++) {
+        run_shift(executable, count);
+    }
+    ck_assert_int_lt(toy.binds, 1000 + 10);
+    ck_assert_int_lt(toy.allocations, 30);
+}
+END_TEST
+
+START_TEST(aligned_host_memory_is_read_where_it_lies) {
+    Executable *executable = open_plan(make_shift(), _i);
+    int64_t count = 4096, *x = arena_pages(test_arena, (size_t)(count + 1) * sizeof *x);
+    for (int start = 0; start < 2; start++) {
+        const Tensor tensor = tensor_dense(PF_INT64, 1, &count, x + start);
+        executable_bind(executable, "x", &tensor);
+        for (int64_t value = 1; value < 4; value++) {
+            x[count - 1 + start] = value;
+            run(executable);
+            ck_assert_int_eq(result(executable, 0, count - 1), 100 + value);
+        }
+        ck_assert_int_eq(toy.borrows, _i);
+    }
+}
+END_TEST
+
+typedef struct Kept {
+    DeviceMemory *memory;
+    int64_t count, shift;
+} Kept;
+
+static void check_kept(Device *device, const Kept *kept) {
+    int64_t *values = NEW_ARRAY(test_arena, int64_t, kept->count);
+    device_finish(device);
+    region_read(device, &kept->memory->region, values, (size_t)kept->count * sizeof *values);
+    device_finish(device);
+    for (int64_t i = 0; i < kept->count; i += 1 + kept->count / 3) {
+        ck_assert_int_eq(values[i], i % 3 + kept->shift);
+    }
+}
+
+/* Each run takes a new tensor or an earlier result, and is waited for only by the next one. */
+static void pass_results_around(void *arena) {
+    Device *device = device_open(arena, backends, "toy", &nobody);
+    Executable *programs[2];
+    Arena *holders[4] = {0};
+    Kept kept[4] = {0};
+    uint64_t seed = 1;
+    for (int i = 0; i < COUNT_OF(programs); i++) {
+        programs[i] = executable_new(device, make_shift(), &(Cache){0}, &nobody);
+    }
+    for (int step = 0; step < (toy.fail_at ? 12 : 600); step++) {
+        Executable *program = programs[random_between(&seed, 0, 1)];
+        Kept made = kept[random_between(&seed, 0, 3)];
+        if (made.memory && random_between(&seed, 0, 2)) {
+            const Tensor like = tensor_dense(PF_INT64, 1, &made.count, NULL);
+            executable_bind_device(program, "x", &like, made.memory);
+        } else {
+            made = (Kept){.count = 1 + 50 * random_between(&seed, 0, 30)};
+            bind_pattern(program, made.count);
+        }
+        executable_submit(program, PF_RESULTS_ON_DEVICE, NULL);
+        const int64_t place = random_between(&seed, 0, 3);
+        arena_free(holders[place]);
+        holders[place] = arena_new(device->arena);
+        kept[place] = (Kept){executable_take(program, 0), made.count, made.shift + 100};
+        memory_give(holders[place], kept[place].memory);
+        const Kept *any = &kept[random_between(&seed, 0, 3)];
+        if (any->memory && step % 5 == 0) {
+            check_kept(device, any);
+        }
+    }
+    ck_assert_int_le(device->pool->used_bytes + device->pool->idle_bytes,
+                     2 * device->pool->most_used_bytes);
+}
+
+START_TEST(results_stay_on_the_device_and_pass_between_programs) {
+    for (int call = 0; call == 0 || toy.calls >= call - 1; call++) {
+        toy = (Toy){.host_memory = _i, .fail_at = call};
+        Arena *arena = arena_new(test_arena);
+        pf_error *error = guard(pass_results_around, arena);
+        arena_free(arena);
+        ck_assert_int_eq(toy.held, 0);
+        ck_assert(!error || (call && pf_error_status(error) == PF_SYSTEM));
+        pf_error_free(error);
+    }
+}
+END_TEST
+
+static void wait_for(void *executable) {
+    executable_wait(executable);
+}
+
+START_TEST(a_failure_reaches_every_run_that_was_pending) {
+    Executable *first = open_plan(make_shift(), _i);
+    Executable *second = executable_new(first->device, make_shift(), &(Cache){0}, &nobody);
+    for (int i = 0; i < 4; i++) {
+        bind_pattern(i % 2 ? second : first, 5);
+        executable_submit(i % 2 ? second : first, PF_RESULTS_ON_HOST, NULL);
+    }
+    ck_assert(!first->has_results);
+    toy.fail_at = toy.calls + 1;
+    expect_failure(wait_for, second, PF_SYSTEM, "planted failure");
+    expect_failure(wait_for, first, PF_SYSTEM, "failed while this run was pending");
+    run_shift(first, 5);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, sizes_may_grow_shrink_and_vanish, 0, 2);
     tcase_add_loop_test(tests, a_repeated_run_allocates_and_binds_nothing, 0, 2);
@@ -379,6 +525,11 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, buffers_spread_over_small_allocations, 0, 2);
     tcase_add_loop_test(tests, any_device_call_may_fail_without_a_leak, 0, 2);
     tcase_add_loop_test(tests, a_loop_binds_its_launches_once, 0, 2);
+    tcase_add_loop_test(tests, sizes_that_alternate_bind_nothing, 0, 2);
+    tcase_add_loop_test(tests, a_size_that_grows_binds_only_what_uses_it, 0, 2);
+    tcase_add_loop_test(tests, aligned_host_memory_is_read_where_it_lies, 0, 2);
+    tcase_add_loop_test(tests, results_stay_on_the_device_and_pass_between_programs, 0, 2);
+    tcase_add_loop_test(tests, a_failure_reaches_every_run_that_was_pending, 0, 2);
     tcase_add_test(tests, bindings_are_checked);
     tcase_add_test(tests, a_size_that_is_set_is_held_to_its_range_and_then_forgotten);
     tcase_add_test(tests, a_port_never_reaches_past_its_buffer);

@@ -118,6 +118,19 @@ static pf_status wrap(pf_backend_device *device, void *host, size_t bytes,
     return PF_OK;
 }
 
+static pf_status borrow(pf_backend_device *device, void *address, size_t bytes,
+                        pf_backend_buffer **buffer, pf_report *report) {
+    (void)device;
+    ck_assert_uint_eq((uintptr_t)address % 64, 0);
+    if (fails_now(report)) {
+        return PF_SYSTEM;
+    }
+    toy.borrows++;
+    *buffer = hold(sizeof **buffer);
+    **buffer = (pf_backend_buffer){address, bytes};
+    return PF_OK;
+}
+
 static pf_status allocate(pf_backend_device *device, size_t bytes, pf_backend_buffer **buffer,
                           pf_report *report) {
     return wrap(device, NULL, bytes, buffer, report);
@@ -260,4 +273,5 @@ const pf_backend toy_backend = {.size = sizeof(pf_backend),
                                 .unbind = unbind,
                                 .launch = start,
                                 .finish = finish,
-                                .wrap = wrap};
+                                .wrap = wrap,
+                                .borrow = borrow};

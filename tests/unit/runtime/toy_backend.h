@@ -21,7 +21,7 @@ typedef struct Toy {
     const char *driver;
     int rejected_binaries; /* how many loads are still to be refused */
     int fail_at;           /* the fallible call, counted from 1, that is to fail */
-    int calls, compiles, allocations, binds;
+    int calls, compiles, allocations, borrows, binds;
     int held; /* devices, modules, buffers and launches */
 } Toy;
 

@@ -1,0 +1,86 @@
+/* Device memory that outlives a program or has several users: device tensors, and shared weights
+ * and state. A device's pool reuses it, and releases nothing while work is pending. */
+#ifndef RUNTIME_POOL_H
+#define RUNTIME_POOL_H
+
+#include "base/map.h"
+#include "runtime/storage.h"
+
+typedef struct DeviceMemory DeviceMemory;
+
+/* Launches that are bound to some memory without holding it. `cut` must unbind them. */
+typedef struct Tie {
+    DeviceMemory *memory; /* may be NULL */
+    void (*cut)(struct Tie *tie);
+    void *owner;
+    struct Tie *next, **link;
+} Tie;
+
+struct DeviceMemory {
+    Arena *arena; /* what is deferred here runs after the buffer's release */
+    struct Pool *pool;
+    Region region;
+    int holders;
+    bool reusable;
+    bool lent; /* to another library, whose streams may still use it after it lets go */
+    Tie *ties;
+    DeviceMemory **published;   /* its cell in the pool's table, or NULL */
+    DeviceMemory *next, **link; /* in the pool's list, once it has no holder */
+};
+
+typedef struct Pool {
+    Arena *arena;
+    Device *device;
+    DeviceMemory *idle;   /* reusable, the newest first */
+    DeviceMemory *doomed; /* to be released */
+    VEC(pf_backend_launch *) retired;
+    int64_t used_bytes, idle_bytes, most_used_bytes; /* of reusable memory */
+    int runs_in_flight;
+    bool shares_weights;
+    Map published;
+} Pool;
+
+/* Makes it if need be, in the device's arena. */
+Pool *pool_of(Device *device);
+
+/* Kernels take memory that starts on a multiple of this. */
+enum { BORROW_ALIGNMENT = 64 };
+
+/* These give memory with one holder. */
+
+/* At least `bytes`, with any contents. Earlier work may still use it, so the host must wait before
+ * it writes there. */
+DeviceMemory *memory_take(Device *device, int64_t bytes);
+/* `wanted`, if it is idle and memory_take might give it; else NULL. */
+DeviceMemory *memory_take_again(DeviceMemory *wanted, int64_t bytes);
+/* As from region_allocate and region_wrap. */
+DeviceMemory *memory_allocate(Device *device, int64_t bytes);
+DeviceMemory *memory_wrap(Device *device, uint8_t *host, int64_t bytes);
+/* Somebody else's, in the device's address space. NULL if kernels cannot read it where it lies. */
+DeviceMemory *memory_borrow(Device *device, void *address, int64_t bytes);
+
+/* Whether memory_take might give it for `bytes`. */
+bool memory_suits(const DeviceMemory *memory, int64_t bytes);
+DeviceMemory *memory_hold(DeviceMemory *memory);
+/* Never fails or waits. Takes NULL. */
+void memory_release(DeviceMemory *memory);
+/* Passes one hold on to the arena. */
+void memory_give(Arena *arena, DeviceMemory *memory);
+
+/* The memory that was published under this key and still has a holder, or NULL. */
+DeviceMemory *memory_find(Device *device, const void *key, size_t bytes);
+void memory_publish(DeviceMemory *memory, const void *key, size_t bytes);
+
+/* Does not call `cut`. `memory` may be NULL. */
+void tie_to(Tie *tie, DeviceMemory *memory);
+
+/* Unbinds the launch once no work is pending. */
+void pool_retire(Pool *pool, pf_backend_launch *launch);
+/* Releases what was waiting for the work to end. No work may be pending. */
+void pool_collect(Pool *pool);
+/* Waits and collects, unless there is nothing to collect or that would hold up a run. */
+void pool_tidy(Pool *pool);
+/* Waits, and releases all that has no holder. */
+void pool_empty(Pool *pool);
+
+#endif
