@@ -250,6 +250,12 @@ static Arg read_float(const Scope *scope, const Json *json) {
     return arg_float(json_real(json));
 }
 
+static Arg read_complex(const Scope *scope, const Json *json) {
+    (void)scope;
+    return (Arg){.kind = ARG_COMPLEX,
+                 .parts = {json_real(json_get(json, "real")), json_real(json_get(json, "imag"))}};
+}
+
 static Arg read_string(const Scope *scope, const Json *json) {
     return arg_string(json_string(scope->graph->arena, json));
 }
@@ -306,6 +312,7 @@ static const struct {
     {"as_int", "as_ints", read_int},
     {"as_float", "as_floats", read_float},
     {"as_bool", "as_bools", read_bool},
+    {"as_complex", NULL, read_complex},
     {"as_none", NULL, read_none},
     {"as_name", NULL, read_name},
     {"as_string", "as_strings", read_string},
@@ -328,9 +335,6 @@ Arg read_argument(const Scope *scope, const Json *argument) {
         if (variants[i].many && json_has_key(variant, variants[i].many)) {
             return read_list(scope, variant, variants[i].read);
         }
-    }
-    if (json_has_key(variant, "as_complex")) {
-        fail(PF_UNSUPPORTED, "complex numbers are not supported; compute with real tensors");
     }
     fail(PF_UNSUPPORTED, "an argument of the kind %s is not supported: %.200s",
          json_key(scope->scratch, variant), json_source(scope->scratch, variant));

@@ -29,21 +29,19 @@ const DTypeNames dtype_names[LAST_DTYPE + 1] = {
 };
 
 DType dtype_of_archive(int64_t number) {
-    static const char *const lacking[] = {
-        [9] = "complex32",
-        [10] = "complex64",
-        [11] = "complex128",
-    };
+    enum { COMPLEX32 = 9 };
     for (DType dtype = PF_BOOL; dtype <= LAST_DTYPE; dtype++) {
-        if (dtype_names[dtype].archive == number && !dtype_is_complex(dtype)) {
+        if (dtype_names[dtype].archive == number) {
             return dtype;
         }
     }
-    const char *remedy = "export the model with real dtypes of 8 bits or more";
-    if (number >= 0 && number < COUNT_OF(lacking) && lacking[number]) {
-        fail(PF_UNSUPPORTED, "the dtype %s is not supported; %s", lacking[number], remedy);
+    if (number == COMPLEX32) {
+        fail(PF_UNSUPPORTED, "the dtype complex32 is not supported; export with complex64");
     }
-    fail(PF_UNSUPPORTED, "the dtype numbered %" PRId64 " is unknown; %s", number, remedy);
+    fail(PF_UNSUPPORTED,
+         "the dtype numbered %" PRId64
+         " is unknown; export the model with dtypes of 8 bits or more",
+         number);
 }
 
 Arena *arena_for_file(Arena *parent, size_t bytes) {

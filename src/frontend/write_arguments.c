@@ -55,8 +55,9 @@ static const char *variant_of(const Arg *arg) {
         [ARG_INT] = "int",           [ARG_BOOL] = "bool",
         [ARG_FLOAT] = "float",       [ARG_STRING] = "string",
         [ARG_DTYPE] = "scalar_type", [ARG_DEVICE] = "device",
-        [ARG_LAYOUT] = "layout",     [ARG_MEMORY_FORMAT] = "memory_format"};
-    ENSURE((int)arg->kind < COUNT_OF(variants));
+        [ARG_LAYOUT] = "layout",     [ARG_MEMORY_FORMAT] = "memory_format",
+        [ARG_COMPLEX] = "complex"};
+    ENSURE((int)arg->kind < COUNT_OF(variants) && variants[arg->kind]);
     return arg_is_tensor(arg) ? "tensor" : variants[arg->kind];
 }
 
@@ -77,6 +78,13 @@ static void write_literal(Text *text, const Arg *arg) {
     case ARG_MEMORY_FORMAT: text_printf(text, "%" PRId64, arg->size.constant); break;
     case ARG_BOOL: text_printf(text, arg->size.constant ? "true" : "false"); break;
     case ARG_FLOAT: json_print_real(text, arg->real); break;
+    case ARG_COMPLEX:
+        text_printf(text, "{\"real\":");
+        json_print_real(text, arg->parts[0]);
+        text_printf(text, ",\"imag\":");
+        json_print_real(text, arg->parts[1]);
+        text_printf(text, "}");
+        break;
     case ARG_STRING: json_print_string(text, arg->string); break;
     case ARG_DTYPE: text_printf(text, "%d", dtype_names[arg->dtype].archive); break;
     case ARG_DEVICE: write_device(text, arg->string); break;

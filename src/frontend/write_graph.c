@@ -45,7 +45,7 @@ static EagerLayout choose_layout(const Writer *writer, const Value *value) {
 void write_tensor_type(Writer *writer, Text *text, const Value *value) {
     const char *device = writer->extras->device;
     EagerLayout layout = choose_layout(writer, value);
-    bool trainable = !value->node && dtype_is_float(value->dtype) &&
+    bool trainable = !value->node && dtype_is_float(dtype_real(value->dtype)) &&
                      map_get_name(&writer->extras->trainable, value->name);
     text_printf(text, "{\"dtype\":%d,\"layout\":%d,\"requires_grad\":%s,\"device\":%s",
                 dtype_names[value->dtype].archive, STRIDED_LAYOUT, trainable ? "true" : "false",

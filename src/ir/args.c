@@ -105,6 +105,8 @@ bool arg_same(const Arg *a, const Arg *b) {
     case ARG_BOOL:
     case ARG_MEMORY_FORMAT: return size_same(a->size, b->size);
     case ARG_FLOAT: return bits_same(a->real, b->real);
+    case ARG_COMPLEX:
+        return bits_same(a->parts[0], b->parts[0]) && bits_same(a->parts[1], b->parts[1]);
     case ARG_STRING:
     case ARG_DEVICE: return string_equal(a->string, b->string);
     case ARG_DTYPE: return a->dtype == b->dtype;
@@ -117,7 +119,7 @@ bool arg_same(const Arg *a, const Arg *b) {
 
 bool arg_is_number(const Arg *arg) {
     return arg->kind == ARG_INT || arg->kind == ARG_BOOL || arg->kind == ARG_FLOAT ||
-           (arg->kind == ARG_VALUE && arg->value->kind == VALUE_FLOAT);
+           arg->kind == ARG_COMPLEX || (arg->kind == ARG_VALUE && arg->value->kind == VALUE_FLOAT);
 }
 
 bool arg_is_tensor(const Arg *arg) {
@@ -276,10 +278,13 @@ static DType promote_given(DType a, DType b) {
     return dtype_promote(a, b);
 }
 
-/* The weaker operands count only if they are of a higher kind: bool, integer, float. */
+/* The weaker operands count only if they are of a higher kind: bool, integer, float, complex. */
 static DType promote_weak(DType strong, DType weak) {
     if (strong == NO_DTYPE || weak == NO_DTYPE || strong == PF_BOOL) {
         return promote_given(strong, weak);
+    }
+    if (dtype_is_complex(strong) || dtype_is_complex(weak)) {
+        return dtype_is_float(dtype_real(strong)) ? dtype_complex(strong) : weak;
     }
     return !dtype_is_float(strong) && dtype_is_float(weak) ? weak : strong;
 }
@@ -291,6 +296,8 @@ DType result_dtype(const Arg *const *operands, int count) {
         if (arg && arg_is_tensor(arg)) {
             DType *group = arg->value->shape.rank ? &tensors : &rankless;
             *group = promote_given(*group, arg->value->dtype);
+        } else if (arg && arg->kind == ARG_COMPLEX) {
+            numbers = PF_COMPLEX64;
         } else if (arg && arg_is_number(arg)) {
             const DType exact = arg->kind == ARG_BOOL ? PF_BOOL : PF_INT64;
             const bool real = arg->kind == ARG_FLOAT || arg->kind == ARG_VALUE;

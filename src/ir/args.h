@@ -31,7 +31,7 @@ Arg arg_at(const Arg *arg);
 #define NONE arg_none()
 
 bool arg_same(const Arg *a, const Arg *b);
-/* An int, bool or float, whether a literal or known at run time. */
+/* An int, bool, float or complex number, whether a literal or known at run time. */
 bool arg_is_number(const Arg *arg);
 bool arg_is_tensor(const Arg *arg);
 

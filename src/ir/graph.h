@@ -52,7 +52,8 @@ typedef enum ArgKind {
     ARG_MEMORY_FORMAT, /* `size` is a MemoryFormat */
     ARG_INTS,
     ARG_LIST, /* of anything but ints */
-    ARG_GRAPH
+    ARG_GRAPH,
+    ARG_COMPLEX
 } ArgKind;
 
 typedef enum MemoryFormat {
@@ -73,6 +74,7 @@ struct Arg {
         Value *value;
         Size size; /* ARG_INT, and ARG_BOOL as a condition */
         double real;
+        double parts[2]; /* ARG_COMPLEX: the real one first */
         const char *string;
         DType dtype;
         Ints ints;

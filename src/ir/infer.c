@@ -6,6 +6,9 @@
 enum { MAX_REMEMBERED = 4096, MAX_REMEMBERED_RESULTS = 16, MAX_KEY_BYTES = 1024 };
 
 static bool can_cast(DType from, DType to) {
+    if (dtype_is_complex(from) || dtype_is_complex(to)) {
+        return dtype_is_complex(to);
+    }
     return !(dtype_is_float(from) && !dtype_is_float(to)) && (to != PF_BOOL || from == PF_BOOL);
 }
 
@@ -83,7 +86,9 @@ static void remember(const Node *node, Values types) {
 static void infer_in(Graph *scratch, Node *node, RuleState *outer, TypesFound *found, void *data) {
     Builder b = builder_at_end(scratch, node->meta);
     b.rule = outer;
-    Values types = rule_run(b, node->op->infer ? node->op->infer : node->op->expand, node);
+    OpRule *rule = complex_rule_of(node);
+    rule = rule ? rule : node->op->infer ? node->op->infer : node->op->expand;
+    Values types = rule_run(b, rule, node);
     if (node->in_place) {
         types = in_place_types(&b, node, types);
     }

@@ -25,6 +25,7 @@ static void add(Text *key, const Arg *arg, bool by_type) {
     case ARG_BOOL:
     case ARG_MEMORY_FORMAT: text_append(key, &arg->size, sizeof(Size)); break;
     case ARG_FLOAT: text_append(key, &arg->real, sizeof(double)); break;
+    case ARG_COMPLEX: text_append(key, arg->parts, sizeof arg->parts); break;
     case ARG_STRING:
     case ARG_DEVICE: text_append(key, arg->string, strlen(arg->string) + 1); break;
     case ARG_DTYPE: text_append(key, &arg->dtype, sizeof(DType)); break;

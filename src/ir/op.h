@@ -28,7 +28,8 @@ enum {
     VIEW = 4,       /* its results alias its first argument */
     MAYBE_VIEW = 8, /* as VIEW when layout and dtype allow: reshape, contiguous, to, dropout */
     EFFECT = 16, /* never dropped, merged or reordered: assertions, random numbers, collectives */
-    RETURNS_LIST = 32 /* Tensor[] rather than a tuple */
+    RETURNS_LIST = 32, /* Tensor[] rather than a tuple */
+    OPAQUE = 64        /* expanded only for code generation, as its expansion has loops */
 };
 
 /* Returns the one result; or calls give() for each of any number, and returns NULL. An `infer`
@@ -50,6 +51,11 @@ extern const Op op_table[OP_COUNT];
 bool op_is_only_in_place(const Op *op);
 /* The node's row, or its fallback if that is the one for these arguments: see ops/fallbacks.def. */
 const Op *op_for_arguments(const Node *node);
+/* Whether any argument is a complex tensor, number or dtype. */
+bool node_takes_complex(const Node *node);
+/* The expansion that then takes the place of the row's rules, or NULL if those serve. Fails if the
+ * operator is not supported for complex numbers. */
+OpRule *complex_rule_of(const Node *node);
 
 typedef enum ParamType {
     PARAM_TENSOR, /* a number is accepted too, as PyTorch does for add and its kin */

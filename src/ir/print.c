@@ -71,6 +71,13 @@ void arg_print(Text *text, const Arg *arg) {
         }
         break;
     case ARG_FLOAT: print_real(text, arg->real); break;
+    case ARG_COMPLEX:
+        text_printf(text, "complex(");
+        print_real(text, arg->parts[0]);
+        text_printf(text, ", ");
+        print_real(text, arg->parts[1]);
+        text_printf(text, ")");
+        break;
     case ARG_STRING:
     case ARG_DEVICE:
         text_printf(text, "'");

@@ -111,11 +111,13 @@ void node_set_meta(Node *node, const Meta *meta) {
 }
 
 Node *node_expand(Node *node) {
-    ENSURE(node->op->expand && !node->in_place);
+    OpRule *rule = complex_rule_of(node);
+    rule = rule ? rule : node->op->expand;
+    ENSURE(rule && !node->in_place);
     const Node *previous = node->previous;
     Context context;
     context_enter(&context, "node", node->name);
-    const Values results = rule_run(builder_before(node), node->op->expand, node);
+    const Values results = rule_run(builder_before(node), rule, node);
     ENSURE(results.count == node->results.count);
     node_replace(node, results.items);
     context_leave(&context);

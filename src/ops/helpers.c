@@ -10,7 +10,7 @@ void check_rank(const Value *x, const char *what, int least, int most) {
 }
 
 void check_float(const Value *x) {
-    CHECK(dtype_is_float(x->dtype), "expected a floating-point tensor, not %s",
+    CHECK(dtype_is_float(dtype_real(x->dtype)), "expected a floating-point tensor, not %s",
           dtype_name(x->dtype));
 }
 
@@ -223,7 +223,7 @@ Size count_over(const Value *x, unsigned dims) {
 }
 
 DType floating_dtype(DType dtype) {
-    return dtype_is_float(dtype) ? dtype : PF_FLOAT32;
+    return dtype_is_float(dtype_real(dtype)) ? dtype : PF_FLOAT32;
 }
 
 DType promoted_args(Arg x, Arg y) {

@@ -71,7 +71,7 @@ unsigned dim_range(int first, int end);
 Shape dims_in(unsigned dims); /* as an ascending list */
 /* How many elements a reduction over `dims` combines. */
 Size count_over(const Value *x, unsigned dims);
-/* The dtype itself if it is a float, else float32. */
+/* The dtype itself if it is a float or complex, else float32. */
 DType floating_dtype(DType dtype);
 DType promoted_args(Arg x, Arg y);
 #define promoted(x, y) promoted_args(ARG(x), ARG(y))

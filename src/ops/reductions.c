@@ -43,7 +43,7 @@ Value *expand_sum_to_size(Builder *b, const Node *node) {
 Value *expand_mean(Builder *b, const Node *node) {
     Value *x = get_self(node);
     DType dtype = get_dtype(node, "dtype", x->dtype);
-    CHECK(dtype_is_float(dtype), "a mean cannot be %s", dtype_name(dtype));
+    CHECK(dtype_is_float(dtype_real(dtype)), "a mean cannot be %s", dtype_name(dtype));
     Value *sum = reduce_as(b, node, OP_SUM, cast(b, x, dtype_compute(dtype)));
     return cast(b, divide(b, sum, count_over(x, reduced_dims(node))), dtype);
 }
@@ -152,11 +152,11 @@ static Value *core_variance(Builder *b, const Node *node) {
 }
 
 Value *expand_var_of_all(Builder *b, const Node *node) {
-    return like_self(b, node, core_variance(b, node));
+    return cast(b, core_variance(b, node), dtype_real(get_self(node)->dtype));
 }
 
 Value *expand_std(Builder *b, const Node *node) {
-    return like_self(b, node, CALL(b, OP_SQRT, core_variance(b, node)));
+    return cast(b, CALL(b, OP_SQRT, core_variance(b, node)), dtype_real(get_self(node)->dtype));
 }
 
 Value *expand_var_mean(Builder *b, const Node *node) {
@@ -248,7 +248,7 @@ Value *expand_softmax_backward(Builder *b, const Node *node) {
 }
 
 static Value *wide_norm(Builder *b, Value *x, double order, unsigned dims, bool keepdim) {
-    x = widen(b, x);
+    x = dtype_is_complex(x->dtype) ? absolute(b, x) : widen(b, x);
     if (order == 0) {
         return reduce(b, OP_SUM, cast(b, ne(b, x, 0), x->dtype), dims, keepdim);
     }
@@ -269,7 +269,8 @@ Value *expand_vector_norm(Builder *b, const Node *node) {
     double order = has_arg(node, name) ? get_float(node, name) : 2;
     Value *x = self_in_dtype(b, node);
     check_float(x);
-    return cast(b, wide_norm(b, x, order, reduced_dims(node), keeps_dims(node)), x->dtype);
+    return cast(b, wide_norm(b, x, order, reduced_dims(node), keeps_dims(node)),
+                dtype_real(x->dtype));
 }
 
 Value *expand_renorm(Builder *b, const Node *node) {
@@ -299,23 +300,36 @@ Value *expand_weight_norm(Builder *b, const Node *node) {
                                           : give_two(b, result, reshape(b, norm, gain->shape));
 }
 
-/* Those orders that need no singular values. */
+/* Along the first of the two dimensions; the second is left with size 1. */
+static Value *singular_values(Builder *b, Value *x, const Shape *dims, unsigned set) {
+    Shape order = joined_shapes(dims_in(dim_range(0, rank_of(x)) & ~set), *dims), back = order;
+    for (int d = 0; d < order.rank; d++) {
+        back.dims[dim_of(order.dims[d], order.rank)] = size_of(d);
+    }
+    return permute(b, unsqueeze(b, CALL(b, OP_LINALG_SVDVALS, permute(b, x, order)), -1), back);
+}
+
 Value *expand_matrix_norm(Builder *b, const Node *node) {
     Value *x = self_in_dtype(b, node);
     check_float(x);
+    const DType dtype = dtype_real(x->dtype);
     Shape dims = has_arg(node, "dim") ? get_shape(node, "dim") : dims_in(reduced_dims(node));
-    CHECK(dims.rank == 2, "a matrix norm needs two dimensions");
+    CHECK(dims.rank == 2 && rank_of(x) >= 2, "a matrix norm needs two dimensions");
     const Arg *order = get_arg(node, "ord");
     if (order->kind == ARG_STRING && string_equal(order->string, "fro")) {
-        return cast(b, wide_norm(b, x, 2, reduced_dims(node), keeps_dims(node)), x->dtype);
+        return cast(b, wide_norm(b, x, 2, reduced_dims(node), keeps_dims(node)), dtype);
     }
-    double number = order->kind == ARG_STRING ? 0 : get_float(node, "ord");
-    if (fabs(number) != 1 && !isinf(number)) {
-        fail(PF_UNSUPPORTED, "matrix norms that need singular values are not supported");
+    if (order->kind == ARG_STRING) {
+        CHECK(string_equal(order->string, "nuc"), "unknown matrix norm '%s'", order->string);
+        return reduce_as(b, node, OP_SUM, singular_values(b, x, &dims, reduced_dims(node)));
     }
+    double number = get_float(node, "ord");
+    CHECK(fabs(number) == 1 || fabs(number) == 2 || isinf(number), "unknown matrix norm %g",
+          number);
     int summed = dim_of(dims.dims[isinf(number) ? 1 : 0], rank_of(x));
-    Value *sums = wide_norm(b, x, 1, DIM(summed), true);
-    return cast(b, reduce_as(b, node, number > 0 ? OP_AMAX : OP_AMIN, sums), x->dtype);
+    x = fabs(number) == 2 ? singular_values(b, x, &dims, reduced_dims(node))
+                          : wide_norm(b, x, 1, DIM(summed), true);
+    return cast(b, reduce_as(b, node, number > 0 ? OP_AMAX : OP_AMIN, x), dtype);
 }
 
 Value *expand_linalg_norm(Builder *b, const Node *node) {

@@ -1,53 +1,11 @@
-#include "ops/indexing.h"
-#include "ops/windows.h"
-
-enum { MOST_ROWS = 64 };
-
-static const char *const singular = "the matrix is singular";
-
-static void check_matrices(const Value *x) {
-    check_rank(x, "a matrix", 2, MAX_RANK);
-    CHECK(x->dtype == PF_FLOAT32 || x->dtype == PF_FLOAT64, "a matrix must be float32 or float64");
-}
-
-static Value *square_matrices(Builder *b, Value *x) {
-    check_matrices(x);
-    require_equal(b, size_at(x, -1), size_at(x, -2), "the numbers of rows and columns");
-    return x;
-}
-
-static int step_count(Size size) {
-    int64_t count = constant_of(size, "the size of a matrix that is factorised");
-    if (count > MOST_ROWS) {
-        fail(PF_UNSUPPORTED, "a matrix that is factorised can have at most %d rows", MOST_ROWS);
-    }
-    return (int)count;
-}
-
-static Value *row_at(Builder *b, Value *x, int k) {
-    return narrow(b, x, -2, size_of(k), size_of(1));
-}
-
-static Value *column_at(Builder *b, Value *x, int k) {
-    return narrow(b, x, -1, size_of(k), size_of(1));
-}
-
-static Value *row_numbers(Builder *b, const Value *x) {
-    return iota_along(b, size_at(x, -2), 0, 2);
-}
-
-static Value *mirrored_if(Builder *b, bool condition, Value *x) {
-    return condition ? transpose(b, x, -1, -2) : x;
-}
-
-static Value *diagonal_of(Builder *b, Value *x) {
-    return CALL(b, OP_DIAGONAL, x, 0, -2, -1);
-}
+/* Linear systems, determinants and the matrix exponential, over the factors of elimination.c. */
+#include "ops/matrices.h"
 
 /* Gives `info`, or stops the run unless it is 0: the first step that failed, counted from 1. */
 static Value *give_outcome(Builder *b, const Node *node, Value *failed, const char *message) {
     bool has_info = has_param(node, "check_errors");
-    if (!has_info || get_bool(node, "check_errors")) {
+    /* The old _lu_with_info ignores its `check_errors`. */
+    if (!has_info || (get_bool(node, "check_errors") && node->op->id != OP_LU_WITH_INFO)) {
         assert_all(b, invert(b, failed), message);
     }
     if (!has_info) {
@@ -57,82 +15,82 @@ static Value *give_outcome(Builder *b, const Node *node, Value *failed, const ch
     return cast(b, CALL(b, OP_ARGMAX, failed, -1), PF_INT32);
 }
 
+static Value *give_singularity(Builder *b, const Node *node, LuFactors factors) {
+    return give_outcome(b, node, eq(b, diagonal_of(b, factors.lu), 0), "the matrix is singular");
+}
+
 Value *expand_check_errors(Builder *b, const Node *node) {
     assert_all(b, eq(b, get_self(node), 0), "the matrix is singular, or not positive-definite");
     return NULL;
 }
 
-/* LU factors in one matrix, and the row that each step swapped its own with. */
-typedef struct Factors {
-    Value *lu, *swaps;
-} Factors;
+/* LU factors */
 
-/* Eliminates in the first `columns` columns; the others are right-hand sides. */
-static Factors factorise(Builder *b, Value *x, Size columns) {
-    int steps = step_count(size_min(size_at(x, -2), columns));
-    Value *rows = row_numbers(b, x), *places = iota(b, size_at(x, -1));
-    Value *swaps[MOST_ROWS + 1] = {full(b, with_last_dims(x, 2, SHAPE(0)), 0, PF_INT64)};
-    for (int k = 0; k < steps; k++) {
-        Value *candidates = where(b, ge(b, rows, k), absolute(b, column_at(b, x, k)), -1);
-        Value *best = CALL(b, OP_ARGMAX, candidates, -2, true);
-        Value *top =
-            CALL(b, OP_GATHER, x, -2, expand(b, best, with_size(x->shape, -2, size_of(1))));
-        x = where(b, eq(b, rows, best), row_at(b, x, k), x);
-        Value *pivot = column_at(b, top, k);
-        Value *shares = divide(b, column_at(b, x, k), where(b, eq(b, pivot, 0), 1, pivot));
-        Value *reduced = where(b, gt(b, places, k), sub(b, x, mul(b, shares, top)), x);
-        reduced = where(b, eq(b, places, k), shares, reduced);
-        x = where(b, gt(b, rows, k), reduced, where(b, eq(b, rows, k), top, x));
-        swaps[k + 1] = squeeze(b, best, -1);
-    }
-    return (Factors){x, cat_all(b, swaps, steps + 1, -1)};
-}
-
-static void give_factors(Builder *b, Factors factors) {
+static void give_factors(Builder *b, LuFactors factors) {
     give_two(b, factors.lu, cast(b, add(b, factors.swaps, 1), PF_INT32));
 }
 
-/* Solves for the right-hand sides x, reading only one triangle. */
-static Value *substitute(Builder *b, Value *triangle, Value *x, bool upper, bool unit_diagonal) {
-    check_matrices(x);
-    require_equal(b, size_at(triangle, -1), size_at(x, -2), "the sizes of the two sides");
-    int steps = step_count(size_at(triangle, -1));
-    Shape batch = with_last_dims(triangle, 2, SHAPE(1, 1));
-    x = expand(b, x, broadcast_shapes(b, &batch, &x->shape));
-    Value *rows = row_numbers(b, x);
-    for (int step = 0; step < steps; step++) {
-        int k = upper ? steps - 1 - step : step;
-        Value *column = column_at(b, triangle, k), *solved = row_at(b, x, k);
-        solved = unit_diagonal ? solved : divide(b, solved, row_at(b, column, k));
-        Value *rest = sub(b, x, mul(b, column, solved));
-        x = where(b, binary(b, upper ? OP_LT : OP_GT, rows, k), rest, x);
-        x = where(b, eq(b, rows, k), solved, x);
-    }
-    return x;
-}
-
 Value *expand_lu_factor(Builder *b, const Node *node) {
-    Value *x = get_self(node);
-    check_matrices(x);
     if (!get_bool(node, "pivot")) {
         fail(PF_UNSUPPORTED, "factorising without pivoting is not implemented");
     }
-    Factors factors = factorise(b, x, size_at(x, -1));
+    LuFactors factors = factorise_lu(b, checked_matrices(get_self(node)));
     give_factors(b, factors);
-    return give_outcome(b, node, eq(b, diagonal_of(b, factors.lu), 0), singular);
+    return give_singularity(b, node, factors);
+}
+
+Value *expand_lu(Builder *b, const Node *node) {
+    Values lu = BUILD(b, OP_LINALG_LU_FACTOR_EX, get_self(node), get_arg(node, "pivot"))->results;
+    return give_all(b, BUILD(b, OP_LU_UNPACK, lu.items[0], lu.items[1]));
+}
+
+static void swap_rows(Builder *b, Value *k, Value **order, const void *swaps) {
+    Value *other = unsqueeze(b, columns_at(b, (Value *)swaps, k), -1);
+    Value *rows = row_numbers(b, *order), *taken = CALL(b, OP_GATHER, *order, -2, other);
+    *order = where(b, eq(b, rows, other), rows_at(b, *order, k), *order);
+    *order = where(b, eq(b, rows, k), taken, *order);
+}
+
+/* From LAPACK's form, whose pivots count from 1. */
+static LuFactors given_factors(Builder *b, Value *lu, Value *pivots) {
+    checked_matrices(lu);
+    check_index(pivots);
+    const Shape shape = with_last_dims(lu, 2, SHAPE(size_min(size_at(lu, -2), size_at(lu, -1))));
+    require_expandable(b, &pivots->shape, &shape);
+    LuFactors factors = {lu, .swaps = sub(b, cast(b, expand(b, pivots, shape), PF_INT64), 1)};
+    factors.order = expand(b, row_numbers(b, lu), with_size(lu->shape, -1, size_of(1)));
+    loop_times(b, size_at(factors.swaps, -1), &factors.order, 1, swap_rows, factors.swaps);
+    return factors;
+}
+
+Value *expand_lu_unpack(Builder *b, const Node *node) {
+    Value *lu = checked_matrices(get_self(node)), *nothing = full(b, SHAPE(0), 0, lu->dtype);
+    const Size rows = size_at(lu, -2), columns = size_at(lu, -1), steps = size_min(rows, columns);
+    if (get_bool(node, "unpack_pivots")) {
+        Value *order = given_factors(b, lu, get_tensor(node, "LU_pivots")).order;
+        give(b, cast(b, eq(b, transpose(b, order, -1, -2), row_numbers(b, lu)), lu->dtype));
+    } else {
+        give(b, nothing);
+    }
+    if (!get_bool(node, "unpack_data")) {
+        return give_two(b, nothing, nothing);
+    }
+    Value *lower = CALL(b, OP_TRIL, leading_block(b, lu, rows, steps), -1);
+    lower = add(b, lower, identity_like(b, lu, rows, steps));
+    return give_two(b, lower, CALL(b, OP_TRIU, leading_block(b, lu, steps, columns)));
 }
 
 /* The numbers whose product is the determinant. */
-static Value *signed_pivots(Builder *b, const Node *node, Factors *factors) {
+static Value *signed_pivots(Builder *b, const Node *node, LuFactors *factors) {
     Value *x = square_matrices(b, get_self(node));
-    *factors = factorise(b, x, size_at(x, -1));
+    *factors = factorise_lu(b, x);
     Value *pivots = diagonal_of(b, factors->lu);
-    Value *swapped = ne(b, factors->swaps, iota(b, size_at(x, -1)));
+    Value *swapped = ne(b, factors->swaps, column_numbers(b, x));
     return where(b, swapped, negate(b, pivots), pivots);
 }
 
 Value *expand_det(Builder *b, const Node *node) {
-    Factors factors;
+    LuFactors factors;
     give(b, CALL(b, OP_PROD, signed_pivots(b, node, &factors), -1));
     if (node->op->id == OP_DET_AND_FACTORS) {
         give_factors(b, factors);
@@ -141,9 +99,9 @@ Value *expand_det(Builder *b, const Node *node) {
 }
 
 Value *expand_slogdet(Builder *b, const Node *node) {
-    Factors factors;
+    LuFactors factors;
     Value *pivots = signed_pivots(b, node, &factors);
-    give(b, CALL(b, OP_PROD, CALL(b, OP_SIGN, pivots), -1));
+    give(b, CALL(b, OP_PROD, CALL(b, OP_SGN, pivots), -1));
     give(b, reduce_dim(b, OP_SUM, CALL(b, OP_LOG, absolute(b, pivots)), -1, false));
     if (node->op->id == OP_SLOGDET_AND_FACTORS) {
         give_factors(b, factors);
@@ -156,74 +114,149 @@ Value *expand_logdet(Builder *b, const Node *node) {
     return where(b, lt(b, parts.items[0], 0), NAN, parts.items[1]);
 }
 
-/* The factors have the batch shape of both sides together. */
-static Value *solve(Builder *b, Value *matrix, Value *sides, Factors *factors) {
-    check_same_dtype(matrix, sides);
-    check_matrices(sides);
-    Size size = size_at(matrix, -1);
-    Shape batch = with_last_dims(matrix, 2, SHAPE(size, 1));
-    sides = expand(b, sides, broadcast_shapes(b, &batch, &sides->shape));
-    matrix = expand(b, matrix, with_size(sides->shape, -1, size));
-    *factors = factorise(b, cat(b, -1, matrix, sides), size);
-    sides = narrow(b, factors->lu, -1, size, size_at(sides, -1));
-    factors->lu = narrow(b, factors->lu, -1, size_of(0), size);
-    return substitute(b, factors->lu, sides, true, false);
+/* General systems */
+
+/* With the factorised matrix, or its adjoint. */
+static Value *solve(Builder *b, LuFactors factors, Value *x, bool adjoint) {
+    require_equal(b, size_at(factors.lu, -1), size_at(checked_matrices(x), -2),
+                  "the sizes of the two sides");
+    x = with_batch_of(b, x, factors.lu);
+    Value *order = expand(b, factors.order, x->shape), *lu = adjoint_if(b, adjoint, factors.lu);
+    x = adjoint ? x : CALL(b, OP_GATHER, x, -2, order);
+    x = solve_triangle(b, lu, solve_triangle(b, lu, x, false, !adjoint), true, adjoint);
+    return adjoint ? CALL(b, OP_SCATTER, x, -2, order, x) : x;
 }
 
 Value *expand_inverse(Builder *b, const Node *node) {
     Value *x = square_matrices(b, get_self(node));
-    Factors factors;
-    give(b, solve(b, x, CALL(b, OP_EYE, size_at(x, -1), x->dtype), &factors));
-    return give_outcome(b, node, eq(b, diagonal_of(b, factors.lu), 0), singular);
+    LuFactors factors = factorise_lu(b, x);
+    give(b, solve(b, factors, identity_like(b, x, size_at(x, -1), size_at(x, -1)), false));
+    return give_singularity(b, node, factors);
 }
 
 Value *expand_solve(Builder *b, const Node *node) {
-    Value *matrix = square_matrices(b, get_self(node)), *sides = get_tensor(node, "B");
+    Value *matrix = square_matrices(b, get_self(node)), *x = get_tensor(node, "B");
     Shape vectors = leading_sizes(matrix, rank_of(matrix) - 1);
-    bool is_vector = rank_of(sides) == 1 || shape_same(&sides->shape, &vectors);
+    bool is_vector = rank_of(x) == 1 || shape_same(&x->shape, &vectors);
     bool right = !get_bool(node, "left");
     CHECK(!is_vector || !right, "with left=False, the right-hand side must be a matrix");
-    sides = is_vector ? unsqueeze(b, sides, -1) : mirrored_if(b, right, sides);
-    matrix = mirrored_if(b, right, matrix);
-    Factors factors;
-    Value *x = solve(b, matrix, sides, &factors);
-    give(b, is_vector ? squeeze(b, x, -1) : mirrored_if(b, right, x));
-    if (!shape_same(&factors.lu->shape, &matrix->shape)) {
-        factors = factorise(b, matrix, size_at(matrix, -1));
-    }
+    LuFactors factors = factorise_lu(b, matrix);
+    x = is_vector ? unsqueeze(b, x, -1) : adjoint_if(b, right, checked_matrices(x));
+    x = solve(b, factors, x, right);
+    give(b, is_vector ? squeeze(b, x, -1) : adjoint_if(b, right, x));
     if (node->op->id == OP_SOLVE_AND_FACTORS) {
         give_factors(b, factors);
     }
-    return give_outcome(b, node, eq(b, diagonal_of(b, factors.lu), 0), singular);
+    return give_singularity(b, node, factors);
 }
+
+Value *expand_lu_solve(Builder *b, const Node *node) {
+    if (node->op->id == OP_LU_SOLVE) {
+        return CALL(b, OP_LINALG_LU_SOLVE, node->args[1], node->args[2], node->args[0]);
+    }
+    const bool right = !get_bool(node, "left");
+    LuFactors factors =
+        given_factors(b, square_matrices(b, get_self(node)), get_tensor(node, "pivots"));
+    Value *x = adjoint_if(b, right, checked_matrices(get_tensor(node, "B")));
+    return adjoint_if(b, right, solve(b, factors, x, get_bool(node, "adjoint") != right));
+}
+
+Value *expand_tensorinv(Builder *b, const Node *node) {
+    Value *x = get_self(node);
+    const int64_t split = get_int(node, "ind");
+    CHECK(split > 0 && split <= rank_of(x), "`ind` must be from 1 to the tensor's rank");
+    const Shape first = leading_sizes(x, (int)split), last = last_dims(x, rank_of(x) - (int)split);
+    x = reshape(b, x, SHAPE(shape_count(&first), shape_count(&last)));
+    return reshape(b, CALL(b, OP_LINALG_INV, x), joined_shapes(last, first));
+}
+
+Value *expand_tensorsolve(Builder *b, const Node *node) {
+    Value *x = get_self(node), *sides = get_tensor(node, "other");
+    check_rank(sides, "the right-hand side", 0, rank_of(x));
+    if (has_arg(node, "dims")) {
+        const unsigned kept =
+            dim_range(0, rank_of(x)) & ~get_exact_dim_set(node, "dims", rank_of(x));
+        x = permute(b, x, joined_shapes(dims_in(kept), get_shape(node, "dims")));
+    }
+    const Shape shape = last_dims(x, rank_of(x) - rank_of(sides));
+    x = reshape(b, x, SHAPE(count_of(sides), shape_count(&shape)));
+    return reshape(b, CALL(b, OP_LINALG_SOLVE, x, as_vector(b, sides)), shape);
+}
+
+/* Triangular and positive-definite systems */
 
 Value *expand_solve_triangular(Builder *b, const Node *node) {
     bool right = !get_bool(node, "left");
-    Value *triangle = mirrored_if(b, right, square_matrices(b, get_self(node)));
-    Value *x = substitute(b, triangle, mirrored_if(b, right, get_tensor(node, "B")),
-                          get_bool(node, "upper") != right, get_bool(node, "unitriangular"));
-    return mirrored_if(b, right, x);
+    Value *triangle = adjoint_if(b, right, square_matrices(b, get_self(node)));
+    Value *x = adjoint_if(b, right, checked_matrices(get_tensor(node, "B")));
+    x = solve_triangle(b, triangle, x, get_bool(node, "upper") != right,
+                       get_bool(node, "unitriangular"));
+    return adjoint_if(b, right, x);
+}
+
+Value *expand_triangular_solve(Builder *b, const Node *node) {
+    const bool transposed = get_bool(node, "transpose");
+    Value *triangle = square_matrices(b, get_tensor(node, "A"));
+    Value *x =
+        solve_triangle(b, transposed ? transpose(b, triangle, -1, -2) : triangle, get_self(node),
+                       get_bool(node, "upper") != transposed, get_bool(node, "unitriangular"));
+    return give_two(b, x, copy_of(b, with_batch_of(b, triangle, x)));
 }
 
 Value *expand_cholesky(Builder *b, const Node *node) {
     bool upper = get_bool(node, "upper");
-    Value *x = mirrored_if(b, upper, square_matrices(b, get_self(node)));
-    int steps = step_count(size_at(x, -1));
-    Value *places = iota(b, size_at(x, -1));
-    for (int k = 0; k < steps; k++) {
-        Value *column = column_at(b, x, k);
-        column = divide(b, column, CALL(b, OP_SQRT, row_at(b, column, k)));
-        Value *reduced = sub(b, x, mul(b, column, transpose(b, column, -1, -2)));
-        x = where(b, gt(b, places, k), reduced, where(b, eq(b, places, k), column, x));
-    }
-    give(b, mirrored_if(b, upper, CALL(b, OP_TRIL, x)));
-    return give_outcome(b, node, invert(b, gt(b, diagonal_of(b, x), 0)),
+    Value *x = factorise_cholesky(b, adjoint_if(b, upper, square_matrices(b, get_self(node))));
+    give(b, adjoint_if(b, upper, x));
+    return give_outcome(b, node, invert(b, gt(b, real_part(b, diagonal_of(b, x)), 0)),
                         "the matrix is not positive-definite");
 }
 
 Value *expand_cholesky_solve(Builder *b, const Node *node) {
     Value *factor = square_matrices(b, get_tensor(node, "input2"));
-    Value *lower = mirrored_if(b, get_bool(node, "upper"), factor);
-    Value *half = substitute(b, lower, get_self(node), false, false);
-    return substitute(b, transpose(b, lower, -1, -2), half, true, false);
+    Value *lower = adjoint_if(b, get_bool(node, "upper"), factor);
+    Value *half = solve_triangle(b, lower, get_self(node), false, false);
+    return solve_triangle(b, adjoint_if(b, true, lower), half, true, false);
+}
+
+Value *expand_cholesky_inverse(Builder *b, const Node *node) {
+    Value *x = square_matrices(b, get_self(node));
+    assert_all(b, ne(b, diagonal_of(b, x), 0), "the matrix is singular");
+    Value *identity = identity_like(b, x, size_at(x, -1), size_at(x, -1));
+    return CALL(b, OP_CHOLESKY_SOLVE, identity, x, get_arg(node, "upper"));
+}
+
+/* The exponential: Taylor's series of the matrix halved often enough, squared as often. */
+
+typedef struct TaylorSeries {
+    Value *matrix, *identity;
+    int terms;
+} TaylorSeries;
+
+static void add_term(Builder *b, Value *step, Value **sum, const void *data) {
+    const TaylorSeries *series = data;
+    Value *product = matmul(b, series->matrix, *sum);
+    *sum = add(b, series->identity, divide(b, product, sub(b, series->terms, step)));
+}
+
+static void square_again(Builder *b, Value *step, Value **state, const void *halvings) {
+    Value *left = sub(b, (const Value *)halvings, step), *squared = matmul(b, state[1], state[1]);
+    state[1] = where(b, gt(b, left, 0), squared, state[1]);
+    state[0] = reduce_all(b, OP_ANY, gt(b, left, 1));
+}
+
+Value *expand_matrix_exp(Builder *b, const Node *node) {
+    Value *x = square_matrices(b, wide_self(b, node));
+    if (size_is(count_of(x), 0)) {
+        return copy_of(b, get_self(node));
+    }
+    Value *norm = reduce_dim(b, OP_AMAX, reduce_dim(b, OP_SUM, absolute(b, x), -2, true), -1, true);
+    Value *halvings = maximum(b, CALL(b, OP_FLOOR, CALL(b, OP_LOG2, norm)), 0);
+    halvings = where(b, lt(b, norm, HUGE_VAL), halvings, 0);
+    TaylorSeries series = {mul(b, x, CALL(b, OP_EXP2, negate(b, halvings))),
+                           .terms = norm->dtype == PF_FLOAT64 ? 24 : 16};
+    series.identity = identity_like(b, x, size_at(x, -1), size_at(x, -1));
+    Value *state[] = {reduce_all(b, OP_ANY, gt(b, halvings, 0)), series.identity};
+    loop_times(b, size_of(series.terms), &state[1], 1, add_term, &series);
+    loop_while(b, state, 2, square_again, halvings);
+    return like_self(b, node, state[1]);
 }

@@ -48,13 +48,47 @@ static bool strides_force_copy(const Node *node, const Symbol *unit) {
                                     : !can_view(&from, &strides, &to);
 }
 
+bool node_conjugates_lazily(const Node *node) {
+    return node->op->id == OP_CONJ_VIEW && node_takes_complex(node);
+}
+
+/* Whether eager marks the tensor as conjugated, or a conjugate's imaginary part as negated. */
+static bool has_pending_sign(const Value *x) {
+    bool pending = false;
+    for (; x->node && (x->node->in_place || x->node->op->flags & (VIEW | MAYBE_VIEW));
+         x = get_self(x->node)) {
+        const OpId id = x->node->op->id;
+        if (id == OP_REAL || id == OP_RESOLVE_CONJ || id == OP_CONJ_PHYSICAL) {
+            break;
+        }
+        pending ^=
+            node_takes_complex(x->node) && (id == OP_CONJ || id == OP_CONJ_VIEW || id == OP_MH ||
+                                            id == OP_MATRIX_H || id == OP_ADJOINT);
+    }
+    return pending;
+}
+
+/* Of these rows, which are views of real tensors. */
+static bool applies_sign(const Node *node) {
+    switch (node->op->id) {
+    case OP_CONJ_PHYSICAL: return node_takes_complex(node);
+    case OP_RESOLVE_CONJ: return node_takes_complex(node) && has_pending_sign(get_self(node));
+    case OP_RESOLVE_NEG: return !node_takes_complex(node) && has_pending_sign(get_self(node));
+    default: return false;
+    }
+}
+
+static bool is_view(const Node *node) {
+    return node->op->flags & VIEW && !applies_sign(node);
+}
+
 bool node_writes(const Node *node) {
-    return node->in_place && !(node->op->flags & VIEW) &&
+    return node->in_place && !is_view(node) &&
            (!(node->op->flags & MAYBE_VIEW) || node_drops_out(node));
 }
 
 bool node_aliases(Aliasing *aliasing, const Node *node) {
-    return node->in_place || node->op->flags & VIEW ||
+    return node->in_place || is_view(node) ||
            (node->op->flags & MAYBE_VIEW && !*(bool *)side_record(&aliasing->copies, node->id));
 }
 

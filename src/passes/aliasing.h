@@ -18,6 +18,8 @@ Value *storage_root(Aliasing *aliasing, Value *value);
 void require_steady_aliasing(Aliasing *aliasing, Graph *graph);
 /* Whether the node's results share its first argument's memory. */
 bool node_aliases(Aliasing *aliasing, const Node *node);
+/* A view that shows the conjugates of complex elements. */
+bool node_conjugates_lazily(const Node *node);
 /* An in-place node that changes elements, unlike squeeze_ or dropout_ in evaluation. */
 bool node_writes(const Node *node);
 

@@ -34,17 +34,21 @@ void check_kept_operators(const char *names) {
     }
 }
 
-static bool stays_whole(const PassRun *run, const Op *op) {
+static bool stays_whole(const PassRun *run, const Node *node) {
+    const Op *op = node->op;
+    if (complex_rule_of(node)) {
+        return !run->for_codegen;
+    }
     if (run->for_codegen) {
         return op->infer != NULL;
     }
-    return !op->expand || op->flags & CORE || is_listed(op, run->options.keep);
+    return !op->expand || op->flags & (CORE | OPAQUE) || is_listed(op, run->options.keep);
 }
 
 void decompose(PassRun *run, Graph *graph) {
     bool changed = false;
     for (Node *node = graph->first; node;) {
-        if (stays_whole(run, node->op)) {
+        if (stays_whole(run, node)) {
             node = node->next;
         } else {
             count_rewrite(run, "expand");

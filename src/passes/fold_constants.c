@@ -130,7 +130,8 @@ static bool is_worth_folding(const Node *node, const Known *operands) {
 static void visit(Folder *f, Node *node) {
     Operands operands = {f, {.constant = true}};
     node_each_operand(node, add_operand, &operands);
-    if (!operands.all.constant || node->results.count != 1 || !has_constant_numbers(node)) {
+    if (!operands.all.constant || node->results.count != 1 || !has_constant_numbers(node) ||
+        node_takes_complex(node)) {
         return;
     }
     if (is_free_to_evaluate(node) && operands.all.view_depth < MAX_VIEW_DEPTH) {

@@ -75,6 +75,9 @@ static bool has_inverse(Walk *w, const Value *view) {
     switch (view->node->op->id) {
     case OP_VIEW:
     case OP_VIEW_DTYPE:
+    case OP_VIEW_AS_REAL:
+    case OP_VIEW_AS_COMPLEX:
+    case OP_CONJ_VIEW:
     case OP_PERMUTE:
     case OP_SLICE: return true;
     case OP_EXPAND: return size_same(count_of(view), count_of(state_of(w, view)->parent));
@@ -87,6 +90,15 @@ static Value *write_back(Builder *b, const Value *view, Value *base, Value *cont
     const Node *node = view->node;
     if (node->op->id == OP_VIEW_DTYPE) {
         return CALL(b, OP_VIEW_DTYPE, contents, base->dtype);
+    }
+    if (node->op->id == OP_VIEW_AS_REAL) {
+        return CALL(b, OP_COMPLEX, pick(b, contents, -1, 0), pick(b, contents, -1, 1));
+    }
+    if (node->op->id == OP_VIEW_AS_COMPLEX) {
+        return CALL(b, OP_VIEW_AS_REAL, CALL(b, OP_RESOLVE_CONJ, contents));
+    }
+    if (node->op->id == OP_CONJ_VIEW) {
+        return CALL(b, OP_CONJ_PHYSICAL, contents);
     }
     if (node->op->id == OP_PERMUTE) {
         const Shape order = get_shape(node, "dims");
@@ -112,7 +124,9 @@ static Value *write_by_position(Walk *w, int view_count, Value *base, Value *con
         if (dtype_bytes(view->dtype) != dtype_bytes(base->dtype)) {
             fail(PF_UNSUPPORTED, "it writes through a strided view that changes the element size");
         }
-        if (view->node->op->id != OP_VIEW_DTYPE) {
+        if (view->node->op->id == OP_CONJ_VIEW) {
+            contents = CALL(b, OP_CONJ_PHYSICAL, contents);
+        } else if (view->node->op->id != OP_VIEW_DTYPE) {
             positions = same_view_of(w, b, view, positions);
         }
     }
@@ -184,7 +198,7 @@ static bool is_written_view(Walk *w, const Node *node) {
 }
 
 static bool is_primitive_view(const Node *node) {
-    return node->op->flags & VIEW && node->op->infer;
+    return (node->op->flags & VIEW && node->op->infer) || node_conjugates_lazily(node);
 }
 
 /* Returns the node to go on from. */

@@ -66,7 +66,7 @@ static void check_ports(PlanVerifier *verifier, const Port *ports, int count, Bu
             continue;
         }
         const PlanBuffer *buffer = buffer_at(verifier->plan, port->buffer);
-        plan_require(buffer->role == role && buffer->dtype == port->dtype,
+        plan_require(buffer->role == role && buffer->dtype == dtype_real(port->dtype),
                      "a port does not suit its buffer");
         for (int dim = 0; dim < port->shape.rank; dim++) {
             check_size(verifier, port->shape.dims[dim]);

@@ -44,7 +44,8 @@ static const Value *output_at(const Graph *graph, int position) {
 
 /* The two may spell their sizes differently. */
 static void pass_view(Lowering *l, const Value *input, const View *view) {
-    View passed = view_new(l->g, view->dtype, &input->shape);
+    const Shape shape = device_shape(input);
+    View passed = view_new(l->g, view->dtype, &shape);
     passed.term = view_at(view, &passed.index);
     set_view(l, input, &passed);
 }
@@ -103,8 +104,9 @@ static void lower_branch(Lowering *l, const Node *node, const char *name, const 
     for (int i = 0; i < node->results.count; i++) {
         const Value *given = output_at(graph, i);
         start_node(l, node);
-        set_fresh_sizes(l, &results[i].shape, &given->shape);
-        View place = view_of_buffer(l->g, results[i].term->buffer, &given->shape);
+        const Shape shape = device_shape(given);
+        set_fresh_sizes(l, &results[i].shape, &shape);
+        View place = view_of_buffer(l->g, results[i].term->buffer, &shape);
         copy_view(l, &place, view_of(l, given));
     }
 }
@@ -201,7 +203,8 @@ static const Term *in_round(const Iteration *round, const View *sequence, const 
 
 static void pass_slice(Lowering *l, const Iteration *round, const Value *input,
                        const Value *sequence) {
-    View slice = view_new(l->g, device_dtype(l, input), &input->shape);
+    const Shape shape = device_shape(input);
+    View slice = view_new(l->g, device_dtype(l, input), &shape);
     const Term *element = in_round(round, view_of(l, sequence), &slice);
     slice = computed(l, &slice, term_bind(round->number, round->counter, element));
     set_view(l, input, &slice);

@@ -18,17 +18,26 @@ const View *view_of_arg(Lowering *l, const char *name) {
 
 DType device_dtype(const Lowering *l, const Value *value) {
     bool narrowed = value->kind == VALUE_FLOAT && !(l->g->device->features & PF_HAS_FLOAT64);
-    return narrowed ? PF_FLOAT32 : value->dtype;
+    return narrowed ? PF_FLOAT32 : dtype_real(value->dtype);
+}
+
+Shape device_shape(const Value *value) {
+    Shape shape = value->shape;
+    if (dtype_is_complex(value->dtype)) {
+        shape_push(&shape, size_of(2));
+    }
+    return shape;
 }
 
 View result_view(Lowering *l, int position) {
     const Value *value = l->node->results.items[position];
-    return view_new(l->g, device_dtype(l, value), &value->shape);
+    const Shape shape = device_shape(value);
+    return view_new(l->g, device_dtype(l, value), &shape);
 }
 
 void set_view(Lowering *l, const Value *value, const View *view) {
     ENSURE(view->term->dtype == dtype_compute(device_dtype(l, value)) &&
-           view->shape.rank == value->shape.rank);
+           view->shape.rank == device_shape(value).rank);
     Lowered *lowered = NEW(l->g->arena, Lowered);
     lowered->view = *view;
     /* A constant may be shared by a great many nodes, and is no work of any kernel. */
@@ -78,8 +87,9 @@ void add_store(Lowering *l, Stage stage, const Term *place) {
 }
 
 View dense_view(Lowering *l, BufferRole role, const Value *like) {
-    Buffer *buffer = buffer_new(l->g, role, device_dtype(l, like), shape_count(&like->shape));
-    return view_of_buffer(l->g, buffer, &like->shape);
+    const Shape shape = device_shape(like);
+    Buffer *buffer = buffer_new(l->g, role, device_dtype(l, like), shape_count(&shape));
+    return view_of_buffer(l->g, buffer, &shape);
 }
 
 void copy_view(Lowering *l, const View *to, const View *from) {

@@ -71,8 +71,9 @@ void set_result(Lowering *l, int position, const View *view);
 void set_view(Lowering *l, const Value *value, const View *view);
 /* A tensor broadcast to this index, or a number, as this dtype. */
 const Term *operand_at(Lowering *l, const Arg *operand, const Shape *index, DType dtype);
-/* The dtype that the device keeps a value in. */
+/* How the device keeps a value. A complex one has its parts along one more dimension. */
 DType device_dtype(const Lowering *l, const Value *value);
+Shape device_shape(const Value *value);
 
 /* Adds a copy of the stage, unless it has nothing to do. */
 void add_stage(Lowering *l, const Stage *stage);

@@ -22,18 +22,23 @@ static Port literal_port(const char *name, const Arg *literal) {
     }
 }
 
-static Port tensor_port(Lowering *l, const char *name, const View *view) {
+static Port tensor_port(Lowering *l, const char *name, const Value *value, const View *view) {
+    const bool is_complex = dtype_is_complex(value->dtype);
     return (Port){.kind = PORT_TENSOR,
                   .name = name,
-                  .dtype = view->dtype,
-                  .shape = view->shape,
+                  .dtype = is_complex ? value->dtype : view->dtype,
+                  .shape = value->shape,
                   .buffer = buffer_in_plan(l->g, view->term->buffer)};
+}
+
+static Tensor device_data(const Value *weight) {
+    return dtype_is_complex(weight->dtype) ? tensor_as_real(weight->data) : *weight->data;
 }
 
 static View state_view(Lowering *l, const Input *input) {
     View view = dense_view(l, BUFFER_STATE, input->value);
     PlanBuffer *buffer = &view.term->buffer->plan;
-    WeightPart piece = {.source = *input->value->data};
+    WeightPart piece = {.source = device_data(input->value)};
     Shape strides = shape_strides(&view.shape);
     for (int d = 0; d < strides.rank; d++) {
         piece.strides[d] = strides.dims[d].constant;
@@ -54,12 +59,13 @@ static void lower_input(Lowering *l, const Input *input) {
     } else if (input->kind == INPUT_USER) {
         View view = dense_view(l, BUFFER_INPUT, value);
         set_view(l, value, &view);
-        PUSH(g->plan_arena, g->plan->inputs, tensor_port(l, input->name, &view));
+        PUSH(g->plan_arena, g->plan->inputs, tensor_port(l, input->name, value, &view));
     } else if (is_mutated(l->program->graph, value)) {
         View view = state_view(l, input);
         set_view(l, value, &view);
     } else if (value->uses) {
-        View view = view_of_weight(g, value->data);
+        const Tensor data = device_data(value);
+        View view = view_of_weight(g, &data);
         set_view(l, value, &view);
     }
 }
@@ -122,7 +128,7 @@ static Port output_port(Lowering *l, const char *name, const Arg *arg) {
     start_node(l, NULL);
     View view = dense_view(l, BUFFER_OUTPUT, arg->value);
     copy_view(l, &view, view_of(l, arg->value));
-    return tensor_port(l, name, &view);
+    return tensor_port(l, name, arg->value, &view);
 }
 
 static void update_state(Lowering *l, const Graph *graph) {

@@ -158,6 +158,15 @@ static View with_slice_replaced(Lowering *l, const Node *node) {
     return result;
 }
 
+static View paired(Lowering *l, const Node *node) {
+    View result = result_view(l, 0);
+    Shape index = result.index;
+    const Size is_real = size_eq(index.dims[--index.rank], size_of(0));
+    const Term *re = operand_at(l, &node->args[0], &index, result.dtype);
+    result.term = term_guard(is_real, re, operand_at(l, &node->args[1], &index, result.dtype));
+    return result;
+}
+
 bool lower_rearranging(Lowering *l, const Node *node) {
     View result;
     switch (node->op->id) {
@@ -177,6 +186,9 @@ bool lower_rearranging(Lowering *l, const Node *node) {
         result = padded(l, node);
         result = kept_simple(l, &result);
         break;
+    case OP_VIEW_AS_REAL:
+    case OP_VIEW_AS_COMPLEX: result = *view_of(l, get_self(node)); break;
+    case OP_COMPLEX: result = paired(l, node); break;
     case OP_CAT: result = concatenated(l, node); break;
     case OP_SLICE_SCATTER: result = with_slice_replaced(l, node); break;
     default: return false;

@@ -95,18 +95,20 @@ twice.register_fake(torch.empty_like)
 
 class Spectrum(nn.Module):
     def forward(self, x):
-        return torch.fft.rfft(twice(twice(x))).abs()
+        return torch.linalg.eigvals(twice(twice(x)).diag()).abs()
 
 
 def test_unsupported_operators_are_listed_at_once():
     program = export(nn.Sequential(nn.ReLU(), nn.Sequential(Spectrum())), torch.ones(4))
     where = f"in 1.0 at test_bad_files.py:{Spectrum.forward.__code__.co_firstlineno + 1}"
     program.refused(
-        UNSUPPORTED, f"tests.twice.default {where}, and 1 more", f"aten.fft_rfft.default {where}"
+        UNSUPPORTED,
+        f"tests.twice.default {where}, and 1 more",
+        f"aten.linalg_eigvals.default {where}",
     )
 
 
-@pytest.mark.parametrize("dtype", ["complex64"])
+@pytest.mark.parametrize("dtype", ["complex32"])
 def test_unsupported_dtypes_are_named(dtype):
     export(lambda x: x.to(getattr(torch, dtype)), torch.ones(2)).refused(UNSUPPORTED, dtype)
 

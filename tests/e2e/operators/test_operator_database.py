@@ -31,6 +31,7 @@ DTYPES = {
     torch.float64: 10,
     torch.uint8: 10,
     torch.bool: 10,
+    torch.complex64: 10,
 }
 
 

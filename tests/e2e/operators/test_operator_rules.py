@@ -2,12 +2,11 @@
 
 import math
 
-import pytest
 import torch
 from torch.export import Dim
 from torch.nn import functional as F
 
-from harness import BAD_INPUT, UNSUPPORTED, export
+from harness import BAD_INPUT, export
 
 aten = torch.ops.aten
 NAN, INF = math.nan, math.inf
@@ -250,14 +249,6 @@ def test_writes_show_through_broadcast_lists():
     check_both_ways(program, torch.randn(3))
 
 
-@pytest.mark.parametrize(
-    ("function", "size", "status", "words"),
-    [
-        (lambda x: x.squeeze(0), 1, BAD_INPUT, "squeezed"),
-        (lambda x: torch.linalg.matrix_norm(x.cumsum(0), "nuc"), 4, UNSUPPORTED, "singular values"),
-    ],
-    ids=["rank-would-change", "nuclear-norm"],
-)
-def test_refusals(function, size, status, words):
-    program = export(function, torch.randn(4, 3), dynamic_shapes=({0: Dim.AUTO},))
-    program.refused(status, words, feed=(torch.randn(size, 3),))
+def test_a_squeeze_that_would_change_the_rank_is_refused():
+    program = export(lambda x: x.squeeze(0), torch.randn(4, 3), dynamic_shapes=({0: Dim.AUTO},))
+    program.refused(BAD_INPUT, "squeezed", feed=(torch.randn(1, 3),))

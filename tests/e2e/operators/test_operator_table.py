@@ -8,16 +8,18 @@ import operator_page
 from harness import ROOT, portfire
 
 ROW = re.compile(r'^[A-Z]+\(\w+, "aten\.([\w.]+)", "(.*)", ([\w |]+), \w+', re.MULTILINE)
+ONLY_IN_OLDER_RELEASES = {"cholesky.default", "qr.default"}
 ROWS = [
     (name, parameters.replace("\\", ""), set(flags.split(" | ")))
     for path in sorted((ROOT / "src/ops").glob("*.def"))
     for name, parameters, flags in ROW.findall(path.read_text())
+    if name not in ONLY_IN_OLDER_RELEASES
 ]
 
 # Decomposition stops at these too, as PyTorch's does.
 ASSERTIONS = {"_assert_scalar.default", "_assert_async.msg"}
-# Complex numbers, and two that write to an argument; decomposed graphs hold their pure forms.
-CORE_LEFT_OUT = {"_fft_c2r.default", "_fft_r2c.default", "atan2.out", "resize_.default"}
+# These write to an argument; decomposed graphs hold their pure forms.
+CORE_LEFT_OUT = {"atan2.out", "resize_.default"}
 
 
 def overload(name):

@@ -295,9 +295,9 @@ def test_errors_have_the_commands_messages(counter, counter_path, tmp_path):
         assert isinstance(caught.value, portfire.Error)
         harness.refused(["run", *line], status, str(caught.value))
 
-    missing, fft = tmp_path / "missing.pt2", harness.export(torch.fft.rfft, torch.ones(4)).path
+    missing, eig = tmp_path / "missing.pt2", harness.export(torch.linalg.eigvals, torch.eye(2)).path
     assert_alike(ValueError, lambda: portfire.load(missing), missing, status=harness.BAD_INPUT)
-    assert_alike(NotImplementedError, lambda: portfire.load(fft), fft, status=harness.UNSUPPORTED)
+    assert_alike(NotImplementedError, lambda: portfire.load(eig), eig, status=harness.UNSUPPORTED)
     load, line = lambda: portfire.load(counter_path, device="opencl:99"), [counter_path, "--device"]
     assert_alike(portfire.DeviceError, load, *line, "opencl:99", status=harness.SYSTEM)
     x, written, _ = counter_arguments()

@@ -162,5 +162,5 @@ def test_refusals():
         compiled(model, devise="cpu")(x)
     with pytest.raises(failed, match="is on meta"):
         compiled(lambda x: x + 1)(x.to("meta"))
-    with pytest.raises(portfire.UnsupportedError, match="fft"):
-        compiled(lambda x: torch.fft.rfft(x).abs())(x)
+    with pytest.raises(portfire.UnsupportedError, match="eigvals"):
+        compiled(lambda x: torch.linalg.eigvals(x.flatten().diag()).abs())(x)

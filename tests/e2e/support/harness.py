@@ -8,7 +8,7 @@
     rewritten.check()                          # and through Portfire
     assert "aten.add_.Tensor" not in rewritten.operators()
 
-    export(unsupported, x).refused(UNSUPPORTED, "aten.fft")
+    export(unsupported, x).refused(UNSUPPORTED, "aten.linalg_eig")
 
 Every output is compared and all the wrong ones are reported, so one program can hold many checks.
 """
@@ -63,6 +63,8 @@ def difference(got, want):
     """Says how `got` is wrong, or gives None."""
     if got.dtype != want.dtype or got.shape != want.shape:
         return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+    if want.is_complex():
+        return difference(*(torch.view_as_real(z.resolve_conj()) for z in (got, want)))
     if want.is_floating_point():
         a, b = got.double(), want.double()
         finite = b[b.isfinite()]

@@ -76,7 +76,7 @@ class NoDropout(TorchDispatchMode):
 
 
 def is_traceable(sample):
-    """Cheaper than finding out by exporting. Complex numbers have a refusal test of their own."""
+    """Cheaper than finding out by exporting. safetensors cannot hold complex128."""
     try:
         with NoDropout():
             results = sample.eager()
@@ -84,7 +84,7 @@ def is_traceable(sample):
             sample.eager(mode.from_tensor)
     except Exception:
         return False
-    return bool(results) and not any(t.is_complex() for t in [*sample.tensors, *results])
+    return bool(results) and all(t.dtype != torch.complex128 for t in [*sample.tensors, *results])
 
 
 def samples(op, dtype, seed, count=None):

@@ -155,7 +155,7 @@ static const struct {
     {"model.json", "aten.cos", "mine.op", PF_UNSUPPORTED, "mine.op.default"},
     {"model.json", "aten.linear.default", "aten.mul.Tensor", PF_UNSUPPORTED, "`input` is unknown"},
     {"model.json", "aten.sum.default", "aten.neg.default", PF_BAD_INPUT, "its operator gives"},
-    {"model.json", "\"dtype\": 7", "\"dtype\": 10", PF_UNSUPPORTED, "complex64"},
+    {"model.json", "\"dtype\": 7", "\"dtype\": 9", PF_UNSUPPORTED, "complex32"},
     {"model.json", "\"layout\": 7", "\"layout\": 2", PF_UNSUPPORTED, "sparse_csr"},
     {"model.json", "\"inputs\": [", "\"inputs\": [{\"as_float\": 1e-06}, ", PF_BAD_INPUT,
      "input 0 of the graph (1e-06) has no place in the signature"},

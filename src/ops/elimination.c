@@ -1,0 +1,209 @@
+/* LU and Cholesky factors, and triangular systems. An inner loop takes a narrow panel of columns
+ * one at a time. An outer loop then updates the rest with one matrix product for each panel. */
+#include "ops/matrices.h"
+
+enum { PANEL_WIDTH = 32 };
+
+static bool fits_one_panel(Size steps) {
+    return size_range(steps).max <= PANEL_WIDTH;
+}
+
+static Size panel_count(Size steps) {
+    return size_ceil_div(steps, size_of(PANEL_WIDTH));
+}
+
+static Size whole_panels(Size size) {
+    return size_times(panel_count(size), PANEL_WIDTH);
+}
+
+static Value *pad_to_panels(Builder *b, Value *x, int dim) {
+    const Size size = size_at(x, dim);
+    x = pad_dim(b, x, dim, size_of(0), size_sub(whole_panels(size), size), 0);
+    return reshape(b, x, with_size(x->shape, dim, whole_panels(size)));
+}
+
+static Value *pad_both(Builder *b, Value *x) {
+    return pad_to_panels(b, pad_to_panels(b, x, -1), -2);
+}
+
+/* Rank-0 and rank-1 tensors of positions. */
+typedef struct PanelPlace {
+    Value *first, *end, *positions;
+} PanelPlace;
+
+static PanelPlace panel_at(Builder *b, Value *step) {
+    Value *first = mul(b, step, PANEL_WIDTH), *end = add(b, first, PANEL_WIDTH);
+    return (PanelPlace){first, end, add(b, first, iota(b, size_of(PANEL_WIDTH)))};
+}
+
+/* Chooses by whether each of `numbers` is below, at or above k. */
+static Value *around(Builder *b, Value *numbers, Value *k, Value *below, Value *at, Value *above) {
+    Value *up_to = where(b, eq(b, numbers, k), at, below);
+    return where(b, gt(b, numbers, k), above, up_to);
+}
+
+/* Triangular systems */
+
+typedef struct LowerTriangle {
+    Value *matrix;
+    bool unit_diagonal;
+} LowerTriangle;
+
+static void substitute_row(Builder *b, Value *k, Value **x, const void *data) {
+    const LowerTriangle *lower = data;
+    Value *column = columns_at(b, lower->matrix, k), *solved = rows_at(b, *x, k);
+    solved = lower->unit_diagonal ? solved : divide(b, solved, rows_at(b, column, k));
+    Value *rest = sub(b, *x, mul(b, column, solved));
+    *x = around(b, row_numbers(b, *x), k, *x, solved, rest);
+}
+
+static Value *substitute_rows(Builder *b, LowerTriangle lower, Value *x) {
+    loop_times(b, size_at(x, -2), &x, 1, substitute_row, &lower);
+    return x;
+}
+
+static void substitute_panel(Builder *b, Value *step, Value **x, const void *data) {
+    const LowerTriangle *lower = data;
+    const PanelPlace at = panel_at(b, step);
+    Value *panel = columns_at(b, lower->matrix, at.positions);
+    const LowerTriangle block = {rows_at(b, panel, at.positions), lower->unit_diagonal};
+    Value *solved = substitute_rows(b, block, rows_at(b, *x, at.positions));
+    Value *rest = sub(b, *x, matmul(b, panel, solved));
+    rest = where(b, ge(b, row_numbers(b, *x), at.end), rest, *x);
+    *x = CALL(b, OP_INDEX_COPY, rest, -2, at.positions, solved);
+}
+
+Value *solve_triangle(Builder *b, Value *triangle, Value *x, bool upper, bool unit_diagonal) {
+    check_same_dtype(triangle, checked_matrices(x));
+    const Size n = size_at(x, -2);
+    require_equal(b, size_at(triangle, -1), n, "the sizes of the two sides");
+    x = with_batch_of(b, x, triangle);
+    if (upper) {
+        triangle = CALL(b, OP_FLIP, triangle, INTS(-2, -1));
+        return flip(b, solve_triangle(b, triangle, flip(b, x, -2), false, unit_diagonal), -2);
+    }
+    if (fits_one_panel(n)) {
+        return substitute_rows(b, (LowerTriangle){triangle, unit_diagonal}, x);
+    }
+    /* The added rows come last, so what they make of a diagonal of zeroes reaches no other. */
+    const LowerTriangle lower = {pad_both(b, triangle), unit_diagonal};
+    x = pad_to_panels(b, x, -2);
+    loop_times(b, panel_count(n), &x, 1, substitute_panel, &lower);
+    return narrow(b, x, -2, size_of(0), n);
+}
+
+/* LU */
+
+enum { MATRIX, ORDER, SWAPS, LU_STATE };
+
+typedef struct LuPanel {
+    Value *first; /* the row and column at which it starts */
+    Size rows;    /* that are not padding */
+} LuPanel;
+
+/* What LAPACK picks pivots by. */
+static Value *pivot_weight(Builder *b, Value *x) {
+    if (!dtype_is_complex(x->dtype)) {
+        return absolute(b, x);
+    }
+    return reduce_dim(b, OP_SUM, absolute(b, CALL(b, OP_VIEW_AS_REAL, x)), -1, false);
+}
+
+static Value *rows_in_order(Builder *b, Value *x, Value *order) {
+    return CALL(b, OP_GATHER, x, -2, expand(b, order, with_size(order->shape, -1, size_at(x, -1))));
+}
+
+static void eliminate_column(Builder *b, Value *step, Value **state, const void *data) {
+    const LuPanel *panel = data;
+    Value *x = state[MATRIX], *k = add(b, panel->first, step);
+    Value *rows = row_numbers(b, x), *columns = column_numbers(b, x);
+    Value *open = ge(b, rows, k);
+    open = both(b, open, either(b, eq(b, rows, k), lt(b, rows, panel->rows)));
+    Value *weights = pivot_weight(b, columns_at(b, x, step));
+    Value *best = CALL(b, OP_ARGMAX, where(b, open, weights, -1), -2, true);
+    Value *top = rows_in_order(b, x, best), *moves = eq(b, rows, best);
+    x = where(b, moves, rows_at(b, x, k), x);
+
+    Value *pivot = columns_at(b, top, step);
+    pivot = where(b, eq(b, pivot, 0), 1, pivot);
+    Value *shares = divide(b, columns_at(b, x, step), pivot);
+    Value *reduced = around(b, columns, step, x, shares, sub(b, x, mul(b, shares, top)));
+    state[MATRIX] = around(b, rows, k, x, top, reduced);
+
+    Value *order = state[ORDER], *swapped = where(b, moves, rows_at(b, order, k), order);
+    state[ORDER] = where(b, eq(b, rows, k), rows_in_order(b, order, best), swapped);
+    Value *is_step = eq(b, column_numbers(b, state[SWAPS]), k);
+    state[SWAPS] = where(b, is_step, squeeze(b, best, -1), state[SWAPS]);
+}
+
+static Value *plain_order(Builder *b, Value *x) {
+    return expand(b, row_numbers(b, x), with_size(x->shape, -1, size_of(1)));
+}
+
+static void eliminate_panel(Builder *b, Value *step, Value **state, const void *rows) {
+    const PanelPlace at = panel_at(b, step);
+    Value *x = state[MATRIX], *inner[LU_STATE] = {columns_at(b, x, at.positions)};
+    inner[ORDER] = plain_order(b, x);
+    inner[SWAPS] = state[SWAPS];
+    loop_times(b, size_of(PANEL_WIDTH), inner, LU_STATE, eliminate_column,
+               &(LuPanel){at.first, *(const Size *)rows});
+    state[ORDER] = rows_in_order(b, state[ORDER], inner[ORDER]);
+    state[SWAPS] = inner[SWAPS];
+
+    Value *panel = inner[MATRIX], *later = ge(b, column_numbers(b, x), at.end);
+    Value *top = rows_in_order(b, x, rows_at(b, inner[ORDER], at.positions));
+    Value *solved = substitute_rows(b, (LowerTriangle){rows_at(b, panel, at.positions), true}, top);
+    Value *trailing = both(b, later, ge(b, row_numbers(b, x), at.end));
+    Value *update = where(b, trailing, matmul(b, panel, solved), 0);
+    x = sub(b, rows_in_order(b, x, inner[ORDER]), update);
+    x = CALL(b, OP_INDEX_COPY, x, -2, at.positions, where(b, later, solved, top));
+    state[MATRIX] = CALL(b, OP_INDEX_COPY, x, -1, at.positions, panel);
+}
+
+LuFactors factorise_lu(Builder *b, Value *x) {
+    const Size rows = size_at(x, -2), columns = size_at(x, -1), steps = size_min(rows, columns);
+    const bool small = fits_one_panel(steps);
+    Value *state[LU_STATE] = {small ? x : pad_both(b, x)};
+    state[ORDER] = plain_order(b, state[MATRIX]);
+    state[SWAPS] = full(b, with_last_dims(x, 2, SHAPE(steps)), 0, PF_INT64);
+    if (small) {
+        loop_times(b, steps, state, LU_STATE, eliminate_column,
+                   &(LuPanel){as_tensor(b, 0, PF_INT64), rows});
+    } else {
+        loop_times(b, panel_count(steps), state, LU_STATE, eliminate_panel, &rows);
+    }
+    Value *lu = leading_block(b, state[MATRIX], rows, columns);
+    return (LuFactors){lu, narrow(b, state[ORDER], -2, size_of(0), rows), state[SWAPS]};
+}
+
+/* Cholesky */
+
+/* `first` is the row and column at which the panel starts. */
+static void cholesky_column(Builder *b, Value *step, Value **x, const void *first) {
+    Value *column = columns_at(b, *x, step), *columns = column_numbers(b, *x);
+    Value *pivot = real_part(b, rows_at(b, column, add(b, step, (const Value *)first)));
+    column = divide(b, column, CALL(b, OP_SQRT, pivot));
+    Value *top = adjoint_if(b, true, rows_at(b, column, add(b, columns, (const Value *)first)));
+    *x = around(b, columns, step, *x, column, sub(b, *x, mul(b, column, top)));
+}
+
+static void cholesky_panel(Builder *b, Value *step, Value **x, const void *data) {
+    (void)data;
+    const PanelPlace at = panel_at(b, step);
+    Value *panel = columns_at(b, *x, at.positions);
+    loop_times(b, size_of(PANEL_WIDTH), &panel, 1, cholesky_column, at.first);
+    Value *rest = sub(b, *x, matmul(b, panel, adjoint_if(b, true, panel)));
+    rest = where(b, ge(b, column_numbers(b, *x), at.end), rest, *x);
+    *x = CALL(b, OP_INDEX_COPY, rest, -1, at.positions, panel);
+}
+
+Value *factorise_cholesky(Builder *b, Value *x) {
+    const Size n = size_at(x, -1);
+    if (fits_one_panel(n)) {
+        loop_times(b, n, &x, 1, cholesky_column, as_tensor(b, 0, PF_INT64));
+    } else {
+        x = pad_both(b, x);
+        loop_times(b, panel_count(n), &x, 1, cholesky_panel, NULL);
+    }
+    return CALL(b, OP_TRIL, leading_block(b, x, n, n));
+}

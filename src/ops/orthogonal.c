@@ -1,0 +1,107 @@
+/* QR factors by Householder reflections, with LAPACK's signs and storage. A reflection is
+ * I - tau v v^H, where v has a 1 on the diagonal and is stored below it. */
+#include "ops/matrices.h"
+
+static Value *reflected(Builder *b, Value *x, Value *v, Value *tau) {
+    Value *projections = reduce_dim(b, OP_SUM, mul(b, conjugate(b, v), x), -2, true);
+    return sub(b, x, mul(b, v, mul(b, projections, tau)));
+}
+
+static Value *reflection_vector(Builder *b, Value *column, Value *k) {
+    Value *rows = row_numbers(b, column), *unit = cast(b, eq(b, rows, k), column->dtype);
+    return where(b, gt(b, rows, k), column, unit);
+}
+
+/* Scaled first, so that no square overflows or underflows. */
+static Value *column_length(Builder *b, Value *magnitudes) {
+    Value *scale = reduce_dim(b, OP_AMAX, magnitudes, -2, true);
+    Value *shares = divide(b, magnitudes, where(b, eq(b, scale, 0), 1, scale));
+    return mul(b, scale, CALL(b, OP_SQRT, reduce_dim(b, OP_SUM, square(b, shares), -2, true)));
+}
+
+static void reflect_column(Builder *b, Value *k, Value **state, const void *data) {
+    (void)data;
+    Value *x = state[0], *column = columns_at(b, x, k), *alpha = rows_at(b, column, k);
+    Value *rows = row_numbers(b, x), *columns = column_numbers(b, x), *below = gt(b, rows, k);
+    Value *rest = column_length(b, where(b, below, absolute(b, column), 0));
+    Value *length = CALL(b, OP_HYPOT, absolute(b, alpha), rest);
+    Value *beta = negate(b, CALL(b, OP_COPYSIGN, length, real_part(b, alpha)));
+    Value *is_done = eq(b, rest, 0);
+    is_done = both(b, is_done, CALL(b, OP_ISREAL, alpha));
+    Value *gap = sub(b, alpha, beta), *tau = where(b, is_done, 0, negate(b, divide(b, gap, beta)));
+    Value *v = reflection_vector(b, divide(b, column, where(b, is_done, 1, gap)), k);
+
+    Value *finished = where(b, is_done, alpha, beta);
+    finished = where(b, below, v, where(b, eq(b, rows, k), finished, column));
+    Value *later = reflected(b, x, v, conjugate(b, tau));
+    x = where(b, eq(b, columns, k), finished, x);
+    state[0] = where(b, gt(b, columns, k), later, x);
+    Value *is_step = eq(b, column_numbers(b, state[1]), k);
+    state[1] = where(b, is_step, squeeze(b, tau, -1), state[1]);
+}
+
+Value *expand_geqrf(Builder *b, const Node *node) {
+    Value *x = checked_matrices(get_self(node));
+    const Size steps = size_min(size_at(x, -2), size_at(x, -1));
+    Value *state[] = {copy_of(b, x), full(b, with_last_dims(x, 2, SHAPE(steps)), 0, x->dtype)};
+    loop_times(b, steps, state, 2, reflect_column, NULL);
+    return give_two(b, state[0], state[1]);
+}
+
+typedef struct Reflections {
+    Value *vectors, *taus;
+    bool adjoint;
+} Reflections;
+
+static void apply_reflection(Builder *b, Value *step, Value **x, const void *data) {
+    const Reflections *q = data;
+    Value *k = q->adjoint ? step : sub(b, size_plus(size_at(q->taus, -1), -1), step);
+    Value *tau = unsqueeze(b, columns_at(b, q->taus, k), -1);
+    Value *v = reflection_vector(b, columns_at(b, q->vectors, k), k);
+    *x = reflected(b, *x, v, q->adjoint ? conjugate(b, tau) : tau);
+}
+
+/* Q x, or Q^H x, for the reflections in the node's first two arguments. */
+static Value *times_q(Builder *b, const Node *node, Value *x, bool adjoint) {
+    CHECK(arg_is_tensor(&node->args[1]), "the reflections' factors must be a tensor");
+    const Reflections q = {get_self(node), node->args[1].value, adjoint};
+    check_same_dtype(q.vectors, q.taus);
+    check_same_dtype(q.vectors, x);
+    const Size count = size_at(q.taus, -1);
+    const Shape taus = with_last_dims(q.vectors, 2, SHAPE(count));
+    const Shape sides = with_size(q.vectors->shape, -1, size_at(x, -1));
+    require_shape(b, q.taus, &taus, "the reflections' factors");
+    require_shape(b, x, &sides, "the reflected matrix");
+    require(b, size_le(count, size_at(q.vectors, -1)), "there are more factors than reflections");
+    loop_times(b, count, &x, 1, apply_reflection, &q);
+    return copy_of(b, x);
+}
+
+Value *expand_householder_product(Builder *b, const Node *node) {
+    Value *x = checked_matrices(get_self(node));
+    return times_q(b, node, identity_like(b, x, size_at(x, -2), size_at(x, -1)), false);
+}
+
+Value *expand_ormqr(Builder *b, const Node *node) {
+    checked_matrices(get_self(node));
+    const bool right = !get_bool(node, "left");
+    Value *x = adjoint_if(b, right, checked_matrices(get_tensor(node, "input3")));
+    return adjoint_if(b, right, times_q(b, node, x, get_bool(node, "transpose") != right));
+}
+
+Value *expand_qr(Builder *b, const Node *node) {
+    Value *x = checked_matrices(get_self(node));
+    const char *mode = has_param(node, "mode")  ? get_string(node, "mode")
+                       : get_bool(node, "some") ? "reduced"
+                                                : "complete";
+    const bool complete = string_equal(mode, "complete"), only_r = string_equal(mode, "r");
+    CHECK(complete || only_r || string_equal(mode, "reduced"),
+          "`mode` must be \"reduced\", \"complete\" or \"r\"");
+    const Size rows = size_at(x, -2), columns = size_at(x, -1);
+    const Size kept = complete ? rows : size_min(rows, columns);
+    const Values qr = BUILD(b, OP_GEQRF, x)->results;
+    Value *vectors = pad_dim(b, qr.items[0], -1, size_of(0), size_sub(kept, columns), 0);
+    give(b, only_r ? full(b, SHAPE(0), 0, x->dtype)
+                   : CALL(b, OP_LINALG_HOUSEHOLDER_PRODUCT, vectors, qr.items[1]));
+    return CALL(b, OP_TRIU, leading_block(b, qr.items[0], kept, columns));
+}

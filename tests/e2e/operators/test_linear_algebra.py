@@ -1,0 +1,76 @@
+"""Factorisations and what follows from them, below and above the width of one panel."""
+
+import pytest
+import torch
+from torch import linalg
+from torch.export import Dim
+
+from harness import BAD_INPUT, check, export
+
+
+def matrices(n, dtype=torch.float64):
+    return torch.randn(2, n, n, dtype=dtype)
+
+
+def systems(a, b):
+    positive = a @ a.mH + torch.eye(a.shape[-1])
+    return {
+        "solve": linalg.solve(a, b),
+        "determinant": tuple(linalg.slogdet(a)),
+        "cholesky": linalg.cholesky(positive, upper=True),
+    }
+
+
+@pytest.mark.full
+def test_systems(schedule):
+    check(systems, matrices(70), torch.randn(70, 3, dtype=torch.float64), flags=schedule)
+
+
+def test_a_size_that_varies():
+    feeds = [(matrices(n),) for n in (40, 2, 32, 97)]
+    n = Dim("n", min=2, max=4096)
+    check(linalg.inv, *feeds[0], feeds=feeds, dynamic_shapes=[{1: n, 2: n}])
+
+
+@pytest.mark.full
+def test_failures_are_reported():
+    a = matrices(3)
+    a[1, :, 1] = 0
+    export(linalg.inv, a).refused(BAD_INPUT, "singular")
+    check(lambda a: (linalg.det(a), linalg.inv_ex(a).info, linalg.cholesky_ex(a).info), a)
+
+
+@pytest.mark.full
+def test_qr_has_lapacks_signs():
+    a = torch.randn(2, 9, 5)
+    a[0, 1:, 0] = 0
+    check(lambda a: tuple(linalg.qr(a)), a).opt()
+
+
+def test_singular_values():
+    def body(a):
+        u, s, vh = linalg.svd(a)
+        return s, (u * s) @ vh[:5], vh @ vh.T, linalg.matrix_rank(a)
+
+    check(body, torch.randn(5, 3) @ torch.randn(3, 8))
+
+
+@pytest.mark.full
+def test_the_rest(schedule):
+    def body(a, z, tall):
+        values, vectors = linalg.eigh(a, "U")
+        return {
+            "complex": systems(z, z[0]),
+            "from the right": linalg.solve(z, z[0], left=False),
+            "triangle": linalg.solve_triangular(a + 20 * torch.eye(45), a, upper=True),
+            "tall": tuple(linalg.lu(tall)),
+            "wide": tuple(linalg.lu(tall.T)),
+            "complete": tuple(linalg.qr(z[:, :, :7], "complete")),
+            "only R": linalg.qr(tall.T, "r").R,
+            "eigenvalues": (values, vectors.abs()),
+            "pseudo-inverse": linalg.pinv(tall * 1e-200),
+            "exponential": linalg.matrix_exp(a),
+        }
+
+    z = matrices(34, torch.complex64) + 12 * torch.eye(34).roll(3, 0)
+    check(body, matrices(45), z, torch.randn(90, 37, dtype=torch.float64), flags=schedule)
