@@ -47,7 +47,8 @@ endforeach()
 
 foreach(name backends_hip_run api_hip_dlpack)
   add_dependencies(${name} hip_simulator)
-  target_compile_definitions(${name} PRIVATE SIMULATOR_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm")
+  target_compile_definitions(${name} PRIVATE SIMULATOR_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm"
+                             SIMULATOR_CUDA="${CMAKE_CURRENT_BINARY_DIR}/cuda")
 endforeach()
 
 # The examples must read the pictures as the data set labels them.

@@ -25,7 +25,28 @@ typedef enum pf_device_kind {
     PF_DEVICE_SIMULATED = 2 /* shaped like a GPU, but never chosen by default or called one */
 } pf_device_kind;
 
-/* How PF_OP_MATRIX spreads its tiles. Thread t holds, with r = t % 16 and g = t / 16: */
+typedef struct pf_matrix_offset {
+    uint8_t row, column;
+} pf_matrix_offset;
+
+/* Which element of a matrix each lane of each thread in a wave holds: the sum of one offset for
+ * each bit that is set in the thread's number, and in the lane's. An offset moves the row or the
+ * column by a power of two. It is 0 for a thread that repeats another, and for lanes that do not
+ * exist. */
+typedef struct pf_matrix_layout {
+    pf_matrix_offset thread[6], lane[4];
+} pf_matrix_layout;
+
+/* A PF_OP_MATRIX that gives c[m][n] + the sum over k of a[m][k] b[n][k], for m and n below 16 and k
+ * below the depth. c is float32. The layouts of a and b must spread k alike. */
+typedef struct pf_matrix_form {
+    int32_t dtype; /* of a and b: PF_FLOAT32, or a half type that they hold as uint16 */
+    int32_t depth;
+    int32_t cycles; /* for which it keeps a quarter of a compute unit busy */
+    pf_matrix_layout a, b, c;
+} pf_matrix_form;
+
+/* Short for a float16 form of depth 16. Thread t holds, with r = t % 16 and g = t / 16: */
 typedef enum pf_matrix_unit {
     PF_MATRIX_NONE = 0,
     PF_MATRIX_MFMA = 1,      /* wave 64: A[r][4g+i], B[4g+i][r], C[4g+i][r], i < 4 */
@@ -41,20 +62,28 @@ enum {
     PF_HAS_CONCURRENT_COMPILE = 16, /* several threads may be in `compile` at once */
     PF_IS_INTEGRATED = 32,   /* a GPU in the CPU's package; a discrete one is preferred to it */
     PF_FLUSHES_FLOAT32 = 64, /* may treat subnormal float32 numbers as zero */
-    PF_APPROXIMATES_FLOAT32 = 128 /* its division may be 2.5 ulp off, and its square root 3 */
+    PF_APPROXIMATES_FLOAT32 = 128, /* its division may be 2.5 ulp off, and its square root 3 */
+    /* The operations of these names; PF_HAS_ASYNC_COPY covers PF_OP_AWAIT_COPIES too. */
+    PF_HAS_LOAD_MATRICES = 1 << 8,
+    PF_HAS_ASYNC_COPY = 1 << 9,
+    PF_HAS_HALF_DOT = 1 << 10,
+    PF_HAS_FAST_EXP2 = 1 << 11,
+    PF_HAS_MAX_NUMBER = 1 << 12
 };
 
 /* How a language writes one operation. In any text of a dialect these holes are filled:
- *   $a $b $c  the operands; for a memory operation $a is the element's address
+ *   $a $b $c  the operands; for a memory operation $a is the element's address, and so is $b in
+ *             a copy
  *   $T $A     the types of the result and of $a (of $b in a store): f32, u8, i64x4 and so on
  *   $O $N     OpenCL C's name for $T, and its lanes (empty for a scalar)
- *   $S $i     the memory's qualifier, and imm.integer (for a prefetch, 1 with PF_SOON and else 0)
+ *   $S $i     the memory's qualifier, and imm.integer; but for PREFETCH, BARRIER and
+ *             LOAD_MATRICES, 1 with PF_SOON, PF_LOCAL_ONLY or PF_TRANSPOSED, and else 0
  *   $F        the name of a kernel, or of the C library's function for double
  *   $r        the result; with this hole the text is a statement that assigns to it */
 typedef struct pf_spelling {
     uint8_t op;      /* pf_op */
-    uint8_t dtype;   /* of the result (imm.integer for PF_OP_MATRIX), or 0 for any */
-    uint8_t vectors; /* 1 for vectors only, 0 for any lanes */
+    uint8_t dtype;   /* of the result (of the form for PF_OP_MATRIX), or 0 for any */
+    uint8_t vectors; /* 0 for any lanes, 1 for vectors, or the lanes (of $a for PF_OP_MATRIX) */
     const char *text;
 } pf_spelling;
 
@@ -69,7 +98,8 @@ typedef struct pf_dialect {
     const char *global_qualifier, *local_qualifier, *restrict_qualifier;
     const char *local_declarator; /* precedes the declaration of a local array */
     /* Declares the vector type $T (of elements $A) with OpenCL C's operators. With NULL, a vector
-     * is a struct of an array `e`, and all operations but PF_OP_MATRIX go lane by lane. */
+     * is a struct of an array `e`, and operations on values go lane by lane, except for
+     * PF_OP_MATRIX and PF_OP_HALF_DOT. */
     const char *vector_type;
     const char *function32, *function64;     /* names of the C library's functions, with $F */
     const char *unroll_fully, *unroll_never; /* lines that precede a loop */
@@ -81,6 +111,9 @@ typedef struct pf_dialect {
     /* What precedes the parameters of a function, with $F. If given, a kernel whose threads do not
      * work together only calls such a function, for a driver that compiles kernels many times. */
     const char *body_function;
+    /* In place of local_declarator: a statement that makes $r point to the $T that is $i bytes into
+     * the group's local memory. The arrays lie in order, each at the next multiple of 64. */
+    const char *local_array;
 } pf_dialect;
 
 /* Schedules follow these facts, never the names. */
@@ -104,6 +137,11 @@ typedef struct pf_device_info {
     /* For the files of `portfire compile --emit`, such as "cl" and "bin"; either may be NULL. */
     const char *source_suffix, *binary_suffix;
     int64_t peak_gflops; /* a rough figure for float32, to rank one backend's GPUs; may be 0 */
+    const pf_matrix_form *matrix_forms; /* besides matrix_unit's; they live as long as the device */
+    int32_t matrix_form_count;
+    /* Group n runs under last-level cache n % cache_domains. 0 means that all share one. */
+    int32_t cache_domains;
+    int64_t register_bytes; /* the vector registers of a compute unit; 0 if not known */
 } pf_device_info;
 
 /* Each backend defines these for itself. */

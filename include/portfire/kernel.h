@@ -111,8 +111,24 @@ typedef enum pf_op {
 
     /* Waves. Used only where the device offers them, with every thread of the wave taking part. */
     PF_OP_SHUFFLE_XOR = 176, /* 32-bit scalar a of the thread whose id differs by xor imm.integer */
-    PF_OP_MATRIX /* a * b + c on 16x16x16 tiles spread over the wave as the device's pf_matrix_unit
-                    says; a and b are uint16 bits of the dtype imm.integer, c is float32 */
+    /* c + a b on tiles spread over the wave as a pf_matrix_form says: the one whose dtype is the
+     * low byte of imm.integer, and whose lanes are those of a. The higher bytes are 0 for a form
+     * that matrix_unit stands for, and else a hash of the layouts. */
+    PF_OP_MATRIX,
+    /* Loads four 8x8 matrices of uint16 from local memory number imm.integer, in a wave of 32. In
+     * thread 8j + r, a is the element at which row r of matrix j starts, a multiple of 8. Lanes 2j
+     * and 2j + 1 of thread t get row t / 4, columns t % 4 * 2 and the next, of matrix j. */
+    PF_OP_LOAD_MATRICES,
+
+    /* Other operations that a device may offer */
+    /* Like STORE to local memory, where b is a LOAD from a global memory that is not written. Both
+     * are 16 aligned bytes. The place holds anything until AWAIT_COPIES says otherwise. */
+    PF_OP_COPY_ASYNC,
+    /* Ends a batch of this thread's copies, and waits for all but the last imm.integer batches. */
+    PF_OP_AWAIT_COPIES,
+    PF_OP_HALF_DOT,  /* float32 c + a[0] b[0] + a[1] b[1]; a and b are the bits of two float16 */
+    PF_OP_FAST_EXP2, /* of float32, within 2 ulp; a subnormal result may become 0 */
+    PF_OP_MAX_NUMBER /* C's fmax on float32: a NaN loses */
 } pf_op;
 
 typedef enum pf_unroll {
@@ -124,9 +140,11 @@ typedef enum pf_unroll {
 } pf_unroll;
 
 enum {
-    PF_ALIGNED = 1, /* LOAD, STORE: the element is a multiple of the number of lanes */
-    PF_NO_WRAP = 2, /* ADD, SUB, MUL: an index that cannot overflow */
-    PF_SOON = 4     /* PREFETCH: into the nearest cache, rather than the second */
+    PF_ALIGNED = 1,    /* LOAD, STORE: the element is a multiple of the number of lanes */
+    PF_NO_WRAP = 2,    /* ADD, SUB, MUL: an index that cannot overflow */
+    PF_SOON = 4,       /* PREFETCH: into the nearest cache, rather than the second */
+    PF_LOCAL_ONLY = 8, /* BARRIER: need not order global memory */
+    PF_TRANSPOSED = 16 /* LOAD_MATRICES: gives each matrix transposed; this one is no mere hint */
 };
 
 typedef struct pf_instruction {

@@ -3,6 +3,7 @@
 #define CONFORM_KERNELS_H
 
 #include "conform/trial.h"
+#include "kernel/matrix_forms.h"
 
 /* operations.c: every operation that the dtype has, over awkward values. */
 void draft_operations(Draft *draft, const pf_device_info *device, DType dtype, int lanes);
@@ -14,7 +15,8 @@ void draft_groups(Draft *draft, const pf_device_info *device, bool with_barrier)
 int count_group_faults(const Draft *draft, const pf_device_info *device);
 
 /* matrix.c: PF_OP_MATRIX on one wave. */
-void draft_matrix(Draft *draft, const pf_device_info *device, DType dtype);
-Trial matrix_trial(const pf_device_info *device, DType dtype);
+void draft_matrix(Draft *draft, const pf_device_info *device, const MatrixInstruction *matrix);
+/* Each matrix instruction, and each other operation that has a feature bit for fast tiles. */
+void check_tile_operations(Suite *suite);
 
 #endif

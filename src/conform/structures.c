@@ -216,9 +216,8 @@ void check_structures(Suite *suite) {
         {"local memory and barriers", device->max_group_size > 1 ? NULL : "groups of threads",
          prepare_groups, verify_groups, &without_shuffles},
         {"shuffles", device->features & PF_HAS_SHUFFLE ? NULL : "shuffles", prepare_groups,
-         verify_groups, device},
-        matrix_trial(device, PF_FLOAT16),
-        matrix_trial(device, PF_BFLOAT16)};
+         verify_groups, device}};
     suite_start_group(suite, "structures");
     run_trials(suite, trials, COUNT_OF(trials));
+    check_tile_operations(suite);
 }

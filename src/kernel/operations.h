@@ -10,6 +10,7 @@
 typedef enum TypeRule {
     TYPES_ALIKE,    /* the operands have the result's dtype and lanes */
     TYPES_FUNCTION, /* likewise, in floating point: the C library's function of the same name */
+    TYPES_FLOAT32,  /* likewise, in float32 */
     TYPES_ARGUMENT,
     TYPES_INDEX,
     TYPES_ACCESS,
@@ -23,7 +24,10 @@ typedef enum TypeRule {
     TYPES_BITCAST,
     TYPES_COMPARE,
     TYPES_SELECT,
-    TYPES_MATRIX
+    TYPES_MATRIX,
+    TYPES_LOAD_MATRICES,
+    TYPES_COPY,
+    TYPES_HALF_DOT
 } TypeRule;
 
 enum {

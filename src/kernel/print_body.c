@@ -189,6 +189,25 @@ static void print_prefetch(Printer *p, const pf_instruction *prefetch) {
     }
 }
 
+static CExpression print_load_matrices(Printer *p, const pf_instruction *load, const char *name) {
+    Holes holes = access_holes(p, load, load->lanes);
+    holes.integer = (load->flags & PF_TRANSPOSED) != 0;
+    const char *text = fill_holes(p, need_spelling(p, load->op, load->dtype, load->lanes), &holes);
+    return define(p, name, (CExpression){text, load->dtype, load->lanes});
+}
+
+static void print_copy(Printer *p, const pf_instruction *copy) {
+    const pf_instruction *load = &p->kernel->instructions[copy->b];
+    Holes holes = access_holes(p, copy, load->lanes);
+    holes.b = access_holes(p, load, load->lanes).a;
+    line(p, "%s;", fill_holes(p, need_spelling(p, copy->op, load->dtype, load->lanes), &holes));
+}
+
+/* A statement without operands. */
+static void print_wait(Printer *p, pf_op op, int64_t integer) {
+    line(p, "%s;", fill_holes(p, need_spelling(p, op, NO_DTYPE, 1), &(Holes){.integer = integer}));
+}
+
 static CExpression print_variable(Printer *p, const pf_instruction *variable, const char *name) {
     const CExpression start = operand(p, variable->a);
     const int lanes = p->kernel->instructions[variable->a].lanes;
@@ -251,7 +270,8 @@ static CExpression print_instruction(Printer *p, int position, bool folded) {
     case PF_OP_SCALAR:
         return (CExpression){string_printf(p->arena, "n%d", (int)instruction->imm.integer),
                              PF_INT64, 1};
-    case PF_OP_LOAD: return print_load(p, instruction, name);
+    case PF_OP_LOAD: return folded ? (CExpression){0} : print_load(p, instruction, name);
+    case PF_OP_LOAD_MATRICES: return print_load_matrices(p, instruction, name);
     case PF_OP_VAR: return print_variable(p, instruction, name);
     case PF_OP_LOOP: return print_loop(p, instruction, name);
     case PF_OP_STORE: print_store(p, instruction); break;
@@ -260,25 +280,39 @@ static CExpression print_instruction(Printer *p, int position, bool folded) {
     case PF_OP_IF:
     case PF_OP_ELSE:
     case PF_OP_END: print_control(p, instruction); break;
-    case PF_OP_BARRIER: line(p, "%s;", need_spelling(p, op, NO_DTYPE, 1)); break;
+    case PF_OP_BARRIER: print_wait(p, op, (instruction->flags & PF_LOCAL_ONLY) != 0); break;
+    case PF_OP_COPY_ASYNC: print_copy(p, instruction); break;
+    case PF_OP_AWAIT_COPIES: print_wait(p, op, instruction->imm.integer); break;
     default: return print_operation(p, position, name, folded);
     }
     return (CExpression){0};
+}
+
+static void declare_arrays(Printer *p) {
+    enum { ALIGNMENT = 64 };
+    int64_t offset = 0;
+    for (int i = 0; i < p->kernel->memory_count; i++) {
+        const pf_memory *memory = &p->kernel->memories[i];
+        const bool is_local = memory->space == PF_SPACE_LOCAL;
+        if (is_local && p->dialect->local_array) {
+            const Holes holes = {.result = {string_printf(p->arena, "m%d", i), memory->dtype, 1},
+                                 .integer = offset};
+            line(p, "%s", fill_holes(p, p->dialect->local_array, &holes));
+            offset += (memory->count * dtype_bytes(memory->dtype) + ALIGNMENT - 1) / ALIGNMENT *
+                      ALIGNMENT;
+        } else if (memory->space != PF_SPACE_GLOBAL) {
+            line(p, "%s%s m%d[%lld] __attribute__((aligned(64)));",
+                 is_local ? p->dialect->local_declarator : "", type_name(p, memory->dtype, 1), i,
+                 (long long)(memory->count ? memory->count : 1));
+        }
+    }
 }
 
 void print_body(Printer *p) {
     const pf_kernel *kernel = p->kernel;
     p->depth = 1;
     p->terms = NEW_ARRAY(p->arena, CExpression, kernel->instruction_count);
-
-    for (int i = 0; i < kernel->memory_count; i++) {
-        const pf_memory *memory = &kernel->memories[i];
-        if (memory->space != PF_SPACE_GLOBAL) {
-            line(p, "%s%s m%d[%lld] __attribute__((aligned(64)));",
-                 memory->space == PF_SPACE_LOCAL ? p->dialect->local_declarator : "",
-                 type_name(p, memory->dtype, 1), i, (long long)(memory->count ? memory->count : 1));
-        }
-    }
+    declare_arrays(p);
     const bool *folded = find_folded(p);
     for (int i = 0; i < kernel->instruction_count; i++) {
         p->terms[i] = print_instruction(p, i, folded[i]);

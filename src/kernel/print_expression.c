@@ -1,4 +1,5 @@
 /* Constants and operations on values, for scalars and for OpenCL's vectors. */
+#include "kernel/matrix_forms.h"
 #include "kernel/printer.h"
 
 #include <math.h>
@@ -275,7 +276,8 @@ const char *operation_text(Printer *p, const pf_instruction *instruction, Holes 
     case PF_OP_BITCAST:
     case PF_OP_HALF_TO_FLOAT:
     case PF_OP_FLOAT_TO_HALF: return need_spelling(p, op, instruction->dtype, lanes);
-    case PF_OP_MATRIX: return need_spelling(p, op, (DType)instruction->imm.integer, lanes);
+    case PF_OP_MATRIX:
+        return need_spelling(p, op, matrix_factor_dtype(instruction->imm.integer), holes->a.lanes);
     case PF_OP_GET: holes->result.dtype = holes->a.dtype; return "$a";
     case PF_OP_SPLAT:
     case PF_OP_CONCAT: return vector_text(p, holes);

@@ -59,6 +59,10 @@ bool *find_folded(const Printer *p) {
         const int operands[] = {code[i].a, code[i].b, code[i].c};
         for (int k = 0; k < COUNT_OF(operands); k++) {
             const int v = operands[k];
+            if (code[i].op == PF_OP_COPY_ASYNC && k == 1) { /* it prints the load's address */
+                folded[v] = facts[v].uses == 1;
+                continue;
+            }
             if (v < 0 || facts[v].uses > 1 || facts[v].stretch != facts[i].stretch ||
                 facts[v].nesting >= MAX_NESTING || !can_move(p, &code[v]) ||
                 !can_hold(p, &code[i], k)) {

@@ -89,7 +89,8 @@ const char *fill_holes(Printer *p, const char *text, const Holes *holes) {
 
 const char *find_spelling(const Printer *p, pf_op op, DType dtype, int lanes) {
     for (const pf_spelling *s = p->dialect->spellings; s && s->text; s++) {
-        if (s->op == op && (!s->dtype || s->dtype == dtype) && (!s->vectors || lanes > 1)) {
+        const bool lanes_match = s->vectors > 1 ? lanes == s->vectors : !s->vectors || lanes > 1;
+        if (s->op == op && (!s->dtype || s->dtype == dtype) && lanes_match) {
             return s->text;
         }
     }

@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/text.h"
+#include "kernel/matrix_forms.h"
 #include "kernel/operations.h"
 
 #include <string.h>
@@ -46,11 +47,22 @@ static bool access_is_sound(const pf_kernel *kernel, const pf_instruction *acces
         return false;
     }
     const pf_memory *memory = &kernel->memories[access->imm.integer];
-    if (access->op == PF_OP_STORE) {
+    if (access->op == PF_OP_STORE || access->op == PF_OP_COPY_ASYNC) {
         return memory->dtype == stored->dtype &&
                (memory->written || memory->space != PF_SPACE_GLOBAL);
     }
     return access->op == PF_OP_PREFETCH || memory->dtype == access->dtype;
+}
+
+static bool is_in(const pf_kernel *kernel, const pf_instruction *access, pf_space space) {
+    return kernel->memories[access->imm.integer].space == space;
+}
+
+static bool matrix_is_sound(const pf_instruction *in, const pf_instruction *a,
+                            const pf_instruction *b, const pf_instruction *c) {
+    const DType factors = matrix_factor_dtype(in->imm.integer);
+    return (factors == PF_FLOAT16 || factors == PF_BFLOAT16 || factors == PF_FLOAT32) &&
+           is_alike(a, b) && is_alike(in, c);
 }
 
 static bool permutation_is_sound(const pf_instruction *permute, const pf_instruction *a) {
@@ -69,6 +81,7 @@ static bool types_agree(const pf_kernel *kernel, const pf_instruction *in, const
     switch (kernel_operation(in->op)->types) {
     case TYPES_ALIKE: return is_alike(in, a) && is_alike(in, b) && is_alike(in, c);
     case TYPES_FUNCTION: return is_alike(in, a) && is_alike(in, b) && dtype_is_float(in->dtype);
+    case TYPES_FLOAT32: return is_alike(in, a) && is_alike(in, b) && in->dtype == PF_FLOAT32;
     case TYPES_ARGUMENT:
         return in->dtype == PF_INT64 && in->lanes == 1 && imm >= 0 && imm < kernel->scalar_count;
     case TYPES_INDEX: return is_index(in) && is_index(a) && is_index(b) && is_index(c);
@@ -85,8 +98,17 @@ static bool types_agree(const pf_kernel *kernel, const pf_instruction *in, const
     case TYPES_COMPARE: return in->dtype == PF_BOOL && in->lanes == a->lanes && is_alike(a, b);
     case TYPES_SELECT:
         return a->dtype == PF_BOOL && a->lanes == in->lanes && is_alike(in, b) && is_alike(in, c);
-    case TYPES_MATRIX:
-        return (imm == PF_FLOAT16 || imm == PF_BFLOAT16) && is_alike(a, b) && is_alike(in, c);
+    case TYPES_MATRIX: return matrix_is_sound(in, a, b, c);
+    case TYPES_LOAD_MATRICES:
+        return access_is_sound(kernel, in, a, b) && is_in(kernel, in, PF_SPACE_LOCAL) &&
+               in->dtype == PF_UINT16 && in->lanes == 8;
+    case TYPES_COPY:
+        return access_is_sound(kernel, in, a, b) && is_in(kernel, in, PF_SPACE_LOCAL) &&
+               b->op == PF_OP_LOAD && is_in(kernel, b, PF_SPACE_GLOBAL) &&
+               b->lanes * dtype_bytes(b->dtype) == 16;
+    case TYPES_HALF_DOT:
+        return is_alike(a, b) && a->dtype == PF_UINT16 && a->lanes == 2 && is_alike(in, c) &&
+               in->dtype == PF_FLOAT32 && in->lanes == 1;
     }
     return false;
 }

@@ -2,6 +2,7 @@
  * a plan and a device, the best is the one that the plan was scheduled and compiled for. */
 #include "pfx/choose.h"
 
+#include "kernel/matrix_forms.h"
 #include "kernel/operations.h"
 #include "runtime/processor.h"
 
@@ -19,6 +20,18 @@ typedef struct TargetSearch {
     Text obstacles;
 } TargetSearch;
 
+static bool has_matrix_form(const PfxTarget *target, int64_t immediate,
+                            const pf_device_info *info) {
+    const bool names_its_layouts = immediate != matrix_factor_dtype(immediate);
+    MatrixInstruction offered;
+    for (int i = 0; matrix_instruction_at(info, i, &offered); i++) {
+        if (offered.immediate == immediate) {
+            return names_its_layouts || info->matrix_unit == target->matrix_unit;
+        }
+    }
+    return false;
+}
+
 static const char *instruction_obstacle(Arena *arena, const PfxTarget *target,
                                         const pf_instruction *instruction,
                                         const pf_device_info *info) {
@@ -33,12 +46,9 @@ static const char *instruction_obstacle(Arena *arena, const PfxTarget *target,
     if (operation->feature & ~info->features) {
         return string_printf(arena, "the kernel operation %s", operation->name);
     }
-    if (multiplies && info->matrix_unit != target->matrix_unit) {
-        return "its kind of matrix cores";
-    }
-    if (multiplies && instruction->imm.integer == PF_BFLOAT16 &&
-        !(info->features & PF_HAS_BFLOAT16_MATRIX)) {
-        return "matrix cores for bfloat16";
+    if (multiplies && !has_matrix_form(target, instruction->imm.integer, info)) {
+        return string_printf(arena, "its kind of matrix cores for %s",
+                             dtype_name(matrix_factor_dtype(instruction->imm.integer)));
     }
     return NULL;
 }

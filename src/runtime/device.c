@@ -1,5 +1,6 @@
 #include "runtime/device.h"
 
+#include "kernel/matrix_forms.h"
 #include "runtime/plugins.h"
 
 #include <ctype.h>
@@ -301,7 +302,8 @@ static void print_device(Text *text, const Device *device) {
     } else {
         text_printf(text, ", waves of %d", info->wave_size);
     }
-    text_printf(text, "%s; %s\n", info->matrix_unit ? ", matrix cores" : "", info->driver);
+    text_printf(text, "%s; %s\n", has_matrix_instructions(info) ? ", matrix cores" : "",
+                info->driver);
 }
 
 void devices_print(Text *text, const pf_backend *const *backends) {
@@ -337,7 +339,7 @@ static void print_target(Text *text, const Device *device) {
     const pf_device_info *info = &device->info;
     text_printf(text, "%-12s waves of %d, %3d KiB of local memory, %-16s %s\n", device->name,
                 info->wave_size, (int)(info->local_memory_bytes / 1024),
-                info->matrix_unit ? "matrix cores;" : "no matrix cores;", info->driver);
+                has_matrix_instructions(info) ? "matrix cores;" : "no matrix cores;", info->driver);
 }
 
 void targets_print(Text *text, const pf_backend *const *backends) {

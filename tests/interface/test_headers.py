@@ -34,6 +34,9 @@ FIXED = {
     "pf_spelling": 16,
     "pf_matrices": 40,
     "pf_group_key": 128,
+    "pf_matrix_offset": 2,
+    "pf_matrix_layout": 20,
+    "pf_matrix_form": 72,
 }
 
 

@@ -16,7 +16,7 @@ typedef union Argument {
 /* A kernel with its arguments, or else a graph of launches. */
 typedef struct HipLaunch {
     void *replay;
-    void *function;
+    HipFunction function;
     unsigned groups, group_size;
     void **pointers; /* to each argument, as the launch call takes them */
     Argument arguments[];
@@ -146,8 +146,8 @@ static void submit(Calls *calls, const pf_backend_launch *launch) {
     if (own->replay) {
         CALL(calls, GraphLaunch, own->replay, stream);
     } else {
-        CALL(calls, ModuleLaunchKernel, own->function, own->groups, 1, 1, own->group_size, 1, 1, 0,
-             stream, own->pointers, NULL);
+        CALL(calls, ModuleLaunchKernel, own->function.handle, own->groups, 1, 1, own->group_size, 1,
+             1, own->function.local_bytes, stream, own->pointers, NULL);
     }
 }
 

@@ -16,7 +16,7 @@ typedef struct OpeningHip {
 /* hipDeviceAttribute_t and CUdevice_attribute */
 static const struct {
     int wave_size, compute_units, local_bytes, group_size;
-} attributes[VENDOR_COUNT] = {{87, 63, 74, 56}, {10, 16, 8, 1}};
+} attributes[VENDOR_COUNT] = {{87, 63, 74, 56}, {10, 16, 97, 1}};
 enum { CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY_MINOR = 76 };
 
 static void count_devices(Arena *scratch, void *data) {
@@ -54,22 +54,23 @@ static HipDevice *new_device(OpeningHip *opening) {
     return opening->device;
 }
 
-static void describe_target(const Target *target, pf_device_info *info) {
+static void describe_target(const HipDevice *device, pf_device_info *info) {
+    const Target *target = &device->target;
     const bool amd = target->vendor == VENDOR_AMD;
     /* Shuffles across a wave of 64 need ds_bpermute, which came with gfx8. */
     const bool shuffles = !amd || target_generation(target->name) >= 8;
     (void)snprintf(info->target, sizeof info->target, "%s", target->name);
     info->kind = PF_DEVICE_GPU;
-    info->features = PF_HAS_CONCURRENT_COMPILE | PF_HAS_FLOAT64 | (shuffles ? PF_HAS_SHUFFLE : 0) |
-                     (target->has_bfloat16_matrix ? PF_HAS_BFLOAT16_MATRIX : 0);
+    info->features = PF_HAS_CONCURRENT_COMPILE | PF_HAS_FLOAT64 | (shuffles ? PF_HAS_SHUFFLE : 0);
     info->compute_units = target->compute_units;
     info->vector_bytes = 16;
     info->wave_size = target->wave_size;
     info->max_group_size = 1024;
-    info->matrix_unit = target->matrix_unit;
     info->buffer_alignment = 256;
     info->local_memory_bytes = (int64_t)target->local_kib * 1024;
-    info->dialect = hip_dialect(target);
+    info->cache_domains = target_cache_domains(target);
+    info->register_bytes = target_register_bytes(target);
+    hip_describe_instructions(device->arena, target, info);
     info->source_suffix = "hip";
     info->binary_suffix = amd ? "co" : "cubin";
 }
@@ -107,7 +108,7 @@ static void describe_device(Arena *scratch, Calls *calls, int id, pf_device_info
     device->target.wave_size = attribute(calls, id, attributes[vendor].wave_size);
     device->target.compute_units = attribute(calls, id, attributes[vendor].compute_units);
     device->target.local_kib = attribute(calls, id, attributes[vendor].local_bytes) / 1024;
-    describe_target(&device->target, info);
+    describe_target(device, info);
     info->max_group_size = attribute(calls, id, attributes[vendor].group_size);
     size_t bytes = 0;
     CALL(calls, DeviceTotalMem, &bytes, id);
@@ -172,7 +173,9 @@ static _Noreturn void fail_unknown_target(Arena *arena, const char *id, const ch
 static void build_probe(Arena *scratch, void *data) {
     const OpeningHip *opening = data;
     (void)snprintf(opening->info->driver, sizeof opening->info->driver, "%s",
-                   toolchain_compile(scratch, opening->device, hip_probe_source(scratch)).compiler);
+                   toolchain_compile(scratch, opening->device,
+                                     hip_probe_source(scratch, &opening->device->target))
+                       .compiler);
 }
 
 static void open_target(Arena *scratch, void *data) {
@@ -182,7 +185,7 @@ static void open_target(Arena *scratch, void *data) {
         fail_unknown_target(scratch, opening->target, "");
     }
     pf_device_info *info = opening->info;
-    describe_target(&device->target, info);
+    describe_target(device, info);
     (void)snprintf(info->target, sizeof info->target, "%s", opening->target);
     (void)snprintf(info->name, sizeof info->name, "%s", opening->target);
     pf_report report;

@@ -1,128 +1,139 @@
-/* HIP with no header, so that one source serves hiprtc, a bare Clang and NVRTC. */
+/* The instructions that a target has, and how HIP spells them with the helpers of prelude.c. */
 #include "backends/hip/hip.h"
 #include "base/text.h"
 
-#define NVIDIA_PRELUDE                                                                             \
-    "#define KERNEL(n) extern \"C\" __global__ __launch_bounds__(n) void\n"                        \
-    "#define GROUP_ID blockIdx.x\n"                                                                \
-    "#define LOCAL_ID threadIdx.x\n"                                                               \
-    "#define MATH(name, type) name\n"                                                              \
-    "template <class T, class E> HELPER T load(const E *at) { return *(const T *)at; }\n"          \
-    "HELPER void barrier() { __syncthreads(); }\n"                                                 \
-    "template <int mask> HELPER i32 shuffle_xor(i32 x) { return __shfl_xor_sync(~0U, x, mask); "   \
-    "}\n"                                                                                          \
-    "HELPER f32 from_half(u16 h) { f32 x; asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(x) : \"h\"(h)); "   \
-    "return x; }\n"                                                                                \
-    "HELPER u16 to_half(f32 x) { u16 h; asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(x)); "  \
-    "return h; }\n"
+/* Operations that come together. Both lists end with a row of zeroes, and either may be NULL. */
+typedef struct Extension {
+    uint32_t features;
+    const pf_spelling *spellings;
+    const pf_matrix_form *forms;
+} Extension;
 
-#define AMD_MATHS                                                                                  \
-    "#define MATH(name, type) __ocml_##name##_##type\n"                                            \
-    "#define DECLARE(name, T, ...) extern \"C\" __device__ T __ocml_##name##_##T(__VA_ARGS__);\n"  \
-    "#define ONE(name) DECLARE(name, f32, f32) DECLARE(name, f64, f64)\n"                          \
-    "#define TWO(name) DECLARE(name, f32, f32, f32) DECLARE(name, f64, f64, f64)\n"                \
-    "ONE(fabs) ONE(floor) ONE(ceil) ONE(trunc) ONE(rint) ONE(sqrt) ONE(exp) ONE(expm1) ONE(log)\n" \
-    "ONE(log1p) ONE(log2) ONE(log10) ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan)\n"   \
-    "ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh) ONE(erf) ONE(erfc) "           \
-    "ONE(lgamma)\n"                                                                                \
-    "TWO(pow) TWO(atan2) TWO(hypot) TWO(copysign) TWO(nextafter) TWO(fmod)\n"                      \
-    "HELPER f32 fused(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }\n"                  \
-    "HELPER f64 fused(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }\n"
-
-/* ds_swizzle takes its pattern as an immediate, but reaches only 32 lanes. LLVM would cut the
- * load of a struct into narrow ones, or leave its copy in scratch memory. */
-#define AMD_PRELUDE                                                                                \
-    "#pragma clang fp contract(off)\n"                                                             \
-    "#define KERNEL(n) extern \"C\" __global__ __attribute__((amdgpu_flat_work_group_size(n, "     \
-    "n))) void\n"                                                                                  \
-    "#define GROUP_ID __builtin_amdgcn_workgroup_id_x()\n"                                         \
-    "#define LOCAL_ID __builtin_amdgcn_workitem_id_x()\n" AMD_MATHS "HELPER void barrier() {\n"    \
-    "    __builtin_amdgcn_fence(__ATOMIC_RELEASE, \"workgroup\");\n"                               \
-    "    __builtin_amdgcn_s_barrier();\n"                                                          \
-    "    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, \"workgroup\");\n"                               \
-    "}\n"                                                                                          \
-    "template <int mask> HELPER i32 shuffle_xor(i32 x) {\n"                                        \
-    "    if constexpr (mask < 32) return __builtin_amdgcn_ds_swizzle(x, mask << 10 | 31);\n"       \
-    "    else return __builtin_amdgcn_ds_bpermute(((LOCAL_ID ^ mask) & 63) << 2, x);\n"            \
-    "}\n"                                                                                          \
-    "HELPER f32 from_half(u16 h) { return bits_as<_Float16>(h); }\n"                               \
-    "HELPER u16 to_half(f32 x) { return bits_as<u16>((_Float16)x); }\n"                            \
-    "template <class E, int n> using Native = E __attribute__((ext_vector_type(n)));\n"            \
-    "template <class E, class A> HELPER auto native(A a) {\n"                                      \
-    "    return bits_as<Native<E, sizeof a / sizeof(E)>>(a);\n"                                    \
-    "}\n"                                                                                          \
-    "template <class T, class E> HELPER T load(const E *at) {\n"                                   \
-    "    union { Native<E, sizeof(T) / sizeof(E)> from; T to; } both = "                           \
-    "{*(decltype(&both.from))at};\n"                                                               \
-    "    return both.to;\n"                                                                        \
-    "}\n"
-
-static const char prelude[] =
-    "typedef double f64;\n"
-    "#if !defined(__global__) && !defined(__CUDACC_RTC__)\n"
-    "#define __global__ __attribute__((global))\n"
-    "#define __device__ __attribute__((device))\n"
-    "#define __shared__ __attribute__((shared))\n"
-    "#endif\n"
-    "#define HELPER static __device__ inline __attribute__((always_inline))\n"
-    "template <class T, class A> HELPER T bits_as(A a) {\n"
-    "    union { A from; T to; } both = {a};\n"
-    "    return both.to;\n"
-    "}\n"
-    "#ifdef __CUDACC_RTC__\n" NVIDIA_PRELUDE "#define fused fma\n"
-    "#else\n" AMD_PRELUDE "#endif\n";
+#define SPELLINGS(...) ((const pf_spelling[]){__VA_ARGS__, {0}})
+#define FORMS(...) ((const pf_matrix_form[]){__VA_ARGS__, {0}})
 
 #define MATRIX(builtin, Element, modifiers)                                                        \
     "$r = bits_as<$T>(__builtin_amdgcn_" builtin "(native<" Element ">($a), native<" Element       \
     ">($b), native<f32>($c)" modifiers "));"
+#define MFMA(builtin, Element) MATRIX("mfma_f32_" builtin, Element, ", 0, 0, 0")
+#define WMMA(builtin, Element) MATRIX("wmma_f32_16x16x16_" builtin, Element, "")
 
-#define SPELLINGS(float16_matrix, bfloat16_matrix)                                                 \
-    {                                                                                              \
-        {PF_OP_GROUP_ID, 0, 0, "($T)GROUP_ID"}, {PF_OP_LOCAL_ID, 0, 0, "($T)LOCAL_ID"},            \
-            {PF_OP_LOAD, 0, 1, "load<$T>($a)"}, {PF_OP_BARRIER, 0, 0, "barrier()"},                \
-            {PF_OP_BITCAST, 0, 0, "bits_as<$T>(($A)$a)"},                                          \
-            {PF_OP_HALF_TO_FLOAT, 0, 0, "from_half($a)"},                                          \
-            {PF_OP_FLOAT_TO_HALF, 0, 0, "to_half($a)"}, {PF_OP_FMA, 0, 0, "fused($a, $b, $c)"},    \
-            {PF_OP_SHUFFLE_XOR, 0, 0, "bits_as<$T>(shuffle_xor<$i>(bits_as<i32>($a)))"},           \
-            {PF_OP_MATRIX, PF_FLOAT16, 0, float16_matrix},                                         \
-            {PF_OP_MATRIX, PF_BFLOAT16, 0, bfloat16_matrix}, {0},                                  \
+/* clang-format off */
+static const Extension basics = {
+    PF_HAS_FAST_EXP2 | PF_HAS_MAX_NUMBER,
+    SPELLINGS({PF_OP_GROUP_ID, 0, 0, "($T)GROUP_ID"},
+              {PF_OP_LOCAL_ID, 0, 0, "($T)LOCAL_ID"},
+              {PF_OP_LOAD, 0, 1, "load<$T>($a)"},
+              {PF_OP_BARRIER, 0, 0, "barrier<$i>()"},
+              {PF_OP_BITCAST, 0, 0, "bits_as<$T>(($A)$a)"},
+              {PF_OP_HALF_TO_FLOAT, 0, 0, "from_half($a)"},
+              {PF_OP_FLOAT_TO_HALF, 0, 0, "to_half($a)"},
+              {PF_OP_FMA, 0, 0, "fused($a, $b, $c)"},
+              {PF_OP_FAST_EXP2, 0, 0, "fast_exp2($a)"},
+              {PF_OP_MAX_NUMBER, 0, 0, "greater_number($a, $b)"},
+              {PF_OP_SHUFFLE_XOR, 0, 0, "bits_as<$T>(shuffle_xor<$i>(bits_as<i32>($a)))"})};
+
+static const Extension half_dot = {
+    PF_HAS_HALF_DOT,
+    SPELLINGS({PF_OP_HALF_DOT, 0, 0,
+               "__builtin_amdgcn_fdot2(native<_Float16>($a), native<_Float16>($b), $c, false)"})};
+
+#define BY_ROWS {1, 0}, {2, 0}, {4, 0}, {8, 0}
+#define MFMA_RESULT {{{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{1, 0}, {2, 0}}}
+#define MFMA_FLOAT_FACTOR {{BY_ROWS, {0, 1}, {0, 2}}}
+#define MFMA_LONG_FACTOR {{BY_ROWS, {0, 8}, {0, 16}}, {{0, 1}, {0, 2}, {0, 4}}}
+
+static const Extension units[] = {
+    [PF_MATRIX_MFMA] = {
+        0,
+        SPELLINGS({PF_OP_MATRIX, PF_FLOAT16, 4, MFMA("16x16x16f16", "_Float16")},
+                  {PF_OP_MATRIX, PF_BFLOAT16, 4, MFMA("16x16x16bf16_1k", "i16")},
+                  {PF_OP_MATRIX, PF_FLOAT32, 0,
+                   "$r = bits_as<$T>(__builtin_amdgcn_mfma_f32_16x16x4f32($a, $b, native<f32>($c), "
+                   "0, 0, 0));"}),
+        FORMS({PF_FLOAT32, 4, 32, MFMA_FLOAT_FACTOR, MFMA_FLOAT_FACTOR, MFMA_RESULT})},
+    [PF_MATRIX_WMMA_FULL] = {
+        0,
+        SPELLINGS({PF_OP_MATRIX, PF_FLOAT16, 0, WMMA("f16_w32", "_Float16")},
+                  {PF_OP_MATRIX, PF_BFLOAT16, 0, WMMA("bf16_w32", "i16")})},
+    [PF_MATRIX_WMMA_HALF] = {
+        0,
+        SPELLINGS({PF_OP_MATRIX, PF_FLOAT16, 0, WMMA("f16_w32_gfx12", "_Float16")},
+                  {PF_OP_MATRIX, PF_BFLOAT16, 0, WMMA("bf16_w32_gfx12", "i16")})}};
+
+static const Extension long_mfma = {
+    0,
+    SPELLINGS({PF_OP_MATRIX, PF_FLOAT16, 8, MFMA("16x16x32_f16", "_Float16")},
+              {PF_OP_MATRIX, PF_BFLOAT16, 8, MFMA("16x16x32_bf16", "__bf16")}),
+    FORMS({PF_FLOAT16, 32, 16, MFMA_LONG_FACTOR, MFMA_LONG_FACTOR, MFMA_RESULT},
+          {PF_BFLOAT16, 32, 16, MFMA_LONG_FACTOR, MFMA_LONG_FACTOR, MFMA_RESULT})};
+
+#define MMA_THREADS {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}
+#define MMA_A_OR_C {MMA_THREADS, {{0, 1}, {8, 0}, {0, 8}}}
+#define MMA_B {MMA_THREADS, {{0, 1}, {0, 8}, {8, 0}}}
+
+static const Extension mma = {
+    PF_HAS_LOAD_MATRICES | PF_HAS_ASYNC_COPY,
+    SPELLINGS({PF_OP_MATRIX, PF_FLOAT16, 0, "mma_f16($a, $b, $c)"},
+              {PF_OP_MATRIX, PF_BFLOAT16, 0, "mma_bf16($a, $b, $c)"},
+              {PF_OP_LOAD_MATRICES, 0, 0, "load_matrices<$T, $i>($a)"},
+              {PF_OP_COPY_ASYNC, 0, 0, "copy_async($a, $b)"},
+              {PF_OP_AWAIT_COPIES, 0, 0, "await_copies<$i>()"}),
+    FORMS({PF_FLOAT16, 16, 16, MMA_A_OR_C, MMA_B, MMA_A_OR_C},
+          {PF_BFLOAT16, 16, 16, MMA_A_OR_C, MMA_B, MMA_A_OR_C})};
+/* clang-format on */
+
+/* Of the targets without matrix instructions. */
+static bool has_half_dot(const char *name) {
+    static const char *const prefixes[] = {"gfx906", "gfx1011", "gfx1012", "gfx103", "gfx10-3"};
+    for (int i = 0; i < COUNT_OF(prefixes); i++) {
+        if (string_starts_with(name, prefixes[i])) {
+            return true;
+        }
     }
-
-enum { SPELLING_COUNT = 12, MATRIX_UNITS = PF_MATRIX_WMMA_HALF + 1 };
-
-static const pf_spelling spellings[MATRIX_UNITS][SPELLING_COUNT] = {
-    [PF_MATRIX_NONE] = SPELLINGS(NULL, NULL),
-    [PF_MATRIX_MFMA] = SPELLINGS(MATRIX("mfma_f32_16x16x16f16", "_Float16", ", 0, 0, 0"),
-                                 MATRIX("mfma_f32_16x16x16bf16_1k", "i16", ", 0, 0, 0")),
-    [PF_MATRIX_WMMA_FULL] = SPELLINGS(MATRIX("wmma_f32_16x16x16_f16_w32", "_Float16", ""),
-                                      MATRIX("wmma_f32_16x16x16_bf16_w32", "i16", "")),
-    [PF_MATRIX_WMMA_HALF] = SPELLINGS(MATRIX("wmma_f32_16x16x16_f16_w32_gfx12", "_Float16", ""),
-                                      MATRIX("wmma_f32_16x16x16_bf16_w32_gfx12", "i16", "")),
-};
-
-#define DIALECT(unit)                                                                              \
-    [unit] = {.size = sizeof(pf_dialect),                                                          \
-              .prelude = prelude,                                                                  \
-              .kernel = "KERNEL($i) $F",                                                           \
-              .restrict_qualifier = "__restrict__ ",                                               \
-              .local_declarator = "__shared__ ",                                                   \
-              .function32 = "MATH($F, f32)",                                                       \
-              .function64 = "MATH($F, f64)",                                                       \
-              .unroll_fully = "_Pragma(\"unroll\")",                                               \
-              .unroll_never = "_Pragma(\"unroll 1\")",                                             \
-              .spellings = spellings[unit]}
-
-static const pf_dialect dialects[MATRIX_UNITS] = {DIALECT(PF_MATRIX_NONE), DIALECT(PF_MATRIX_MFMA),
-                                                  DIALECT(PF_MATRIX_WMMA_FULL),
-                                                  DIALECT(PF_MATRIX_WMMA_HALF)};
-
-const pf_dialect *hip_dialect(const Target *target) {
-    return &dialects[target->matrix_unit];
+    return false;
 }
 
-const char *hip_probe_source(Arena *arena) {
-    return string_printf(arena,
-                         "typedef unsigned short u16; typedef int i32; typedef float f32;\n%s"
-                         "KERNEL(64) probe(f32 *x) { *x = MATH(exp, f32)(*x); }\n",
-                         prelude);
+static pf_dialect *new_dialect(Arena *arena, const Target *target) {
+    pf_dialect *dialect = NEW(arena, pf_dialect);
+    *dialect = (pf_dialect){.size = sizeof(pf_dialect),
+                            .prelude = hip_prelude(arena, target),
+                            .kernel = "KERNEL($i) $F",
+                            .restrict_qualifier = "__restrict__ ",
+                            .local_declarator = "__shared__ ",
+                            .function32 = "MATH($F, f32)",
+                            .function64 = "MATH($F, f64)",
+                            .unroll_fully = "_Pragma(\"unroll\")",
+                            .unroll_never = "_Pragma(\"unroll 1\")"};
+    if (target->vendor == VENDOR_NVIDIA) {
+        dialect->local_array = "$T *const $r = ($T *)(local_memory + $i);";
+    }
+    return dialect;
+}
+
+void hip_describe_instructions(Arena *arena, const Target *target, pf_device_info *info) {
+    const Extension *const extensions[] = {&basics, &units[target->matrix_unit],
+                                           has_half_dot(target->name) ? &half_dot : NULL,
+                                           string_equal(target->name, "gfx950") ? &long_mfma : NULL,
+                                           target_has_mma(target) ? &mma : NULL};
+    VEC(pf_spelling) spellings = {0};
+    VEC(pf_matrix_form) forms = {0};
+    for (int i = 0; i < COUNT_OF(extensions); i++) {
+        const Extension extension = extensions[i] ? *extensions[i] : (Extension){0};
+        info->features |= extension.features;
+        for (const pf_spelling *row = extension.spellings; row && row->text; row++) {
+            PUSH(arena, spellings, *row);
+        }
+        for (const pf_matrix_form *row = extension.forms; row && row->dtype; row++) {
+            PUSH(arena, forms, *row);
+        }
+    }
+    PUSH(arena, spellings, (pf_spelling){0});
+    pf_dialect *dialect = new_dialect(arena, target);
+    dialect->spellings = spellings.items;
+    info->dialect = dialect;
+    info->matrix_unit = target->matrix_unit;
+    info->features |= target->has_bfloat16_matrix ? PF_HAS_BFLOAT16_MATRIX : 0;
+    info->matrix_forms = forms.items;
+    info->matrix_form_count = forms.count;
 }

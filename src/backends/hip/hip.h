@@ -54,7 +54,12 @@ pf_status hip_measure(pf_backend_device *device, const void *binary, size_t byte
 pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
                    size_t bytes, pf_backend_module **module, pf_report *report);
 void hip_unload(pf_backend_device *device, pf_backend_module *module);
-void *hip_function(const pf_backend_module *module, int kernel);
+typedef struct HipFunction {
+    void *handle;
+    unsigned local_bytes; /* that its launch must ask for */
+} HipFunction;
+
+HipFunction hip_function(const pf_backend_module *module, int kernel);
 
 /* toolchain.c */
 typedef struct Compiled {
@@ -68,8 +73,12 @@ Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *so
 const char *toolchain_identity(Arena *arena, const Target *target);
 
 /* dialect.c */
-const pf_dialect *hip_dialect(const Target *target);
+/* Sets the dialect, the matrix forms and the features of optional operations. */
+void hip_describe_instructions(Arena *arena, const Target *target, pf_device_info *info);
+
+/* prelude.c */
+const char *hip_prelude(Arena *arena, const Target *target);
 /* A source that needs all that real ones need: the target, and its maths library. */
-const char *hip_probe_source(Arena *arena);
+const char *hip_probe_source(Arena *arena, const Target *target);
 
 #endif

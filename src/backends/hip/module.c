@@ -1,6 +1,7 @@
 /* Source to code object, and code object to module. */
 #include "backends/hip/code_object.h"
 #include "backends/hip/hip.h"
+#include "base/dtype.h"
 #include "base/text.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 typedef struct HipModule {
     void *handle;
     void *image; /* the runtime need not copy it, so it lives as long as the module */
-    void *functions[];
+    HipFunction functions[];
 } HipModule;
 
 typedef struct ModuleRequest {
@@ -74,6 +75,30 @@ static void check_image(Arena *scratch, void *data) {
     }
 }
 
+/* The arrays lie as pf_dialect's local_array says. */
+static unsigned local_bytes(const pf_kernel *kernel) {
+    enum { ALIGNMENT = 64 };
+    int64_t bytes = 0;
+    for (int i = 0; i < kernel->memory_count; i++) {
+        const pf_memory *memory = &kernel->memories[i];
+        if (memory->space == PF_SPACE_LOCAL) {
+            bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT +
+                    memory->count * dtype_bytes(memory->dtype);
+        }
+    }
+    return (unsigned)bytes;
+}
+
+static void find_kernel(Calls *calls, void *module, const pf_kernel *kernel, HipFunction *found) {
+    enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 }; /* of CUfunction_attribute */
+    CALL(calls, ModuleGetFunction, &found->handle, module, kernel->name);
+    if (calls->device->platform.vendor == VENDOR_NVIDIA) {
+        found->local_bytes = local_bytes(kernel);
+        CALL(calls, FuncSetAttribute, found->handle, MAX_DYNAMIC_SHARED_SIZE_BYTES,
+             (int)found->local_bytes);
+    }
+}
+
 pf_status hip_load(pf_backend_device *device, const pf_module_source *source, const void *binary,
                    size_t bytes, pf_backend_module **module, pf_report *report) {
     const pf_status status = report_guarded(
@@ -81,7 +106,7 @@ pf_status hip_load(pf_backend_device *device, const pf_module_source *source, co
     if (status != PF_OK) {
         return status;
     }
-    HipModule *own = calloc(1, sizeof *own + (size_t)source->kernel_count * sizeof(void *));
+    HipModule *own = calloc(1, sizeof *own + (size_t)source->kernel_count * sizeof(HipFunction));
     if (!own || !(own->image = malloc(bytes))) {
         free(own);
         return report_failure(report, PF_SYSTEM, "out of memory");
@@ -92,7 +117,7 @@ pf_status hip_load(pf_backend_device *device, const pf_module_source *source, co
         own->handle = NULL;
     }
     for (int i = 0; i < source->kernel_count; i++) {
-        CALL(&calls, ModuleGetFunction, &own->functions[i], own->handle, source->kernels[i]->name);
+        find_kernel(&calls, own->handle, source->kernels[i], &own->functions[i]);
     }
     if (calls_end(&calls) == PF_OK) {
         *module = (pf_backend_module *)own;
@@ -113,6 +138,6 @@ void hip_unload(pf_backend_device *device, pf_backend_module *module) {
     free(own);
 }
 
-void *hip_function(const pf_backend_module *module, int kernel) {
+HipFunction hip_function(const pf_backend_module *module, int kernel) {
     return ((const HipModule *)module)->functions[kernel];
 }

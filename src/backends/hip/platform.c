@@ -81,6 +81,7 @@ static const char *find_functions(void *library, Platform *platform) {
     PLATFORM_FUNCTIONS(FIND_SHARED)
     if (platform->vendor == VENDOR_NVIDIA) {
         FIND("cuGetErrorName", cuGetErrorName)
+        FIND("cuFuncSetAttribute", FuncSetAttribute)
         FIND("cuCtxGetCurrent", CtxGetCurrent)
         FIND("cuCtxSetCurrent", CtxSetCurrent)
         FIND("cuDevicePrimaryCtxRetain", DevicePrimaryCtxRetain)

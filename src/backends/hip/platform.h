@@ -73,6 +73,7 @@ typedef struct Platform {
 
     /* NVIDIA's alone */
     int (*cuGetErrorName)(int code, const char **name);
+    int (*FuncSetAttribute)(void *function, int attribute, int value);
     int (*CtxGetCurrent)(void **context);
     int (*CtxSetCurrent)(void *context);
     int (*DevicePrimaryCtxRetain)(void **context, int device);

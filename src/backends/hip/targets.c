@@ -8,7 +8,7 @@
 #define GCN(matrix) VENDOR_AMD, 64, matrix, false, 64
 #define CDNA(local_kib) VENDOR_AMD, 64, PF_MATRIX_MFMA, true, local_kib
 #define RDNA(matrix) VENDOR_AMD, 32, matrix, matrix != PF_MATRIX_NONE, 64
-#define NVIDIA VENDOR_NVIDIA, 32, PF_MATRIX_NONE, false, 48
+#define NVIDIA(local_kib) VENDOR_NVIDIA, 32, PF_MATRIX_NONE, false, local_kib
 
 /* The members of each generic target are those of LLVM's AMDGPU guide. */
 static const Target targets[] = {
@@ -50,8 +50,8 @@ static const Target targets[] = {
     {"gfx10-3-generic", RDNA(PF_MATRIX_NONE), 20, {1024, 16, 16}},
     {"gfx11-generic", RDNA(PF_MATRIX_WMMA_FULL), 30, {1024, 16, 16}},
     {"gfx12-generic", RDNA(PF_MATRIX_WMMA_HALF), 32, {1536, 24, 16}},
-    {"sm_80", NVIDIA, 108},
-    {"sm_90", NVIDIA, 132},
+    {"sm_80", NVIDIA(163), 108},
+    {"sm_90", NVIDIA(227), 132},
 };
 
 const Target *target_at(int index) {
@@ -82,7 +82,7 @@ int target_generation(const char *name) {
 static Target unlisted_target(const char *name) {
     enum { TYPICAL_UNITS = 40 };
     if (string_starts_with(name, "sm_")) {
-        return (Target){name, NVIDIA, TYPICAL_UNITS};
+        return (Target){name, NVIDIA(48), TYPICAL_UNITS};
     }
     return target_generation(name) < 10 ? (Target){name, GCN(PF_MATRIX_NONE), TYPICAL_UNITS}
                                         : (Target){name, RDNA(PF_MATRIX_NONE), TYPICAL_UNITS};
@@ -105,6 +105,24 @@ bool target_parse(Arena *arena, const char *id, Target *target) {
 
 bool target_is_generic(const char *name) {
     return strstr(name, "-generic") != NULL;
+}
+
+bool target_has_mma(const Target *target) {
+    return target->vendor == VENDOR_NVIDIA && strtol(target->name + strlen("sm_"), NULL, 10) >= 80;
+}
+
+/* From CDNA 3 on, each die has its own second-level cache. */
+int target_cache_domains(const Target *target) {
+    const int units_of_a_die = string_equal(target->name, "gfx950") ? 32 : 38;
+    const char *family = target->generic ? target->generic : target->name;
+    return string_equal(family, "gfx9-4-generic") ? target->compute_units / units_of_a_die : 0;
+}
+
+int64_t target_register_bytes(const Target *target) {
+    enum { SIMD_UNITS = 4, REGISTER_BYTES = 4, NVIDIA_REGISTERS = 512 };
+    const int registers =
+        target->vendor == VENDOR_NVIDIA ? NVIDIA_REGISTERS : target->simd.registers;
+    return (int64_t)SIMD_UNITS * registers * target->wave_size * REGISTER_BYTES;
 }
 
 static bool starts_with_name(const char *id, const char *name) {

@@ -35,6 +35,11 @@ bool target_parse(Arena *arena, const char *id, Target *target);
 /* Of AMD's: 9 for gfx90a, 11 for gfx1100 and for gfx11-generic. */
 int target_generation(const char *name);
 bool target_is_generic(const char *name);
+/* NVIDIA's mma.sync of 16x8x16, ldmatrix and cp.async, which came together with sm_80. */
+bool target_has_mma(const Target *target);
+/* These two are as in pf_device_info. */
+int target_cache_domains(const Target *target);
+int64_t target_register_bytes(const Target *target);
 /* Whether the device runs code that was compiled for that target ID. */
 bool target_runs(const Target *device, const char *id);
 /* Sets the waves and their limit from the rest. */

@@ -1,5 +1,5 @@
-/* The simulator's hiprtc: makes a shared library for the host of the unchanged source. It runs in
- * portfire-rtc, which ends after one program, so it frees nothing. */
+/* The simulator's hiprtc: makes a shared library for the host of the source. CMakeLists.txt makes
+ * it NVRTC too. It runs in portfire-rtc, which ends after one program, so it frees nothing. */
 #include "simulator.h"
 
 #include <spawn.h>
@@ -40,8 +40,8 @@ static void describe_kernels(int file, const char *source) {
         const long group_size = strtol(at + strlen(heading), &name, 10);
         name += strlen(") ");
         name = strndup(name, strcspn(name, "("));
-        dprintf(file, "extern \"C\" const Kernel %s_kernel = describe<%s>(%s, %ld);\n", name, name,
-                name, group_size);
+        dprintf(file, "extern \"C\" { Kernel %s_kernel = describe<%s>(%s, \"%s\", %ld); }\n", name,
+                name, name, name, group_size);
     }
 }
 
@@ -53,7 +53,12 @@ EXPORT int hiprtcCreateProgram(Program **program, const char *source, const char
     }
     **program = (Program){memfd_create(name, 0), memfd_create("object", 0), memfd_create("code", 0),
                           memfd_create("log", 0)};
-    dprintf((*program)->source, "%s\n", source);
+    FILE *text = fdopen((*program)->source, "w");
+    if (!text) {
+        abort();
+    }
+    rewrite_source(text, source);
+    fflush(text);
     describe_kernels((*program)->source, source);
     return HIPRTC_SUCCESS;
 }
@@ -69,11 +74,10 @@ static bool run(const Program *program, char *const *words) {
 }
 
 EXPORT int hiprtcCompileProgram(const Program *program, int count, const char **options) {
-    static const char flag[] = "--offload-arch=";
     if (must_fail(__func__)) {
         abort(); /* as the real one does on a target that it does not know */
     }
-    if (count < 1 || strncmp(options[0], flag, strlen(flag)) != 0) {
+    if (count < 1 || strncmp(options[0], TARGET_FLAG, strlen(TARGET_FLAG)) != 0) {
         return HIPRTC_ERROR_COMPILATION;
     }
     char *object = path_of(program->object);
@@ -91,7 +95,8 @@ EXPORT int hiprtcCompileProgram(const Program *program, int count, const char **
                        "-fno-temp-file",
                        "-include",
                        DEVICE_HEADER,
-                       text_of("-DTARGET_%s", options[0] + strlen(flag)),
+                       text_of("-DTARGET_%s", options[0] + strlen(TARGET_FLAG)),
+                       strstr(options[0], "=sm_") ? "-D__CUDACC_RTC__" : "-U__CUDACC_RTC__",
                        "-c",
                        path_of(program->source),
                        "-o",

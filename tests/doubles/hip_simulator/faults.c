@@ -23,3 +23,7 @@ bool must_fail(const char *function) {
 bool under_address_sanitizer(void) {
     return dlsym(RTLD_DEFAULT, "__asan_init") != NULL;
 }
+
+const char *counts_path(void) {
+    return getenv("HIP_STAND_IN_COUNTS");
+}

@@ -47,12 +47,12 @@ static const char *setting(const char *name, const char *otherwise) {
     return getenv(name) ? getenv(name) : otherwise;
 }
 
-static const char *target(void) {
+const char *simulated_target(void) {
     return setting("HIP_STAND_IN_TARGET", "gfx90a");
 }
 
 unsigned wave_size(void) {
-    return strncmp(target(), "gfx9", 4) == 0 ? 64 : 32;
+    return strncmp(simulated_target(), "gfx9", 4) == 0 ? 64 : 32;
 }
 
 static size_t memory_bytes(void) {
@@ -112,8 +112,9 @@ EXPORT int hipDeviceGet(int *device, int ordinal) {
 
 EXPORT int hipDeviceGetName(char *name, int room, int device) {
     FAIL_IF_ASKED()
-    snprintf(name, (size_t)room, "Simulated %s%s", target(),
-             under_address_sanitizer() ? " under AddressSanitizer" : "");
+    snprintf(name, (size_t)room, "Simulated %s%s%s", simulated_target(),
+             under_address_sanitizer() ? " under AddressSanitizer" : "",
+             counts_path() ? " with counters" : "");
     return check_device(device);
 }
 
@@ -129,7 +130,9 @@ EXPORT int hipDeviceGetAttribute(int *value, int attribute, int device) {
     switch (attribute) {
     case THREADS_PER_BLOCK: *value = 1024; break;
     case COMPUTE_UNITS: *value = 48; break;
-    case SHARED_PER_BLOCK: *value = 65536; break;
+    case SHARED_PER_BLOCK:
+        *value = (strcmp(simulated_target(), "gfx950") == 0 ? 160 : 64) * 1024;
+        break;
     case WARP_SIZE: *value = (int)wave_size(); break;
     default: return hipErrorInvalidValue;
     }
@@ -140,7 +143,7 @@ EXPORT int hipGetDevicePropertiesR0600(char *properties, int device) {
     enum { BYTES = 1472, ARCHITECTURE_AT = 1160, ARCHITECTURE_ROOM = 256 };
     FAIL_IF_ASKED()
     memset(properties, 0, BYTES);
-    snprintf(properties + ARCHITECTURE_AT, ARCHITECTURE_ROOM, "%s%s", target(),
+    snprintf(properties + ARCHITECTURE_AT, ARCHITECTURE_ROOM, "%s%s", simulated_target(),
              wave_size() == 64 ? ":sramecc+:xnack-" : "");
     return check_device(device);
 }

@@ -1,7 +1,8 @@
 /* What the simulator's files share. It serves one thread, and the environment steers it:
- *   HIP_STAND_IN_TARGET  the GPU: gfx90a by default
+ *   HIP_STAND_IN_TARGET  the GPU: gfx90a by default; for CUDA, such as sm_90
  *   HIP_STAND_IN_FAIL    a function that fails; or a number n, and the n-th call from now does
- *   HIP_STAND_IN_MEMORY  the device's bytes */
+ *   HIP_STAND_IN_MEMORY  the device's bytes
+ *   HIP_STAND_IN_COUNTS  a file that gets a line of JSON for each launch: see counters.c */
 #ifndef TESTS_DOUBLES_HIP_SIMULATOR_SIMULATOR_H
 #define TESTS_DOUBLES_HIP_SIMULATOR_SIMULATOR_H
 
@@ -9,6 +10,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
 
 /* Nothing calls these but through dlsym. */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
@@ -29,12 +31,15 @@ enum {
 /* faults.c */
 bool must_fail(const char *function);
 bool under_address_sanitizer(void);
+const char *counts_path(void); /* or NULL */
 #define FAIL_IF_ASKED()                                                                            \
     if (must_fail(__func__)) {                                                                     \
         return hipErrorUnknown;                                                                    \
     }
 
 /* runtime.c */
+EXPORT const char *hipGetErrorName(int code);
+const char *simulated_target(void);
 unsigned wave_size(void);
 bool is_device_memory(const void *address, size_t bytes);
 /* Zeroed, and counted by simulator_live_objects. */
@@ -42,6 +47,16 @@ void *new_object(size_t bytes);
 int free_object(void *object);
 
 /* waves.c. Returns NULL, or how the threads went astray. */
-const char *run_kernel(const Kernel *kernel, unsigned groups, const long *arguments);
+const char *run_kernel(const Kernel *kernel, unsigned groups, unsigned local_bytes,
+                       const long *arguments);
+
+/* counters.c */
+void counters_note(unsigned lane, int number, const void *address, int bytes, bool writes);
+/* Adds up what a wave has noted, once all its lanes have stopped. */
+void counters_settle(void);
+void counters_report(const char *kernel);
+
+/* rewrite.c. Turns inline assembly into calls, and marks the accesses if they are to be counted. */
+void rewrite_source(FILE *out, const char *source);
 
 #endif

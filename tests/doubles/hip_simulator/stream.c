@@ -22,7 +22,7 @@ typedef struct Event {
 typedef struct Command {
     struct Command *next;
     const Kernel *kernel;
-    unsigned groups;
+    unsigned groups, local_bytes;
     long serial; /* counts the commands of all streams */
     Event *event;
     Event awaited;
@@ -100,7 +100,8 @@ static const char *run_up_to(Queue *queue, long serial) {
         Command *command = queue->first;
         queue->first = command->next;
         if (command->kernel) {
-            fault = run_kernel(command->kernel, command->groups, command->arguments);
+            fault = run_kernel(command->kernel, command->groups, command->local_bytes,
+                               command->arguments);
         } else if (command->event) {
             clock_gettime(CLOCK_MONOTONIC, &command->event->time);
         } else if (command->to) {
@@ -193,10 +194,11 @@ EXPORT int hipModuleLaunchKernel(const Kernel *kernel, unsigned groups, unsigned
     FAIL_IF_ASKED()
     if (!groups || (uint64_t)groups * size > UINT32_MAX || size != kernel->group_size ||
         size > 1024 || groups_y != 1 || groups_z != 1 || size_y != 1 || size_z != 1 ||
-        shared_bytes || extra || kernel->argument_count > MOST_ARGUMENTS) {
+        shared_bytes > kernel->most_local_bytes || extra ||
+        kernel->argument_count > MOST_ARGUMENTS) {
         return hipErrorInvalidValue;
     }
-    Command command = {.kernel = kernel, .groups = groups};
+    Command command = {.kernel = kernel, .groups = groups, .local_bytes = shared_bytes};
     for (unsigned i = 0; i < kernel->argument_count; i++) {
         memcpy(&command.arguments[i], arguments[i], sizeof(long));
     }

@@ -60,6 +60,13 @@ static const Offer *exchange(void) {
     return offers[!turn];
 }
 
+/* Private arrays lie on the fiber's stack. */
+static void count_access(int site, const void *address, int bytes, int writes) {
+    if ((uintptr_t)address - (uintptr_t)fibers[machine.thread].stack >= STACK_BYTES) {
+        counters_note(machine.thread % machine.wave_size, site, address, bytes, writes);
+    }
+}
+
 static void fiber_main(void) {
     for (;;) {
         stop_at(AT_END);
@@ -120,6 +127,7 @@ static Stop run_wave(unsigned first, unsigned lanes) {
             machine.thread = first + next(&order);
             switch_to(fibers[machine.thread].resume, scheduler);
         }
+        counters_settle();
         for (unsigned i = 1; i < lanes; i++) {
             if (fibers[first + i].stop != fibers[first].stop) {
                 return APART;
@@ -145,8 +153,21 @@ static bool run_group(unsigned threads) {
     return all == AT_END;
 }
 
-const char *run_kernel(const Kernel *kernel, unsigned groups, const long *arguments) {
-    machine = (Machine){0, 0, wave_size(), barrier, offer, exchange};
+enum { UNWRITTEN = 0xff };
+
+static bool stayed_within(const char *memory, unsigned bytes) {
+    while (bytes < MOST_LOCAL_BYTES && (unsigned char)memory[bytes] == UNWRITTEN) {
+        bytes++;
+    }
+    return bytes == MOST_LOCAL_BYTES;
+}
+
+const char *run_kernel(const Kernel *kernel, unsigned groups, unsigned local_bytes,
+                       const long *arguments) {
+    machine = (Machine){0, 0, wave_size(), barrier, offer, exchange, count_access};
+    if (kernel->local_memory) {
+        memset(kernel->local_memory, UNWRITTEN, MOST_LOCAL_BYTES);
+    }
     running = kernel;
     running_arguments = arguments;
     for (unsigned thread = 0; thread < kernel->group_size; thread++) {
@@ -159,5 +180,8 @@ const char *run_kernel(const Kernel *kernel, unsigned groups, const long *argume
             return "some threads missed a barrier or a wave operation that others reached";
         }
     }
-    return NULL;
+    counters_report(kernel->name);
+    return kernel->local_memory && !stayed_within(kernel->local_memory, local_bytes)
+               ? "a kernel wrote more local memory than its launch asked for"
+               : NULL;
 }

@@ -19,14 +19,12 @@ static pf_kernel_usage measure(Rig *rig, Bytes binary, const pf_kernel *kernel) 
 
 START_TEST(builds_and_measures_each_target) {
     Rig *rig = rig_open_target(&hip_backend, promised[_i]);
-    Draft drafts[] = {{test_arena}, {test_arena}, {test_arena}};
-    int count = 0;
-    draft_groups(&drafts[count++], &rig->info, true);
-    if (rig->info.matrix_unit != PF_MATRIX_NONE) {
-        draft_matrix(&drafts[count++], &rig->info, PF_FLOAT16);
-    }
-    if (rig->info.features & PF_HAS_BFLOAT16_MATRIX) {
-        draft_matrix(&drafts[count++], &rig->info, PF_BFLOAT16);
+    Draft drafts[] = {{test_arena}, {test_arena}, {test_arena}, {test_arena}};
+    draft_groups(&drafts[0], &rig->info, true);
+    int count = 1;
+    MatrixInstruction matrix;
+    while (matrix_instruction_at(&rig->info, count - 1, &matrix)) {
+        draft_matrix(&drafts[count++], &rig->info, &matrix);
     }
     const Bytes binary = rig_compile(rig, drafts, count);
     const Plan *plan = draft_plan(drafts, count);

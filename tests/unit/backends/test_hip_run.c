@@ -14,7 +14,8 @@ static void set(const char *variable, const char *value) {
 }
 
 static Rig *simulate(const char *target) {
-    set("ROCM_PATH", SIMULATOR_ROCM);
+    const bool nvidia = string_starts_with(target, "sm_");
+    set(nvidia ? "CUDA_PATH" : "ROCM_PATH", nvidia ? SIMULATOR_CUDA : SIMULATOR_ROCM);
     set("HIP_STAND_IN_TARGET", target);
     Rig *rig = rig_open(&hip_backend);
     ck_assert_int_eq(rig->info.kind, PF_DEVICE_SIMULATED);
@@ -35,11 +36,21 @@ static void expect_report(const Rig *rig, const char *words) {
 }
 
 START_TEST(runs_waves_and_matrix_units) {
-    static const char *const targets[] = {"gfx942", "gfx1100", "gfx1201"};
-    Rig *rig = simulate(targets[_i]);
-    ck_assert_int_eq(rig->info.wave_size, _i ? 32 : 64);
-    ck_assert_int_eq(rig->info.matrix_unit, PF_MATRIX_MFMA + _i);
-    ck_assert(rig->info.features & PF_HAS_BFLOAT16_MATRIX);
+    static const struct {
+        const char *name;
+        int wave_size, matrix_instructions;
+    } targets[] = {{"gfx950", 64, 5},
+                   {"gfx1100", 32, 2},
+                   {"gfx1201", 32, 2},
+                   {"gfx1030", 32, 0},
+                   {"sm_90", 32, 2}};
+    Rig *rig = simulate(targets[_i].name);
+    ck_assert_int_eq(rig->info.wave_size, targets[_i].wave_size);
+    int count = 0;
+    while (matrix_instruction_at(&rig->info, count, &(MatrixInstruction){0})) {
+        count++;
+    }
+    ck_assert_int_eq(count, targets[_i].matrix_instructions);
     rig_check(rig, check_structures);
 }
 
@@ -174,7 +185,7 @@ START_TEST(refuses_code_for_another_target) {
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, runs_waves_and_matrix_units, 0, 3);
+    tcase_add_loop_test(tests, runs_waves_and_matrix_units, 0, 5);
     tcase_add_test(tests, the_simulator_exposes_a_missing_barrier);
 #ifdef __SANITIZE_ADDRESS__
     tcase_add_test_raise_signal(tests, the_simulator_exposes_a_write_past_a_buffer, SIGABRT);
