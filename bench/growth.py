@@ -143,7 +143,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--portfire", default=str(ROOT / "build/portfire"))
     parser.add_argument("--only", nargs="+", choices=GRAPHS, default=list(GRAPHS))
-    parser.add_argument("--count", type=int, default=4000, help="repeats in the smaller graph")
+    parser.add_argument("--count", type=int, default=1000, help="repeats in the smaller graph")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the archives")
     options = parser.parse_args()

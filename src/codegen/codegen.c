@@ -112,7 +112,7 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
                    .schedules = choose_family(device, options->family),
                    .options = *options,
                    .plan = NEW(program->arena, Plan)};
-    g->terms->interned.arena = arena;
+    g->terms->interned.arena = g->terms->lists = arena;
     g->weights.arena = g->packed_weights.arena = g->kernels.arena = g->origins.arena = arena;
     lower_program(g, program);
     fuse_attention(g);

@@ -87,23 +87,41 @@ static int intern_kernel(Kernel *k, pf_kernel kernel, const char *kind) {
     return *(int *)*slot;
 }
 
+/* What the plan has of one node of the user's, or of one that passes merged from several. */
+typedef struct KnownOrigin {
+    int uses;
+    int number;   /* in the plan */
+    int position; /* among the origins of the latest step that has it */
+} KnownOrigin;
+
+static KnownOrigin *use_origin(Codegen *g, const void *key) {
+    void **slot = map_slot(&g->origins, (const void *)&key, sizeof key);
+    KnownOrigin *known = *slot = *slot ? *slot : NEW(g->arena, KnownOrigin);
+    known->uses++;
+    return known;
+}
+
 static void add_origin(Codegen *g, Step *step, const Node *node, const Meta *meta) {
-    const void *key = meta->name ? (const void *)meta : node;
-    void **slot = map_slot(&g->origins, &key, sizeof key);
-    if (!*slot) {
-        *slot = arena_copy(g->arena, &g->plan->origins.count, 1, sizeof(int));
+    KnownOrigin *known = use_origin(g, meta->name ? (const void *)meta : node);
+    if (known->uses == 1) {
+        known->number = g->plan->origins.count;
         PUSH(g->plan_arena, g->plan->origins,
              (Origin){meta->name ? meta->name : node->name, meta->op ? meta->op : node->op->name,
                       meta_module(g->plan_arena, meta), meta_source_line(g->plan_arena, meta),
                       meta->custom});
     }
-    int origin = *(int *)*slot;
-    EACH(known, step->origins) {
-        if (*known == origin) {
-            return;
-        }
+    if (known->position >= step->origins.count ||
+        step->origins.items[known->position] != known->number) {
+        known->position = step->origins.count;
+        PUSH(g->plan_arena, step->origins, known->number);
     }
-    PUSH(g->plan_arena, step->origins, origin);
+}
+
+/* A view that a thousand nodes made alike has a thousand readers. Only the first few list all. */
+static int parts_to_list(Codegen *g, const Meta *meta) {
+    enum { FEW = 16 };
+    const bool abridged = meta->part_count > FEW && use_origin(g, meta->parts)->uses > FEW;
+    return abridged || !meta->part_count ? 1 : meta->part_count;
 }
 
 static int by_position(const void *a, const void *b) {
@@ -116,7 +134,7 @@ void step_add_origins(Codegen *g, Step *step, Stage *stage) {
     }
     EACH(origin, stage->origins) {
         const Meta *meta = origin->node->meta;
-        for (int i = 0; i < (meta->part_count ? meta->part_count : 1); i++) {
+        for (int i = 0, count = parts_to_list(g, meta); i < count; i++) {
             add_origin(g, step, origin->node, meta->part_count ? meta->parts[i] : meta);
         }
     }

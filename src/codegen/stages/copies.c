@@ -2,12 +2,70 @@
  * one of them is written while the other's contents are still needed. */
 #include "codegen/stages/fuse.h"
 
+#include <string.h>
+
+/* Positions of stages, in descending order. */
+typedef VEC(int) Positions;
+
+/* From one position to another, both included. */
+typedef struct StageSpan {
+    int first, last;
+} StageSpan;
+
+/* To keep the time linear, a decision looks only at the stages that use the two buffers or steer
+ * control, and only within the life of the temporary that would go. */
 typedef struct Copies {
     Codegen *g;
-    Terms *loads; /* by stage */
-    int *labels;  /* the stage that each one is */
-    bool *needed; /* scratch, by stage: whether one buffer's contents are, before that stage */
+    Terms *loads;       /* by stage */
+    StageSpan *region;  /* by stage: the outermost branch or loop around it, or itself alone */
+    bool *needed;       /* by stage, for `events`: whether one buffer's contents are, before it */
+    int *labels;        /* the stage that each one is */
+    Positions *users;   /* by buffer id */
+    Positions controls; /* the jumps and labels */
+    Positions events;   /* the stages that the present decision looks at */
+    bool needed_at_end; /* after the last of those */
 } Copies;
+
+/* How many of the positions are greater than this one. */
+static int count_after(const Positions *positions, int position) {
+    int low = 0;
+    for (int high = positions->count; low < high;) {
+        const int middle = (low + high) / 2;
+        if (positions->items[middle] > position) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+static void add_position(Arena *arena, Positions *positions, int position) {
+    const int at = count_after(positions, position);
+    if (at == positions->count || positions->items[at] != position) {
+        PUSH(arena, *positions, position);
+        int *place = positions->items + at;
+        memmove(place + 1, place, (size_t)(positions->count - 1 - at) * sizeof *place);
+        *place = position;
+    }
+}
+
+/* Gathers the events of the temporary's life, which no jump enters or leaves. Returns its end. */
+static int find_events(Copies *c, const Buffer *temporary, const Buffer *other) {
+    const Positions *own = &c->users[temporary->id];
+    const int first = c->region[own->items[own->count - 1]].first;
+    const int last = c->region[own->items[0]].last;
+    const Positions *sources[] = {&c->controls, &c->users[other->id], own};
+    c->events.count = 0;
+    for (int s = 0; s < COUNT_OF(sources); s++) {
+        const Positions *source = sources[s];
+        for (int i = count_after(source, last); i < source->count && source->items[i] >= first;
+             i++) {
+            add_position(c->g->arena, &c->events, source->items[i]);
+        }
+    }
+    return last;
+}
 
 static Terms loads_of(Codegen *g, const Stage *stage) {
     Terms loads = {0};
@@ -43,39 +101,57 @@ static Buffer *copied_buffer(const Stage *stage) {
     return copies ? value->buffer : NULL;
 }
 
-static bool is_needed_after(const Copies *c, int position) {
-    const Stage *stage = c->g->stages.items[position];
+static bool is_needed_after(const Copies *c, int event) {
+    const Stage *stage = c->g->stages.items[c->events.items[event]];
+    const bool by_next = event ? c->needed[c->events.items[event - 1]] : c->needed_at_end;
     if (stage->kind != STAGE_JUMP) {
-        return c->needed[position + 1];
+        return by_next;
     }
-    return c->needed[c->labels[stage->label]] ||
-           (!size_is(stage->condition, 1) && c->needed[position + 1]);
+    return c->needed[c->labels[stage->label]] || (!size_is(stage->condition, 1) && by_next);
 }
 
 /* The stage before which the buffer holds nothing, even if it fills only a part; or -1. A scatter
  * that comes first is one that stacks the results of a loop. */
 static int first_writer(const Copies *c, const Buffer *buffer) {
-    for (int i = 0; buffer->plan.role != BUFFER_STATE && i < c->g->stages.count; i++) {
-        const Stage *stage = c->g->stages.items[i];
+    const Positions *users = &c->users[buffer->id];
+    for (int i = users->count - 1; buffer->plan.role != BUFFER_STATE && i >= 0; i--) {
+        const Stage *stage = c->g->stages.items[users->items[i]];
         if (stage->target == buffer) {
-            return stage->kind == STAGE_SCATTER ? -1 : i;
+            return stage->kind == STAGE_SCATTER ? -1 : users->items[i];
         }
     }
     return -1;
 }
 
-static void find_need(Copies *c, const Buffer *buffer) {
-    Stages stages = c->g->stages;
-    int birth = first_writer(c, buffer);
-    for (int i = 0; i <= stages.count; i++) {
-        c->needed[i] = i == stages.count && buffer->plan.role != BUFFER_TEMPORARY;
+/* A write in a later branch or loop may not happen, so it does not count. */
+static bool is_needed_beyond(const Copies *c, const Buffer *buffer, int end) {
+    const Positions *users = &c->users[buffer->id];
+    for (int i = count_after(users, end) - 1; i >= 0; i--) {
+        const int position = users->items[i];
+        const Stage *stage = c->g->stages.items[position];
+        if (reads(c, position, buffer)) {
+            return true;
+        }
+        if (stage->target == buffer && c->region[position].last == position) {
+            return !fills_target(stage);
+        }
+    }
+    return buffer->plan.role != BUFFER_TEMPORARY;
+}
+
+static void find_need(Copies *c, const Buffer *buffer, int end) {
+    const int birth = first_writer(c, buffer);
+    c->needed_at_end = is_needed_beyond(c, buffer, end);
+    EACH(position, c->events) {
+        c->needed[*position] = false;
     }
     for (bool changed = true; changed;) {
         changed = false;
-        for (int i = stages.count - 1; i >= 0; i--) {
-            const Stage *stage = stages.items[i];
+        for (int event = 0; event < c->events.count; event++) {
+            const int i = c->events.items[event];
+            const Stage *stage = c->g->stages.items[i];
             bool replaced = i == birth || (stage->target == buffer && fills_target(stage));
-            bool needed = reads(c, i, buffer) || (!replaced && is_needed_after(c, i));
+            bool needed = reads(c, i, buffer) || (!replaced && is_needed_after(c, event));
             changed |= needed != c->needed[i] && stage->kind == STAGE_LABEL;
             c->needed[i] = needed;
         }
@@ -95,12 +171,13 @@ static bool works_in_place(const Copies *c, int position, const Buffer *buffer, 
     return true;
 }
 
-static bool would_spoil(Copies *c, const Buffer *written, const Buffer *other) {
-    find_need(c, other);
-    for (int i = 0; i < c->g->stages.count; i++) {
+static bool would_spoil(Copies *c, const Buffer *written, const Buffer *other, int end) {
+    find_need(c, other, end);
+    for (int event = 0; event < c->events.count; event++) {
+        const int i = c->events.items[event];
         const Stage *stage = c->g->stages.items[i];
         if (stage->target == written && copied_buffer(stage) != other &&
-            (is_needed_after(c, i) || !works_in_place(c, i, other, size_of(0)))) {
+            (is_needed_after(c, event) || !works_in_place(c, i, other, size_of(0)))) {
             return true;
         }
     }
@@ -132,24 +209,20 @@ static void drop_if_idle(Copies *c, int position) {
 static void move_buffer(Copies *c, const Buffer *old, Buffer *kept, Size offset) {
     Codegen *g = c->g;
     kept->pinned |= old->pinned;
-    for (int i = 0; i < g->stages.count; i++) {
-        Stage *stage = g->stages.items[i];
+    EACH(position, c->users[old->id]) {
+        Stage *stage = g->stages.items[*position];
         if (stage->target == old) {
             move_store(stage, kept, offset);
         }
-        if (!reads(c, i, old)) {
-            continue;
-        }
-        EACH(load, c->loads[i]) {
+        EACH(load, c->loads[*position]) {
             if ((*load)->buffer == old) {
                 stage_replace(stage, *load,
                               term_load(g->terms, kept, size_add((*load)->size, offset)));
             }
         }
-        c->loads[i] = loads_of(g, stage);
-    }
-    for (int i = 0; i < g->stages.count; i++) {
-        drop_if_idle(c, i);
+        c->loads[*position] = loads_of(g, stage);
+        drop_if_idle(c, *position);
+        add_position(g->arena, &c->users[kept->id], *position);
     }
 }
 
@@ -161,9 +234,10 @@ static bool can_share(const Buffer *gone, const Buffer *kept) {
 /* The nodes whose views the copy read are credited to the stage that made the data. */
 static void pass_on_origins(Copies *c, int position, const Buffer *source) {
     Stage **stages = c->g->stages.items;
-    for (int i = position - 1; i >= 0; i--) {
-        if (stages[i]->target == source) {
-            stage_add_origins(c->g, stages[i], stages[position]->origins);
+    const Positions *users = &c->users[source->id];
+    for (int i = count_after(users, position - 1); i < users->count; i++) {
+        if (stages[users->items[i]]->target == source) {
+            stage_add_origins(c->g, stages[users->items[i]], stages[position]->origins);
             return;
         }
     }
@@ -176,10 +250,15 @@ static void join_buffers(Copies *c, int position) {
     if (!from) {
         return;
     }
-    Buffer *gone = to->plan.role == BUFFER_TEMPORARY ? to : from;
+    const bool from_has_fewer =
+        from->plan.role == BUFFER_TEMPORARY && c->users[from->id].count < c->users[to->id].count;
+    Buffer *gone = to->plan.role == BUFFER_TEMPORARY && !from_has_fewer ? to : from;
     Buffer *kept = gone == to ? from : to;
-    if (!fills_target(stage) || !can_share(gone, kept) || would_spoil(c, from, to) ||
-        would_spoil(c, to, from)) {
+    if (!fills_target(stage) || !can_share(gone, kept)) {
+        return;
+    }
+    const int end = find_events(c, gone, kept);
+    if (would_spoil(c, from, to, end) || would_spoil(c, to, from, end)) {
         return;
     }
     pass_on_origins(c, position, from);
@@ -217,10 +296,12 @@ static bool find_excerpt(const Copies *c, int back, Excerpt *e) {
 }
 
 /* Nothing may see the whole while the two differ, nor the part once the whole has changed again. */
-static bool can_change_in_place(const Copies *c, const Excerpt *e) {
+static bool can_change_in_place(Copies *c, const Excerpt *e) {
     bool differ = false;
     bool stale = false;
-    for (int i = e->out + 1; i < c->g->stages.count; i++) {
+    find_events(c, e->part, e->whole);
+    for (int event = count_after(&c->events, e->out) - 1; event >= 0; event--) {
+        const int i = c->events.items[event];
         const Stage *stage = c->g->stages.items[i];
         bool changes = stage->target == e->part;
         stale |= (i != e->back && stage->target == e->whole) || stage->kind == STAGE_JUMP ||
@@ -238,18 +319,59 @@ static bool can_change_in_place(const Copies *c, const Excerpt *e) {
     return true;
 }
 
-void remove_copies(Codegen *g) {
-    int count = g->stages.count;
-    Copies c = {g, NEW_ARRAY(g->arena, Terms, count), NEW_ARRAY(g->arena, int, g->label_count),
-                NEW_ARRAY(g->arena, bool, count + 1)};
-    for (int i = 0; i < count; i++) {
+static void find_regions(Copies *c) {
+    const Stages stages = c->g->stages;
+    for (int i = 0; i < stages.count; i++) {
+        c->region[i] = (StageSpan){i, i};
+    }
+    EACH(position, c->controls) {
+        const int to = c->labels[stages.items[*position]->label];
+        StageSpan *opening = &c->region[to < *position ? to : *position];
+        const int far_end = to < *position ? *position : to;
+        opening->last = far_end > opening->last ? far_end : opening->last;
+    }
+    for (StageSpan span = {0}; span.first < stages.count; span.first = ++span.last) {
+        for (int i = span.first; i <= span.last; i++) {
+            span.last = c->region[i].last > span.last ? c->region[i].last : span.last;
+        }
+        for (int i = span.first; i <= span.last; i++) {
+            c->region[i] = span;
+        }
+    }
+}
+
+static Copies survey_stages(Codegen *g) {
+    const int count = g->stages.count;
+    Copies c = {g,
+                NEW_ARRAY(g->arena, Terms, count),
+                NEW_ARRAY(g->arena, StageSpan, count),
+                NEW_ARRAY(g->arena, bool, count),
+                NEW_ARRAY(g->arena, int, g->label_count),
+                NEW_ARRAY(g->arena, Positions, g->buffers.count)};
+    for (int i = count - 1; i >= 0; i--) {
         const Stage *stage = g->stages.items[i];
         c.loads[i] = loads_of(g, stage);
         drop_if_idle(&c, i);
+        EACH(load, c.loads[i]) {
+            add_position(g->arena, &c.users[(*load)->buffer->id], i);
+        }
+        if (stage->target) {
+            add_position(g->arena, &c.users[stage->target->id], i);
+        }
         if (stage->kind == STAGE_LABEL) {
             c.labels[stage->label] = i;
         }
+        if (stage->kind == STAGE_LABEL || stage->kind == STAGE_JUMP) {
+            PUSH(g->arena, c.controls, i);
+        }
     }
+    find_regions(&c);
+    return c;
+}
+
+void remove_copies(Codegen *g) {
+    const int count = g->stages.count;
+    Copies c = survey_stages(g);
     /* Backwards, so that the copies in a loop go rather than the one that starts it. */
     for (int i = count - 1; i >= 0; i--) {
         join_buffers(&c, i);

@@ -2,24 +2,42 @@
 
 #include "codegen/stages/schedules.h"
 
+#include <string.h>
+
 /* Keep kernels quick to compile, and their arguments within every device's limit. */
-enum { MAX_FUSED_TERMS = 400, MAX_FUSED_LOADS = 24 };
+enum { MAX_FUSED_CODE = 400, MAX_FUSED_LOADS = 24 };
+
+/* A stage that stays, and that earlier ones may be fused into. */
+typedef struct Reader {
+    Stage *stage;
+    /* While it has inlined maps that are not yet in its terms: what it would be with them */
+    bool is_behind;
+    int code, load_count;
+    const Term **loads;
+} Reader;
 
 typedef struct BufferUses {
     int writers;
-    Stage *reader; /* any one */
+    Reader *reader; /* any one */
     bool many_readers;
     int block; /* the reader's: how many jumps, labels and waits follow it */
 } BufferUses;
 
-static void note_reads(Codegen *g, BufferUses *traffic, const Stage *of, Stage *reader, int block) {
-    Terms terms = stage_terms(g, of);
+typedef struct Fusion {
+    Codegen *g;
+    BufferUses *uses;      /* by buffer id */
+    const Term **deferred; /* likewise: what its reader has yet to put in place of its load */
+    int block;
+} Fusion;
+
+static void note_reads(Fusion *f, const Stage *of, Reader *reader) {
+    Terms terms = stage_terms(f->g, of);
     EACH(term, terms) {
         if ((*term)->kind == TERM_LOAD) {
-            BufferUses *buffer = &traffic[(*term)->buffer->id];
+            BufferUses *buffer = &f->uses[(*term)->buffer->id];
             buffer->many_readers |= buffer->reader && buffer->reader != reader;
             buffer->reader = reader;
-            buffer->block = block;
+            buffer->block = f->block;
         }
     }
 }
@@ -39,13 +57,22 @@ static const Term *only_load(Codegen *g, const Stage *stage, const Buffer *buffe
     return load;
 }
 
+/* About how many instructions it takes: a function such as tanh may be a polynomial. */
+static int code_size(const Term *term) {
+    const bool is_function =
+        term->kind == TERM_OP && term->op >= PF_OP_EXP && term->op <= PF_OP_HYPOT;
+    return is_function ? 12 : term->kind != TERM_CONSTANT;
+}
+
 static bool is_small(Codegen *g, const Stage *stage) {
     Terms terms = stage_terms(g, stage);
+    int code = 0;
     int loads = 0;
     EACH(term, terms) {
+        code += code_size(*term);
         loads += (*term)->kind == TERM_LOAD;
     }
-    return terms.count <= MAX_FUSED_TERMS && loads <= MAX_FUSED_LOADS;
+    return code <= MAX_FUSED_CODE && loads <= MAX_FUSED_LOADS;
 }
 
 /* The length of the run that the innermost loop makes: what vectors and waves work along. */
@@ -156,45 +183,152 @@ static bool absorb_map(Codegen *g, const Stage *writer, Stage *map, const Term *
     return adopt(g, &fused, writer, map);
 }
 
-static bool fuse_into(Codegen *g, const Stage *writer, Stage *reader) {
-    const Term *load = only_load(g, reader, writer->target);
+static bool fills_in_order(const Stage *map) {
+    return map->kind == STAGE_MAP && loops_cover(&map->loops, map->address, map->target);
+}
+
+/* Adds the term's code and its new loads. False if that is too much.
+ */
+static bool add_to_summary(Reader *reader, const Term *term) {
+    Terms parts = term_parts(term);
+    EACH(part, parts) {
+        reader->code += code_size(*part);
+        bool is_new = (*part)->kind == TERM_LOAD;
+        for (int i = 0; is_new && i < reader->load_count; i++) {
+            is_new = reader->loads[i] != *part;
+        }
+        if (is_new && reader->load_count == MAX_FUSED_LOADS) {
+            return false;
+        }
+        if (is_new) {
+            reader->loads[reader->load_count++] = *part;
+        }
+    }
+    return reader->code <= MAX_FUSED_CODE;
+}
+
+/* Removes the reader's only load from the buffer, and returns it. NULL if there is not just one. */
+static const Term *take_from_summary(Reader *reader, const Buffer *buffer) {
+    const Term *load = NULL;
+    for (int i = reader->load_count - 1; i >= 0; i--) {
+        if (reader->loads[i]->buffer == buffer) {
+            if (load) {
+                return NULL;
+            }
+            load = reader->loads[i];
+            reader->loads[i] = reader->loads[--reader->load_count];
+            reader->code--;
+        }
+    }
+    return load;
+}
+
+/* Inlining makes all of the reader's terms anew, which along a chain of maps is hundreds for each
+ * link. So where a map only reads the element that it is read at, and thus cannot change the
+ * reader's loops, that work is put off and then done once for all. */
+static bool defer_inlining(Fusion *f, const Stage *map, Reader *reader) {
+    const Stage *stage = reader->stage;
+    if (stage->kind != STAGE_MAP || !fills_in_order(map) ||
+        dtype_is_narrow(map->target->plan.dtype) ||
+        !size_same(loops_total(&stage->loops), map->target->plan.count)) {
+        return false;
+    }
+    const Term *loads[MAX_FUSED_LOADS];
+    Reader next = {reader->stage, true, .loads = loads};
+    if (reader->is_behind) {
+        next.code = reader->code;
+        for (; next.load_count < reader->load_count; next.load_count++) {
+            loads[next.load_count] = reader->loads[next.load_count];
+        }
+    } else if (!add_to_summary(&next, stage->value)) {
+        return false;
+    }
+    const Term *load = take_from_summary(&next, map->target);
+    if (!load || size_division_count(load->size)) {
+        return false;
+    }
+    Substitution point = {0};
+    loops_unflatten(&map->loops, load->size, &point);
+    const Term *value = substitute(map->value, &point);
+    Terms parts = term_parts(value);
+    EACH(part, parts) {
+        if (!size_is_constant((*part)->size) && !size_same((*part)->size, load->size)) {
+            return false;
+        }
+    }
+    if (!add_to_summary(&next, value)) {
+        return false;
+    }
+    next.loads =
+        reader->loads ? reader->loads : NEW_ARRAY(f->g->arena, const Term *, MAX_FUSED_LOADS);
+    memcpy((void *)next.loads, (const void *)loads, (size_t)next.load_count * sizeof(Term *));
+    *reader = next;
+    f->deferred[map->target->id] = value;
+    stage_add_origins(f->g, reader->stage, map->origins);
+    return true;
+}
+
+static void catch_up(Fusion *f, Reader *reader) {
+    if (reader->is_behind) {
+        reader->is_behind = false;
+        reader->stage->value = term_replace_loads(reader->stage->value, f->deferred);
+        stage_tidy_loops(f->g, reader->stage);
+    }
+}
+
+static bool fuse_into(Fusion *f, const Stage *writer, Reader *reader) {
+    if (defer_inlining(f, writer, reader)) {
+        return true;
+    }
+    catch_up(f, reader);
+    Codegen *g = f->g;
+    const Term *load = only_load(g, reader->stage, writer->target);
     if (!load || !size_same(loops_total(&writer->loops), writer->target->plan.count)) {
         return false;
     }
     if (writer->kind == STAGE_MAP) {
-        return loops_cover(&writer->loops, writer->address, writer->target) &&
-               inline_map(g, writer, reader, load);
+        return fills_in_order(writer) && inline_map(g, writer, reader->stage, load);
     }
-    return writer->kind <= STAGE_ATTENTION && absorb_map(g, writer, reader, load);
+    return writer->kind <= STAGE_ATTENTION && absorb_map(g, writer, reader->stage, load);
 }
 
 void fuse_stages(Codegen *g) {
-    BufferUses *traffic = NEW_ARRAY(g->arena, BufferUses, g->buffers.count);
+    Fusion f = {g, NEW_ARRAY(g->arena, BufferUses, g->buffers.count),
+                NEW_ARRAY(g->arena, const Term *, g->buffers.count)};
+    Reader *readers = NEW_ARRAY(g->arena, Reader, g->stages.count);
     EACH(stage, g->stages) {
         if ((*stage)->target) {
-            traffic[(*stage)->target->id].writers++;
+            f.uses[(*stage)->target->id].writers++;
         }
     }
+    Arena *lasting_lists = g->terms->lists;
+    g->terms->lists = arena_new(g->arena);
     /* Backwards, so that all of a stage's readers are known and final when its turn comes. */
     int kept = g->stages.count;
-    int block = 0;
     for (int i = g->stages.count - 1; i >= 0; i--) {
         Stage *stage = g->stages.items[i];
-        block += stage_ends_block(stage);
+        f.block += stage_ends_block(stage);
         const BufferUses *use =
-            stage->target && !stage->target->pinned ? &traffic[stage->target->id] : NULL;
+            stage->target && !stage->target->pinned ? &f.uses[stage->target->id] : NULL;
         if (use && !use->reader) {
             continue;
         }
         stage_tidy_loops(g, stage);
-        if (use && use->writers == 1 && !use->many_readers && use->block == block &&
-            fuse_into(g, stage, use->reader)) {
-            note_reads(g, traffic, stage, use->reader, block);
+        if (use && use->writers == 1 && !use->many_readers && use->block == f.block &&
+            fuse_into(&f, stage, use->reader)) {
+            note_reads(&f, stage, use->reader);
         } else {
-            note_reads(g, traffic, stage, stage, block);
             g->stages.items[--kept] = stage;
+            readers[kept].stage = stage;
+            note_reads(&f, stage, &readers[kept]);
         }
+        arena_clear(g->terms->lists);
     }
+    for (int i = kept; i < g->stages.count; i++) {
+        catch_up(&f, &readers[i]);
+    }
+    arena_free(g->terms->lists);
+    g->terms->lists = lasting_lists;
     if (kept) {
         g->stages = (Stages){g->stages.items + kept, g->stages.count - kept, 0};
     }

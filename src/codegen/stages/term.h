@@ -33,6 +33,8 @@ typedef enum TermKind {
 typedef struct TermPool {
     Map interned;
     int walks;
+    Arena *lists; /* holds the lists of terms that walks return */
+    VEC(const struct Term *) collected;
 } TermPool;
 
 typedef struct Term {
@@ -115,6 +117,8 @@ Size substitute_size(Size size, const Substitution *substitution);
 /* These two take NULL. */
 const Term *substitute(const Term *term, const Substitution *substitution);
 const Term *term_replace(const Term *term, const Term *old, const Term *replacement);
+/* Replaces each load from a buffer that has a term in `by_buffer_id`, within those terms too. */
+const Term *term_replace_loads(const Term *term, const Term *const *by_buffer_id);
 const Term *term_with(const Term *term, const Symbol *symbol, Size value);
 
 /* Each distinct part of these terms once, operands first. NULL roots are skipped. */

@@ -26,11 +26,15 @@ typedef struct Rewrite {
     int walk;
     const Substitution *substitution;
     const Term *old, *replacement;
+    const Term *const *loads;
 } Rewrite;
 
 static const Term *rewrite(const Term *term, const Rewrite *how) {
     if (!term || term == how->old) {
         return term ? how->replacement : NULL;
+    }
+    if (how->loads && term->kind == TERM_LOAD && how->loads[term->buffer->id]) {
+        return rewrite(how->loads[term->buffer->id], how);
     }
     StoredTerm *stored = (StoredTerm *)term;
     if (stored->last_walk != how->walk) {
@@ -53,6 +57,10 @@ const Term *term_replace(const Term *term, const Term *old, const Term *replacem
     return term ? rewrite(term, &(Rewrite){++term->pool->walks, NULL, old, replacement}) : NULL;
 }
 
+const Term *term_replace_loads(const Term *term, const Term *const *by_buffer_id) {
+    return rewrite(term, &(Rewrite){++term->pool->walks, .loads = by_buffer_id});
+}
+
 const Term *term_with(const Term *term, const Symbol *symbol, Size value) {
     Substitution one;
     one.count = 0;
@@ -69,22 +77,25 @@ static bool first_visit(const Term *term, int walk) {
     return true;
 }
 
-static void collect(const Term *term, int walk, Terms *parts) {
+static void collect(const Term *term, int walk) {
     if (first_visit(term, walk)) {
-        collect(term->a, walk, parts);
-        collect(term->b, walk, parts);
-        collect(term->c, walk, parts);
-        PUSH(term->pool->interned.arena, *parts, term);
+        collect(term->a, walk);
+        collect(term->b, walk);
+        collect(term->c, walk);
+        PUSH(term->pool->interned.arena, term->pool->collected, term);
     }
 }
 
 Terms terms_within(TermPool *pool, const Term *const *roots, int count) {
-    Terms parts = {0};
     int walk = ++pool->walks;
+    pool->collected.count = 0;
     for (int i = 0; i < count; i++) {
-        collect(roots[i], walk, &parts);
+        collect(roots[i], walk);
     }
-    return parts;
+    const int found = pool->collected.count;
+    return (Terms){
+        arena_copy(pool->lists, (const void *)pool->collected.items, (size_t)found, sizeof(Term *)),
+        found, found};
 }
 
 Terms term_parts(const Term *term) {

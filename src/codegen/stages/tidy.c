@@ -5,11 +5,11 @@ typedef VEC(Size) Sizes;
 
 static Sizes stage_sizes(Codegen *g, const Stage *stage) {
     Sizes sizes = {0};
-    PUSH(g->arena, sizes, stage->address);
+    PUSH(g->terms->lists, sizes, stage->address);
     Terms terms = stage_terms(g, stage);
     EACH(term, terms) {
         if (!size_is_constant((*term)->size)) {
-            PUSH(g->arena, sizes, (*term)->size);
+            PUSH(g->terms->lists, sizes, (*term)->size);
         }
     }
     return sizes;
