@@ -8,17 +8,17 @@
 enum { MAX_FUSED_CODE = 400, MAX_FUSED_LOADS = 24 };
 
 /* A stage that stays, and that earlier ones may be fused into. */
-typedef struct Reader {
+typedef struct FusedReader {
     Stage *stage;
     /* While it has inlined maps that are not yet in its terms: what it would be with them */
     bool is_behind;
     int code, load_count;
     const Term **loads;
-} Reader;
+} FusedReader;
 
 typedef struct BufferUses {
     int writers;
-    Reader *reader; /* any one */
+    FusedReader *reader; /* any one */
     bool many_readers;
     int block; /* the reader's: how many jumps, labels and waits follow it */
 } BufferUses;
@@ -30,7 +30,7 @@ typedef struct Fusion {
     int block;
 } Fusion;
 
-static void note_reads(Fusion *f, const Stage *of, Reader *reader) {
+static void note_reads(Fusion *f, const Stage *of, FusedReader *reader) {
     Terms terms = stage_terms(f->g, of);
     EACH(term, terms) {
         if ((*term)->kind == TERM_LOAD) {
@@ -189,7 +189,7 @@ static bool fills_in_order(const Stage *map) {
 
 /* Adds the term's code and its new loads. False if that is too much.
  */
-static bool add_to_summary(Reader *reader, const Term *term) {
+static bool add_to_summary(FusedReader *reader, const Term *term) {
     Terms parts = term_parts(term);
     EACH(part, parts) {
         reader->code += code_size(*part);
@@ -208,7 +208,7 @@ static bool add_to_summary(Reader *reader, const Term *term) {
 }
 
 /* Removes the reader's only load from the buffer, and returns it. NULL if there is not just one. */
-static const Term *take_from_summary(Reader *reader, const Buffer *buffer) {
+static const Term *take_from_summary(FusedReader *reader, const Buffer *buffer) {
     const Term *load = NULL;
     for (int i = reader->load_count - 1; i >= 0; i--) {
         if (reader->loads[i]->buffer == buffer) {
@@ -226,7 +226,7 @@ static const Term *take_from_summary(Reader *reader, const Buffer *buffer) {
 /* Inlining makes all of the reader's terms anew, which along a chain of maps is hundreds for each
  * link. So where a map only reads the element that it is read at, and thus cannot change the
  * reader's loops, that work is put off and then done once for all. */
-static bool defer_inlining(Fusion *f, const Stage *map, Reader *reader) {
+static bool defer_inlining(Fusion *f, const Stage *map, FusedReader *reader) {
     const Stage *stage = reader->stage;
     if (stage->kind != STAGE_MAP || !fills_in_order(map) ||
         dtype_is_narrow(map->target->plan.dtype) ||
@@ -234,7 +234,7 @@ static bool defer_inlining(Fusion *f, const Stage *map, Reader *reader) {
         return false;
     }
     const Term *loads[MAX_FUSED_LOADS];
-    Reader next = {reader->stage, true, .loads = loads};
+    FusedReader next = {reader->stage, true, .loads = loads};
     if (reader->is_behind) {
         next.code = reader->code;
         for (; next.load_count < reader->load_count; next.load_count++) {
@@ -268,7 +268,7 @@ static bool defer_inlining(Fusion *f, const Stage *map, Reader *reader) {
     return true;
 }
 
-static void catch_up(Fusion *f, Reader *reader) {
+static void catch_up(Fusion *f, FusedReader *reader) {
     if (reader->is_behind) {
         reader->is_behind = false;
         reader->stage->value = term_replace_loads(reader->stage->value, f->deferred);
@@ -276,7 +276,7 @@ static void catch_up(Fusion *f, Reader *reader) {
     }
 }
 
-static bool fuse_into(Fusion *f, const Stage *writer, Reader *reader) {
+static bool fuse_into(Fusion *f, const Stage *writer, FusedReader *reader) {
     if (defer_inlining(f, writer, reader)) {
         return true;
     }
@@ -295,7 +295,7 @@ static bool fuse_into(Fusion *f, const Stage *writer, Reader *reader) {
 void fuse_stages(Codegen *g) {
     Fusion f = {g, NEW_ARRAY(g->arena, BufferUses, g->buffers.count),
                 NEW_ARRAY(g->arena, const Term *, g->buffers.count)};
-    Reader *readers = NEW_ARRAY(g->arena, Reader, g->stages.count);
+    FusedReader *readers = NEW_ARRAY(g->arena, FusedReader, g->stages.count);
     EACH(stage, g->stages) {
         if ((*stage)->target) {
             f.uses[(*stage)->target->id].writers++;
