@@ -68,7 +68,8 @@ enum {
     PF_HAS_ASYNC_COPY = 1 << 9,
     PF_HAS_HALF_DOT = 1 << 10,
     PF_HAS_FAST_EXP2 = 1 << 11,
-    PF_HAS_MAX_NUMBER = 1 << 12
+    PF_HAS_MAX_NUMBER = 1 << 12,
+    PF_HAS_BYTE_DOT = 1 << 13
 };
 
 /* How a language writes one operation. In any text of a dialect these holes are filled:

@@ -126,9 +126,13 @@ typedef enum pf_op {
     PF_OP_COPY_ASYNC,
     /* Ends a batch of this thread's copies, and waits for all but the last imm.integer batches. */
     PF_OP_AWAIT_COPIES,
-    PF_OP_HALF_DOT,  /* float32 c + a[0] b[0] + a[1] b[1]; a and b are the bits of two float16 */
-    PF_OP_FAST_EXP2, /* of float32, within 2 ulp; a subnormal result may become 0 */
-    PF_OP_MAX_NUMBER /* C's fmax on float32: a NaN loses */
+    PF_OP_HALF_DOT,   /* float32 c + a[0] b[0] + a[1] b[1]; a and b are the bits of two float16 */
+    PF_OP_FAST_EXP2,  /* of float32, within 2 ulp; a subnormal result may become 0 */
+    PF_OP_MAX_NUMBER, /* C's fmax on float32: a NaN loses */
+
+    /* c plus the four products of a's bytes, unsigned, with b's, signed. All are int32: scalars, or
+     * on a CPU also vectors of vector_bytes. */
+    PF_OP_BYTE_DOT = 200
 } pf_op;
 
 typedef enum pf_unroll {

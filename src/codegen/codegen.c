@@ -4,6 +4,8 @@
 #include "codegen/emit/builder.h"
 #include "codegen/lower/lower.h"
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/masks.h"
+#include "codegen/stages/quantised.h"
 #include "codegen/stages/schedules.h"
 #include "codegen/stages/undo.h"
 #include "codegen/variants.h"
@@ -116,7 +118,13 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
     g->weights.arena = g->packed_weights.arena = g->kernels.arena = g->origins.arena = arena;
     lower_program(g, program);
     fuse_attention(g);
+    if (g->schedules == &cpu_schedules) {
+        pack_quantised_weights(g, true);
+    }
     fuse_stages(g);
+    if (g->schedules == &cpu_schedules) {
+        summarise_masks(g);
+    }
     prepare_stages(g);
     fuse_stages(g);
     remove_copies(g);

@@ -91,10 +91,11 @@ static void settle_operand(Codegen *g, Stage *stage, const MatmulLoops *parts, i
     add_map(g, copy);
 }
 
-static bool reads_halves(const Term *operand) {
+static bool reads_narrow(const Term *operand) {
     Terms parts = term_parts(operand);
     EACH(part, parts) {
-        if ((*part)->kind == TERM_LOAD && dtype_is_narrow((*part)->buffer->plan.dtype)) {
+        if ((*part)->kind == TERM_LOAD &&
+            ((*part)->buffer->packed || dtype_is_narrow((*part)->buffer->plan.dtype))) {
             return true;
         }
     }
@@ -105,8 +106,8 @@ static bool reads_halves(const Term *operand) {
 static bool suits_library(const Stage *stage, const MatmulLoops *parts) {
     return stage_result_dtype(stage) == PF_FLOAT32 && stage->inner.count == 1 &&
            parts->rows.count && parts->columns.count &&
-           size_range(loops_total(&parts->depth)).min > 0 && !reads_halves(stage->operands[0]) &&
-           !reads_halves(stage->operands[1]);
+           size_range(loops_total(&parts->depth)).min > 0 && !reads_narrow(stage->operands[0]) &&
+           !reads_narrow(stage->operands[1]);
 }
 
 static void add_matrix(Codegen *g, Step *step, const Term *load, const Loops *batch,

@@ -144,6 +144,33 @@ static void verify_dot(const Trial *trial) {
     }
 }
 
+static void prepare_byte_dot(Trial *trial) {
+    Draft draft = {trial->suite->arena};
+    const int thread = begin_rows(&draft, PF_INT32, PF_INT32);
+    for (uint32_t i = 0; i < THREADS * ROW; i++) {
+        ((uint32_t *)draft.data.items[SOURCE])[i] = i * 0x9e3779b9U;
+    }
+    const int four = load_own(&draft, SOURCE, thread, 4);
+    int words[3];
+    for (int i = 0; i < COUNT_OF(words); i++) {
+        words[i] = draft_op(&draft, PF_OP_EXTRACT, PF_INT32, 1, four, UNUSED, UNUSED, i);
+    }
+    store_own(&draft, RESULT, thread,
+              draft_op(&draft, PF_OP_BYTE_DOT, PF_INT32, 1, words[0], words[1], words[2], 0));
+    trial_take_draft(trial, &draft);
+}
+
+static void verify_byte_dot(const Trial *trial) {
+    for (int t = 0; t < THREADS; t++) {
+        const uint32_t *words = (const uint32_t *)trial->data[SOURCE] + (ptrdiff_t)4 * t;
+        uint32_t want = words[2];
+        for (int shift = 0; shift < 32; shift += 8) {
+            want += (uint32_t)((uint8_t)(words[0] >> shift) * (int8_t)(words[1] >> shift));
+        }
+        expect_near(trial, t, ((const uint32_t *)trial->data[RESULT])[t], want, 0);
+    }
+}
+
 /* How rows pass through local memory: the operation that fills it, and that which reads it. */
 typedef struct Passage {
     pf_op write, read;
@@ -198,6 +225,8 @@ void check_tile_operations(Suite *suite) {
         {"greater number", lacking(device, on_floats[1]), prepare_floats, verify_floats,
          &on_floats[1]},
         {"dot product of halves", lacking(device, PF_OP_HALF_DOT), prepare_dot, verify_dot},
+        {"dot product of bytes", lacking(device, PF_OP_BYTE_DOT), prepare_byte_dot,
+         verify_byte_dot},
         {"asynchronous copy", lacking(device, PF_OP_COPY_ASYNC), prepare_passage, verify_passage,
          &passages[0]},
         {"load of matrices", lacking(device, PF_OP_LOAD_MATRICES), prepare_passage, verify_passage,

@@ -108,6 +108,24 @@ Value *graph_add_constant(Graph *graph, const char *hint, const Tensor *data) {
     return input->value;
 }
 
+/* Export makes such a constant when it reaches a buffer by another way than the module's attribute.
+ * The buffer is then unused, and its name is the one that the user knows. */
+void graph_make_buffer(Graph *graph, Input *constant) {
+    constant->kind = INPUT_BUFFER;
+    EACH(other, graph->inputs) {
+        if (other != constant && other->kind == INPUT_BUFFER && !other->value->uses &&
+            other->value->data->data == constant->value->data->data &&
+            shape_same(&other->value->shape, &constant->value->shape)) {
+            const Input buffer = *other;
+            other->target = constant->target;
+            other->persistent = false;
+            constant->target = buffer.target;
+            constant->persistent = buffer.persistent;
+            return;
+        }
+    }
+}
+
 static Arg *output_arg(Graph *graph, Arg arg) {
     Arg *copy = NEW(graph->arena, Arg);
     *copy = arg_copy(graph->arena, &arg);

@@ -195,6 +195,8 @@ Graph *graph_new(Program *program, const char *name);
 Value *graph_add_input(Graph *graph, Input input, const Value *type);
 /* A new INPUT_CONSTANT, named after `hint`. The tensor's memory must outlive the program. */
 Value *graph_add_constant(Graph *graph, const char *hint, const Tensor *data);
+/* Turns a constant that the program writes to into the state that it is in eager. */
+void graph_make_buffer(Graph *graph, Input *constant);
 void graph_add_output(Graph *graph, Arg arg);
 void graph_add_mutation(Graph *graph, Value *input, Value *contents);
 

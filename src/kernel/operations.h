@@ -11,6 +11,7 @@ typedef enum TypeRule {
     TYPES_ALIKE,    /* the operands have the result's dtype and lanes */
     TYPES_FUNCTION, /* likewise, in floating point: the C library's function of the same name */
     TYPES_FLOAT32,  /* likewise, in float32 */
+    TYPES_INT32,    /* alike, in int32 */
     TYPES_ARGUMENT,
     TYPES_INDEX,
     TYPES_ACCESS,

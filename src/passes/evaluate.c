@@ -364,7 +364,11 @@ bool can_compute(const Node *node) {
     case OP_FLIP: return true;
     case OP_TO_COPY: return arg_is_tensor(&node->args[0]);
     case OP_CONSTANT_PAD: return only_grows(get_ints(node, "pad"));
-    case OP_SUM: return is_full_float;
+    /* Sums of bytes are exact in double. Quantised products take them of their weights. */
+    case OP_SUM:
+        return is_full_float ||
+               (result->dtype == PF_INT64 && dtype_bytes(get_self(node)->dtype) == 1 &&
+                !dtype_is_float(get_self(node)->dtype));
     default: return is_full_float && is_arithmetic(node);
     }
 }

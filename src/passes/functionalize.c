@@ -261,10 +261,6 @@ static void check_can_update(const Graph *graph, const Input *input) {
         fail(PF_UNSUPPORTED, "a branch or loop body writes to its input '%s'; clone it first",
              input->name);
     }
-    if (input->kind == INPUT_CONSTANT) {
-        fail(PF_UNSUPPORTED, "the program writes to the constant '%s'; register it as a buffer",
-             input->target);
-    }
     EACH(other, graph->inputs) {
         if (shares_data(input->value, other->value) && other->value->uses) {
             fail(PF_UNSUPPORTED,
@@ -284,6 +280,9 @@ static void finish(Walk *w, Graph *graph) {
     EACH(input, graph->inputs) {
         if (input->value && last_contents(w, input->value) != input->value) {
             check_can_update(graph, input);
+            if (input->kind == INPUT_CONSTANT) {
+                graph_make_buffer(graph, input);
+            }
             graph_add_mutation(graph, input->value, last_contents(w, input->value));
         }
     }

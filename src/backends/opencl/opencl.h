@@ -148,6 +148,8 @@ extern const pf_dialect pocl_dialect;
 /* Whether this is a release whose insides the options, binaries and chains were
  * checked against. */
 bool pocl_is_known(const char *platform_version);
+/* Whether this processor has PF_OP_BYTE_DOT for vectors of that size. */
+bool pocl_has_byte_dot(int vector_bytes);
 extern const char pocl_build_options[];
 
 /* pocl_binary.c */

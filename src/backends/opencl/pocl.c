@@ -5,6 +5,10 @@
 
 #include <string.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 /* Clang contracts within an expression only, and the printer puts no product but PF_OP_FMA's in
  * one with a sum. */
 #define CONTRACTION "#pragma OPENCL FP_CONTRACT ON\n"
@@ -69,6 +73,16 @@
     "#define PLAIN_LOOP _Pragma(\"clang loop unroll(disable) vectorize(disable) "                  \
     "interleave(disable)\")\n"
 
+/* Debian's PoCL compiles for older processors than have VNNI, which rules out Clang's builtin. */
+#define BYTE_DOT                                                                                   \
+    "#ifdef __AVX512F__\n"                                                                         \
+    "#define BYTE_DOT(r, a, b) __asm__(\"vpdpbusd %2, %1, %0\" : \"+v\"(r) : \"v\"(a), "           \
+    "\"v\"(b))\n"                                                                                  \
+    "#else\n"                                                                                      \
+    "#define BYTE_DOT(r, a, b) __asm__(\"%{vex%} vpdpbusd %2, %1, %0\" : \"+x\"(r) : \"x\"(a), "   \
+    "\"x\"(b))\n"                                                                                  \
+    "#endif\n"
+
 static const pf_spelling spellings[] = {
     OPENCL_GROUP_SPELLINGS,
     {PF_OP_LOAD, 0, 1, "*($Sconst $T_unaligned *)($a)"},
@@ -89,13 +103,16 @@ static const pf_spelling spellings[] = {
     {PF_OP_SQRT, PF_FLOAT64, 1, "EACH_LANE($r, $a, $N, __builtin_sqrt);"},
     {PF_OP_SQRT, PF_FLOAT32, 0, "__builtin_sqrtf($a)"},
     {PF_OP_SQRT, PF_FLOAT64, 0, "__builtin_sqrt($a)"},
+    {PF_OP_BYTE_DOT, 0, 1, "$r = $c; BYTE_DOT($r, $a, $b);"},
+    {PF_OP_BYTE_DOT, 0, 0, "{ int4 r = $c, a = $a, b = $b; BYTE_DOT(r, a, b); $r = r.x; }"},
     POCL_LANE_SPELLINGS,
     {0},
 };
 
 const pf_dialect pocl_dialect = {
     OPENCL_FIELDS,
-    .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY PLAIN_LOOP,
+    .prelude =
+        OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY PLAIN_LOOP BYTE_DOT,
     .likely = "LIKELY",
     .unroll_never = "PLAIN_LOOP",
     /* Without min_vector_width, LLVM may split each AVX-512 vector in two. */
@@ -108,6 +125,18 @@ const pf_dialect pocl_dialect = {
     /* PoCL optimises three copies of a kernel, and of all that is inlined into it. */
     .body_function = "__attribute__((noinline, min_vector_width(512)))\nstatic void $F",
 };
+
+bool pocl_has_byte_dot(int vector_bytes) {
+#ifdef __x86_64__
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    const bool wide = vector_bytes == 64;
+    return vector_bytes >= 32 && __get_cpuid_count(7, !wide, &a, &b, &c, &d) &&
+           (wide ? c & bit_AVX512VNNI : a & bit_AVXVNNI);
+#else
+    (void)vector_bytes;
+    return false;
+#endif
+}
 
 bool pocl_is_known(const char *platform_version) {
     return strstr(platform_version, "PoCL 3.1") != NULL;

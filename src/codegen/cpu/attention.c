@@ -3,6 +3,7 @@
  * Vectors run across a block of queries throughout. So keys and values are read as scalars, and
  * the softmax needs no sum across lanes. */
 #include "codegen/cpu/attention_operands.h"
+#include "codegen/emit/visible_keys.h"
 
 #include <math.h>
 
@@ -27,7 +28,8 @@ bool cpu_fuses_attention(const Codegen *g, const Stage *stage) {
     return size_is_constant(depth) && size_is_constant(features) && depth.constant > 0 &&
            depth.constant <= MAX_DEPTH && features.constant <= MAX_DEPTH &&
            !size_is(attention->key->limit, 0) &&
-           2 * size_guess(attention->query->limit) >= cpu_lanes(g, stage_result_dtype(stage));
+           (!size_is_constant(attention->query->limit) || cpu_decodes(g, stage) ||
+            2 * attention->query->limit.constant >= cpu_lanes(g, stage_result_dtype(stage)));
 }
 
 /* The rows of a tile that wastes least on `extent` of them. */
@@ -107,26 +109,58 @@ static void transpose_block(const CpuAttention *a, const Term *from, const Term 
     k_end_until(k, depth);
 }
 
+/* Each element of a block of keys or values is read many times over, as a scalar. So narrow floats
+ * are widened first, and rows that lie far apart, in the same sets of the cache, are gathered.
+ * Returns the term to read them by. */
+static const Term *gather_block(const CpuAttention *a, int position, Size first_key, Size keys) {
+    Kernel *k = a->k;
+    const Attention *attention = &a->stage->attention;
+    const Symbol *along = position == OPERAND_KEY ? attention->depth : attention->feature;
+    const Term *load = operand(a, position);
+    Size stride;
+    const bool dense =
+        size_stride(load->size, attention->key, &stride) && size_same(stride, along->limit);
+    if (a->values.panel || load->kind != TERM_LOAD ||
+        !(dtype_is_narrow(load->buffer->plan.dtype) ||
+          (has_mask_summary(a->stage) && !dense && has_unit_stride(load->size, along)))) {
+        return load;
+    }
+    const int64_t rows = a->scores->plan.count.constant / a->column->limit.constant;
+    const Size row = size_sub(size_of_atom(attention->key), first_key);
+    const Stage copy = {.value = load,
+                        .target =
+                            k_array(k, PF_SPACE_PRIVATE, load->dtype, rows * along->limit.constant),
+                        .address = size_add(size_mul(row, along->limit), size_of_atom(along))};
+    const Substitution at = {
+        1, {attention->key}, {size_add(first_key, k_loop(k, keys, PF_UNROLL_NEVER))}};
+    cpu_store_run(k, &copy, &at, NULL, along, size_of(0), along->limit, a->lanes);
+    k_end(k);
+    return stage_load(k->g, &copy);
+}
+
 static void score_block(const CpuAttention *a, TileShape shape, Size first_key, Size keys) {
+    const Term *block = gather_block(a, OPERAND_KEY, first_key, keys);
     Kernel *k = a->k;
     const Attention *attention = &a->stage->attention;
     Size row = size_times(k_loop(k, size_ceil_div(keys, size_of(shape.rows)), PF_UNROLL_NEVER),
                           shape.rows);
     Tile tile = tile_begin(k, shape, a->scores->plan.dtype);
     Size d = k_loop(k, attention->depth->limit, PF_UNROLL_HOT);
-    const Term *key = term_with(operand(a, OPERAND_KEY), attention->depth, d);
+    const Term *key = term_with(block, attention->depth, d);
     const Term *scalars[MAX_TILE_ROWS];
     const Term *whole = a->stage->operands[OPERAND_KEY];
     bool divides = size_is(size_mod(attention->key->limit, size_of(shape.rows)), 0);
-    bool overruns = !divides && tile_can_overrun(whole, attention->key);
+    bool gathered = block->kind == TERM_LOAD && block->buffer->space == PF_SPACE_PRIVATE;
+    bool overruns = !divides && !gathered && tile_can_overrun(whole, attention->key);
     if (overruns) {
         tile_allow_overrun(k->g, whole, attention->key, shape.rows);
     }
     for (int r = 0; r < shape.rows; r++) {
         Size position = size_plus(size_add(first_key, row), r);
-        Size last = size_plus(attention->key->limit, -1);
-        scalars[r] = term_with(key, attention->key,
-                               divides || overruns ? position : size_min(position, last));
+        Size last = size_plus(gathered ? size_add(first_key, keys) : attention->key->limit, -1);
+        scalars[r] =
+            term_with(key, attention->key,
+                      (divides && !gathered) || overruns ? position : size_min(position, last));
     }
     tile_step(k, &tile, scalars, cell(a, a->queries, d, size_of_atom(a->column)), a->column);
     k_end(k);
@@ -182,6 +216,7 @@ static void weigh_values(const CpuAttention *a, TileShape shape, Size first_key,
     Kernel *k = a->k;
     int depth = k_depth(k);
     const Attention *attention = &a->stage->attention;
+    const Term *block = gather_block(a, OPERAND_VALUE, first_key, keys);
     Size features = attention->feature->limit;
     Size panel = k_loop(k, size_ceil_div(features, size_of(shape.rows)), PF_UNROLL_NEVER);
     Size own = size_times(panel, shape.rows);
@@ -190,8 +225,7 @@ static void weigh_values(const CpuAttention *a, TileShape shape, Size first_key,
                                             size_plus(features, 1 - shape.rows));
     Tile tile = tile_begin(k, shape, a->outputs->plan.dtype);
     Size row = k_loop(k, keys, PF_UNROLL_HOT);
-    const Term *value =
-        term_with(operand(a, OPERAND_VALUE), attention->key, size_add(first_key, row));
+    const Term *value = term_with(block, attention->key, size_add(first_key, row));
     const Term *scalars[MAX_TILE_ROWS];
     for (int r = 0; r < shape.rows; r++) {
         scalars[r] = a->values.panel ? term_with(term_with(value, a->values.panel, panel),
@@ -303,13 +337,18 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
     fill(&a, a.totals, 0);
     fill(&a, a.maxima, -INFINITY);
 
-    Size reach = attention->causal ? size_min(keys, size_add(first, width)) : keys;
-    Size first_key =
-        size_times(k_loop(k, size_ceil_div(reach, size_of(key_block)), PF_UNROLL_NEVER), key_block);
-    Size count = size_min(size_of(key_block), size_sub(reach, first_key));
+    const QueryBlock own_queries = {stage, &a.point, first,
+                                    size_min(width, size_sub(queries, first))};
+    const KeySpan span = emit_key_span(k, &own_queries);
+    Size start = size_times(size_div(span.first, size_of(score_tile.rows)), score_tile.rows);
+    Size blocks = size_ceil_div(size_sub(span.end, start), size_of(key_block));
+    Size first_key = size_add(start, size_times(k_loop(k, blocks, PF_UNROLL_NEVER), key_block));
+    Size count = size_min(size_of(key_block), size_sub(span.end, first_key));
+    k_if_keys_seen(k, &own_queries, first_key, count);
     score_block(&a, score_tile, first_key, count);
     soften_block(&a, first_key, count);
     weigh_values(&a, value_tile, first_key, count);
+    k_end(k);
     k_end(k);
     write_outputs(&a, own, first);
     kernel_launch(k, "attention", &stage, 1);

@@ -1,6 +1,8 @@
 /* Puts attention's operands in the order in which its CPU schedule reads them. */
 #include "codegen/cpu/attention_operands.h"
 
+#include "codegen/stages/masks.h"
+
 enum { LONG_KEYS = 192, BLOCKS_FOR_REUSE = 4 };
 
 static Loops batch_loops(const Stage *stage) {
@@ -12,7 +14,8 @@ static Loops batch_loops(const Stage *stage) {
 /* Where they lie, each row is on a page of its own, and most fall in the same sets of the cache. */
 ValuePanels pack_keys_and_values(Codegen *g, Stage *stage, int64_t block_width, int value_rows) {
     const Attention *attention = &stage->attention;
-    const bool pays = size_guess(attention->key->limit) >= LONG_KEYS &&
+    /* Packing would also read the keys that a mask hides. */
+    const bool pays = !has_mask_summary(stage) && size_guess(attention->key->limit) >= LONG_KEYS &&
                       size_guess(attention->query->limit) >= BLOCKS_FOR_REUSE * block_width;
     if (!knob_flag(g, "pack", pays)) {
         return (ValuePanels){0};

@@ -3,6 +3,7 @@
 
 #include "codegen/cpu/winograd.h"
 #include "codegen/stages/pack.h"
+#include "codegen/stages/quantised.h"
 #include "codegen/stages/schedules.h"
 
 enum {
@@ -39,7 +40,8 @@ static bool takes_operand(Codegen *g, const Stage *stage, int position, const Te
 /* An operand that is read one scalar at a time, over and over, is converted once beforehand. */
 static void widen_operand(Codegen *g, Stage *stage, int position, Stages *before) {
     const Term *load = stage->operands[position];
-    if (load->kind != TERM_LOAD || !dtype_is_narrow(load->buffer->plan.dtype)) {
+    if (load->kind != TERM_LOAD || load->buffer->packed ||
+        !dtype_is_narrow(load->buffer->plan.dtype)) {
         return;
     }
     Loops all = {0};
@@ -74,15 +76,16 @@ static void prepare_reduction(Codegen *g, Stage *stage, Stages *before) {
 }
 
 static void prepare(Codegen *g, Stage *stage, Stages *before) {
+    PackedProduct packed;
+    if (find_packed_product(g, stage, &packed)) {
+        widen_operand(g, stage, !packed.side, before);
+        return;
+    }
     if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {
         contraction_as_reduction(stage);
     }
     if (stage->kind == STAGE_CONTRACT) {
         widen_operand(g, stage, cpu_scalar_operand(stage), before);
-    } else if (stage->kind == STAGE_ATTENTION) {
-        widen_operand(g, stage, OPERAND_KEY, before);
-        widen_operand(g, stage, OPERAND_VALUE, before);
-
     } else if (stage->kind <= STAGE_REDUCE && cpu_vector_loop(stage)) {
         pack_along(g, stage, cpu_vector_loop(stage));
     }
@@ -115,6 +118,9 @@ static void schedule_contraction(Codegen *g, Stage *stage) {
 
 static int schedule(Codegen *g, int first) {
     Stage *stage = g->stages.items[first];
+    if (cpu_schedule_packed(g, stage)) {
+        return 1;
+    }
     if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {
         contraction_as_reduction(stage); /* fusion has changed its loops since prepare */
     }
@@ -127,7 +133,9 @@ static int schedule(Codegen *g, int first) {
     case STAGE_MAP:
     case STAGE_REDUCE: cpu_schedule_alone(g, stage); break;
     case STAGE_CONTRACT: schedule_contraction(g, stage); break;
-    case STAGE_ATTENTION: cpu_schedule_attention(g, stage); break;
+    case STAGE_ATTENTION:
+        (cpu_decodes(g, stage) ? cpu_schedule_decoding : cpu_schedule_attention)(g, stage);
+        break;
     default: schedule_serially(kernel_new(g, 1, true), stage);
     }
     return 1;

@@ -88,9 +88,20 @@ int cpu_scalar_operand(const Stage *stage);
 void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels);
 void cpu_schedule_contraction(Codegen *g, Stage *stage);
 
+/* packed_matmul.c */
+
+/* Does nothing, and returns false, unless the stage is a product with a packed weight. */
+bool cpu_schedule_packed(Codegen *g, Stage *stage);
+
 /* attention.c */
 
 bool cpu_fuses_attention(const Codegen *g, const Stage *stage);
 void cpu_schedule_attention(Codegen *g, Stage *stage);
+
+/* attention_decoding.c */
+
+/* Whether the queries are too few to fill vectors, and the rows suit this schedule. */
+bool cpu_decodes(const Codegen *g, const Stage *stage);
+void cpu_schedule_decoding(Codegen *g, Stage *stage);
 
 #endif

@@ -1,5 +1,7 @@
 #include "codegen/emit/emit.h"
 
+#include "codegen/stages/packed_weight.h"
+
 struct Emission {
     Kernel *k;
     Lanes lanes;
@@ -57,6 +59,10 @@ static Ref lane_by_lane(Emission *e, const Term *term) {
 }
 
 static Ref emit_load(Emission *e, const Term *term) {
+    if (term->buffer->packed) {
+        const Term *element = packed_element(e->k->g, term);
+        return varies(e->lanes, term->size) ? lane_by_lane(e, element) : emit_term(e, element);
+    }
     bool vector = varies(e->lanes, term->size);
     if (vector && !has_unit_stride(term->size, e->lanes.symbol)) {
         return lane_by_lane(e, term);

@@ -1,6 +1,7 @@
 #include "codegen/knobs/knob.h"
 
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/packed_weight.h"
 #include "codegen/stages/schedules.h"
 
 #include <inttypes.h>
@@ -156,6 +157,10 @@ static void print_structure(Codegen *g, Text *key, const Stage *stage) {
         if (term->kind == TERM_LOAD) {
             text_printf(key, ", load %d %d", term->buffer->plan.dtype,
                         term->buffer->plan.role == BUFFER_CONSTANT);
+            if (term->buffer->packed) {
+                text_printf(key, " packed %d %" PRId64, term->buffer->packed->bits,
+                            term->buffer->packed->group);
+            }
             print_strides(key, term->size, &stage->loops);
             print_strides(key, term->size, &stage->inner);
         } else if (term->kind != TERM_CONSTANT) {

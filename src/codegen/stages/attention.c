@@ -224,7 +224,7 @@ static bool arrange_loops(Codegen *g, Stage *stage, const Term *weight) {
 }
 
 static bool family_takes(Codegen *g, const Stage *stage) {
-    for (int i = 0; i < MAX_OPERANDS; i++) {
+    for (int i = 0; i <= OPERAND_SCORE; i++) {
         if (!g->schedules->takes_operand(g, stage, i, stage->operands[i])) {
             return false;
         }

@@ -158,8 +158,10 @@ Stage *stage_copy(Codegen *g, const Stage *stage) {
 }
 
 Terms stage_terms(Codegen *g, const Stage *stage) {
-    const Term *roots[] = {stage->operands[0], stage->operands[1], stage->operands[2],
-                           stage->operands[3], stage->value};
+    const Term *roots[MAX_OPERANDS + 1] = {[MAX_OPERANDS] = stage->value};
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        roots[i] = stage->operands[i];
+    }
     return terms_within(g->terms, roots, COUNT_OF(roots));
 }
 

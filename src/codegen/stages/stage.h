@@ -48,8 +48,18 @@ typedef struct Attention {
     bool hidden_rows_are_nan; /* a row of -inf gives NaN, as in a plain softmax; else 0 */
 } Attention;
 
-/* Operands of attention. The score is a term of TERM_RESULT, there query times key over depth. */
-enum { OPERAND_QUERY, OPERAND_KEY, OPERAND_VALUE, OPERAND_SCORE, MAX_OPERANDS };
+/* Operands of attention. The score is a term of TERM_RESULT, which there is the query times the
+ * key, summed over the depth. The last three are NULL unless the mask is summarised: see masks.h */
+enum {
+    OPERAND_QUERY,
+    OPERAND_KEY,
+    OPERAND_VALUE,
+    OPERAND_SCORE,
+    OPERAND_SEEN,      /* a bool: whether the query may see a key of this key's run */
+    OPERAND_FIRST_RUN, /* the first run that the query may see */
+    OPERAND_END_RUN,   /* one past the last */
+    MAX_OPERANDS
+};
 
 /* Stable, with NaN as the greatest. */
 typedef struct Sort {

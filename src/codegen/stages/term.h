@@ -10,9 +10,10 @@
 /* Memory that terms read and stages write. */
 typedef struct Buffer {
     PlanBuffer plan;
-    pf_space space;          /* a schedule may add local and private ones */
-    bool pinned;             /* must exist as it is: fusion leaves it alone */
-    const Tensor *host;      /* a constant's contents, if they lie in one stretch of host memory */
+    pf_space space;     /* a schedule may add local and private ones */
+    bool pinned;        /* must exist as it is: fusion leaves it alone */
+    const Tensor *host; /* a constant's contents, if they lie in one stretch of host memory */
+    const struct PackedWeight *packed; /* how a constant is stored, if not as its elements */
     int id;                  /* below the number of buffers made so far: for side tables */
     int first_use, last_use; /* among the final stages; see note_buffer_lifetimes */
 } Buffer;

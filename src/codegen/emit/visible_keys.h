@@ -1,0 +1,25 @@
+/* Reads an attention stage's mask summary for a block of queries: see stages/masks.h */
+#ifndef CODEGEN_EMIT_VISIBLE_KEYS_H
+#define CODEGEN_EMIT_VISIBLE_KEYS_H
+
+#include "codegen/emit/emit.h"
+#include "codegen/stages/masks.h"
+
+typedef struct QueryBlock {
+    const Stage *stage;
+    const Substitution *point; /* the batch */
+    Size first, count;         /* all of them exist */
+} QueryBlock;
+
+/* No query of the block sees a key outside it. `first` is a multiple of KEY_RUN, and is not beyond
+ * `end`. */
+typedef struct KeySpan {
+    Size first, end;
+} KeySpan;
+
+/* This heeds a causal stage too, and serves a stage without a summary. */
+KeySpan emit_key_span(Kernel *k, const QueryBlock *block);
+/* Opens a level that runs if some query may see one of `count` keys, which exist, from `first`. */
+void k_if_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count);
+
+#endif

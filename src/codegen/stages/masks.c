@@ -1,0 +1,141 @@
+#include "codegen/stages/masks.h"
+
+#include <math.h>
+
+enum { LEAST_KEYS = 4 * KEY_RUN };
+
+/* No score can make up for lying this far below another key's bias. A mask of the least float is
+ * beyond it, and still counts in a row that has nothing else. */
+static const double hiding_gap = 1e30;
+
+typedef struct MaskSummary {
+    Loops loops; /* that the bias uses; the last is the key */
+    const Term *bias;
+    const Term *operands[MAX_OPERANDS - OPERAND_SEEN];
+} MaskSummary;
+
+static bool uses_product(const Term *term) {
+    return term_count(term, TERM_RESULT) > 0;
+}
+
+/* What the score has besides the product of query and key, as far as its form shows. */
+static const Term *bias_of(const Term *score) {
+    if (!uses_product(score)) {
+        return score;
+    }
+    const Term *a = score->a, *b = score->b;
+    switch (score->kind == TERM_OP ? score->op : PF_OP_CONST) {
+    case PF_OP_ADD: return term_binary(PF_OP_ADD, bias_of(a), bias_of(b));
+    case PF_OP_SUB: return uses_product(b) ? bias_of(a) : term_binary(PF_OP_SUB, bias_of(a), b);
+    case PF_OP_MUL:
+    case PF_OP_DIV:
+        if (b->kind == TERM_CONSTANT && b->real > 0 && isfinite(b->real)) {
+            return term_binary(score->op, bias_of(a), b);
+        }
+        break;
+    case PF_OP_SELECT:
+        if (!uses_product(a)) {
+            return term_select(a, bias_of(b), bias_of(score->c));
+        }
+        break;
+    default: break;
+    }
+    return score->kind == TERM_ROUND ? bias_of(a) : term_like(score, 0);
+}
+
+/* Schedules see to a causal stage's own limit. */
+static bool may_hide_keys(const Stage *stage, const Term *bias) {
+    const Attention *attention = &stage->attention;
+    if (size_range(attention->key->limit).max < LEAST_KEYS || !term_uses(bias, attention->key) ||
+        term_count(bias, TERM_CHECK) || term_count(bias, TERM_BIND)) {
+        return false;
+    }
+    return !attention->causal || term_count(bias, TERM_LOAD) || term_count(bias, TERM_SIZE) > 2;
+}
+
+/* Returns a load of the result. */
+static const Term *add_reduction(Codegen *g, const Stage *attention, Stages *stages,
+                                 const Loops *loops, const Loops *inner, Combiner combiner,
+                                 const Term *term) {
+    Stage *stage = stage_filling(g, term->dtype, loops, term_result(g->terms, term->dtype));
+    stage->kind = STAGE_REDUCE;
+    stage->inner = *inner;
+    stage->combiner = combiner;
+    stage->operands[0] = term;
+    stage->target->pinned = true;
+    stage_add_origins(g, stage, attention->origins);
+    PUSH(g->arena, *stages, stage);
+    return stage_load(g, stage);
+}
+
+static void add_summary(Codegen *g, const Stage *attention, Stages *stages, MaskSummary *summary) {
+    const Symbol *key = attention->attention.key;
+    const Term *never = term_like(summary->bias, -INFINITY);
+    const Symbol *run = symbol_below(g->sizes, "run", size_ceil_div(key->limit, size_of(KEY_RUN)));
+    Loops rows = summary->loops, runs = {1, {run}}, within = {0};
+    rows.count--;
+    Loops rows_and_runs = rows;
+    loops_push(&rows_and_runs, run);
+    const Size position =
+        size_add(size_times(size_of_atom(run), KEY_RUN), loops_add(g, &within, size_of(KEY_RUN)));
+    const Term *bias =
+        term_guard(size_lt(position, key->limit), term_with(summary->bias, key, position), never);
+    const Term *peak =
+        add_reduction(g, attention, stages, &rows_and_runs, &within, COMBINE_MAX, bias);
+    const Term *top = add_reduction(g, attention, stages, &rows, &runs, COMBINE_MAX, peak);
+    const Term *far_below =
+        term_binary(PF_OP_LT, peak, term_binary(PF_OP_SUB, top, term_like(top, hiding_gap)));
+    const Term *hidden = term_binary(PF_OP_OR, term_binary(PF_OP_EQ, peak, never), far_below);
+    const Term *number = term_size(g->terms, size_of_atom(run));
+    const Term *first = term_select(hidden, term_size(g->terms, run->limit), number);
+    const Term *end = term_select(hidden, term_like(number, 0),
+                                  term_binary(PF_OP_ADD, number, term_like(number, 1)));
+    summary->operands[0] = term_with(term_unary(PF_OP_NOT, hidden), run,
+                                     size_div(size_of_atom(key), size_of(KEY_RUN)));
+    summary->operands[1] = add_reduction(g, attention, stages, &rows, &runs, COMBINE_MIN, first);
+    summary->operands[2] = add_reduction(g, attention, stages, &rows, &runs, COMBINE_MAX, end);
+}
+
+/* Gives `wanted` the operands of `known`, if the two are the same but for their variables. */
+static bool reuse_summary(const MaskSummary *known, MaskSummary *wanted) {
+    Substitution renaming = {0};
+    bool same = known->loops.count == wanted->loops.count;
+    for (int i = 0; same && i < known->loops.count; i++) {
+        same = size_same(known->loops.items[i]->limit, wanted->loops.items[i]->limit);
+        substitution_add(&renaming, known->loops.items[i], size_of_atom(wanted->loops.items[i]));
+    }
+    same = same && substitute(known->bias, &renaming) == wanted->bias;
+    for (int i = 0; same && i < COUNT_OF(known->operands); i++) {
+        wanted->operands[i] = substitute(known->operands[i], &renaming);
+    }
+    return same;
+}
+
+void summarise_masks(Codegen *g) {
+    enum { MOST_REMEMBERED = 8 };
+    Stages stages = {0};
+    VEC(MaskSummary) known = {0};
+    EACH(each, g->stages) {
+        Stage *stage = *each;
+        known.count = stage_ends_block(stage) ? 0 : known.count;
+        const Term *bias =
+            stage->kind == STAGE_ATTENTION ? bias_of(stage->operands[OPERAND_SCORE]) : NULL;
+        if (bias && may_hide_keys(stage, bias)) {
+            MaskSummary summary = {loops_used_by(&stage->loops, bias), bias};
+            loops_push(&summary.loops, stage->attention.key);
+            int i = known.count > MOST_REMEMBERED ? known.count - MOST_REMEMBERED : 0;
+            while (i < known.count && !reuse_summary(&known.items[i], &summary)) {
+                i++;
+            }
+            if (i == known.count) {
+                add_summary(g, stage, &stages, &summary);
+                PUSH(g->arena, known, summary);
+            }
+            for (i = OPERAND_SEEN; i < MAX_OPERANDS; i++) {
+                stage->operands[i] = summary.operands[i - OPERAND_SEEN];
+            }
+        }
+        PUSH(g->arena, stages, stage);
+    }
+    g->stages = stages;
+}

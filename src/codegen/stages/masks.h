@@ -1,0 +1,17 @@
+/* What a mask hides from attention, so that kernels can skip it. */
+#ifndef CODEGEN_STAGES_MASKS_H
+#define CODEGEN_STAGES_MASKS_H
+
+#include "codegen/stages/stage.h"
+
+enum { KEY_RUN = 32 }; /* keys are skipped in runs of this many */
+
+/* Adds stages that find which runs of keys each query can see, and gives attention the operands
+ * from OPERAND_SEEN on. Layers with the same mask share those stages. */
+void summarise_masks(Codegen *g);
+
+static inline bool has_mask_summary(const Stage *attention) {
+    return attention->operands[OPERAND_SEEN] != NULL;
+}
+
+#endif
