@@ -147,7 +147,8 @@ class Vocoder(nn.Module):
             self.widen.append(nn.ConvTranspose1d(width, width // 2, 2 * stride + 1, stride, 3))
             width //= 2
             for size, dilation in (3, 1), (7, 3):
-                self.residuals.append(nn.Conv1d(width, width, size, 1, "same", dilation))
+                padding = size // 2 * dilation
+                self.residuals.append(nn.Conv1d(width, width, size, 1, padding, dilation))
         self.head = nn.Conv1d(width, 1, 7, padding=3)
 
     def forward(self, x: Tensor) -> Tensor:

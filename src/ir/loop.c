@@ -79,6 +79,24 @@ static void try_round(Builder *b, Value *const *carried, int count, LoopBody *bo
     body(b, first_step(b), arena_copy(b->arena, carried, (size_t)count, sizeof(Value *)), data);
 }
 
+/* With `stacks`, the scan has one more result: carried[0] after each round. */
+static const Node *build_scan(Builder *b, Value *sequence, bool stacks, Value **carried, int count,
+                              LoopBody *body, const void *data) {
+    LoopGraph inner = open_graph(b, "round");
+    Value **values = NEW_ARRAY(b->arena, Value *, count + 1);
+    memcpy(values, inputs_like(&inner, carried, count), (size_t)count * sizeof(Value *));
+    Value slice = {.dtype = sequence->dtype, .shape = sequence->shape};
+    shape_remove(&slice.shape, 0);
+    body(&inner.b, add_input_like(&inner, &slice), values, data);
+    values[count] = values[0];
+    close_graph(&inner, values, count + stacks);
+    const Node *loop =
+        BUILD(b, OP_SCAN, arg_graph(inner.b.graph), tensor_list(b, carried, count), LIST(sequence),
+              tensor_list(b, inner.captured.items, inner.captured.count));
+    memcpy(carried, loop->results.items, (size_t)count * sizeof(Value *));
+    return loop;
+}
+
 void loop_times(Builder *b, Size rounds, Value **carried, int count, LoopBody *body,
                 const void *data) {
     if (size_is(rounds, 0)) {
@@ -92,15 +110,20 @@ void loop_times(Builder *b, Size rounds, Value **carried, int count, LoopBody *b
         try_round(b, carried, count, body, data);
         return;
     }
-    LoopGraph inner = open_graph(b, "round");
-    Value **values = inputs_like(&inner, carried, count);
-    body(&inner.b, add_input_like(&inner, &(Value){.dtype = PF_INT64}), values, data);
-    close_graph(&inner, values, count);
-    Value *steps = CALL(b, OP_ARANGE, 0, rounds, 1);
-    const Node *loop =
-        BUILD(b, OP_SCAN, arg_graph(inner.b.graph), tensor_list(b, carried, count), LIST(steps),
-              tensor_list(b, inner.captured.items, inner.captured.count));
-    memcpy(carried, loop->results.items, (size_t)count * sizeof(Value *));
+    build_scan(b, CALL(b, OP_ARANGE, 0, rounds, 1), false, carried, count, body, data);
+}
+
+Value *loop_over(Builder *b, Value *sequence, Value **carried, int count, LoopBody *body,
+                 const void *data) {
+    if (!graph_is_scratch(b->graph) && !size_is(sequence->shape.dims[0], 1)) {
+        return build_scan(b, sequence, true, carried, count, body, data)->results.items[count];
+    }
+    body(b, CALL(b, OP_SELECT, sequence, 0, 0), carried, data);
+    Shape stacked = {1, {sequence->shape.dims[0]}};
+    for (int d = 0; d < carried[0]->shape.rank; d++) {
+        shape_push(&stacked, carried[0]->shape.dims[d]);
+    }
+    return CALL(b, OP_EXPAND, carried[0], &stacked);
 }
 
 void loop_while(Builder *b, Value **carried, int count, LoopBody *body, const void *data) {

@@ -9,9 +9,13 @@
  * loop, but none that it makes may be used after it. */
 typedef void LoopBody(Builder *b, Value *step, Value **carried, const void *data);
 
-/* These two leave the final values in `carried`. An operator that uses them must be OPAQUE. */
+/* These leave the final values in `carried`. An operator that uses them must be OPAQUE. */
 void loop_times(Builder *b, Size rounds, Value **carried, int count, LoopBody *body,
                 const void *data);
+/* `step` is each slice of the sequence in turn. Returns the stack of carried[0] after each round.
+ */
+Value *loop_over(Builder *b, Value *sequence, Value **carried, int count, LoopBody *body,
+                 const void *data);
 /* Runs as long as carried[0], a bool tensor of rank 0, is true. */
 void loop_while(Builder *b, Value **carried, int count, LoopBody *body, const void *data);
 

@@ -1,6 +1,5 @@
+#include "ir/loop.h"
 #include "ops/helpers.h"
-
-enum { MOST_UNROLLED_STEPS = 1 << 16 };
 
 /* Only an LSTM has a cell. */
 typedef struct RecurrentState {
@@ -57,22 +56,32 @@ static RecurrentState advance(Builder *b, StepRule *step, const CellWeights *w, 
     return state;
 }
 
+typedef struct RecurrentCell {
+    StepRule *step;
+    const CellWeights *weights;
+} RecurrentCell;
+
+static void run_round(Builder *b, Value *fed, Value **carried, const void *data) {
+    const RecurrentCell *cell = data;
+    const bool has_cell = cell->step == lstm_step;
+    const RecurrentState next = advance(b, cell->step, cell->weights, fed,
+                                        (RecurrentState){carried[0], has_cell ? carried[1] : NULL});
+    carried[0] = next.hidden;
+    if (has_cell) {
+        carried[1] = next.cell;
+    }
+}
+
 /* The input's share of the gates is found for all steps at once. */
 static Value *run_direction(Builder *b, StepRule *step, const CellWeights *w, Value *x,
                             bool backward, RecurrentState *state) {
-    int64_t length = constant_of(size_at(x, 0), "the length of a recurrent layer's sequence");
-    CHECK(length > 0, "the sequence must not be empty");
-    if (length > MOST_UNROLLED_STEPS) {
-        fail(PF_UNSUPPORTED, "a sequence can have at most %d steps", MOST_UNROLLED_STEPS);
-    }
+    require(b, size_lt(size_of(0), size_at(x, 0)), "the sequence must not be empty");
     Value *fed = CALL(b, OP_LINEAR, x, w->input, w->input_bias);
-    Value **outputs = NEW_ARRAY(b->arena, Value *, length);
-    for (int64_t i = 0; i < length; i++) {
-        int64_t time = backward ? length - 1 - i : i;
-        *state = advance(b, step, w, pick(b, fed, 0, time), *state);
-        outputs[time] = state->hidden;
-    }
-    return stack_all(b, outputs, (int)length, 0);
+    Value *carried[] = {state->hidden, state->cell};
+    Value *outputs = loop_over(b, backward ? flip(b, fed, 0) : fed, carried, state->cell ? 2 : 1,
+                               run_round, &(RecurrentCell){step, w});
+    *state = (RecurrentState){carried[0], carried[1]};
+    return backward ? flip(b, outputs, 0) : outputs;
 }
 
 static RecurrentState initial_state(Builder *b, const Node *node) {

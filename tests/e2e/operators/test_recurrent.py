@@ -1,9 +1,11 @@
 from dataclasses import replace
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import nn
 
-from harness import check, copy_with_program, export
+from harness import check, compare, copy_with_program, export, portfire
+from recording import Recorder
 
 
 class Layers(nn.Module):
@@ -29,6 +31,24 @@ class Layers(nn.Module):
 
 def test_recurrent_layers():
     check(Layers(), torch.randn(3, 2, 4), torch.randn(2, 2, 5))
+
+
+def test_ten_thousand_steps(tmp_path):
+    """Exporting so many is slow, so the call is recorded."""
+    call = Recorder()
+    x = call.input(torch.randn(10_000, 2, 5))
+    state = [call.input(torch.randn(2, 2, 7)) for _ in range(2)]
+    weights = [call.input(torch.randn(28, size) / 3) for size in (5, 7, 5, 7)]
+    wanted = call(torch.ops.aten.lstm.input, x, state, weights, False, 1, 0.0, False, True, False)
+    call.save(tmp_path / "model.pt2", wanted)
+    save_file(call.inputs, tmp_path / "in.safetensors")
+    got = tmp_path / "out.safetensors"
+    portfire("run", tmp_path / "model.pt2", "-i", tmp_path / "in.safetensors", "-o", got)
+    compare(load_file(got), wanted)
+
+
+def test_a_sequence_of_one_step():
+    check(nn.GRU(4, 5, bidirectional=True), torch.randn(1, 2, 4))
 
 
 class Classifier(nn.Module):

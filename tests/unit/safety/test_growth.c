@@ -57,10 +57,11 @@ START_TEST(folding_stops_at_the_limit) {
 }
 END_TEST
 
-START_TEST(unrolling_stops_at_the_limit) {
-    expect_refusal("input float32 [ 2000 1 2 ]\ninput float32 [ 1 1 2 ]\nweight float32 [ 2 2 ]\n"
-                   "aten.rnn_tanh.input %0 %1 [ %2 %2 ] False 1 0.0 False False False",
-                   "limit of 20 MB");
+START_TEST(a_long_recurrence_stays_small) {
+    expect_success(compile_sketch(
+        "input float32 [ 1000000 1 2 ]\ninput float32 [ 1 1 2 ]\nweight float32 [ 2 2 ]\n"
+        "aten.rnn_tanh.input %0 %1 [ %2 %2 ] False 1 0.0 False False False",
+        "20"));
 }
 END_TEST
 
@@ -91,7 +92,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, folding_stops_at_the_limit);
-    tcase_add_test(tests, unrolling_stops_at_the_limit);
+    tcase_add_test(tests, a_long_recurrence_stays_small);
     tcase_add_test(tests, a_sum_over_a_vast_broadcast_is_left_to_the_device);
     tcase_add_loop_test(tests, full_long_chains_take_little_stack, 0, 9);
 }
