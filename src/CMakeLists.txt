@@ -59,7 +59,8 @@ add_dependencies(portfire_runtime portfire_internal)
 add_library(portfire::runtime ALIAS portfire_runtime)
 
 # Compilers that can kill the process that calls them, or use one core of it, run in this program.
-add_executable(portfire-rtc backends/rtc/main.c backends/rtc/hip.c backends/rtc/opencl.c)
+sources_of(rtc_sources backends/rtc)
+add_executable(portfire-rtc ${rtc_sources})
 add_library(runtime_archive STATIC $<TARGET_OBJECTS:runtime_objects>)
 target_include_directories(portfire-rtc PRIVATE ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(portfire-rtc PRIVATE runtime_archive PkgConfig::XXHASH OPENCL_HEADERS

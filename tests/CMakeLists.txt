@@ -45,7 +45,7 @@ foreach(list ${lists})
   add_subdirectory(${folder})
 endforeach()
 
-foreach(name backends_hip_run api_hip_dlpack)
+foreach(name backends_hip_run backends_hip_start api_hip_dlpack)
   add_dependencies(${name} hip_simulator)
   target_compile_definitions(${name} PRIVATE SIMULATOR_ROCM="${CMAKE_CURRENT_BINARY_DIR}/rocm"
                              SIMULATOR_CUDA="${CMAKE_CURRENT_BINARY_DIR}/cuda")

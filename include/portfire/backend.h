@@ -143,6 +143,7 @@ typedef struct pf_device_info {
     /* Group n runs under last-level cache n % cache_domains. 0 means that all share one. */
     int32_t cache_domains;
     int64_t register_bytes; /* the vector registers of a compute unit; 0 if not known */
+    char location[32]; /* such as its PCI address, to tell if two ranks share it; may be empty */
 } pf_device_info;
 
 /* Each backend defines these for itself. */
@@ -295,6 +296,7 @@ typedef struct pf_backend {
     /* PF_UNSUPPORTED, from all members alike, sends the group's data through the host instead. */
     pf_status (*open_group)(pf_backend_device *device, const pf_group_key *key, int32_t member,
                             int32_t members, pf_backend_group **group, pf_report *report);
+    /* Must not wait for other members, and abandons what they have not also submitted. */
     void (*close_group)(pf_backend_device *device, pf_backend_group *group);
     /* Submits it, once all members are known to agree on it. PF_UNSUPPORTED is as for open_group.
      */

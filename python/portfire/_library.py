@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.util
 import os
 import sys
 from ctypes import (
@@ -135,8 +136,18 @@ def raise_if_failed(error: Any, *_: object) -> Any:
         raise kind(message)
 
 
+def point_to_gpu_wheels() -> None:
+    """ROCm or NVRTC may have come through pip. Nothing is imported to find out where."""
+    for package in "_rocm_sdk_core", "torch", "nvidia":
+        spec = None if package in sys.modules else importlib.util.find_spec(package)
+        spec = spec or getattr(sys.modules.get(package), "__spec__", None)
+        for folder in (spec and spec.submodule_search_locations) or ():
+            os.environ.setdefault("PORTFIRE_SITE_PACKAGES", str(Path(folder).parent))
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
+    point_to_gpu_wheels()
     try:
         loaded = ctypes.CDLL(os.environ.get("PORTFIRE_LIBRARY") or str(NATIVE / "libportfire.so"))
     except OSError as error:

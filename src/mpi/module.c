@@ -1,28 +1,15 @@
 /* libportfire-mpi.so: the only part of Portfire that needs MPI, to build or to run. */
-#include "runtime/distributed/transport.h"
+#include "mpi/module.h"
 
-#include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(MPI_Request) <= sizeof(Ticket), "a Ticket holds an MPI_Request");
-
-typedef union MpiHandle {
-    Ticket ours;
-    MPI_Request theirs;
-} MpiHandle;
-
-typedef struct MpiState {
-    MPI_Comm comm; /* a duplicate, so that our messages and the host's never meet */
-    bool started_mpi;
-} MpiState;
-
-static bool refuse(Transport *self, const char *cause) {
+bool refuse(Transport *self, const char *cause) {
     snprintf(self->error, sizeof self->error, "%s", cause);
     return false;
 }
 
-static bool succeeded(Transport *self, int code) {
+bool succeeded(Transport *self, int code) {
     if (code == MPI_SUCCESS) {
         return true;
     }
@@ -33,7 +20,7 @@ static bool succeeded(Transport *self, int code) {
 }
 
 /* After MPI_Finalize, any other call would abort the host. */
-static bool is_running(Transport *self) {
+bool is_running(Transport *self) {
     int ended = 0;
     MPI_Finalized(&ended);
     return !ended || refuse(self, "MPI_Finalize has been called, and MPI cannot start again");
@@ -88,9 +75,16 @@ static void close_transport(Transport *self, Ticket *unmatched, bool quiet) {
         if (quiet) {
             MPI_Comm_free(&state->comm);
         }
+        free_teams(state);
+        free_combiners(state);
         if (state->started_mpi) {
             MPI_Finalize();
         }
+    }
+    while (state->teams) {
+        Team *team = state->teams;
+        state->teams = team->next;
+        free(team);
     }
     free(state);
 }
@@ -127,7 +121,9 @@ static bool join(Transport *self, MPI_Comm given) {
            succeeded(self, MPI_Comm_split_type(*comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
                                                &machine)) &&
            succeeded(self, MPI_Comm_rank(machine, &self->local_rank)) &&
-           succeeded(self, MPI_Comm_free(&machine));
+           succeeded(self,
+                     MPI_Allreduce(&self->rank, &self->machine, 1, MPI_INT, MPI_MIN, machine)) &&
+           succeeded(self, MPI_Comm_free(&machine)) && make_combiners(self);
 }
 
 __attribute__((visibility("default"))) TransportOpener TRANSPORT_OPENER;
@@ -138,6 +134,8 @@ bool TRANSPORT_OPENER(Transport *transport, const void *mpi_comm) {
                              .receive = receive,
                              .test = test,
                              .close = close_transport,
+                             .open_team = open_team,
+                             .start = start_collective,
                              .state = calloc(1, sizeof(MpiState))};
     if (!transport->state) {
         return refuse(transport, "out of host memory");

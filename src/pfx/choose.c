@@ -4,17 +4,26 @@
 
 #include "kernel/matrix_forms.h"
 #include "kernel/operations.h"
+#include "runtime/plugins.h"
 #include "runtime/processor.h"
 
 #include <inttypes.h>
 
 /* What speaks for a pair. Each outweighs all those before it. */
-enum { RUNS = 1, SAME_BACKEND = 2, SAME_SHAPE = 4, OWN_BINARY = 8, ON_GPU = 16, SAME_KIND = 32 };
+enum {
+    RUNS = 1,
+    SAME_BACKEND = 2,
+    SAME_SHAPE = 4,
+    SAME_ARCHITECTURE = 8,
+    OWN_BINARY = 16,
+    DISCRETE = 32,
+    ON_GPU = 64,
+    SAME_KIND = 128
+};
 
 typedef struct TargetSearch {
     Arena *arena;
     const Pfx *pfx;
-    const pf_backend *const *backends;
     Choice best;
     int merit;
     Text obstacles;
@@ -96,8 +105,10 @@ bool device_has_portable_binaries(const Device *device) {
 /* A driver for a CPU may accept machine code that the processor cannot run, so it is not asked. */
 static bool binary_fits(Arena *arena, const PfxTarget *target, const Device *device) {
     const pf_device_info *info = &device->info;
-    return string_equal(target->backend, device->backend.name) &&
-           string_equal(target->architecture, info->target) &&
+    const pf_backend *backend = &device->backend;
+    return string_equal(target->backend, backend->name) &&
+           (backend->runs_target ? backend->runs_target(device->handle, target->architecture)
+                                 : string_equal(target->architecture, info->target)) &&
            string_equal(target->instruction_set, host_instruction_set(arena, info)) &&
            (device_has_portable_binaries(device) || (string_equal(target->device, info->name) &&
                                                      string_equal(target->driver, info->driver)));
@@ -110,9 +121,23 @@ static int merit_of(const Choice *pair) {
     bool same_shape =
         on_cpu ? target->vector_bytes == info->vector_bytes
                : target->wave_size == info->wave_size && target->matrix_unit == info->matrix_unit;
-    return RUNS + SAME_BACKEND * string_equal(target->backend, pair->device->backend.name) +
+    bool same_architecture =
+        pair->binary_fits && string_starts_with(target->architecture, info->target);
+    bool discrete = !on_cpu && !(info->features & PF_IS_INTEGRATED);
+    return RUNS + SAME_ARCHITECTURE * same_architecture + DISCRETE * discrete +
+           SAME_BACKEND * string_equal(target->backend, pair->device->backend.name) +
            SAME_SHAPE * same_shape + OWN_BINARY * pair->binary_fits + ON_GPU * !on_cpu +
            SAME_KIND * (on_cpu == (target->kind == PF_DEVICE_CPU));
+}
+
+static bool improves_on(const Choice *pair, const TargetSearch *search) {
+    if (merit_of(pair) != search->merit) {
+        return merit_of(pair) > search->merit;
+    }
+    const Device *device = pair->device, *best = search->best.device;
+    return device->info.kind == PF_DEVICE_GPU &&
+           string_equal(device->backend.name, best->backend.name) &&
+           device_is_stronger(&device->info, &best->info);
 }
 
 static void try_targets(TargetSearch *search, Device *device) {
@@ -123,7 +148,7 @@ static void try_targets(TargetSearch *search, Device *device) {
         if (obstacle) {
             text_printf(&search->obstacles, "\n  %s needs %s, which %s (%s) lacks", target->name,
                         obstacle, device->name, device->info.name);
-        } else if (merit_of(&pair) > search->merit) {
+        } else if (improves_on(&pair, search)) {
             search->best = pair;
             search->merit = merit_of(&pair);
         }
@@ -147,16 +172,16 @@ bool pfx_has_gpu_target(const Pfx *pfx) {
 }
 
 static bool cannot_be_bettered(const TargetSearch *search) {
-    return search->merit >= SAME_KIND + ON_GPU * pfx_has_gpu_target(search->pfx) + OWN_BINARY;
+    return search->merit >=
+           SAME_KIND + (ON_GPU + DISCRETE) * pfx_has_gpu_target(search->pfx) + OWN_BINARY;
 }
 
-static bool visit(void *data, Device *device) {
+static void visit(void *data, Device *device) {
     if (device->info.kind == PF_DEVICE_SIMULATED) {
         arena_free(device->arena);
     } else {
         consider(data, device);
     }
-    return !cannot_be_bettered(data);
 }
 
 static Choice best_choice(TargetSearch *search, const char *where) {
@@ -180,9 +205,12 @@ Choice pfx_choose_target(Arena *arena, const Pfx *pfx, Device *device) {
 
 Choice pfx_choose(Arena *arena, const Pfx *pfx, const pf_backend *const *backends,
                   const char *name) {
-    TargetSearch search = {arena, pfx, backends, .obstacles = {.arena = arena}};
-    if (!name) {
-        devices_visit(arena, backends, visit, &search);
+    TargetSearch search = {arena, pfx, .obstacles = {.arena = arena}};
+    for (const pf_backend *const *next = backends; !name && *next && !cannot_be_bettered(&search);
+         next++) {
+        if (pfx_has_gpu_target(pfx) || !backend_entries(*next).has_only_gpus) {
+            devices_visit(arena, *next, visit, &search);
+        }
     }
     if (!search.best.device && !search.obstacles.length) {
         Device *device = device_open(arena, backends, name, &(Listener){0});

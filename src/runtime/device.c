@@ -1,19 +1,21 @@
 #include "runtime/device.h"
 
-#include "kernel/matrix_forms.h"
 #include "runtime/plugins.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char install_advice[] =
+const char device_install_advice[] =
     "Install ROCm or your GPU's OpenCL driver; or, to run on the CPU, PoCL (on Debian and Ubuntu: "
     "sudo apt install pocl-opencl-icd)";
 
 static const char *report_text(pf_report *report) {
     report->text[sizeof report->text - 1] = '\0';
-    return report->text[0] ? report->text : "the backend gave no reason";
+    if (!report->text[0]) {
+        *report = (pf_report){"the backend gave no reason"};
+    }
+    return report->text;
 }
 
 void device_check(Device *device, pf_status status) {
@@ -60,6 +62,7 @@ static const pf_dialect *whole_dialect(Arena *arena, const pf_dialect *given) {
 /* Takes the status of opening it, and gives NULL if that is a failure. */
 static Device *opened(Device *device, pf_status status, pf_report *report) {
     if (status != PF_OK) {
+        (void)report_text(report);
         arena_free(device->arena);
         return NULL;
     }
@@ -68,6 +71,7 @@ static Device *opened(Device *device, pf_status status, pf_report *report) {
     info->name[sizeof info->name - 1] = '\0';
     info->driver[sizeof info->driver - 1] = '\0';
     info->target[sizeof info->target - 1] = '\0';
+    info->location[sizeof info->location - 1] = '\0';
     if (info->compute_units < 1 || info->wave_size < 1 || info->max_group_size < 1 ||
         (info->dialect && !info->dialect->size)) {
         *report = (pf_report){"the backend must set compute_units, wave_size and max_group_size of "
@@ -79,15 +83,14 @@ static Device *opened(Device *device, pf_status status, pf_report *report) {
     return device;
 }
 
-/* NULL if the device does not open, and then the report says why. */
-static Device *try_open(Arena *parent, const pf_backend *backend, int index, pf_report *report) {
+Device *device_try_open(Arena *parent, const pf_backend *backend, int index, pf_report *report) {
     Device *device = new_device(parent, backend);
     device->name = string_printf(device->arena, "%s:%d", backend->name, index);
     report->text[0] = '\0';
     return opened(device, backend->open(index, &device->handle, &device->info, report), report);
 }
 
-static Device *try_open_target(Arena *parent, const pf_backend *backend, const char *target,
+Device *device_try_open_target(Arena *parent, const pf_backend *backend, const char *target,
                                pf_status *status, pf_report *report) {
     Device *device = new_device(parent, backend);
     device->name = string_printf(device->arena, "%s:%s", backend->name, target);
@@ -97,57 +100,120 @@ static Device *try_open_target(Arena *parent, const pf_backend *backend, const c
     return opened(device, *status, report);
 }
 
-static int count_devices(const pf_backend *backend, pf_report *report) {
+DeviceCount devices_count(Arena *arena, const pf_backend *backend) {
+    pf_report report = {""};
     int32_t count = 0;
-    report->text[0] = '\0';
-    return backend->count_devices(&count, report) == PF_OK ? count : 0;
+    const bool failed = backend->count_devices(&count, &report) != PF_OK;
+    const bool has_none = failed || count <= 0;
+    return (DeviceCount){has_none ? 0 : count,
+                         has_none || report.text[0] ? string_copy(arena, report_text(&report))
+                                                    : NULL,
+                         failed || (!has_none && report.text[0])};
 }
 
-/* Adds to `absences` what stood in the way. */
-static Device *open_first(Arena *arena, const pf_backend *const *backends, pf_device_kind kind,
-                          Text *absences) {
+static bool is_integrated(const pf_device_info *info) {
+    return info->features & PF_IS_INTEGRATED;
+}
+
+bool device_is_stronger(const pf_device_info *one, const pf_device_info *other) {
+    if (is_integrated(one) != is_integrated(other)) {
+        return is_integrated(other);
+    }
+    if (one->peak_gflops != other->peak_gflops) {
+        return one->peak_gflops > other->peak_gflops;
+    }
+    return one->compute_units > other->compute_units;
+}
+
+typedef struct DeviceSearch {
+    Arena *arena;
+    int32_t kind;
+    Device *best;
+    Text absences; /* all that stood in the way */
+    Text faults;   /* those of the drivers that are installed */
+} DeviceSearch;
+
+static DeviceSearch new_search(Arena *arena, pf_device_kind kind) {
+    return (DeviceSearch){arena, (int32_t)kind, NULL, {.arena = arena}, {.arena = arena}};
+}
+
+static void note_obstacle(DeviceSearch *search, const char *name, const char *reason,
+                          bool is_fault) {
+    const size_t start = search->absences.length;
+    for (const char *line = reason; *line;) {
+        const int length = (int)strcspn(line, "\n");
+        text_printf(&search->absences, "\n  %s: %.*s", name, length, line);
+        line += length + (line[length] == '\n');
+    }
+    text_printf(&search->faults, "%s", is_fault ? text_string(&search->absences) + start : "");
+}
+
+/* Backends' figures of speed cannot be compared, so a later one wins only with a discrete GPU. */
+static bool improves_on(const Device *device, const Device *best) {
+    if (!best || string_equal(device->backend.name, best->backend.name)) {
+        return !best || device_is_stronger(&device->info, &best->info);
+    }
+    return is_integrated(&best->info) && !is_integrated(&device->info);
+}
+
+static void search_backend(DeviceSearch *search, const pf_backend *backend) {
+    const DeviceCount found = devices_count(search->arena, backend);
+    if (found.remarks) {
+        note_obstacle(search, backend->name, found.remarks, found.driver_is_at_fault);
+    }
     pf_report report;
-    for (; *backends; backends++) {
-        const char *name = (*backends)->name;
-        int count = count_devices(*backends, &report);
-        if (count == 0) {
-            text_printf(absences, "\n  %s: %s", name, report_text(&report));
+    for (int index = 0; index < found.count; index++) {
+        Device *device = device_try_open(search->arena, backend, index, &report);
+        if (!device) {
+            note_obstacle(search, string_printf(search->arena, "%s:%d", backend->name, index),
+                          report.text, true);
+        } else if (device->info.kind != search->kind || !improves_on(device, search->best)) {
+            arena_free(device->arena);
+        } else {
+            arena_free(search->best ? search->best->arena : NULL);
+            search->best = device;
         }
-        for (int index = 0; index < count; index++) {
-            Device *device = try_open(arena, *backends, index, &report);
-            if (!device) {
-                text_printf(absences, "\n  %s:%d: %s", name, index, report_text(&report));
-            } else if (device->info.kind == (int32_t)kind) {
-                return device;
-            } else {
-                arena_free(device->arena);
-            }
+        if (search->best && search->kind != PF_DEVICE_GPU) {
+            return;
         }
     }
-    return NULL;
 }
 
-static Device *open_cpu(Arena *arena, const pf_backend *const *backends, const char *wanted) {
-    Text absences = {.arena = arena};
-    Device *device = open_first(arena, backends, PF_DEVICE_CPU, &absences);
-    if (!device) {
-        fail(PF_SYSTEM, "there is no %s to run on. %s.%s", wanted, install_advice,
-             text_string(&absences));
+/* The first CPU, or the strongest GPU of the first backend that has a discrete one. */
+static void search_backends(DeviceSearch *search, const pf_backend *const *backends) {
+    for (; *backends && (!search->best || is_integrated(&search->best->info)); backends++) {
+        if (search->kind == PF_DEVICE_GPU || !backend_entries(*backends).has_only_gpus) {
+            search_backend(search, *backends);
+        }
     }
-    return device;
+}
+
+static Device *open_cpu(Arena *arena, const pf_backend *const *backends) {
+    DeviceSearch cpus = new_search(arena, PF_DEVICE_CPU);
+    search_backends(&cpus, backends);
+    if (!cpus.best) {
+        fail(PF_SYSTEM, "there is no CPU device to run on. %s.%s", device_install_advice,
+             text_string(&cpus.absences));
+    }
+    return cpus.best;
 }
 
 static Device *open_default(Arena *arena, const pf_backend *const *backends,
                             const Listener *listener) {
-    Text absences = {.arena = arena};
-    Device *device = open_first(arena, backends, PF_DEVICE_GPU, &absences);
-    if (device) {
-        return device;
+    DeviceSearch gpus = new_search(arena, PF_DEVICE_GPU), cpus = new_search(arena, PF_DEVICE_CPU);
+    search_backends(&gpus, backends);
+    if (gpus.best) {
+        return gpus.best;
     }
-    device = open_cpu(arena, backends, "device");
-    tell(listener, arena, PF_MESSAGE_NOTICE, "found no GPU, so using the CPU (%s, %s)",
-         device->name, device->info.name);
-    return device;
+    search_backends(&cpus, backends);
+    if (!cpus.best) {
+        fail(PF_SYSTEM, "there is no device to run on. %s.%s", device_install_advice,
+             text_string(&gpus.absences));
+    }
+    tell(listener, arena, PF_MESSAGE_NOTICE,
+         "found no GPU, so using the CPU (%s, %s); `portfire devices` says why%s", cpus.best->name,
+         cpus.best->info.name, text_string(&gpus.faults));
+    return cpus.best;
 }
 
 static _Noreturn void fail_unknown_device(Arena *arena, const pf_backend *const *backends,
@@ -185,19 +251,32 @@ static long index_in_name(const char *name, const pf_backend *backend) {
 
 static Device *open_index(Arena *arena, const pf_backend *backend, long index) {
     pf_report report;
-    int count = count_devices(backend, &report);
+    const DeviceCount found = devices_count(arena, backend);
+    const int count = found.count;
     if (count == 0) {
-        fail(PF_SYSTEM, "there is no %s device: %s", backend->name, report_text(&report));
+        fail(PF_SYSTEM, "there is no %s device: %s", backend->name, found.remarks);
     }
     if (index >= count) {
         fail(PF_SYSTEM, "there is no device %s:%ld; the last is %s:%d, as `portfire devices` shows",
              backend->name, index, backend->name, count - 1);
     }
-    Device *device = try_open(arena, backend, (int)index, &report);
+    Device *device = device_try_open(arena, backend, (int)index, &report);
     if (!device) {
         fail(PF_SYSTEM, "cannot open %s:%ld: %s", backend->name, index, report_text(&report));
     }
     return device;
+}
+
+/* A backend's first device; or if that is a GPU, its strongest. */
+static Device *open_unnumbered(Arena *arena, const pf_backend *backend) {
+    Device *first = open_index(arena, backend, 0);
+    if (first->info.kind != PF_DEVICE_GPU || devices_count(arena, backend).count == 1) {
+        return first;
+    }
+    DeviceSearch gpus = new_search(arena, PF_DEVICE_GPU);
+    gpus.best = first;
+    search_backend(&gpus, backend);
+    return gpus.best;
 }
 
 /* NULL unless the name is of the form "BACKEND:TARGET". */
@@ -209,7 +288,8 @@ static Device *open_target(Arena *arena, const pf_backend *backend, const char *
     }
     pf_report report;
     pf_status status = PF_OK;
-    Device *device = try_open_target(arena, backend, name + strlen(prefix), &status, &report);
+    Device *device =
+        device_try_open_target(arena, backend, name + strlen(prefix), &status, &report);
     if (!device) {
         fail(status == PF_USAGE ? PF_USAGE : PF_SYSTEM, "%s: %s", backend->name,
              report_text(&report));
@@ -223,10 +303,13 @@ Device *device_open(Arena *arena, const pf_backend *const *backends, const char 
         return open_default(arena, backends, listener);
     }
     if (string_equal(name, "cpu")) {
-        return open_cpu(arena, backends, "CPU device");
+        return open_cpu(arena, backends);
     }
     for (const pf_backend *const *backend = backends; *backend; backend++) {
         long index = index_in_name(name, *backend);
+        if (index >= 0 && !strchr(name, ':')) {
+            return open_unnumbered(arena, *backend);
+        }
         if (index >= 0) {
             return open_index(arena, *backend, index);
         }
@@ -238,16 +321,13 @@ Device *device_open(Arena *arena, const pf_backend *const *backends, const char 
     fail_unknown_device(arena, backends, name);
 }
 
-void devices_visit(Arena *arena, const pf_backend *const *backends,
-                   bool (*visit)(void *data, Device *device), void *data) {
+void devices_visit(Arena *arena, const pf_backend *backend,
+                   void (*visit)(void *data, Device *device), void *data) {
     pf_report report;
-    for (; *backends; backends++) {
-        int count = count_devices(*backends, &report);
-        for (int index = 0; index < count; index++) {
-            Device *device = try_open(arena, *backends, index, &report);
-            if (device && !visit(data, device)) {
-                return;
-            }
+    for (int index = 0, count = devices_count(arena, backend).count; index < count; index++) {
+        Device *device = device_try_open(arena, backend, index, &report);
+        if (device) {
+            visit(data, device);
         }
     }
 }
@@ -261,111 +341,41 @@ void device_check_it_runs(const Device *device) {
     }
 }
 
+typedef struct Peer {
+    int index;
+    pf_device_info info;
+} Peer;
+
 Device *device_in_turn(Arena *arena, Device *first, const char *name, int turn) {
     if (!turn || (name && strchr(name, ':'))) {
         return first;
     }
     const pf_backend backend = first->backend;
     const int32_t kind = first->info.kind;
+    const bool integrated = is_integrated(&first->info);
+    const long first_index = index_in_name(first->name, &backend);
     arena_free(first->arena);
     pf_report report;
-    VEC(int) alike = {0};
-    for (int index = 0, count = count_devices(&backend, &report); index < count; index++) {
-        Device *device = try_open(arena, &backend, index, &report);
-        if (!device) {
-            continue;
-        }
-        if (device->info.kind == kind) {
-            if (alike.count == turn) {
-                return device;
+    VEC(Peer) peers = {0}; /* if they are GPUs, the strongest first */
+    for (int index = 0, count = devices_count(arena, &backend).count; index < count; index++) {
+        Device *device = device_try_open(arena, &backend, index, &report);
+        if (device && device->info.kind == kind && is_integrated(&device->info) == integrated) {
+            const Peer peer = {index, device->info};
+            PUSH(arena, peers, peer);
+            for (Peer *at = &peers.items[peers.count - 1];
+                 kind == PF_DEVICE_GPU && at > peers.items &&
+                 device_is_stronger(&peer.info, &at[-1].info);
+                 at--) {
+                at[0] = at[-1];
+                at[-1] = peer;
             }
-            PUSH(arena, alike, index);
         }
-        arena_free(device->arena);
+        arena_free(device ? device->arena : NULL);
     }
-    return open_index(arena, &backend, alike.count ? alike.items[turn % alike.count] : 0);
-}
-
-static void print_device(Text *text, const Device *device) {
-    static const char *const kinds[] = {"CPU", "GPU", "simulated"};
-    const pf_device_info *info = &device->info;
-    bool known = info->kind >= 0 && info->kind < COUNT_OF(kinds);
-    text_printf(text, "%-10s %s: %s", device->name, known ? kinds[info->kind] : "other",
-                info->name);
-    if (info->target[0]) {
-        text_printf(text, " (%s)", info->target);
-    }
-    text_printf(text, "; %d compute units, %.1f GiB", info->compute_units,
-                (double)info->memory_bytes / (1 << 30));
-    if (info->kind == PF_DEVICE_CPU) {
-        text_printf(text, ", %d-bit vectors", 8 * info->vector_bytes);
-    } else {
-        text_printf(text, ", waves of %d", info->wave_size);
-    }
-    text_printf(text, "%s; %s\n", has_matrix_instructions(info) ? ", matrix cores" : "",
-                info->driver);
-}
-
-void devices_print(Text *text, const pf_backend *const *backends) {
-    Text absences = {.arena = text->arena};
-    pf_report report;
-    bool any = false;
-    for (; *backends; backends++) {
-        const char *name = (*backends)->name;
-        int count = count_devices(*backends, &report);
-        if (count == 0) {
-            text_printf(&absences, "%-10s none: %s\n", name, report_text(&report));
-        }
-        for (int index = 0; index < count; index++) {
-            Device *device = try_open(text->arena, *backends, index, &report);
-            if (!device) {
-                text_printf(&absences, "%s:%d cannot be used: %s\n", name, index,
-                            report_text(&report));
-                continue;
-            }
-            print_device(text, device);
-            arena_free(device->arena);
-            any = true;
+    for (int i = 0; i < peers.count; i++) {
+        if (peers.items[i].index == first_index) {
+            return open_index(arena, &backend, peers.items[(i + turn) % peers.count].index);
         }
     }
-    if (!any) {
-        fail(PF_SYSTEM, "there is no device to run on. %s.\n%.*s", install_advice,
-             absences.length ? (int)absences.length - 1 : 0, text_string(&absences));
-    }
-    text_printf(text, "%s", text_string(&absences));
-}
-
-static void print_target(Text *text, const Device *device) {
-    const pf_device_info *info = &device->info;
-    text_printf(text, "%-12s waves of %d, %3d KiB of local memory, %-16s %s\n", device->name,
-                info->wave_size, (int)(info->local_memory_bytes / 1024),
-                has_matrix_instructions(info) ? "matrix cores;" : "no matrix cores;", info->driver);
-}
-
-void targets_print(Text *text, const pf_backend *const *backends) {
-    Text missing = {.arena = text->arena};
-    const char *first_reason = NULL;
-    for (; *backends; backends++) {
-        const pf_backend entries = backend_entries(*backends);
-        for (int i = 0; entries.open_target && entries.target_name && entries.target_name(i); i++) {
-            pf_report report;
-            pf_status status = PF_OK;
-            Device *device =
-                try_open_target(text->arena, *backends, entries.target_name(i), &status, &report);
-            if (device) {
-                print_target(text, device);
-                arena_free(device->arena);
-                continue;
-            }
-            text_printf(&missing, " %s:%s", entries.name, entries.target_name(i));
-            first_reason =
-                first_reason ? first_reason : string_copy(text->arena, report_text(&report));
-        }
-    }
-    if (first_reason && text->length == 0) {
-        fail(PF_SYSTEM, "%s", first_reason);
-    }
-    if (first_reason) {
-        text_printf(text, "No installed compiler builds for%s\n", text_string(&missing));
-    }
+    return open_index(arena, &backend, first_index);
 }

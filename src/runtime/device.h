@@ -16,25 +16,45 @@ typedef struct Device {
     int64_t allocated_bytes, peak_bytes;
     int64_t failed_waits; /* work that was pending at such a wait may not have been done */
     struct Pool *pool;    /* NULL until it is needed */
+    const char *notice;   /* from the backend, until the user has been told */
     pf_report report;
 } Device;
 
 /* `backends` is in order of preference and ends with NULL. `name` is "BACKEND:N", "BACKEND",
- * "BACKEND:TARGET", "cpu", or NULL for the first GPU, else the CPU. The device lives in a child of
+ * "BACKEND:TARGET", "cpu", or NULL for the best GPU, else the CPU. The device lives in a child of
  * `arena`; whatever is made on it must live in a child of the device's own arena. */
 Device *device_open(Arena *arena, const pf_backend *const *backends, const char *name,
                     const Listener *listener);
-/* Opens each device that can be, until visit() returns false. Closing them is up to it. */
-void devices_visit(Arena *arena, const pf_backend *const *backends,
-                   bool (*visit)(void *data, Device *device), void *data);
+/* Opens each of the backend's devices that can be. Closing them is up to visit(). */
+void devices_visit(Arena *arena, const pf_backend *backend,
+                   void (*visit)(void *data, Device *device), void *data);
+/* For two GPUs of one backend. A discrete one is stronger than any integrated one. */
+bool device_is_stronger(const pf_device_info *one, const pf_device_info *other);
 /* Fails with PF_USAGE for a target that only compiles. */
 void device_check_it_runs(const Device *device);
 /* For local rank number `turn`: closes `first`, which device_open gave for `name`, and gives the
  * device that is so many further among its backend's of that kind. A name with an index stands. */
 Device *device_in_turn(Arena *arena, Device *first, const char *name, int turn);
-/* A line for each device, and for each backend without any. Fails if there is none at all. */
+
+typedef struct DeviceCount {
+    int count;
+    const char *remarks;     /* why there are none, or what was left out; else NULL */
+    bool driver_is_at_fault; /* the remarks are about a driver that is installed */
+} DeviceCount;
+
+DeviceCount devices_count(Arena *arena, const pf_backend *backend);
+/* Both give NULL if it does not open, and then the report says why. */
+Device *device_try_open(Arena *parent, const pf_backend *backend, int index, pf_report *report);
+Device *device_try_open_target(Arena *parent, const pf_backend *backend, const char *target,
+                               pf_status *status, pf_report *report);
+extern const char device_install_advice[];
+
+/* device_list.c */
+
+/* A line for each device, and for each reason that a backend gives for lacking one. Fails if there
+ * is none at all. */
 void devices_print(Text *text, const pf_backend *const *backends);
-/* A line for each target, with its compiler. Fails if none can be built. */
+/* A line for each target, with its compiler. */
 void targets_print(Text *text, const pf_backend *const *backends);
 
 /* Calls an entry that takes the device first and a report last, and fails if it does. */

@@ -200,6 +200,10 @@ static void take_steps_from(const Run *run, int position) {
     Executable *self = run->executable;
     int count = 0;
     pf_backend_launch *all = run->timeline ? NULL : workspace_combined(self->workspace, &count);
+    if (self->device->notice) {
+        tell(&self->listener, self->scratch, PF_MESSAGE_NOTICE, "%s", self->device->notice);
+        self->device->notice = NULL;
+    }
     while (position < self->plan->steps.count) {
         bool combined = all && self->plan->steps.items[position].kind == STEP_LAUNCH;
         position = combined ? position + 1 : take_step(run, position);

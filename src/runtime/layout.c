@@ -162,6 +162,7 @@ static void combine(BoundLayout *layout) {
     layout->combined->current = true;
     layout->combined_count = handles.count;
     pf_backend_launch *combined = NULL;
+    device->report.text[0] = '\0';
     pf_status status = handles.count < 2
                            ? PF_UNSUPPORTED
                            : device->backend.combine(device->handle, handles.items, handles.count,
@@ -170,6 +171,9 @@ static void combine(BoundLayout *layout) {
     if (status != PF_UNSUPPORTED) {
         device_check(device, status);
         layout->combined->handle = combined;
+    } else if (device->report.text[0]) {
+        device->notice = string_printf(device->arena, "%s: %.*s", device->name,
+                                       (int)sizeof device->report.text, device->report.text);
     }
 }
 

@@ -70,8 +70,9 @@ static Device *choose_device(Arena *arena, const pf_model *model, const pf_optio
     if (!options->device && device->info.kind == PF_DEVICE_CPU && pfx_has_gpu_target(model->pfx)) {
         const Listener listener = listener_of(options);
         tell(&listener, arena, PF_MESSAGE_NOTICE,
-             "found no GPU that suits the file, so using the CPU (%s, %s)", device->name,
-             device->info.name);
+             "found no GPU that suits the file, so using the CPU (%s, %s); `portfire devices` "
+             "lists those there are",
+             device->name, device->info.name);
     }
     return device;
 }
@@ -104,7 +105,7 @@ static Executable *load_target(Device *device, const pf_model *model, const pf_o
     const Cache cache = cache_locate(scratch, options->cache_directory);
     const Bytes binary = pfx_block(pfx, choice.binary_fits ? choice.target->binary : 0);
     Executable *executable = executable_load(choice.device, plan, binary, &cache, &listener);
-    if (plan->kernels.count && !executable->module->from_cache) {
+    if (pfx_block(pfx, choice.target->binary).size && !executable->module->from_cache) {
         tell(&listener, scratch, PF_MESSAGE_NOTICE,
              "%s cannot use the binary for %s (%s), so its kernels were rebuilt",
              choice.device->name, choice.target->name, choice.target->device);

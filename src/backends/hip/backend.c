@@ -26,7 +26,7 @@ static pf_status out_of_memory(pf_report *report) {
     return report_failure(report, PF_SYSTEM, "out of memory");
 }
 
-static char *address_of(const pf_backend_buffer *buffer) {
+char *hip_address(const pf_backend_buffer *buffer) {
     return ((const HipBuffer *)buffer)->address;
 }
 
@@ -72,20 +72,20 @@ static pf_status borrow(pf_backend_device *device, void *address, size_t bytes,
 
 static pf_status view(pf_backend_device *device, pf_backend_buffer *whole, size_t offset,
                       size_t bytes, pf_backend_buffer **part, pf_report *report) {
-    return borrow(device, address_of(whole) + offset, bytes, part, report);
+    return borrow(device, hip_address(whole) + offset, bytes, part, report);
 }
 
 static pf_status write_buffer(pf_backend_device *device, pf_backend_buffer *to, size_t offset,
                               const void *from, size_t bytes, pf_report *report) {
     Calls calls = calls_begin(device, report);
-    CALL(&calls, MemcpyHtoDAsync, address_of(to) + offset, from, bytes, calls.device->stream);
+    CALL(&calls, MemcpyHtoDAsync, hip_address(to) + offset, from, bytes, calls.device->stream);
     return calls_end(&calls);
 }
 
 static pf_status read_buffer(pf_backend_device *device, pf_backend_buffer *from, size_t offset,
                              void *to, size_t bytes, pf_report *report) {
     Calls calls = calls_begin(device, report);
-    CALL(&calls, MemcpyDtoHAsync, to, address_of(from) + offset, bytes, calls.device->stream);
+    CALL(&calls, MemcpyDtoHAsync, to, hip_address(from) + offset, bytes, calls.device->stream);
     return calls_end(&calls);
 }
 
@@ -121,7 +121,7 @@ static pf_status bind(pf_backend_device *device, pf_backend_module *module,
     own->groups = (unsigned)arguments->groups;
     own->group_size = (unsigned)arguments->group_size;
     for (int i = 0; i < arguments->buffer_count; i++) {
-        own->arguments[i].address = address_of(arguments->buffers[i]);
+        own->arguments[i].address = hip_address(arguments->buffers[i]);
     }
     for (int i = 0; i < arguments->scalar_count; i++) {
         own->arguments[arguments->buffer_count + i].scalar = arguments->scalars[i];
@@ -140,9 +140,8 @@ static void unbind(pf_backend_device *device, pf_backend_launch *launch) {
     free(launch);
 }
 
-static void submit(Calls *calls, const pf_backend_launch *launch) {
+static void submit(Calls *calls, const pf_backend_launch *launch, void *stream) {
     const HipLaunch *own = (const HipLaunch *)launch;
-    void *stream = calls->device->stream;
     if (own->replay) {
         CALL(calls, GraphLaunch, own->replay, stream);
     } else {
@@ -158,7 +157,7 @@ static pf_status launch_work(pf_backend_device *device, pf_backend_launch *launc
     if (seconds) {
         CALL(&calls, EventRecord, own->start, own->stream);
     }
-    submit(&calls, launch);
+    submit(&calls, launch, own->stream);
     if (seconds) {
         float milliseconds = 0;
         CALL(&calls, EventRecord, own->end, own->stream);
@@ -169,35 +168,50 @@ static pf_status launch_work(pf_backend_device *device, pf_backend_launch *launc
     return calls_end(&calls);
 }
 
+/* On a stream of its own, since ROCm leaves one unusable after a capture that went wrong. */
+static void *capture(Calls *calls, pf_backend_launch *const *launches, int32_t count) {
+    void *stream = NULL, *graph = NULL, *replay = NULL;
+    CALL(calls, StreamCreateWithFlags, &stream, STREAM_NON_BLOCKING);
+    CALL(calls, StreamBeginCapture, stream, CAPTURE_THREAD_LOCAL);
+    if (calls->status == PF_OK) {
+        for (int i = 0; i < count; i++) {
+            submit(calls, launches[i], stream);
+        }
+        CALL_ANYWAY(calls, StreamEndCapture, stream, &graph);
+    }
+    CALL(calls, GraphInstantiateWithFlags, &replay, graph, 0);
+    replay = calls->status == PF_OK ? replay : NULL;
+    if (graph) {
+        CALL_ANYWAY(calls, GraphDestroy, graph);
+    }
+    if (stream) {
+        CALL_ANYWAY(calls, StreamDestroy, stream);
+    }
+    return replay;
+}
+
+/* A graph only saves time, so after one failure the device does without them. */
 static pf_status combine(pf_backend_device *device, pf_backend_launch *const *launches,
                          int32_t count, pf_backend_launch **combined, pf_report *report) {
-    if (!((HipDevice *)device)->platform.has_graphs) {
+    Platform *platform = &((HipDevice *)device)->platform;
+    if (!platform->has_graphs) {
         return PF_UNSUPPORTED;
     }
     HipLaunch *own = new_launch(0);
     if (!own) {
         return out_of_memory(report);
     }
-    Calls calls = calls_begin(device, report);
-    void *stream = calls.device->stream, *graph = NULL, *replay = NULL;
-    CALL(&calls, StreamBeginCapture, stream, CAPTURE_THREAD_LOCAL);
-    if (calls.status == PF_OK) {
-        for (int i = 0; i < count; i++) {
-            submit(&calls, launches[i]);
-        }
-        CALL_ANYWAY(&calls, StreamEndCapture, stream, &graph);
-    }
-    CALL(&calls, GraphInstantiateWithFlags, &replay, graph, 0);
-    own->replay = calls.status == PF_OK ? replay : NULL;
-    if (graph) {
-        CALL_ANYWAY(&calls, GraphDestroy, graph);
-    }
+    pf_report cause;
+    Calls calls = calls_begin(device, &cause);
+    own->replay = capture(&calls, launches, count);
     if (calls_end(&calls) == PF_OK) {
         *combined = (pf_backend_launch *)own;
-    } else {
-        unbind(device, (pf_backend_launch *)own);
+        return PF_OK;
     }
-    return calls.status;
+    unbind(device, (pf_backend_launch *)own);
+    platform->has_graphs = false;
+    return report_failure(report, PF_UNSUPPORTED, "%s, so kernels are launched one by one",
+                          cause.text);
 }
 
 static pf_status finish(pf_backend_device *device, pf_report *report) {
@@ -211,6 +225,8 @@ static void identify(pf_backend_device *device, int32_t *dlpack_type, int32_t *d
                      intptr_t *stream) {
     enum { DLPACK_CUDA = 2, DLPACK_ROCM = 10 };
     const HipDevice *own = (HipDevice *)device;
+    Calls calls = calls_begin(device, NULL); /* makes the stream; a failure recurs at its use */
+    calls_end(&calls);
     *dlpack_type = own->platform.vendor == VENDOR_AMD ? DLPACK_ROCM : DLPACK_CUDA;
     *dlpack_id = own->ordinal;
     *stream = (intptr_t)own->stream;
@@ -218,7 +234,7 @@ static void identify(pf_backend_device *device, int32_t *dlpack_type, int32_t *d
 
 static void *buffer_address(pf_backend_device *device, pf_backend_buffer *buffer) {
     (void)device;
-    return address_of(buffer);
+    return hip_address(buffer);
 }
 
 /* DLPack's numbers for the default streams are the platforms' own handles for them. */
@@ -266,6 +282,11 @@ const pf_backend hip_backend = {
     .target_name = target_name,
     .open_target = hip_open_target,
     .measure = hip_measure,
+    .make_group_key = hip_make_group_key,
+    .open_group = hip_open_group,
+    .close_group = hip_close_group,
+    .collect = hip_collect,
+    .collective_library = hip_collective_library,
     .runs_target = hip_runs_target,
     .has_only_gpus = 1,
     .borrow = borrow,

@@ -11,9 +11,26 @@ void calls_check(Calls *calls, const char *name, int code) {
     }
 }
 
+static void make_what_is_missing(Calls *calls) {
+    HipDevice *own = calls->device;
+    if (!own->stream) {
+        CALL(calls, StreamCreateWithFlags, &own->stream, STREAM_NON_BLOCKING);
+    }
+    if (!own->start) {
+        CALL(calls, EventCreateWithFlags, &own->start, 0);
+    }
+    if (!own->end) {
+        CALL(calls, EventCreateWithFlags, &own->end, 0);
+    }
+}
+
 Calls calls_begin(pf_backend_device *device, pf_report *report) {
     HipDevice *own = (HipDevice *)device;
-    Calls calls = {own, report, PF_OK, own->ordinal, own->context};
+    Calls calls = {own, report, PF_OK, own->ordinal};
+    if (own->platform.vendor == VENDOR_NVIDIA && !own->context) {
+        CALL(&calls, DevicePrimaryCtxRetain, &own->context, own->id);
+    }
+    calls.previous_context = own->context;
     if (own->platform.vendor == VENDOR_AMD) {
         CALL(&calls, GetDevice, &calls.previous_ordinal);
         if (calls.previous_ordinal != own->ordinal) {
@@ -25,6 +42,7 @@ Calls calls_begin(pf_backend_device *device, pf_report *report) {
             CALL(&calls, CtxSetCurrent, own->context);
         }
     }
+    make_what_is_missing(&calls);
     return calls;
 }
 

@@ -15,31 +15,9 @@ typedef struct OpeningHip {
 
 /* hipDeviceAttribute_t and CUdevice_attribute */
 static const struct {
-    int wave_size, compute_units, local_bytes, group_size;
-} attributes[VENDOR_COUNT] = {{87, 63, 74, 56}, {10, 16, 97, 1}};
+    int wave_size, compute_units, local_bytes, group_size, integrated, kilohertz;
+} attributes[VENDOR_COUNT] = {{87, 63, 74, 56, 16, 5}, {10, 16, 97, 1, 18, 13}};
 enum { CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY_MINOR = 76 };
-
-static void count_devices(Arena *scratch, void *data) {
-    int32_t *count = data;
-    Text absences = {.arena = scratch};
-    for (Vendor vendor = 0; vendor < VENDOR_COUNT; vendor++) {
-        Platform platform;
-        const char *absence = NULL;
-        *count += platform_open(scratch, vendor, &platform, &absence);
-        if (absence) {
-            text_printf(&absences, "%s%s", absences.length ? ". " : "", absence);
-        }
-    }
-    if (!*count) {
-        fail(PF_SYSTEM, "%s", text_string(&absences));
-    }
-}
-
-pf_status hip_count_devices(int32_t *count, pf_report *report) {
-    *count = 0;
-    (void)report_guarded(report, count_devices, count); /* the report says why there are none */
-    return PF_OK;
-}
 
 static void check(Calls *calls) {
     if (calls->status != PF_OK) {
@@ -91,17 +69,29 @@ static const char *architecture(Calls *calls, int id) {
     }
     char *properties = arena_alloc(device->arena, PROPERTIES_ROOM, 1);
     CALL(calls, GetDeviceProperties, properties, device->ordinal);
-    check(calls);
     char *name = properties + device->platform.architecture_offset;
     name[NAME_ROOM - 1] = '\0';
     return name;
+}
+
+/* Older releases of ROCm call a GPU integrated only if its memory is fully coherent. */
+static bool is_apu(const char *name) {
+    static const char *const apus[] = {"gfx902",  "gfx909",  "gfx90c",  "gfx1013", "gfx1033",
+                                       "gfx1035", "gfx1036", "gfx1103", "gfx115"};
+    bool found = false;
+    for (int i = 0; i < COUNT_OF(apus); i++) {
+        found |= string_starts_with(name, apus[i]);
+    }
+    return found;
 }
 
 static void describe_device(Arena *scratch, Calls *calls, int id, pf_device_info *info) {
     HipDevice *device = calls->device;
     const Platform *platform = &device->platform;
     const Vendor vendor = platform->vendor;
-    if (!target_parse(device->arena, architecture(calls, id), &device->target)) {
+    const char *target = architecture(calls, id);
+    check(calls);
+    if (!target_parse(device->arena, target, &device->target)) {
         fail(PF_SYSTEM, "this release of ROCm does not name the GPU's architecture where Portfire "
                         "expects it; please report this");
     }
@@ -110,7 +100,15 @@ static void describe_device(Arena *scratch, Calls *calls, int id, pf_device_info
     device->target.local_kib = attribute(calls, id, attributes[vendor].local_bytes) / 1024;
     describe_target(device, info);
     info->max_group_size = attribute(calls, id, attributes[vendor].group_size);
+    if (attribute(calls, id, attributes[vendor].integrated) || is_apu(device->target.name)) {
+        info->features |= PF_IS_INTEGRATED;
+    }
+    /* What HIP counts as a compute unit has 64 lanes where waves are 64 wide, and else about 128.
+     */
+    const int64_t lanes = (int64_t)info->compute_units * (info->wave_size == 64 ? 64 : 128);
+    info->peak_gflops = 2 * lanes * attribute(calls, id, attributes[vendor].kilohertz) / 1000000;
     size_t bytes = 0;
+    CALL(calls, DeviceGetPCIBusId, info->location, sizeof info->location - 1, id);
     CALL(calls, DeviceTotalMem, &bytes, id);
     CALL(calls, DeviceGetName, info->name, sizeof info->name - 1, id);
     check(calls);
@@ -120,7 +118,58 @@ static void describe_device(Arena *scratch, Calls *calls, int id, pf_device_info
     }
     (void)snprintf(info->driver, sizeof info->driver, "%s %d.%d%s",
                    vendor == VENDOR_AMD ? "HIP" : "CUDA", platform->major, platform->minor,
-                   toolchain_identity(scratch, &device->target));
+                   toolchain_identity(scratch, device));
+}
+
+typedef struct HipCount {
+    int32_t count;
+    bool driver_failed;
+} HipCount;
+
+static void note_unlisted_targets(Text *notes, const Platform *platform, int count) {
+    for (int ordinal = 0; ordinal < count && platform->vendor == VENDOR_AMD; ordinal++) {
+        HipDevice device = {.arena = notes->arena, .platform = *platform, .ordinal = ordinal};
+        Calls calls = {&device, &(pf_report){""}};
+        const char *id = architecture(&calls, ordinal);
+        if (calls.status == PF_OK && target_parse(notes->arena, id, &device.target) &&
+            !target_named(device.target.name)) {
+            text_printf(notes,
+                        "hip:%d is a %s, which Portfire does not know: it gets no matrix "
+                        "instructions, and needs a ROCm or Clang that knows it\n",
+                        ordinal, device.target.name);
+        }
+    }
+}
+
+/* Its failure carries the notes. */
+static void count_devices(Arena *scratch, void *data) {
+    HipCount *found = data;
+    Text notes = {.arena = scratch};
+    for (Vendor vendor = 0; vendor < VENDOR_COUNT; vendor++) {
+        Platform platform;
+        const char *absence = NULL;
+        const int count = platform_open(scratch, vendor, &platform, &absence);
+        found->count += count;
+        note_unlisted_targets(&notes, &platform, count);
+        if (absence) {
+            text_printf(&notes, "%s\n", absence);
+        }
+    }
+    found->driver_failed = !found->count && notes.length;
+    if (!found->count && !notes.length) {
+        text_printf(&notes, "ROCm is not installed (no libamdhip64.so loads); if it is elsewhere, "
+                            "set ROCM_PATH\n");
+    }
+    if (notes.length) {
+        fail(PF_SYSTEM, "%.*s", (int)notes.length - 1, notes.data);
+    }
+}
+
+pf_status hip_count_devices(int32_t *count, pf_report *report) {
+    HipCount found = {0};
+    (void)report_guarded(report, count_devices, &found);
+    *count = found.count;
+    return found.driver_failed ? PF_SYSTEM : PF_OK;
 }
 
 static void find_device(Arena *scratch, HipDevice *device, int index) {
@@ -142,21 +191,9 @@ static void open_device(Arena *scratch, void *data) {
     find_device(scratch, device, opening->index);
     pf_report report;
     Calls calls = {device, &report};
-    int id = 0;
-    CALL(&calls, DeviceGet, &id, device->ordinal);
+    CALL(&calls, DeviceGet, &device->id, device->ordinal);
     check(&calls);
-    describe_device(scratch, &calls, id, opening->info);
-    if (device->platform.vendor == VENDOR_NVIDIA) {
-        CALL(&calls, DevicePrimaryCtxRetain, &device->context, id);
-    }
-    check(&calls);
-
-    calls = calls_begin((pf_backend_device *)device, &report);
-    CALL(&calls, StreamCreateWithFlags, &device->stream, STREAM_NON_BLOCKING);
-    CALL(&calls, EventCreateWithFlags, &device->start, 0);
-    CALL(&calls, EventCreateWithFlags, &device->end, 0);
-    calls_end(&calls);
-    check(&calls);
+    describe_device(scratch, &calls, device->id, opening->info);
 }
 
 static _Noreturn void fail_unknown_target(Arena *arena, const char *id, const char *reason) {
@@ -184,6 +221,7 @@ static void open_target(Arena *scratch, void *data) {
     if (!target_parse(device->arena, opening->target, &device->target)) {
         fail_unknown_target(scratch, opening->target, "");
     }
+    device->platform.vendor = device->target.vendor;
     pf_device_info *info = opening->info;
     describe_target(device, info);
     (void)snprintf(info->target, sizeof info->target, "%s", opening->target);
@@ -242,9 +280,8 @@ void hip_close(pf_backend_device *device) {
         CALL_ANYWAY(&calls, StreamDestroy, own->stream);
         calls_end(&calls);
     }
-    int id = 0;
-    if (own->context && own->platform.DeviceGet(&id, own->ordinal) == 0) {
-        (void)own->platform.DevicePrimaryCtxRelease(id);
+    if (own->context) {
+        (void)own->platform.DevicePrimaryCtxRelease(own->id);
     }
     arena_free(own->arena);
 }

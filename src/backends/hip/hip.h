@@ -11,10 +11,12 @@ extern const pf_backend hip_backend;
 typedef struct HipDevice {
     Arena *arena;
     Target target;
-    Platform platform; /* all zeroes on a device that only compiles */
-    int ordinal;
+    Platform platform; /* only its vendor is set on a device that only compiles */
+    int ordinal, id;   /* its position, and the platform's handle for it */
+    /* These wait for its first use, since a device is often opened only to be described. */
     void *context;              /* NVIDIA's */
     void *stream, *start, *end; /* the last two are events */
+    const struct Rccl *rccl;    /* NULL until it is asked for, or if it is absent */
 } HipDevice;
 
 /* Calls to the platform for one entry. After the first failure the rest are skipped. */
@@ -46,6 +48,18 @@ pf_status hip_open_target(const char *target, pf_backend_device **device, pf_dev
 int32_t hip_runs_target(pf_backend_device *device, const char *target);
 void hip_close(pf_backend_device *device);
 
+/* backend.c */
+char *hip_address(const pf_backend_buffer *buffer);
+
+/* collectives.c */
+const char *hip_collective_library(pf_backend_device *device);
+pf_status hip_make_group_key(pf_backend_device *device, pf_group_key *key, pf_report *report);
+pf_status hip_open_group(pf_backend_device *device, const pf_group_key *key, int32_t member,
+                         int32_t members, pf_backend_group **group, pf_report *report);
+void hip_close_group(pf_backend_device *device, pf_backend_group *group);
+pf_status hip_collect(pf_backend_device *device, pf_backend_group *group,
+                      const pf_collective_arguments *arguments, pf_report *report);
+
 /* module.c */
 pf_status hip_compile(pf_backend_device *device, const pf_module_source *source, void **binary,
                       size_t *bytes, pf_report *report);
@@ -70,7 +84,7 @@ typedef struct Compiled {
 /* Tries each compiler that is installed, in a child process, until one succeeds. */
 Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *source);
 /* Changes when the compilers do, and is found without running them. */
-const char *toolchain_identity(Arena *arena, const Target *target);
+const char *toolchain_identity(Arena *arena, const HipDevice *device);
 
 /* dialect.c */
 /* Sets the dialect, the matrix forms and the features of optional operations. */

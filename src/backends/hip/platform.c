@@ -1,69 +1,24 @@
 #include "backends/hip/platform.h"
 
+#include "backends/hip/libraries.h"
+#include "base/setting.h"
 #include "base/text.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
-#include <string.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
-static const char *chosen_root(Vendor vendor) {
-    const char *root = secure_getenv(vendor == VENDOR_AMD ? "ROCM_PATH" : "CUDA_PATH");
-    return root && *root ? root : NULL;
-}
-
-static const char *usual_root(Vendor vendor) {
-    return vendor == VENDOR_AMD ? "/opt/rocm" : "/usr/local/cuda";
-}
-
-Strings vendor_roots(Arena *arena, Vendor vendor) {
-    Strings roots = {0};
-    if (chosen_root(vendor)) {
-        PUSH(arena, roots, chosen_root(vendor));
+static bool has_nvrtc(Arena *arena, const Platform *platform) {
+    const Strings paths = vendor_libraries(arena, platform, LIBRARY_COMPILER);
+    EACH(path, paths) {
+        void *library = dlopen(*path, RTLD_LAZY | RTLD_LOCAL);
+        if (library) {
+            (void)dlclose(library);
+            return true;
+        }
     }
-    PUSH(arena, roots, usual_root(vendor));
-    return roots;
-}
-
-static void add_under(Arena *arena, Strings *paths, const char *root, const char *const *names) {
-    for (; root && *names; names++) {
-        PUSH(arena, *paths, string_printf(arena, "%s/lib/%s", root, *names));
-        PUSH(arena, *paths, string_printf(arena, "%s/lib64/%s", root, *names));
-    }
-}
-
-/* The user's choice, then the dynamic linker's path, then the vendor's usual place. */
-static Strings library_paths(Arena *arena, Vendor vendor, const char *const *names) {
-    Strings paths = {0};
-    add_under(arena, &paths, chosen_root(vendor), names);
-    for (const char *const *name = names; *name; name++) {
-        PUSH(arena, paths, *name);
-    }
-    add_under(arena, &paths, usual_root(vendor), names);
-    return paths;
-}
-
-Strings compiler_libraries(Arena *arena, Vendor vendor) {
-    /* Until ROCm 5.3, hiprtc was a part of the runtime. */
-    static const char *const names[VENDOR_COUNT][5] = {
-        {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5", "libamdhip64.so.5"},
-        {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"}};
-    return library_paths(arena, vendor, names[vendor]);
-}
-
-static void *open_first(Strings paths, int flags) {
-    void *library = NULL;
-    for (int i = 0; i < paths.count && !library; i++) {
-        library = dlopen(paths.items[i], RTLD_LAZY | RTLD_LOCAL | flags);
-    }
-    return library;
-}
-
-static bool has_nvrtc(Arena *arena) {
-    void *library = open_first(compiler_libraries(arena, VENDOR_NVIDIA), 0);
-    if (library) {
-        (void)dlclose(library);
-    }
-    return library != NULL;
+    return false;
 }
 
 #define FIND(name, slot)                                                                           \
@@ -120,14 +75,36 @@ int newest_code_object(const Platform *platform) {
     return release >= 604 ? GENERIC_CODE_OBJECT : release >= 503 ? 5 : 4;
 }
 
+const char *why_rocm_has_no_gpu(Arena *arena, const char *device_file) {
+    static const char *const filters[] = {"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                                          "CUDA_VISIBLE_DEVICES"};
+    if (faccessat(AT_FDCWD, device_file, R_OK | W_OK, AT_EACCESS) != 0) {
+        return string_printf(arena,
+                             errno == ENOENT
+                                 ? "there is no %s; load the amdgpu driver, or give a container "
+                                   "--device /dev/kfd --device /dev/dri"
+                                 : "you have no permission to use %s; run `sudo usermod -aG "
+                                   "render,video $USER` and log in again",
+                             device_file);
+    }
+    for (int i = 0; i < COUNT_OF(filters); i++) {
+        if (setting(filters[i])) {
+            return string_printf(arena, "%s is set to '%s', which may hide it", filters[i],
+                                 setting(filters[i]));
+        }
+    }
+    return "it may not support this one; for a card that ROCm has dropped, install Mesa's OpenCL "
+           "driver and set RUSTICL_ENABLE=radeonsi";
+}
+
 static const char *describe_absence(Arena *arena, const Platform *platform, const char *function,
                                     int code) {
     enum { CODE_INVALID_DEVICE = 101 }; /* from ROCm 5, for no GPU */
     if (code == 0 || code == CODE_NO_DEVICE || code == CODE_INVALID_DEVICE) {
         return platform->vendor == VENDOR_NVIDIA
                    ? "NVIDIA's driver finds no GPU"
-                   : "ROCm finds no GPU; if there is one, you need access to /dev/kfd, which the "
-                     "groups render and video give";
+                   : string_printf(arena, "ROCm finds no GPU: %s",
+                                   why_rocm_has_no_gpu(arena, "/dev/kfd"));
     }
     pf_report report;
     platform_describe_failure(platform, function, code, &report);
@@ -159,21 +136,20 @@ static int count_devices(Arena *arena, Platform *platform, const char **absence)
 }
 
 int platform_open(Arena *arena, Vendor vendor, Platform *platform, const char **absence) {
-    static const char *const names[VENDOR_COUNT][4] = {
-        {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}, {"libcuda.so.1"}};
     *platform = (Platform){.vendor = vendor};
-    /* Drivers start threads and register exit handlers, so the library is never closed. */
-    void *library = open_first(library_paths(arena, vendor, names[vendor]), RTLD_NODELETE);
-    const char *missing = library ? find_functions(library, platform) : NULL;
-    if (!library && vendor == VENDOR_NVIDIA) {
-        return 0; /* few who ask for HIP mean this */
+    const char *crash = NULL;
+    platform->library = load_runtime(arena, platform, &crash);
+    if (crash) {
+        *absence =
+            string_printf(arena, "ROCm did not survive its start in a child process: %s", crash);
     }
-    if (!library) {
-        *absence = "ROCm is not installed (libamdhip64.so.5, 6 or 7 does not load); if it is "
-                   "elsewhere, set ROCM_PATH";
-    } else if (missing) {
+    if (!platform->library) {
+        return 0;
+    }
+    const char *missing = find_functions(platform->library, platform);
+    if (missing) {
         *absence = string_printf(arena, "the driver's library lacks %s; update it", missing);
-    } else if (vendor == VENDOR_NVIDIA && !has_nvrtc(arena)) {
+    } else if (vendor == VENDOR_NVIDIA && !has_nvrtc(arena, platform)) {
         *absence = "NVIDIA's driver is installed, but not NVRTC; if it is elsewhere, set CUDA_PATH";
     } else {
         return count_devices(arena, platform, absence);

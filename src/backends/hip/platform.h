@@ -15,6 +15,7 @@ typedef enum Vendor { VENDOR_AMD, VENDOR_NVIDIA, VENDOR_COUNT } Vendor;
     X(GetDeviceCount, DeviceGetCount, int *count)                                                  \
     X(DeviceGet, DeviceGet, int *device, int ordinal)                                              \
     X(DeviceGetName, DeviceGetName, char *name, int room, int device)                              \
+    X(DeviceGetPCIBusId, DeviceGetPCIBusId, char *address, int room, int device)                   \
     X(DeviceTotalMem, DeviceTotalMem_v2, size_t *bytes, int device)                                \
     X(DeviceGetAttribute, DeviceGetAttribute, int *value, int attribute, int device)               \
     X(Malloc, MemAlloc_v2, void **address, size_t bytes)                                           \
@@ -57,6 +58,7 @@ enum {
 
 typedef struct Platform {
     Vendor vendor;
+    void *library;
     int major, minor; /* its version */
     bool has_graphs;
 #define X(name, cuda_name, ...) int (*name)(__VA_ARGS__);
@@ -80,8 +82,11 @@ typedef struct Platform {
     int (*DevicePrimaryCtxRelease)(int device);
 } Platform;
 
-/* Fills in the platform, and counts its devices. With none, `*absence` may be set to why. */
+/* Fills in the platform, and counts its devices. If its runtime is installed and gives none, sets
+ * `*absence` to why. */
 int platform_open(Arena *arena, Vendor vendor, Platform *platform, const char **absence);
+/* With the remedy. `device_file` is the kernel driver's. */
+const char *why_rocm_has_no_gpu(Arena *arena, const char *device_file);
 /* Such as "hipMalloc failed with hipErrorOutOfMemory (2)", with a remedy where there is one. */
 void platform_describe_failure(const Platform *platform, const char *function, int code,
                                pf_report *report);
@@ -90,10 +95,5 @@ void platform_describe_failure(const Platform *platform, const char *function, i
 enum { GENERIC_CODE_OBJECT = 6 };
 /* The last version of them that AMD's runtime loads. */
 int newest_code_object(const Platform *platform);
-
-/* Where the vendor's software may be installed, the user's choice first. */
-Strings vendor_roots(Arena *arena, Vendor vendor);
-/* What to try with dlopen to get hiprtc or NVRTC. */
-Strings compiler_libraries(Arena *arena, Vendor vendor);
 
 #endif

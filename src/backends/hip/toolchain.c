@@ -1,6 +1,8 @@
 /* Finds the compilers of HIP source, and runs them. */
 #include "backends/common/process.h"
 #include "backends/hip/hip.h"
+#include "backends/hip/libraries.h"
+#include "base/setting.h"
 #include "base/text.h"
 
 #include <glob.h>
@@ -13,7 +15,7 @@ enum { NEWEST_CLANG = 30, OLDEST_CLANG = 17 };
 /* A Clang, or else hiprtc or NVRTC in portfire-rtc. */
 typedef struct Compiler {
     const char *name;
-    const char *libraries; /* separated by colons; NULL for Clang, whose name is its path */
+    const char *library; /* NULL for Clang, whose name is its path */
 } Compiler;
 
 typedef VEC(Compiler) Compilers;
@@ -31,42 +33,63 @@ static void add_clang(Arena *arena, Compilers *compilers, const char *path) {
     }
 }
 
-/* The runtime's own compiler comes first, since it is sure to know the runtime's GPUs. */
-static Compilers find_compilers(Arena *arena, Vendor vendor) {
+static void add_clangs(Arena *arena, Compilers *compilers) {
+    const Strings roots = vendor_roots(arena, VENDOR_AMD);
+    EACH(root, roots) {
+        const char *usual = string_printf(arena, "%s/llvm/bin/clang", *root);
+        add_clang(arena, compilers,
+                  access(usual, X_OK) == 0 ? usual
+                                           : string_printf(arena, "%s/lib/llvm/bin/clang", *root));
+    }
+    for (int version = NEWEST_CLANG; version >= OLDEST_CLANG; version--) {
+        add_clang(arena, compilers,
+                  program_on_path(arena, string_printf(arena, "clang-%d", version)));
+    }
+    add_clang(arena, compilers, program_on_path(arena, "clang"));
+}
+
+static bool is_of_rocm_5(const char *library) {
+    return library_has_version(library, 5);
+}
+
+/* The runtime's own compiler comes first, since it is sure to know the runtime's GPUs. ROCm 5's
+ * comes last, since it needs a slow square root to be exact. */
+static Compilers find_compilers(Arena *arena, const Platform *platform) {
     Compilers compilers = {0};
-    const char *chosen = secure_getenv("PORTFIRE_HIP_COMPILER");
-    if (vendor == VENDOR_AMD && chosen && *chosen) {
+    const bool amd = platform->vendor == VENDOR_AMD;
+    const char *chosen = setting("PORTFIRE_HIP_COMPILER");
+    if (amd && chosen) {
         const char *path = strchr(chosen, '/') ? NULL : program_on_path(arena, chosen);
         PUSH(arena, compilers,
              (Compiler){path ? path : chosen, strstr(chosen, ".so") ? chosen : NULL});
         return compilers;
     }
-    Text libraries = {.arena = arena};
-    const Strings paths = compiler_libraries(arena, vendor);
-    EACH(path, paths)
-        text_printf(&libraries, "%s:", *path);
-    PUSH(arena, compilers,
-         (Compiler){vendor == VENDOR_AMD ? "hiprtc" : "NVRTC", text_string(&libraries)});
-    if (vendor != VENDOR_AMD) {
-        return compilers;
+    Strings last = {0};
+    for (LibraryKind kind = LIBRARY_COMPILER; kind <= LIBRARY_OLD_COMPILER; kind++) {
+        const Strings paths = vendor_libraries(arena, platform, kind);
+        EACH(path, paths) {
+            if (is_of_rocm_5(*path)) {
+                PUSH(arena, last, *path);
+            } else {
+                PUSH(arena, compilers, (Compiler){amd ? "hiprtc" : "NVRTC", *path});
+            }
+        }
     }
-    const Strings roots = vendor_roots(arena, vendor);
-    EACH(root, roots)
-        add_clang(arena, &compilers, string_printf(arena, "%s/llvm/bin/clang", *root));
-    for (int version = NEWEST_CLANG; version >= OLDEST_CLANG; version--) {
-        add_clang(arena, &compilers,
-                  program_on_path(arena, string_printf(arena, "clang-%d", version)));
+    if (amd) {
+        add_clangs(arena, &compilers);
     }
-    add_clang(arena, &compilers, program_on_path(arena, "clang"));
+    EACH(path, last)
+        PUSH(arena, compilers, (Compiler){"hiprtc 5", *path});
     return compilers;
 }
 
-const char *toolchain_identity(Arena *arena, const Target *target) {
-    const Compilers compilers = find_compilers(arena, target->vendor);
+const char *toolchain_identity(Arena *arena, const HipDevice *device) {
+    const Compilers compilers = find_compilers(arena, &device->platform);
     Text identity = {.arena = arena};
     EACH(compiler, compilers) {
-        const char *slash = strrchr(compiler->name, '/');
-        text_printf(&identity, ", %s", slash ? slash + 1 : compiler->name);
+        if (compiler == compilers.items || !string_equal(compiler->name, compiler[-1].name)) {
+            text_printf(&identity, ", %s", basename(compiler->name));
+        }
     }
     return text_string(&identity);
 }
@@ -85,6 +108,7 @@ static const char *find_bitcode(Arena *arena) {
     EACH(root, roots) {
         PUSH(arena, patterns, string_printf(arena, "%s/amdgcn/bitcode", *root));
         PUSH(arena, patterns, string_printf(arena, "%s/lib/amdgcn/bitcode", *root));
+        PUSH(arena, patterns, string_printf(arena, "%s/lib/llvm/amdgcn/bitcode", *root));
     }
     for (int i = 0; i < COUNT_OF(packaged); i++) {
         PUSH(arena, patterns, packaged[i]);
@@ -172,7 +196,7 @@ static Outcome run_library(CompileJob *job, const Compiler *compiler) {
     }
     const Target *target = &job->device->target;
     const bool amd = target->vendor == VENDOR_AMD;
-    ADD_WORDS(job, helper, amd ? "hiprtc" : "nvrtc", compiler->libraries, job->source_path,
+    ADD_WORDS(job, helper, amd ? "hiprtc" : "nvrtc", compiler->library, job->source_path,
               job->output_path);
     if (amd) {
         add_amd_options(job);
@@ -183,30 +207,44 @@ static Outcome run_library(CompileJob *job, const Compiler *compiler) {
     return process_run(job->arena, job->words, job->folder);
 }
 
-static CompileJob start_job(Arena *arena, const HipDevice *device, const char *source) {
-    const char *folder = temporary_directory(arena);
-    const CompileJob job = {arena, device, folder, string_printf(arena, "%s/kernels.hip", folder),
-                            string_printf(arena, "%s/kernels.co", folder)};
-    NewFile *file = file_create(arena, job.source_path);
+/* ROCm 5's hiprtc links the approximate square root, whatever its options say. The root of a
+ * double, rounded to a float, is exact. */
+static const char exact_square_root[] =
+    "extern \"C\" __device__ double __ocml_sqrt_f64(double);\n"
+    "extern \"C\" __device__ inline float exact_sqrt(float x) { return __ocml_sqrt_f64(x); }\n"
+    "#define __ocml_sqrt_f32 exact_sqrt\n";
+
+static void write_source(const CompileJob *job, const char *preface, const char *source) {
+    NewFile *file = file_create(job->arena, job->source_path);
+    file_write(file, preface, strlen(preface));
     file_write(file, source, strlen(source));
     file_commit(file);
-    return job;
 }
 
 Compiled toolchain_compile(Arena *arena, const HipDevice *device, const char *source) {
     const Target *target = &device->target;
-    CompileJob job = start_job(arena, device, source);
+    const char *folder = temporary_directory(arena), *written = NULL;
+    CompileJob job = {arena, device, folder, string_printf(arena, "%s/kernels.hip", folder),
+                      string_printf(arena, "%s/kernels.co", folder)};
     Text failures = {.arena = arena};
-    const Compilers compilers = find_compilers(arena, target->vendor);
+    const Compilers compilers = find_compilers(arena, &device->platform);
     EACH(compiler, compilers) {
+        const char *library = compiler->library;
+        const char *preface = library && is_of_rocm_5(library) ? exact_square_root : "";
+        if (!string_equal(written, preface)) {
+            write_source(&job, written = preface, source);
+        }
         job.words = (Strings){0};
-        const Outcome outcome = (compiler->libraries ? run_library : run_clang)(&job, compiler);
+        const Outcome outcome = (library ? run_library : run_clang)(&job, compiler);
         if (outcome.status == 0 && access(job.output_path, R_OK) == 0) {
             return (Compiled){file_read(arena, job.output_path), compiler->name};
         }
         (void)unlink(job.output_path);
-        text_printf(&failures, "\n  %s: %s", compiler->name,
-                    *outcome.log ? outcome.log : "gave no output");
+        /* Most of the names for the dynamic linker stand for nothing on any one machine. */
+        if (!library || strchr(library, '/') || !string_equal(outcome.log, "not installed")) {
+            text_printf(&failures, "\n  %s: %s", library ? library : compiler->name,
+                        *outcome.log ? outcome.log : "gave no output");
+        }
     }
     fail(PF_SYSTEM, "no compiler could build for %s. Install %s.%s", target->name,
          target->vendor == VENDOR_AMD

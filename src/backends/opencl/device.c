@@ -1,6 +1,7 @@
 /* Finds the devices of all platforms, describes them, and opens them. */
 #include "backends/opencl/chain.h"
 #include "backends/opencl/clblast.h"
+#include "base/setting.h"
 #include "base/text.h"
 
 #include <CL/cl_ext.h>
@@ -9,7 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef VEC(cl_device_id) DeviceList;
+typedef struct DeviceList {
+    VEC(cl_device_id) usable;
+    Text notes; /* a line for each driver or device that is left out */
+} DeviceList;
 
 static const char *device_text(Arena *arena, const OpenCL *cl, cl_device_id id,
                                cl_device_info what) {
@@ -44,16 +48,37 @@ bool opencl_has_extension(const char *extensions, const char *name) {
     return false;
 }
 
-static bool is_usable(Arena *arena, const OpenCL *cl, cl_device_id id) {
+/* What Portfire needs and the device lacks, or NULL. */
+static const char *find_lack(Arena *arena, const OpenCL *cl, cl_device_id id) {
     const char *version = device_text(arena, cl, id, CL_DEVICE_VERSION);
-    const char *profile = device_text(arena, cl, id, CL_DEVICE_PROFILE);
-    return !string_starts_with(version, "OpenCL 1.0") &&
-           !string_starts_with(version, "OpenCL 1.1") &&
-           device_number(cl, id, CL_DEVICE_AVAILABLE) &&
-           device_number(cl, id, CL_DEVICE_COMPILER_AVAILABLE) &&
-           device_number(cl, id, CL_DEVICE_ENDIAN_LITTLE) &&
-           (string_equal(profile, "FULL_PROFILE") ||
-            strstr(device_text(arena, cl, id, CL_DEVICE_EXTENSIONS), "cles_khr_int64"));
+    if (string_starts_with(version, "OpenCL 1.0") || string_starts_with(version, "OpenCL 1.1")) {
+        return strstr(version, "Mesa") ? "OpenCL 1.2, which Mesa's other driver, Rusticl, has"
+                                       : "OpenCL 1.2";
+    }
+    if (!string_equal(device_text(arena, cl, id, CL_DEVICE_PROFILE), "FULL_PROFILE") &&
+        !strstr(device_text(arena, cl, id, CL_DEVICE_EXTENSIONS), "cles_khr_int64")) {
+        return "64-bit integers";
+    }
+    return !device_number(cl, id, CL_DEVICE_AVAILABLE)            ? "availability"
+           : !device_number(cl, id, CL_DEVICE_COMPILER_AVAILABLE) ? "a compiler"
+           : !device_number(cl, id, CL_DEVICE_ENDIAN_LITTLE)      ? "little-endian memory"
+                                                                  : NULL;
+}
+
+static void note_empty_platform(Text *notes, const OpenCL *cl, cl_platform_id platform) {
+    char name[256] = "";
+    (void)cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name - 1, name, NULL);
+    const char *enabled = setting("RUSTICL_ENABLE");
+    text_printf(notes, "the driver '%s' offers no device", name);
+    if (strcasestr(name, "rusticl") && enabled) {
+        text_printf(notes,
+                    " with RUSTICL_ENABLE=%s; check that you may use /dev/dri/renderD*, "
+                    "as the group render may",
+                    enabled);
+    } else if (strcasestr(name, "rusticl")) {
+        text_printf(notes, "; set RUSTICL_ENABLE=radeonsi for an AMD GPU, or iris for Intel's");
+    }
+    text_printf(notes, "\n");
 }
 
 /* A driver starts up in the first call that counts platforms or devices. PoCL 3.1 lets a second
@@ -67,21 +92,26 @@ static void add_devices(Arena *arena, const OpenCL *cl, cl_platform_id platform,
     pthread_mutex_unlock(&start_up);
     /* A driver whose hardware is absent answers with an error; the other platforms still count. */
     if (code != CL_SUCCESS || !count) {
+        note_empty_platform(&list->notes, cl, platform);
         return;
     }
     cl_device_id *ids = NEW_ARRAY(arena, cl_device_id, count);
     opencl_check(cl->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, ids, NULL),
                  "clGetDeviceIDs");
     for (cl_uint i = 0; i < count; i++) {
-        if (is_usable(arena, cl, ids[i])) {
-            PUSH(arena, *list, ids[i]);
+        const char *lack = find_lack(arena, cl, ids[i]);
+        if (lack) {
+            text_printf(&list->notes, "'%s' is left out, for lack of %s\n",
+                        device_text(arena, cl, ids[i], CL_DEVICE_NAME), lack);
+        } else {
+            PUSH(arena, list->usable, ids[i]);
         }
     }
 }
 
 static DeviceList list_devices(Arena *arena, OpenCL *cl) {
     opencl_open_library(cl);
-    DeviceList list = {0};
+    DeviceList list = {.notes = {.arena = arena}};
     cl_uint count = 0;
     pthread_mutex_lock(&start_up);
     const cl_int code = cl->GetPlatformIDs(0, NULL, &count);
@@ -96,21 +126,28 @@ static DeviceList list_devices(Arena *arena, OpenCL *cl) {
             add_devices(arena, cl, platforms[i], &list);
         }
     }
-    if (!list.count) {
-        fail(PF_SYSTEM, "no driver offers an OpenCL 1.2 device; on Debian or Ubuntu, "
-                        "`apt install pocl-opencl-icd` gives a CPU device");
+    if (!list.usable.count) {
+        fail(PF_SYSTEM,
+             "%sno driver offers an OpenCL 1.2 device; on Debian or Ubuntu, "
+             "`apt install pocl-opencl-icd` gives a CPU device",
+             text_string(&list.notes));
     }
     return list;
 }
 
+/* Its failure carries the notes. */
 static void count_devices(Arena *scratch, void *count) {
     OpenCL cl;
-    *(int32_t *)count = list_devices(scratch, &cl).count;
+    const DeviceList list = list_devices(scratch, &cl);
+    *(int32_t *)count = list.usable.count;
+    if (list.notes.length) {
+        fail(PF_SYSTEM, "%.*s", (int)list.notes.length - 1, list.notes.data);
+    }
 }
 
 pf_status opencl_count_devices(int32_t *count, pf_report *report) {
     *count = 0;
-    (void)report_guarded(report, count_devices, count); /* the report says why there are none */
+    (void)report_guarded(report, count_devices, count);
     return PF_OK;
 }
 
@@ -149,6 +186,17 @@ static int32_t max_group_size(Arena *arena, const OpenCL *cl, cl_device_id id) {
     return (int32_t)(sizes[0] < total ? sizes[0] : total);
 }
 
+/* OpenCL does not tell a compute unit's lanes, so this goes by what each vendor's usually has. */
+static int64_t peak_gflops(const OpenCLDevice *device, const pf_device_info *info,
+                           int32_t wave_size) {
+    enum { INTEL = 0x8086 };
+    const int lanes = optional_number(device, CL_DEVICE_VENDOR_ID) == INTEL ? 8
+                      : wave_size == 32                                     ? 128
+                                                                            : 64;
+    const int64_t megahertz = (int64_t)optional_number(device, CL_DEVICE_MAX_CLOCK_FREQUENCY);
+    return 2 * megahertz * lanes * info->compute_units / 1000;
+}
+
 static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform,
                      pf_device_info *info) {
     const OpenCL *cl = &device->cl;
@@ -179,6 +227,13 @@ static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform
 
     const uint64_t floats_have = device_number(cl, id, CL_DEVICE_SINGLE_FP_CONFIG);
     const bool rounds = floats_have & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    info->features |= (rounds ? 0 : PF_APPROXIMATES_FLOAT32) |
+                      (floats_have & CL_FP_DENORM ? 0 : PF_FLUSHES_FLOAT32);
+    if (info->kind == PF_DEVICE_GPU) {
+        info->features |=
+            optional_number(device, CL_DEVICE_HOST_UNIFIED_MEMORY) ? PF_IS_INTEGRATED : 0;
+        info->peak_gflops = peak_gflops(device, info, wave_size);
+    }
     const bool is_pocl = info->kind == PF_DEVICE_CPU && strcasestr(platform_version, "pocl");
     device->standard.has_halves = has_halves(device, extensions);
     device->standard.has_fma = floats_have & CL_FP_FMA;
@@ -231,11 +286,11 @@ static void open_device(Arena *scratch, void *data) {
     OpenCLDevice *device = opening->device;
     const OpenCL *cl = &device->cl;
     const DeviceList list = list_devices(scratch, &device->cl);
-    if (opening->index < 0 || opening->index >= list.count) {
+    if (opening->index < 0 || opening->index >= list.usable.count) {
         fail(PF_USAGE, "there is no OpenCL device %d; `portfire devices` lists the %d there are",
-             opening->index, list.count);
+             opening->index, list.usable.count);
     }
-    device->id = list.items[opening->index];
+    device->id = list.usable.items[opening->index];
     cl_platform_id platform = NULL;
     opencl_check(cl->GetDeviceInfo(device->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id),
                                    (void *)&platform, NULL),

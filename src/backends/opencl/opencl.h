@@ -113,6 +113,11 @@ bool opencl_has_extension(const char *extensions, const char *name);
 /* What AMD's or NVIDIA's extension says; 0 with neither. */
 int32_t opencl_vendor_wave_size(const OpenCLDevice *device, const char *extensions);
 
+/* portable.c. Its device has no context. */
+const char *opencl_target_name(int32_t index);
+pf_status opencl_open_target(const char *target, pf_backend_device **device, pf_device_info *info,
+                             pf_report *report);
+
 /* subgroups.c */
 /* From the sizes that the device supports; `wanted` if kernels can ask for that one. */
 Subgroups subgroups_choose(const char *extensions, const size_t *sizes, int count, int wanted);
@@ -156,6 +161,7 @@ extern const char pocl_build_options[];
 /* Changes a program binary so that PoCL runs its machine code instead of compiling once more.
  * Gives its new size, which is no larger. */
 size_t pocl_seal_binary(uint8_t *binary, size_t bytes);
+bool pocl_is_sealed(Bytes binary);
 /* An object is the binary of a program that is compiled and not linked. */
 bool pocl_calls_library(Bytes object);
 /* The program whose only kernel is the object's entry. Without its `code`, PoCL can make that. */

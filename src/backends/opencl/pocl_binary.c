@@ -53,6 +53,12 @@ size_t pocl_seal_binary(uint8_t *binary, size_t bytes) {
     return bytes - dropped;
 }
 
+bool pocl_is_sealed(Bytes binary) {
+    static const char sealed_name[] = "/program.b_";
+    return binary.size >= FIRST_NAME_AT + strlen(sealed_name) &&
+           memcmp(binary.data + FIRST_NAME_AT, sealed_name, strlen(sealed_name)) == 0;
+}
+
 /* OpenCL's functions are overloaded, so their names are mangled, as in _Z7_cl_logf. Bitcode keeps
  * its names as plain text. */
 bool pocl_calls_library(Bytes object) {

@@ -65,12 +65,12 @@ void opencl_build_program(Arena *arena, const OpenCLDevice *device, cl_program p
                 "clBuildProgram");
 }
 
-static cl_program program_of_source(Arena *arena, const OpenCLDevice *device, const char *text) {
+static HeldProgram *program_of_source(Arena *arena, const OpenCLDevice *device, const char *text) {
     HeldProgram *held = hold_program(arena, device);
     cl_int code = CL_SUCCESS;
     held->program = device->cl.CreateProgramWithSource(device->context, 1, &text, NULL, &code);
     opencl_check(code, "clCreateProgramWithSource");
-    return held->program;
+    return held;
 }
 
 static HeldProgram *build_from_binary(Arena *arena, const OpenCLDevice *device, Bytes binary) {
@@ -95,19 +95,35 @@ static Bytes binary_of(Arena *arena, const OpenCL *cl, cl_program program) {
     return (Bytes){binary, bytes};
 }
 
+typedef struct BinaryLoad {
+    Arena *arena;
+    const OpenCLDevice *device;
+    Bytes binary;
+    HeldProgram *held;
+} BinaryLoad;
+
+static void try_binary(void *data) {
+    BinaryLoad *loading = data;
+    loading->held = build_from_binary(loading->arena, loading->device, loading->binary);
+}
+
+static bool makes_entry_code(Arena *arena, const OpenCLDevice *device, Bytes object) {
+    BinaryLoad loading = {arena, device, pocl_add_entry(arena, object, (Bytes){0})};
+    pf_error_free(guard(try_binary, &loading));
+    return loading.held && binary_of(arena, &device->cl, loading.held->program).size;
+}
+
 /* To link, PoCL reads its whole library of functions, which takes longer than compiling a small
  * program. An object that calls none needs only a description of its kernel to be a program. */
 static Bytes compile_entry_alone(Arena *arena, const OpenCLDevice *device, const char *text) {
     const OpenCL *cl = &device->cl;
-    cl_program compiled = program_of_source(arena, device, text);
+    cl_program compiled = program_of_source(arena, device, text)->program;
     check_build(arena, device, compiled,
                 cl->CompileProgram(compiled, 1, &device->id, device->build_options, 0, NULL, NULL,
                                    NULL, NULL),
                 "clCompileProgram");
     const Bytes object = binary_of(arena, cl, compiled);
-    if (!pocl_calls_library(object)) {
-        const Bytes without_code = pocl_add_entry(arena, object, (Bytes){0});
-        binary_of(arena, cl, build_from_binary(arena, device, without_code)->program);
+    if (!pocl_calls_library(object) && makes_entry_code(arena, device, object)) {
         const char *path = pocl_entry_code_path(arena, object);
         if (access(path, R_OK) == 0) { /* not so if PoCL is told to keep no cache */
             return pocl_add_entry(arena, object, file_read(arena, path));
@@ -127,16 +143,22 @@ Bytes opencl_compile_here(Arena *arena, const OpenCLDevice *device, const char *
         string_starts_with(first_kernel, "\n__kernel void " ENTRY_KERNEL)) {
         return compile_entry_alone(arena, device, text);
     }
-    cl_program program = program_of_source(arena, device, text);
+    cl_program program = program_of_source(arena, device, text)->program;
     opencl_build_program(arena, device, program);
     return binary_of(arena, &device->cl, program);
+}
+
+static const char *text_to_compile(Arena *arena, const Build *build) {
+    return build->device->chain ? source_with_entry(arena, build->source) : build->source->text;
 }
 
 static void compile(Arena *scratch, void *data) {
     Build *build = data;
     const OpenCLDevice *device = build->device;
-    const char *text =
-        device->chain ? source_with_entry(scratch, build->source) : build->source->text;
+    if (!device->context) {
+        return;
+    }
+    const char *text = text_to_compile(scratch, build);
     if (device->is_pocl) {
         pocl_take_turn(scratch, text);
     }
@@ -176,11 +198,30 @@ static const char *kernels_of(Arena *arena, const OpenCL *cl, cl_program program
     return string_printf(arena, ";%s;", names);
 }
 
+/* The edits to PoCL's binaries only save time. If the driver rejects them, it gets the source. */
+static HeldProgram *program_to_load(Arena *arena, Arena *scratch, const Build *build) {
+    const OpenCLDevice *device = build->device;
+    BinaryLoad loading = {arena, device, {build->binary, build->bytes}};
+    pf_error *error = guard(try_binary, &loading);
+    if (!error) {
+        return loading.held;
+    }
+    if (!pocl_is_sealed(loading.binary)) {
+        fail_with(error);
+    }
+    pf_error_free(error);
+    const char *text = text_to_compile(scratch, build);
+    pocl_take_turn(scratch, text);
+    HeldProgram *held = program_of_source(arena, device, text);
+    opencl_build_program(scratch, device, held->program);
+    return held;
+}
+
 static void load(Arena *scratch, void *data) {
     Build *build = data;
     OpenCLDevice *device = build->device;
     Arena *arena = build->module_arena = arena_new(NULL);
-    HeldProgram *held = build_from_binary(arena, device, (Bytes){build->binary, build->bytes});
+    HeldProgram *held = program_to_load(arena, scratch, build);
     subgroups_check(device, held->program, build->source);
 
     OpenCLModule *module = NEW(arena, OpenCLModule);

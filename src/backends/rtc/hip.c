@@ -34,8 +34,8 @@ static Binary fetch(const RtcLibrary *compiler, const char *name) {
     return (Binary){data, bytes};
 }
 
-Binary compile_hip(const char *prefix, char *libraries, const char *source, char **options) {
-    RtcLibrary compiler = {prefix, open_library(libraries)};
+Binary compile_hip(const char *prefix, const char *library, const char *source, char **options) {
+    RtcLibrary compiler = {prefix, open_library(library)};
     int code = ((Create *)find(&compiler, "CreateProgram", ""))(&compiler.program, source,
                                                                 "kernels.hip", 0, NULL, NULL);
     if (code != 0) {

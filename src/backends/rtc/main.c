@@ -1,12 +1,15 @@
-/* portfire-rtc hiprtc|nvrtc LIBRARY[:LIBRARY...] SOURCE OUTPUT [OPTION...]
+/* portfire-rtc hiprtc|nvrtc LIBRARY SOURCE OUTPUT [OPTION...]
  * portfire-rtc opencl DEVICE SOURCE OUTPUT OPTIONS
+ * portfire-rtc probe FILE FILE LIBRARY...
  *
- * Compiles a file. libportfire runs this program rather than call hiprtc itself, which aborts on
- * some input and whose LLVM clashes with PoCL's; and to give PoCL more than one core. */
+ * Compiles a file, or tries whether ROCm starts. libportfire runs this program rather than call
+ * hiprtc itself, which aborts on some input and whose LLVM clashes with PoCL's; and to give PoCL
+ * more than one core. */
 #include "backends/rtc/rtc.h"
 
 #include <dlfcn.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,14 +36,14 @@ Function *need_function(void *library, const char *name) {
     return found.function;
 }
 
-void *open_library(char *names) {
-    for (const char *name = strtok(names, ":"); name; name = strtok(NULL, ":")) {
-        void *library = dlopen(name, RTLD_NOW);
-        if (library) {
-            return library;
-        }
+void *open_library(const char *name) {
+    void *library = dlopen(name, RTLD_NOW);
+    if (!library) {
+        const char *cause = dlerror();
+        const bool is_absent = !strchr(name, '/') && strncmp(cause, name, strlen(name)) == 0;
+        quit("%s", is_absent ? "not installed" : cause);
     }
-    quit("not installed");
+    return library;
 }
 
 static char *read_text(const char *path) {
@@ -59,6 +62,9 @@ int main(int argc, char **argv) {
         quit("portfire-rtc is a part of Portfire, and is not meant to be run by hand");
     }
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    if (strcmp(argv[KIND], "probe") == 0) {
+        probe_rocm(argv[2], argv[3], argv + 4);
+    }
     const char *source = read_text(argv[SOURCE]);
     const Binary binary = strcmp(argv[KIND], "opencl") == 0
                               ? compile_opencl(argv[WHICH], source, argv[FIRST_OPTION])

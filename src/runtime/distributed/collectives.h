@@ -19,10 +19,10 @@ typedef struct Collectives {
     const Solver *solver;
     Workspace *workspace;
     Groups groups;
-    struct DeviceGroup *device_groups; /* one for each group; NULL if all goes through the host */
-    VEC(struct Flight *) flights;      /* started, and not yet awaited */
-    VEC(Payload *) uploads;            /* results that the device may still be copying */
-    Traffic traffic;                   /* of the last run */
+    struct Route *routes;         /* one for each group */
+    VEC(struct Flight *) flights; /* through the host and not yet awaited, oldest first */
+    VEC(Payload *) uploads;       /* results that the device may still be copying */
+    Traffic traffic;              /* of the last run */
 } Collectives;
 
 /* Every rank calls it, within a round. It holds the communicator for the life of `arena`. */

@@ -49,7 +49,7 @@ static void poll_briefly(Communicator *self, bool (*is_done)(const Communicator 
  * waited a while sends a probe to the one it waits for, who passes it on if it is waiting too. */
 
 static int absent_member(const CollectiveCall *call) {
-    for (int member = 0; call->messages_sent == 1 && member < call->group->count; member++) {
+    for (int member = 0; member < call->group->count; member++) {
         if (!call->exchanges[member].heard) {
             return member;
         }
@@ -63,7 +63,7 @@ static void pass_probe(const CollectiveCall *call, int member, Envelope probe) {
     snprintf(probe.text + length, sizeof probe.text - length, "\n  rank %d waits for rank %d at %s",
              own_rank(call->communicator), to, call->what);
     probe.serial = call->exchanges[member].serial;
-    probe.hops++;
+    probe.number++;
     mailbox_send(&call->communicator->box, to, &probe, NULL, 0);
 }
 
@@ -79,7 +79,7 @@ static void answer_probe(const CollectiveCall *call, const Envelope *probe) {
              "order:%s",
              probe->text);
     }
-    if (probe->hops < self->world.count) {
+    if (probe->number < self->world.count) {
         pass_probe(call, member, *probe);
     }
 }
@@ -107,10 +107,8 @@ void call_clear(CollectiveCall *call) {
 
 void call_send(CollectiveCall *call, Payload *payload) {
     Communicator *self = call->communicator;
-    call_clear(call);
     call->payload = payload;
-    Envelope envelope = {.kind = call->messages_sent++ ? MESSAGE_SECOND : MESSAGE_FIRST,
-                         .fingerprint = fingerprint(call)};
+    Envelope envelope = {.kind = MESSAGE_ARRIVAL, .fingerprint = fingerprint(call)};
     snprintf(envelope.what, sizeof envelope.what, "%s", call->what);
     snprintf(envelope.text, sizeof envelope.text, "%s", call->where);
     for (int member = 0; member < call->group->count; member++) {
@@ -121,10 +119,7 @@ void call_send(CollectiveCall *call, Payload *payload) {
             exchange->received = payload ? payload->data + exchange->sent.offset : NULL;
             continue;
         }
-        if (envelope.kind == MESSAGE_FIRST) {
-            exchange->serial = self->calls[rank]++;
-        }
-        envelope.serial = exchange->serial;
+        envelope.serial = exchange->serial = self->calls[rank]++;
         envelope.share_bytes = exchange->sent.bytes;
         envelope.bytes = payload ? exchange->sent.bytes : 0;
         mailbox_send(&self->box, rank, &envelope, payload, (size_t)exchange->sent.offset);
@@ -150,22 +145,28 @@ static void compare(const CollectiveCall *call, const Exchange *exchange, const 
          theirs->sender, theirs->what, *theirs->text ? ", in " : "", theirs->text, sizes);
 }
 
-static void listen_to(CollectiveCall *call, int member) {
+static Message *find_message(const CollectiveCall *call, int member, MessageKind kind, int number) {
     Mailbox *box = &call->communicator->box;
-    Exchange *exchange = &call->exchanges[member];
-    const int32_t kind = call->messages_sent == 1 ? MESSAGE_FIRST : MESSAGE_SECOND;
     EACH(message, box->messages) {
         const Envelope *envelope = &message->envelope;
-        if (envelope->kind == kind && envelope->round == box->round &&
+        if (envelope->kind == (int32_t)kind && envelope->round == box->round &&
             envelope->sender == call->group->ranks[member] &&
-            envelope->serial == exchange->serial) {
-            compare(call, exchange, envelope);
-            exchange->heard = true;
-            exchange->payload = message->payload;
-            exchange->received = message->payload ? message->payload->data : NULL;
-            mailbox_remove(box, message);
-            return;
+            envelope->serial == call->exchanges[member].serial && envelope->number == number) {
+            return message;
         }
+    }
+    return NULL;
+}
+
+static void listen_to(CollectiveCall *call, int member) {
+    Exchange *exchange = &call->exchanges[member];
+    Message *arrival = find_message(call, member, MESSAGE_ARRIVAL, 0);
+    if (arrival) {
+        compare(call, exchange, &arrival->envelope);
+        exchange->heard = true;
+        exchange->payload = arrival->payload;
+        exchange->received = arrival->payload ? arrival->payload->data : NULL;
+        mailbox_remove(&call->communicator->box, arrival);
     }
 }
 
@@ -181,20 +182,22 @@ bool call_is_complete(CollectiveCall *call) {
     return complete;
 }
 
+static bool ends_round(const Communicator *self, const Envelope *news) {
+    return (news->kind == MESSAGE_FAILURE && news->round == self->box.round) ||
+           (news->kind == MESSAGE_FAREWELL && news->round <= self->box.round);
+}
+
+/* A failure says more than the farewell that may follow it. */
 static void heed_failures(Communicator *self) {
-    const Envelope *farewell = NULL;
+    Envelope *news = &self->news;
     EACH(message, self->box.messages) {
-        const Envelope *news = &message->envelope;
-        if (news->kind == MESSAGE_FAILURE && news->round == self->box.round) {
-            self->all_know = true;
-            fail((pf_status)news->status, "rank %d failed: %s", news->sender, news->text);
+        if (ends_round(self, &message->envelope) &&
+            (news->status == PF_OK || news->kind == MESSAGE_FAREWELL)) {
+            *news = message->envelope;
         }
-        farewell =
-            news->kind == MESSAGE_FAREWELL && news->round <= self->box.round ? news : farewell;
     }
-    if (farewell) {
-        self->all_know = true;
-        fail(PF_SYSTEM, "rank %d has left: it freed its communicator", farewell->sender);
+    if (news->status != PF_OK) {
+        fail((pf_status)news->status, "rank %d %s", news->origin, news->text);
     }
 }
 
@@ -238,6 +241,68 @@ void call_wait(CollectiveCall *call) {
     call_wait_until(call, is_complete, call);
 }
 
+/* Promises */
+
+void call_promise(CollectiveCall *call) {
+    call->exchanges[call->group->own].promises = ++call->promises;
+    for (int member = 0; member < call->group->count; member++) {
+        const Envelope promise = {.kind = MESSAGE_PROMISE,
+                                  .serial = call->exchanges[member].serial,
+                                  .number = call->promises};
+        if (member != call->group->own) {
+            mailbox_send(&call->communicator->box, call->group->ranks[member], &promise, NULL, 0);
+        }
+    }
+}
+
+/* A rank's messages come in order, so any promise that it made is here before this news. */
+static bool has_given_up(const Communicator *self, int rank) {
+    EACH(message, self->box.messages) {
+        if (message->envelope.sender == rank && ends_round(self, &message->envelope)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+Verdict call_verdict(CollectiveCall *call) {
+    Verdict verdict = VERDICT_GO;
+    for (int member = 0; member < call->group->count; member++) {
+        Exchange *exchange = &call->exchanges[member];
+        if (exchange->promises == call->promises) {
+            continue;
+        }
+        Message *promise = find_message(call, member, MESSAGE_PROMISE, call->promises);
+        if (promise) {
+            exchange->promises++;
+            mailbox_remove(&call->communicator->box, promise);
+        } else if (has_given_up(call->communicator, call->group->ranks[member])) {
+            return VERDICT_OFF;
+        } else {
+            verdict = VERDICT_OPEN;
+        }
+    }
+    return verdict;
+}
+
+void poll_until(Communicator *communicator, bool (*is_done)(void *data), void *data) {
+    for (mailbox_poll(&communicator->box); !is_done(data); mailbox_poll(&communicator->box)) {
+        pause_after(0);
+    }
+}
+
+static bool has_verdict(void *call) {
+    return call_verdict(call) != VERDICT_OPEN;
+}
+
+void call_commit(CollectiveCall *call) {
+    call_promise(call);
+    poll_until(call->communicator, has_verdict, call);
+    if (call_verdict(call) == VERDICT_OFF) {
+        heed_failures(call->communicator);
+    }
+}
+
 const char **gather_texts(Communicator *communicator, Arena *arena, const char *what,
                           const char *text) {
     const Group *world = &communicator->world;
@@ -270,7 +335,7 @@ typedef struct Round {
 } Round;
 
 /* The last call also shows up a rank that has more collectives than the others. */
-static void work_and_meet(void *data) {
+static void work_and_agree(void *data) {
     Round *round = data;
     Communicator *self = round->communicator;
     round->body(round->data);
@@ -289,10 +354,16 @@ static bool has_told_all(const Communicator *self) {
     return true;
 }
 
+/* A rank that only heard of the failure passes it on, since others may await its promise. */
 static void tell_failure(void *data) {
     const Round *round = data;
-    Envelope news = {.kind = MESSAGE_FAILURE, .status = pf_error_status(round->error)};
-    snprintf(news.text, sizeof news.text, "%s", pf_error_message(round->error));
+    Envelope news = round->communicator->news;
+    if (news.status == PF_OK) {
+        news = (Envelope){.status = pf_error_status(round->error),
+                          .origin = own_rank(round->communicator)};
+        snprintf(news.text, sizeof news.text, "failed: %s", pf_error_message(round->error));
+    }
+    news.kind = MESSAGE_FAILURE;
     send_to_all(round->communicator, &news);
     poll_briefly(round->communicator, has_told_all);
 }
@@ -304,21 +375,19 @@ void take_round(Communicator *communicator, const char *purpose, void (*body)(vo
         return;
     }
     communicator->box.round++;
-    communicator->all_know = false;
+    communicator->news.status = PF_OK;
     memset(communicator->calls, 0, (size_t)communicator->world.count * sizeof(int64_t));
     Round round = {communicator, purpose, body, data};
-    round.error = guard(work_and_meet, &round);
+    round.error = guard(work_and_agree, &round);
     arena_free(round.arena);
     if (!round.error) {
         return;
     }
-    if (!communicator->all_know) {
-        pf_error_free(guard(tell_failure, &round));
-    }
+    pf_error_free(guard(tell_failure, &round));
     fail_with(round.error);
 }
 
-/* OpeningTransport and closing */
+/* Opening and closing */
 
 static bool all_have_left(const Communicator *self) {
     int staying = self->world.count - 1;
@@ -331,7 +400,10 @@ static bool all_have_left(const Communicator *self) {
 static void say_farewell(void *data) {
     Communicator *self = data;
     self->box.round++;
-    send_to_all(self, &(Envelope){.kind = MESSAGE_FAREWELL});
+    send_to_all(self, &(Envelope){.kind = MESSAGE_FAREWELL,
+                                  .status = PF_SYSTEM,
+                                  .origin = own_rank(self),
+                                  .text = "has left: it freed its communicator"});
     poll_briefly(self, all_have_left);
 }
 
@@ -368,7 +440,7 @@ static void list_world(void *data) {
 }
 
 /* The first round connects all ranks, so that news of a failure later needs no busy rank's help. */
-static void open_and_meet(void *data) {
+static void open_and_connect(void *data) {
     OpeningTransport *opening = data;
     Arena *arena = opening->arena = arena_new(NULL);
     Communicator *self = NEW(arena, Communicator);
@@ -386,7 +458,7 @@ static void open_and_meet(void *data) {
 
 Communicator *communicator_open(TransportOpener *open, const void *mpi_comm) {
     OpeningTransport opening = {open, mpi_comm};
-    pf_error *error = guard(open_and_meet, &opening);
+    pf_error *error = guard(open_and_connect, &opening);
     if (!error) {
         return opening.opened;
     }

@@ -1,6 +1,11 @@
 /* Ranks that work in rounds, such as a compile or a run, each of which succeeds on all of them or
- * fails on all. Within a round, groups of them meet. Any two ranks must come to the calls that
- * they share in the same order and for the same purpose; a difference is found and reported. */
+ * fails on all. Within a round, groups of them make calls together. Any two ranks must come to the
+ * calls that they share in the same order and for the same purpose; a difference is reported.
+ *
+ * A collective of MPI or RCCL hangs unless all members enter it, and cannot be cancelled. So a call
+ * that leads to one is a two-phase commit. Each member announces its arrival; one that has seen all
+ * arrive and agree promises to take part; and the call goes ahead if all promise. A rank that has
+ * promised must learn the verdict and abide by it, even if its round fails meanwhile. */
 #ifndef RUNTIME_DISTRIBUTED_COMMUNICATOR_H
 #define RUNTIME_DISTRIBUTED_COMMUNICATOR_H
 
@@ -12,11 +17,17 @@ typedef struct Group {
     int own; /* this rank's position */
 } Group;
 
+typedef struct KnownTeam {
+    const char *ranks; /* such as "0,2" */
+    Team *team;
+} KnownTeam;
+
 typedef struct pf_communicator {
     Mailbox box; /* its arena holds the communicator */
     Group world;
     int64_t *calls; /* how many this round has had with each rank */
-    bool all_know;  /* of the failure of this round */
+    Envelope news;  /* another rank's failure or farewell that ended this round; else status 0 */
+    VEC(KnownTeam) teams; /* shared by all programs, since making one is slow */
     int holders;
 } Communicator;
 
@@ -53,6 +64,7 @@ typedef struct Exchange {
     int64_t expected_bytes;
     int64_t serial;
     bool heard;
+    int promises; /* that the member has made */
     Payload *payload;
     const uint8_t *received; /* complete when the call is */
 } Exchange;
@@ -63,21 +75,33 @@ typedef struct CollectiveCall {
     const char *what;    /* must be the same on all members */
     const char *where;   /* for messages; may be "" */
     Exchange *exchanges; /* one for each member */
-    int messages_sent;   /* to each */
+    int promises;        /* that this rank has made */
     Payload *payload;
 } CollectiveCall;
 
 /* The caller sets `sent` and `expected_bytes` of each exchange. */
 CollectiveCall call_new(Arena *arena, Communicator *communicator, const Group *group,
                         const char *what, const char *where);
-/* Sends each member its share of the payload, which the call takes over; with NULL, only the
- * share's size. Once it is complete, a call may send a second time. */
+/* Announces this rank's arrival, and sends each member its share of the payload, which the call
+ * takes over; with NULL, only the share's size. */
 void call_send(CollectiveCall *call, Payload *payload);
-/* Whether all has been sent and received. It goes by the last poll. */
+/* Whether all members had arrived at the last poll. Fails if one of them disagrees. */
 bool call_is_complete(CollectiveCall *call);
 /* Polls until is_done(data), which must take at least that the call is complete. */
 void call_wait_until(CollectiveCall *call, bool (*is_done)(void *data), void *data);
 void call_wait(CollectiveCall *call);
+
+typedef enum Verdict { VERDICT_OPEN, VERDICT_GO, VERDICT_OFF } Verdict;
+
+/* For a call that is complete. After a VERDICT_GO it may promise again, for a further step. */
+void call_promise(CollectiveCall *call);
+/* On the last promise, as of the last poll. All members that have promised reach the same one. */
+Verdict call_verdict(CollectiveCall *call);
+/* Promises, and waits for the verdict. Fails only if that is VERDICT_OFF. */
+void call_commit(CollectiveCall *call);
+/* Polls until is_done(data), whatever other ranks report meanwhile. */
+void poll_until(Communicator *communicator, bool (*is_done)(void *data), void *data);
+
 /* Releases its payloads. */
 void call_clear(CollectiveCall *call);
 

@@ -5,8 +5,9 @@
 enum { ENVELOPE_CHANNEL, PAYLOAD_CHANNEL };
 enum { LEAST_PAGED_BYTES = 1 << 16 };
 
-static void check(const Mailbox *box, bool succeeded) {
+void mailbox_check(Mailbox *box, bool succeeded) {
     if (!succeeded) {
+        box->torn = true;
         fail(PF_SYSTEM, "MPI failed: %s", box->transport.error);
     }
 }
@@ -47,8 +48,9 @@ static void transfer(Mailbox *box, bool sends, int peer, int channel, Payload *p
         /* Room for it comes first, since a ticket must never be lost. */
         PUSH(box->arena, box->transfers, (Transfer){.payload = payload});
         Ticket *ticket = &box->transfers.items[--box->transfers.count].ticket;
-        check(box, sends ? transport->send(transport, peer, channel, data, count, ticket)
-                         : transport->receive(transport, peer, channel, data, count, ticket));
+        mailbox_check(box, sends
+                               ? transport->send(transport, peer, channel, data, count, ticket)
+                               : transport->receive(transport, peer, channel, data, count, ticket));
         box->transfers.count++;
         payload->in_transit++;
     }
@@ -85,14 +87,13 @@ static void accept_message(Mailbox *box) {
 static bool envelope_has_come(Mailbox *box) {
     Transport *transport = &box->transport;
     if (!box->listens) {
-        check(box, transport->receive(transport, ANY_RANK, ENVELOPE_CHANNEL, &box->incoming,
-                                      sizeof box->incoming, &box->listening));
+        mailbox_check(box, transport->receive(transport, ANY_RANK, ENVELOPE_CHANNEL, &box->incoming,
+                                              sizeof box->incoming, &box->listening));
     }
     bool done = false;
     const bool tested = transport->test(transport, &box->listening, &done);
     box->listens = !done;
-    box->torn = !tested;
-    check(box, tested);
+    mailbox_check(box, tested);
     return done;
 }
 
@@ -100,8 +101,7 @@ static void end_transfers(Mailbox *box) {
     for (int i = box->transfers.count - 1; i >= 0; i--) {
         Transfer *under_way = &box->transfers.items[i];
         bool done = false;
-        box->torn = !box->transport.test(&box->transport, &under_way->ticket, &done);
-        check(box, !box->torn);
+        mailbox_check(box, box->transport.test(&box->transport, &under_way->ticket, &done));
         if (done) {
             under_way->payload->in_transit--;
             *under_way = box->transfers.items[--box->transfers.count];
@@ -130,7 +130,7 @@ void mailbox_remove(Mailbox *box, Message *message) {
 }
 
 void mailbox_close(Mailbox *box, bool all_left) {
-    const bool idle = !box->transfers.count;
+    const bool idle = !box->transfers.count && !box->torn;
     box->transport.close(&box->transport, box->listens ? &box->listening : NULL, idle && all_left);
     if (idle) {
         arena_free(box->arena);

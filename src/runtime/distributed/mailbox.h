@@ -1,8 +1,8 @@
 /* Messages between ranks: an envelope of fixed size, and perhaps a payload.
  *
  * A message is received as soon as it comes, wanted or not, into memory that the mailbox owns. So a
- * rank can give up at any point, which MPI's own collectives do not allow: whatever is still under
- * way ends by itself, and is dropped since it belongs to a past round. */
+ * rank can stop waiting at any point: whatever is still under way ends by itself, and is dropped
+ * since it belongs to a past round. */
 #ifndef RUNTIME_DISTRIBUTED_MAILBOX_H
 #define RUNTIME_DISTRIBUTED_MAILBOX_H
 
@@ -19,10 +19,10 @@ typedef struct Payload {
 } Payload;
 
 typedef enum MessageKind {
-    MESSAGE_FIRST,   /* the sender has come to call number `serial` of those that we share */
-    MESSAGE_SECOND,  /* more data for that call */
-    MESSAGE_PROBE,   /* the sender is waiting for our first message with this `serial` */
-    MESSAGE_FAILURE, /* the sender has given up this round */
+    MESSAGE_ARRIVAL, /* the sender has come to call number `serial` of those that we share */
+    MESSAGE_PROMISE, /* it will carry out that call, if all the members promise to */
+    MESSAGE_PROBE,   /* the sender is waiting for our arrival at call number `serial` */
+    MESSAGE_FAILURE, /* the sender has given up this round, and will promise nothing more in it */
     MESSAGE_FAREWELL /* the sender takes part in neither this round nor any later one */
 } MessageKind;
 
@@ -30,10 +30,11 @@ typedef struct Envelope {
     int32_t kind, sender;
     int64_t round, serial;
     int64_t bytes;        /* of the payload */
-    int64_t share_bytes;  /* the same, unless the data goes from device to device */
+    int64_t share_bytes;  /* that the sender has for us in this call, by whatever route */
     uint64_t fingerprint; /* of all of `what`, which may be cut short here */
     int32_t status;       /* of a failure */
-    int32_t origin, hops; /* of a probe */
+    int32_t origin;       /* the rank where a probe or a failure began */
+    int32_t number;       /* a probe's hops; which of its call's promises this is */
     char what[200];
     char text[764];
 } Envelope;
@@ -58,8 +59,11 @@ typedef struct Mailbox {
     Envelope incoming;
     Ticket listening;
     bool listens;
-    bool torn; /* a failure has parted an envelope from its payload, so no more can be trusted */
+    bool torn; /* MPI has failed, or an envelope has lost its payload: no more can be trusted */
 } Mailbox;
+
+/* Takes the result of one of the transport's entries. */
+void mailbox_check(Mailbox *box, bool succeeded);
 
 Payload *payload_new(Mailbox *box, size_t bytes);
 /* Takes NULL. */

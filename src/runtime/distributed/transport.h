@@ -1,5 +1,5 @@
-/* Messages between ranks. This is all that Portfire asks of MPI, and all that the module
- * libportfire-mpi.so supplies. It is no public interface: both sides come from one build. */
+/* Messages and collectives between ranks. This is all that Portfire asks of MPI, and all that the
+ * module libportfire-mpi.so supplies. It is no public interface: both sides come from one build. */
 #ifndef RUNTIME_DISTRIBUTED_TRANSPORT_H
 #define RUNTIME_DISTRIBUTED_TRANSPORT_H
 
@@ -12,13 +12,64 @@ typedef struct Ticket {
     uint64_t bits;
 } Ticket;
 
+/* The ranks of a group, as MPI knows them. It lasts as long as the transport. */
+typedef struct Team Team;
+
+typedef enum Pattern {
+    PATTERN_ALL_REDUCE, /* in place, in `result` */
+    PATTERN_REDUCE_SCATTER,
+    PATTERN_ALL_GATHER,
+    PATTERN_ALL_TO_ALL,
+    PATTERN_BROADCAST /* in place, in `result` */
+} Pattern;
+
+typedef enum HostOperand {
+    OPERAND_U8,
+    OPERAND_U16,
+    OPERAND_U32,
+    OPERAND_U64,
+    OPERAND_I8,
+    OPERAND_I16,
+    OPERAND_I32,
+    OPERAND_I64,
+    OPERAND_F32,
+    OPERAND_F64,
+    OPERAND_KINDS
+} HostOperand;
+
+/* Integers wrap around, and the minimum or maximum with a NaN is NaN. */
+typedef enum HostCombiner {
+    HOST_SUM,
+    HOST_PRODUCT,
+    HOST_MIN,
+    HOST_MAX,
+    HOST_AND,
+    HOST_OR,
+    HOST_XOR
+} HostCombiner;
+
+typedef struct HostCollective {
+    Pattern pattern;
+    const void *source;
+    void *result;
+    /* A reduction's operands in one member's result, which an int must hold; for the other patterns
+     * the bytes that one member gives. */
+    int64_t count;
+    HostOperand operand;
+    HostCombiner combiner;
+    int root;
+    const int64_t *splits; /* of an all-to-all: the bytes to each member, then those from each */
+} HostCollective;
+
 typedef struct Transport Transport;
 
-/* No entry waits for another rank, except close. Between two ranks, the messages of one channel go
- * to the receives in order. An entry that fails returns false, with the cause in `error`. */
+/* No entry waits for another rank, except open_team and close. Between two ranks, the messages of
+ * one channel go to the receives in order. An entry that fails returns false, with the cause in
+ * `error`. */
 struct Transport {
     int rank, size;
     int local_rank; /* among the ranks of this machine */
+    int machine;    /* the lowest rank on this machine */
     int most_bytes; /* of one message */
     bool (*send)(Transport *self, int to, int channel, const void *data, int bytes, Ticket *ticket);
     bool (*receive)(Transport *self, int from, int channel, void *data, int bytes, Ticket *ticket);
@@ -26,6 +77,10 @@ struct Transport {
     bool (*test)(Transport *self, Ticket *ticket, bool *done);
     /* Withdraws a receive. `quiet` says that no message is or will be under way. */
     void (*close)(Transport *self, Ticket *unmatched, bool quiet);
+    /* All of `ranks` call it, and any two open the teams that they share in the same order. */
+    bool (*open_team)(Transport *self, const int *ranks, int count, Team **team);
+    /* A team has one collective under way at a time, and all its members must start that one. */
+    bool (*start)(Transport *self, Team *team, const HostCollective *collective, Ticket *ticket);
     void *state;
     char error[512];
 };
@@ -34,6 +89,6 @@ struct Transport {
 typedef bool TransportOpener(Transport *transport, const void *mpi_comm);
 
 /* The module's one symbol. Its number goes up whenever this file changes. */
-#define TRANSPORT_OPENER portfire_open_transport_1
+#define TRANSPORT_OPENER portfire_open_transport_2
 
 #endif

@@ -32,7 +32,7 @@ function(add_aliases library new_prefix old_prefix)
 endfunction()
 add_aliases(nvrtc nvrtc hiprtc CreateProgram CompileProgram GetProgramLogSize GetProgramLog
             GetCUBINSize=GetCodeSize GetCUBIN=GetCode)
-add_aliases(cuda cu hip Init DeviceGetCount=GetDeviceCount DeviceGet DeviceGetName
+add_aliases(cuda cu hip Init DeviceGetCount=GetDeviceCount DeviceGet DeviceGetName DeviceGetPCIBusId
             DeviceTotalMem_v2=DeviceTotalMem MemAlloc_v2=Malloc MemFree_v2=Free
             MemcpyHtoDAsync_v2=MemcpyHtoDAsync MemcpyDtoHAsync_v2=MemcpyDtoHAsync
             StreamCreate=StreamCreateWithFlags StreamSynchronize StreamWaitEvent

@@ -47,12 +47,33 @@ static const char *setting(const char *name, const char *otherwise) {
     return getenv(name) ? getenv(name) : otherwise;
 }
 
-const char *simulated_target(void) {
-    return setting("HIP_STAND_IN_TARGET", "gfx90a");
+static int current_device;
+
+/* NULL past the last. */
+static const char *target_of(int device) {
+    static char name[64];
+    const char *rest = setting("HIP_STAND_IN_TARGET", "gfx90a");
+    for (; rest && device > 0; device--) {
+        rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL;
+    }
+    if (!rest || !*rest || device < 0) {
+        return NULL;
+    }
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(rest, ","), rest);
+    return name;
+}
+
+static unsigned wave_size_of(int device) {
+    const char *name = target_of(device);
+    return strncmp(name, "gfx9", 4) == 0 || strncmp(name, "gfx8", 4) == 0 ? 64 : 32;
 }
 
 unsigned wave_size(void) {
-    return strncmp(simulated_target(), "gfx9", 4) == 0 ? 64 : 32;
+    return wave_size_of(current_device);
+}
+
+const char *simulated_target(void) {
+    return target_of(current_device);
 }
 
 static size_t memory_bytes(void) {
@@ -63,6 +84,7 @@ EXPORT const char *hipGetErrorName(int code) {
     switch (code) {
     case hipErrorInvalidValue: return "hipErrorInvalidValue";
     case hipErrorOutOfMemory: return "hipErrorOutOfMemory";
+    case hipErrorNoDevice: return "hipErrorNoDevice";
     case hipErrorInvalidDevice: return "hipErrorInvalidDevice";
     case hipErrorInvalidImage: return "hipErrorInvalidImage";
     case hipErrorNotFound: return "hipErrorNotFound";
@@ -74,33 +96,44 @@ EXPORT const char *hipGetErrorName(int code) {
 
 EXPORT int hipInit(unsigned flags) {
     FAIL_IF_ASKED()
-    return flags ? hipErrorInvalidValue : hipSuccess;
+    if (strcmp(setting("HIP_STAND_IN_FAIL", ""), "abort") == 0) {
+        abort();
+    }
+    /* As the real one loads comgr, once it has found a GPU. */
+    const char *compiler = getenv("HIP_STAND_IN_LOADS");
+    if (compiler && !dlopen(compiler, RTLD_LAZY)) {
+        return hipErrorNotFound;
+    }
+    return flags ? hipErrorInvalidValue : target_of(0) ? hipSuccess : hipErrorNoDevice;
 }
 
 EXPORT int hipRuntimeGetVersion(int *version) {
     FAIL_IF_ASKED()
-    *version = 60300000;
+    *version = (int)strtol(setting("HIP_STAND_IN_VERSION", "60300000"), NULL, 10);
     return hipSuccess;
 }
 
 EXPORT int hipGetDeviceCount(int *count) {
     FAIL_IF_ASKED()
-    *count = 1;
+    for (*count = 0; target_of(*count);) {
+        ++*count;
+    }
     return hipSuccess;
 }
 
 static int check_device(int device) {
-    return device == 0 ? hipSuccess : hipErrorInvalidDevice;
+    return target_of(device) ? hipSuccess : hipErrorInvalidDevice;
 }
 
 EXPORT int hipGetDevice(int *device) {
     FAIL_IF_ASKED()
-    *device = 0;
+    *device = current_device;
     return hipSuccess;
 }
 
 EXPORT int hipSetDevice(int device) {
     FAIL_IF_ASKED()
+    current_device = target_of(device) ? device : current_device;
     return check_device(device);
 }
 
@@ -112,9 +145,15 @@ EXPORT int hipDeviceGet(int *device, int ordinal) {
 
 EXPORT int hipDeviceGetName(char *name, int room, int device) {
     FAIL_IF_ASKED()
-    snprintf(name, (size_t)room, "Simulated %s%s%s", simulated_target(),
+    snprintf(name, (size_t)room, "Simulated %s%s%s", target_of(device),
              under_address_sanitizer() ? " under AddressSanitizer" : "",
              counts_path() ? " with counters" : "");
+    return check_device(device);
+}
+
+EXPORT int hipDeviceGetPCIBusId(char *address, int room, int device) {
+    FAIL_IF_ASKED()
+    snprintf(address, (size_t)room, "0000:%02x:00.0", device);
     return check_device(device);
 }
 
@@ -126,14 +165,17 @@ EXPORT int hipDeviceTotalMem(size_t *bytes, int device) {
 
 EXPORT int hipDeviceGetAttribute(int *value, int attribute, int device) {
     enum { THREADS_PER_BLOCK = 56, COMPUTE_UNITS = 63, SHARED_PER_BLOCK = 74, WARP_SIZE = 87 };
+    enum { KILOHERTZ = 5, INTEGRATED = 16 };
     FAIL_IF_ASKED()
     switch (attribute) {
+    case KILOHERTZ: *value = 2000000; break;
+    case INTEGRATED: *value = strcmp(target_of(device), "gfx801") == 0; break;
     case THREADS_PER_BLOCK: *value = 1024; break;
     case COMPUTE_UNITS: *value = 48; break;
     case SHARED_PER_BLOCK:
-        *value = (strcmp(simulated_target(), "gfx950") == 0 ? 160 : 64) * 1024;
+        *value = (strcmp(target_of(device), "gfx950") == 0 ? 160 : 64) * 1024;
         break;
-    case WARP_SIZE: *value = (int)wave_size(); break;
+    case WARP_SIZE: *value = (int)wave_size_of(device); break;
     default: return hipErrorInvalidValue;
     }
     return check_device(device);
@@ -143,8 +185,8 @@ EXPORT int hipGetDevicePropertiesR0600(char *properties, int device) {
     enum { BYTES = 1472, ARCHITECTURE_AT = 1160, ARCHITECTURE_ROOM = 256 };
     FAIL_IF_ASKED()
     memset(properties, 0, BYTES);
-    snprintf(properties + ARCHITECTURE_AT, ARCHITECTURE_ROOM, "%s%s", simulated_target(),
-             wave_size() == 64 ? ":sramecc+:xnack-" : "");
+    snprintf(properties + ARCHITECTURE_AT, ARCHITECTURE_ROOM, "%s%s", target_of(device),
+             wave_size_of(device) == 64 ? ":sramecc+:xnack-" : "");
     return check_device(device);
 }
 

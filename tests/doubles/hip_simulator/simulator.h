@@ -1,8 +1,11 @@
 /* What the simulator's files share. It serves one thread, and the environment steers it:
- *   HIP_STAND_IN_TARGET  the GPU: gfx90a by default; for CUDA, such as sm_90
- *   HIP_STAND_IN_FAIL    a function that fails; or a number n, and the n-th call from now does
- *   HIP_STAND_IN_MEMORY  the device's bytes
- *   HIP_STAND_IN_COUNTS  a file that gets a line of JSON for each launch: see counters.c */
+ *   HIP_STAND_IN_TARGET   the GPUs, separated by commas: one gfx90a by default; or sm_90
+ *   HIP_STAND_IN_FAIL     a function that fails; a number n, and the n-th call from now does; or
+ *                         "abort", which hipInit then does
+ *   HIP_STAND_IN_MEMORY   the device's bytes
+ *   HIP_STAND_IN_VERSION  as hipRuntimeGetVersion gives it
+ *   HIP_STAND_IN_LOADS    a library that hipInit loads
+ *   HIP_STAND_IN_COUNTS   a file that gets a line of JSON for each launch: see counters.c */
 #ifndef TESTS_DOUBLES_HIP_SIMULATOR_SIMULATOR_H
 #define TESTS_DOUBLES_HIP_SIMULATOR_SIMULATOR_H
 
@@ -20,6 +23,7 @@ enum {
     hipSuccess = 0,
     hipErrorInvalidValue = 1,
     hipErrorOutOfMemory = 2,
+    hipErrorNoDevice = 100,
     hipErrorInvalidDevice = 101,
     hipErrorInvalidImage = 200,
     hipErrorNotFound = 500,

@@ -26,6 +26,7 @@ typedef struct Command {
     long serial; /* counts the commands of all streams */
     Event *event;
     Event awaited;
+    void (*function)(void *data); /* of the host's, which gets `to` */
     void *to;
     const void *from;
     size_t bytes;
@@ -39,6 +40,7 @@ typedef struct Queue {
 struct Stream {
     Queue pending;
     Queue *capture;
+    bool is_ruined; /* ROCm leaves it so after a capture that fails */
     Stream *next;
 };
 
@@ -104,6 +106,8 @@ static const char *run_up_to(Queue *queue, long serial) {
                                command->arguments);
         } else if (command->event) {
             clock_gettime(CLOCK_MONOTONIC, &command->event->time);
+        } else if (command->function) {
+            command->function(command->to);
         } else if (command->to) {
             memcpy(command->to, command->from, command->bytes);
         } else if (is_alive(command->awaited.stream)) {
@@ -119,7 +123,7 @@ static const char *run_up_to(Queue *queue, long serial) {
 
 static int drain(Stream *stream) {
     stream = or_default(stream);
-    if (stream->capture) {
+    if (stream->capture || stream->is_ruined) {
         return hipErrorStreamCaptureUnsupported;
     }
     const char *fault = run_up_to(&stream->pending, last_serial);
@@ -205,6 +209,10 @@ EXPORT int hipModuleLaunchKernel(const Kernel *kernel, unsigned groups, unsigned
     return submit(stream, &command);
 }
 
+EXPORT int hipLaunchHostFunc(Stream *stream, void (*function)(void *data), void *data) {
+    return submit(stream, &(Command){.function = function, .to = data});
+}
+
 EXPORT int hipEventCreateWithFlags(Event **event, unsigned flags) {
     FAIL_IF_ASKED()
     if (flags) {
@@ -261,6 +269,7 @@ EXPORT int hipStreamEndCapture(Stream *stream, Queue **graph) {
     }
     hipGraphDestroy(*graph);
     *graph = NULL;
+    stream->is_ruined = true;
     return hipErrorUnknown;
 }
 

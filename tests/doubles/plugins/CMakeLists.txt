@@ -1,5 +1,5 @@
 # Backend plugins that the end-to-end tests load, each as build/tests/NAME.so.
-foreach(name faulty linked other_cpu rigged small_gpu takes_ir)
+foreach(name empty_icd faulty linked other_cpu rigged small_gpu takes_ir)
   add_library(${name} MODULE ${name}.c)
   set_target_properties(${name} PROPERTIES PREFIX ""
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 import gloo_cases
 from harness import COMMAND, compare, export, new_folder
-from ranks import mpirun, needs_mpi
+from ranks import mpirun, needs_mpi, rccl_settings
 
 pytestmark = needs_mpi
 
@@ -86,8 +87,25 @@ def check_device_collectives(count):
     assert len(list(log.glob("*/1.*"))) == sum(map(len, groups))
 
 
+def check_rccl(count):
+    env = rccl_settings(count)
+    for pairs in run(count, "every_dtype", "--device", "hip", env=env):
+        assert all(torch.equal(got, want) for got, want in pairs)
+    run(count, "forms", "--device", "hip", env=env)
+    run(count, "in_groups", "--device", "hip", *group_flags(count), env=env)
+    assert len(list(Path(env["HIP_STAND_IN_FOLDER"]).glob("*/0-to-1.*"))) > 100
+
+
+def test_two_ranks_match_gloo():
+    check_every_dtype(2, "opencl")
+    check_forms(2, "opencl")
+    check_by_the_data(2, "opencl")
+    run(2, "in_groups", *group_flags(2))
+
+
 # One test for each number of ranks, since they share gloo's results.
-@pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.full), 4])
+@pytest.mark.full
+@pytest.mark.parametrize("count", [2, 3, 4])
 def test_collectives_match_gloo(count):
     for device in DEVICES:
         check_every_dtype(count, device)
@@ -96,6 +114,7 @@ def test_collectives_match_gloo(count):
     check_by_the_data(count, DEVICES[count % 2])
     run(count, "redistributed")
     {2: check_ahead_of_time, 3: check_rewritten, 4: check_device_collectives}[count](count)
+    check_rccl(count)
 
 
 @pytest.mark.full

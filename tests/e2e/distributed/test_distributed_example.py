@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from harness import BAD_INPUT, COMMAND, ROOT, new_folder
 from ranks import SETTINGS, finish, needs_mpi, reports_in, start
 
-pytestmark = needs_mpi
+pytestmark = [needs_mpi, pytest.mark.full]
 
 
 def run_example(*ranks):
@@ -113,8 +113,8 @@ def test_a_run_spans_two_network_namespaces(hosts, shares):
     for rank in range(4):
         want = load_file(folder / f"out.{rank}.safetensors")["output_0"]
         assert torch.equal(load_file(outputs / str(rank))["output_0"], want)
-    # Five sums of 64 by 64 floats, from each of two near ranks to each of two far ones.
-    assert hosts.bytes_received_far() > 5 * 64 * 64 * 4 * 4
+    # Five sums of 64 by 64 floats, each of which must cross the cable at least once.
+    assert hosts.bytes_received_far() > 5 * 64 * 64 * 4
 
     output, _ = finish(hosts.start("bench", *given, "--runs", 1, "--json"))
     devices = {report["rank"]: report["device"] for report in reports_in(output)}

@@ -1,64 +1,27 @@
-"""Whatever goes wrong on one rank ends them all, with a message and with no output file.
-
-These archives are exported with no process group, which plain operators do not need."""
+"""Whatever goes wrong on one rank ends them all, with a message and with no output file."""
 
 import json
 import os
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch.export import Dim
 
-from harness import BAD_INPUT, COMMAND, SYSTEM, USAGE, export, new_folder
+from harness import BAD_INPUT, COMMAND, SYSTEM, USAGE
+from jobs import Job, ops, total, wait
 from ranks import finish, mpirun, needs_mpi, reports_in, start
 
 pytestmark = needs_mpi
-
-ops = torch.ops._c10d_functional
-wait = ops.wait_tensor
-
-
-def total(x, group="0", op="sum"):
-    return wait(ops.all_reduce(x, op, group))
-
-
-class Job:
-    """An archive and an input for each rank."""
-
-    def __init__(self, *models, sample=None, **options):
-        sample = sample or (torch.ones(4),)
-        self.folder, self.count = new_folder(), len(models)
-        self.outputs = self.folder / "out"
-        self.outputs.mkdir()
-        paths = {model: export(model, *sample, **options).path for model in set(models)}
-        for rank, model in enumerate(models):
-            shutil.copy(paths[model], self.folder / f"model.{rank}.pt2")
-            self.feed(rank, *sample)
-        self.model = self.folder / "model.{rank}.pt2"
-
-    def feed(self, rank, *tensors):
-        named = {f"args_{k}": tensor for k, tensor in enumerate(tensors)}
-        save_file(named, self.folder / f"in.{rank}")
-
-    def arguments(self, output="{rank}"):
-        return "run", self.model, "-i", self.folder / "in.{rank}", "-o", self.outputs / output
-
-    def files(self):
-        return [path for path in self.outputs.rglob("*") if path.is_file()]
-
-    def fails(self, status, *words, count=None, flags=(), output="{rank}"):
-        mpirun(count or self.count, *self.arguments(output), *flags, status=status, words=words)
-        assert not self.files()
 
 
 def gather_three(x):
     return wait(ops.all_gather_into_tensor(x, 3, "0"))
 
 
+@pytest.mark.full
 def test_a_wrong_number_of_ranks():
     job = Job(*[gather_three] * 3)
     job.fails(BAD_INPUT, "exported for 3 ranks", "has 2", "mpirun -n", count=2)
@@ -135,6 +98,7 @@ def test_an_output_that_cannot_be_written():
     job.fails(SYSTEM, "rank 1: cannot write", "No space left")
 
 
+@pytest.mark.full
 def test_an_output_that_cannot_be_named():
     """Rank 1 finds its name too long only when all have written, and rank 0's file is in place."""
     job = Job(total, total)
@@ -143,6 +107,7 @@ def test_an_output_that_cannot_be_named():
     assert not job.files()
 
 
+@pytest.mark.full
 def test_ranks_that_would_write_one_file():
     job = Job(total, total)
     same = job.outputs / "same"
@@ -163,6 +128,7 @@ def rank_process(launcher, rank):
     raise AssertionError(f"mpirun has no rank {rank}")
 
 
+@pytest.mark.full
 def test_a_rank_that_is_killed_while_it_writes():
     """Rank 1 writes to a pipe that is too small, while rank 0 has written all and waits."""
     job = Job(total, total, sample=(torch.ones(1 << 18),))
@@ -177,6 +143,7 @@ def test_a_rank_that_is_killed_while_it_writes():
     assert not Path(f"/proc/{survivor}/exe").exists()
 
 
+@pytest.mark.full
 def test_a_slow_rank_is_awaited():
     """It takes longer to get its input than any time limit that the runtime has."""
     job = Job(total, total)
@@ -203,7 +170,7 @@ def test_ranks_take_devices_in_turn_and_report_their_traffic():
 
     reports = bench("--trace", job.outputs / "{rank}.json", "--tune", 0.1)
     assert [report["device"] for report in reports] == ["opencl:0", "opencl:1", "opencl:0"]
-    assert {(r["ranks"], r["collectives"], r["sent_bytes"]) for r in reports} == {(3, 1, 32)}
+    assert {(r["ranks"], r["collectives"], r["sent_bytes"]) for r in reports} == {(3, 1, 21)}
     assert all(0 < report["collective_ms"] <= report["max_ms"] for report in reports)
     events = json.loads((job.outputs / "2.json").read_text())["traceEvents"]
     assert [event["name"] for event in events][1:] == ["start all_reduce", "await all_reduce"]

@@ -1,6 +1,7 @@
 /* Real compilers for GPUs that are not here. */
 #include "backends/hip/code_object.h"
 #include "backends/hip/hip.h"
+#include "backends/hip/libraries.h"
 #include "backends/rig.h"
 
 #include <dlfcn.h>
@@ -144,7 +145,8 @@ START_TEST(says_what_is_missing) {
 }
 
 static bool has_nvrtc(void) {
-    const Strings paths = compiler_libraries(test_arena, VENDOR_NVIDIA);
+    const Strings paths =
+        vendor_libraries(test_arena, &(Platform){VENDOR_NVIDIA}, LIBRARY_COMPILER);
     bool found = false;
     EACH(path, paths)
         found = found || dlopen(*path, RTLD_LAZY);

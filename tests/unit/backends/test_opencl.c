@@ -61,6 +61,65 @@ START_TEST(compiles_each_kernel_once) {
                       !((OpenCLDevice *)rig->device)->is_known_pocl);
 }
 
+static Bytes sealed_binary(Rig *rig, Draft *draft) {
+    if (!((OpenCLDevice *)rig->device)->is_known_pocl) {
+        skip("only the binaries of PoCL 3.1 are edited");
+    }
+    draft_groups(draft, &rig->info, true);
+    const Bytes binary = rig_compile(rig, draft, 1);
+    ck_assert(pocl_is_sealed(binary));
+    return binary;
+}
+
+/* Each is a copy of its exact size, so that a sanitizer sees any access beyond it. */
+static void expect_untouched(const uint8_t *data, size_t bytes) {
+    uint8_t *copy = binary_copy(data, bytes);
+    ck_assert_uint_eq(pocl_seal_binary(copy, bytes), bytes);
+    ck_assert(memcmp(copy, data, bytes) == 0 && !pocl_is_sealed((Bytes){copy, bytes}));
+    ck_assert(pocl_calls_library((Bytes){copy, bytes}));
+    free(copy);
+}
+
+START_TEST(leaves_short_and_unfamiliar_binaries_alone) {
+    enum { VERSION_AT = 16, NAME_AT = 89, LENGTH_AT = 100, BITCODE_BYTES = 20, BYTES = 124 };
+    uint8_t binary[BYTES] = "poclbin";
+    binary[VERSION_AT] = 9;
+    strcpy((char *)binary + NAME_AT, "/program.bc");
+    binary[LENGTH_AT] = BITCODE_BYTES;
+    for (size_t bytes = 0; bytes < BYTES; bytes++) {
+        expect_untouched(binary, bytes);
+    }
+    static const int telling[] = {
+        0, 7, VERSION_AT, NAME_AT, LENGTH_AT - 2, LENGTH_AT, LENGTH_AT + 3};
+    for (int i = 0; i < COUNT_OF(telling); i++) {
+        binary[telling[i]] ^= 0x80;
+        expect_untouched(binary, BYTES);
+        binary[telling[i]] ^= 0x80;
+    }
+    ck_assert_uint_eq(pocl_seal_binary(binary, BYTES), BYTES - BITCODE_BYTES + 1);
+}
+
+static cl_program reject_binary(cl_context context, cl_uint count, const cl_device_id *ids,
+                                const size_t *sizes, const unsigned char **binaries,
+                                cl_int *statuses, cl_int *code) {
+    (void)context, (void)count, (void)ids, (void)sizes, (void)binaries, (void)statuses;
+    *code = CL_INVALID_BINARY;
+    return NULL;
+}
+
+/* With groups, and without: those kernels take different ways through the backend. */
+START_TEST(builds_the_source_if_the_driver_rejects_an_edited_binary) {
+    Rig *rig = rig_open(&opencl_backend);
+    sealed_binary(rig, &(Draft){test_arena});
+    ((OpenCLDevice *)rig->device)->cl.CreateProgramWithBinary = reject_binary;
+    check_groups(rig);
+    Draft draft = {test_arena};
+    const int out = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT32, 1, true);
+    draft_store(&draft, out, draft_index(&draft, 0), draft_index(&draft, 42));
+    rig_run(rig, &draft, 1);
+    ck_assert_int_eq(*(int32_t *)draft.data.items[out], 42);
+}
+
 START_TEST(shares_host_memory_through_views) {
     enum { PAGE = 4096 };
     Rig *rig = rig_open(&opencl_backend);
@@ -126,6 +185,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, declares_clblast_as_its_header_does);
     tcase_add_test(tests, keeps_clblast_within_its_indices);
     tcase_add_test(tests, compiles_each_kernel_once);
+    tcase_add_test(tests, leaves_short_and_unfamiliar_binaries_alone);
+    tcase_add_test(tests, builds_the_source_if_the_driver_rejects_an_edited_binary);
     tcase_add_test(tests, shares_host_memory_through_views);
     tcase_add_test(tests, names_its_failures);
     tcase_add_test(tests, compiles_elsewhere_where_it_can);

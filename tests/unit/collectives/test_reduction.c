@@ -4,44 +4,25 @@
 
 #include <math.h>
 
-#define REDUCE_THREE(op, dtype, parts, result)                                                     \
-    reduce_parts(op, dtype,                                                                        \
-                 (const uint8_t *[]){(const uint8_t *)(parts)[0], (const uint8_t *)(parts)[1],     \
-                                     (const uint8_t *)(parts)[2]},                                 \
-                 3, COUNT_OF(result), (uint8_t *)(result))
-
-/* gloo's answer depends on where in the tensor the NaN is; this one is torch.minimum's. */
-START_TEST(a_nan_on_any_rank_is_the_extreme) {
-    const float parts[3][4] = {{NAN, 1, 1, 2}, {2, NAN, 2, -INFINITY}, {3, 3, NAN, 5}};
-    float least[4];
-    float greatest[4];
-    REDUCE_THREE(REDUCE_MIN, PF_FLOAT32, parts, least);
-    REDUCE_THREE(REDUCE_MAX, PF_FLOAT32, parts, greatest);
-    for (int i = 0; i < 3; i++) {
-        ck_assert(isnan(least[i]) && isnan(greatest[i]));
+/* The arithmetic itself is MPI's, and is checked on real ranks by e2e/distributed. */
+START_TEST(halves_travel_as_floats) {
+    enum { COUNT = 300 }; /* more than one block */
+    const HostReduction average = host_reduction(REDUCE_AVG, PF_FLOAT16, 3);
+    uint16_t halves[COUNT + 1] = {0};
+    float operands[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        halves[i] = float_to_half((float)(200 * i));
     }
-    ck_assert(least[3] == -INFINITY && greatest[3] == 5);
-}
-END_TEST
-
-START_TEST(halves_are_rounded_once) {
-    const uint16_t one = float_to_half(1), large = float_to_half(60000);
-    const uint16_t parts[3][2] = {{float_to_half(2048), large}, {one, large}, {one, large}};
-    uint16_t result[2];
-    REDUCE_THREE(REDUCE_SUM, PF_FLOAT16, parts, result);
-    ck_assert(half_to_float(result[0]) == 2050 && half_to_float(result[1]) == INFINITY);
-    REDUCE_THREE(REDUCE_AVG, PF_FLOAT16, parts, result);
-    ck_assert_int_eq(result[1], large);
-}
-END_TEST
-
-START_TEST(unsigned_integers_use_their_top_bit) {
-    const uint64_t parts[3][1] = {{UINT64_MAX}, {1}, {(uint64_t)1 << 63}};
-    uint64_t result[1];
-    REDUCE_THREE(REDUCE_MAX, PF_UINT64, parts, result);
-    ck_assert(result[0] == UINT64_MAX);
-    REDUCE_THREE(REDUCE_MAX, PF_INT64, parts, result);
-    ck_assert(result[0] == 1);
+    reduction_load(&average, operands, halves, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        ck_assert(operands[i] == half_to_float(halves[i]));
+        operands[i] *= 3; /* beyond the range of a half */
+        halves[i] = 0;
+    }
+    reduction_store(&average, halves, operands, COUNT);
+    for (int i = 0; i <= COUNT; i++) {
+        ck_assert_int_eq(halves[i], float_to_half((float)(200 * i * (i < COUNT))));
+    }
 }
 END_TEST
 
@@ -68,8 +49,6 @@ START_TEST(every_half_converts_and_ties_go_to_even) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, a_nan_on_any_rank_is_the_extreme);
-    tcase_add_test(tests, halves_are_rounded_once);
-    tcase_add_test(tests, unsigned_integers_use_their_top_bit);
+    tcase_add_test(tests, halves_travel_as_floats);
     tcase_add_test(tests, every_half_converts_and_ties_go_to_even);
 }

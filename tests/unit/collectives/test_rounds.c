@@ -83,7 +83,7 @@ static void close_transport(Transport *self, Ticket *unmatched, bool quiet) {
 
 static bool open_transport(Transport *transport, const void *rank) {
     *transport =
-        (Transport){*(const int *)rank, RANKS, 0, 700, send, receive, test, close_transport};
+        (Transport){*(const int *)rank, RANKS, 0, 0, 700, send, receive, test, close_transport};
     return true;
 }
 
@@ -92,6 +92,7 @@ typedef struct Rank {
     Communicator *communicator;
     Arena *arena;
     int wrong_bytes, wrong_outcomes;
+    CollectiveCall call;
 } Rank;
 
 /* All ranks draw the same numbers. */
@@ -174,18 +175,84 @@ static void *be_rank(void *rank) {
     return guard(all_rounds, rank);
 }
 
-START_TEST(a_round_fails_on_all_or_none_and_leaves_no_trace) {
+/* Which ranks went ahead with each round's call. */
+static bool went_ahead[ROUNDS][RANKS];
+
+static bool has_verdict(void *call) {
+    return call_verdict(call) != VERDICT_OPEN;
+}
+
+/* One rank fails before it arrives, before it promises, or after; and others may hear of it first.
+ */
+static void promise_or_fail(void *data) {
+    Rank *rank = data;
+    const int64_t stage =
+        drawn(rank->round, 0, RANKS - 1) == rank->number ? drawn(rank->round, 1, 3) : -1;
+    Communicator *communicator = rank->communicator;
+    rank->call = call_new(rank->arena, communicator, &communicator->world, "a test", "");
+    for (int step = 0; step < 3; step++) {
+        if (step == stage) {
+            (fail)(PF_BAD_INPUT, "on purpose");
+        }
+        if (step == 0) {
+            call_send(&rank->call, NULL);
+        } else if (step == 1) {
+            call_wait(&rank->call);
+            call_promise(&rank->call);
+        }
+    }
+}
+
+static void promising_round(void *rank) {
+    take_round(((Rank *)rank)->communicator, "the end", promise_or_fail, rank);
+}
+
+static void promising_rounds(void *data) {
+    Rank *rank = data;
+    rank->arena = arena_new(NULL);
+    rank->communicator = communicator_open(open_transport, &rank->number);
+    for (; rank->round < ROUNDS; rank->round++) {
+        pf_error_free(guard(promising_round, rank));
+        if (rank->call.promises) {
+            poll_until(rank->communicator, has_verdict, &rank->call);
+            went_ahead[rank->round][rank->number] = call_verdict(&rank->call) == VERDICT_GO;
+        }
+    }
+    communicator_release(rank->communicator);
+    arena_free(rank->arena);
+}
+
+static void *be_promising_rank(void *rank) {
+    return guard(promising_rounds, rank);
+}
+
+static void run_ranks(void *(*be)(void *rank)) {
     Rank ranks[RANKS];
     pthread_t threads[RANKS];
     for (int i = 0; i < RANKS; i++) {
         ranks[i] = (Rank){i};
-        ck_assert(!pthread_create(&threads[i], NULL, be_rank, &ranks[i]));
+        ck_assert(!pthread_create(&threads[i], NULL, be, &ranks[i]));
     }
     for (int i = 0; i < RANKS; i++) {
         void *error = NULL;
         pthread_join(threads[i], &error);
         ck_assert(!error && !ranks[i].wrong_bytes && !ranks[i].wrong_outcomes);
     }
+}
+
+START_TEST(a_call_goes_ahead_on_all_or_none) {
+    run_ranks(be_promising_rank);
+    for (int round = 0; round < ROUNDS; round++) {
+        const int64_t stage = drawn(round, 1, 3);
+        ck_assert(went_ahead[round][0] == went_ahead[round][1] &&
+                  went_ahead[round][1] == went_ahead[round][2]);
+        ck_assert(stage == 2 || went_ahead[round][0] == (stage == 3));
+    }
+}
+END_TEST
+
+START_TEST(a_round_fails_on_all_or_none_and_leaves_no_trace) {
+    run_ranks(be_rank);
     int failures = 0;
     for (int round = 0; round < ROUNDS; round++) {
         failures += goes_wrong(round);
@@ -196,4 +263,5 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_round_fails_on_all_or_none_and_leaves_no_trace);
+    tcase_add_test(tests, a_call_goes_ahead_on_all_or_none);
 }

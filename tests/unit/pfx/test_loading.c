@@ -75,6 +75,17 @@ START_TEST(the_device_is_the_one_that_the_file_is_for) {
 }
 END_TEST
 
+START_TEST(a_discrete_gpu_comes_before_one_whose_binary_fits) {
+    Pfx *pfx = version_1();
+    present[0] = present[1] = gpu;
+    present[1].peak_gflops = 1;
+    ck_assert_str_eq(choose(pfx, NULL).device->name, "hip:1");
+    present[1].features |= PF_IS_INTEGRATED;
+    (void)snprintf(present[0].target, sizeof present[0].target, "gfx1101");
+    ck_assert_str_eq(choose(pfx, NULL).device->name, "hip:0");
+}
+END_TEST
+
 START_TEST(a_device_must_have_what_the_kernels_use) {
     Pfx *pfx = version_1();
     pfx->targets.items++;
@@ -158,6 +169,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_device_is_the_one_that_the_file_is_for);
+    tcase_add_test(tests, a_discrete_gpu_comes_before_one_whose_binary_fits);
     tcase_add_test(tests, a_device_must_have_what_the_kernels_use);
     tcase_add_test(tests, a_binary_for_other_instructions_is_not_offered_to_the_driver);
     tcase_add_test(tests, a_program_uses_the_mapped_file_and_outlives_its_model);

@@ -1,0 +1,51 @@
+/* What the parts of libportfire-mpi.so share. */
+#ifndef MPI_MODULE_H
+#define MPI_MODULE_H
+
+#include "runtime/distributed/transport.h"
+
+#include <mpi.h>
+
+_Static_assert(sizeof(MPI_Request) <= sizeof(Ticket), "a Ticket holds an MPI_Request");
+
+typedef union MpiHandle {
+    Ticket ours;
+    MPI_Request theirs;
+} MpiHandle;
+
+struct Team {
+    Team *next;
+    MPI_Comm comm;
+    int count;
+    /* Arguments of the collective that is under way, which MPI may read until it ends. */
+    int *ones, *zeroes;
+    int type_count;
+    MPI_Datatype types[]; /* room for two for each member */
+};
+
+typedef struct MpiState {
+    MPI_Comm comm; /* a duplicate, so that our messages and the host's never meet */
+    bool started_mpi;
+    Team *teams;
+    MPI_Op own_combiners[HOST_MAX + 1];
+} MpiState;
+
+/* module.c. Where these return false, the transport's `error` says why. */
+bool refuse(Transport *self, const char *cause);
+bool succeeded(Transport *self, int code);
+bool is_running(Transport *self);
+
+/* collectives.c */
+bool open_team(Transport *self, const int *ranks, int count, Team **opened);
+bool start_collective(Transport *self, Team *team, const HostCollective *collective,
+                      Ticket *ticket);
+/* Gives back what they hold of MPI's. */
+void free_teams(MpiState *state);
+
+/* combiners.c */
+bool make_combiners(Transport *self);
+void free_combiners(MpiState *state);
+MPI_Datatype operand_type(HostOperand operand);
+MPI_Op combiner_op(const MpiState *state, HostCombiner combiner, HostOperand operand);
+
+#endif
