@@ -1,5 +1,6 @@
 #include "codegen/variants.h"
 
+#include "codegen/emit/condition.h"
 #include "codegen/knobs/knob.h"
 #include "codegen/library.h"
 #include "codegen/stages/fuse.h"
@@ -16,11 +17,6 @@ typedef struct ClassLimit {
 /* Each class costs compile time. A CPU's blocking for 64 rows serves thousands nearly as well. */
 static const ClassLimit cpu_classes[MAX_CLASSES] = {{4, 64}, {2, 3}, {0, 1}};
 static const ClassLimit gpu_classes[MAX_CLASSES] = {{1025, 4096}, {129, 512}, {4, 64}, {0, 1}};
-
-/* How far the plan had grown. */
-typedef struct PlanMark {
-    int steps, plan_buffers, buffers;
-} PlanMark;
 
 typedef struct TaskVariant {
     SizeClass size_class;
@@ -82,10 +78,6 @@ static TaskVariants list_variants(const Codegen *g, const Stage *stage) {
         }
     }
     return all;
-}
-
-static PlanMark mark_plan(const Codegen *g) {
-    return (PlanMark){g->plan->steps.count, g->plan->buffers.count, g->buffers.count};
 }
 
 static void take_back(Codegen *g, PlanMark mark) {
@@ -174,25 +166,6 @@ static void schedule_classes(Codegen *g, int first, TaskVariants *all) {
     all->count = kept;
 }
 
-static void run_only_if(Codegen *g, const TaskVariant *variant, Size condition) {
-    if (size_is(condition, 1)) {
-        return;
-    }
-    for (int i = variant->start.steps; i < variant->end.steps; i++) {
-        Step *step = &g->plan->steps.items[i];
-        step->groups = size_mul(step->groups, condition);
-        step->condition =
-            size_is(step->condition, 0) ? condition : size_and(step->condition, condition);
-    }
-    for (int id = variant->start.buffers; id < variant->end.buffers; id++) {
-        int position = g->plan_positions.items[id];
-        PlanBuffer *buffer = position < 0 ? NULL : &g->plan->buffers.items[position];
-        if (buffer && buffer->role == BUFFER_TEMPORARY) {
-            buffer->count = size_mul(buffer->count, condition);
-        }
-    }
-}
-
 static Size indices_fit(const TaskVariant *variant) {
     return size_lt(variant->index_bound, size_of(INT32_MAX));
 }
@@ -215,7 +188,7 @@ int schedule_variants(Codegen *g, int first) {
     bool always_fits = true;
     EACH(variant, all) {
         Size condition = size_and(is_in_class(&all, variant), indices_fit(variant));
-        run_only_if(g, variant, condition);
+        run_only_if(g, variant->start, variant->end, condition);
         served = size_add(served, condition);
         always_fits &= size_is(indices_fit(variant), 1);
         if (variant->task && variant->task->alternatives.count) {
@@ -227,7 +200,7 @@ int schedule_variants(Codegen *g, int first) {
         g->packings.count = 0;
         schedule_as(g, first, *g->stages.items[first], all.rows, &twin);
         ENSURE(twin.stage_count == all.items[0].stage_count);
-        run_only_if(g, &twin, size_eq(served, size_of(0)));
+        run_only_if(g, twin.start, twin.end, size_eq(served, size_of(0)));
     }
     return all.items[0].stage_count;
 }
@@ -254,7 +227,7 @@ void schedule_trial_variant(Codegen *g, TuningTask *trial) {
         schedule_smaller(g, first, all.rows, variant);
     }
     ENSURE(variant->task && variant->stage_count == trial->stage_count);
-    run_only_if(g, variant, indices_fit(variant));
+    run_only_if(g, variant->start, variant->end, indices_fit(variant));
     *trial = *variant->task;
     g->options = options;
 }

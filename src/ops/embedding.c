@@ -46,6 +46,38 @@ Value *expand_embedding_bag(Builder *b, const Node *node) {
                              a[7], padding));
 }
 
+static bool is_segment_reduction(const char *how) {
+    static const char *const names[] = {"sum", "mean", "prod", "max", "min", "amax", "amin"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        if (string_equal(names[i], how)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+Value *infer_segment_reduce(Builder *b, const Node *node) {
+    const Value *data = get_tensor(node, "data");
+    const bool by_offsets = has_arg(node, "offsets");
+    check_float(data);
+    check_rank(data, "the data", 1, MAX_RANK);
+    CHECK(is_segment_reduction(get_string(node, "reduce")), "unknown reduction '%s'",
+          get_string(node, "reduce"));
+    CHECK(!has_arg(node, "indices") && (by_offsets || has_arg(node, "lengths")),
+          "segments must be given by lengths or by offsets");
+    const Value *bounds = get_tensor(node, by_offsets ? "offsets" : "lengths");
+    check_index(bounds);
+    const int axis = get_dim(node, "axis", rank_of(data));
+    CHECK(rank_of(bounds) == axis + 1,
+          "the axis must be the last dimension of the segments' bounds");
+    const Size count = size_plus(size_at(bounds, axis), by_offsets ? -1 : 0);
+    require(b, size_le(size_of(0), count), "there must be at least one offset");
+    const Shape leading = with_size(leading_sizes(data, axis + 1), axis, size_at(bounds, axis));
+    require_shape(b, bounds, &leading, "the segments' bounds");
+    const Shape shape = with_size(data->shape, axis, count);
+    return typed(b, data->dtype, &shape);
+}
+
 typedef enum BagMode { BAG_SUM, BAG_MEAN, BAG_MAX } BagMode;
 
 typedef struct Bags {
@@ -53,6 +85,7 @@ typedef struct Bags {
     Value *owners; /* each id's bag; `count` for one that lies past the last offset */
     bool even;     /* all hold `length` ids, so reducing them needs no scatter */
     Size length;
+    Value *bounds; /* otherwise: where each bag starts, and where the last one ends */
 } Bags;
 
 /* PyTorch turns a matrix of ids into a vector, with offsets from arange. */
@@ -77,22 +110,26 @@ static Bags find_bags(Builder *b, Value *offsets, Size ids, bool has_last_offset
     }
     Value *starts = cast(b, offsets, PF_INT64);
     assert_all(b, eq(b, slice(b, starts, 0, 0, 1), 0), "the first offset must be 0");
+    bags.bounds = has_last_offset ? starts : pad_dim(b, starts, 0, size_of(0), size_of(1), ids);
     Value *begun = CALL(b, OP_CUMSUM, count_each(b, starts, size_plus(ids, 1)), 0);
     bags.owners = maximum(b, sub(b, narrow(b, begun, 0, size_of(0), ids), 1), 0);
     return bags;
 }
 
-/* `op` is OP_SUM, OP_AMAX or OP_AMIN, and `neutral` is what an empty bag gives. */
+/* `op` is OP_SUM, or OP_AMAX of floats, or OP_AMIN of integers. An empty bag gives `neutral`. */
 static Value *reduce_bags(Builder *b, const Bags *bags, OpId op, Value *rows, Arg neutral) {
     if (bags->even) {
         return reduce_dim(b, op, unflatten(b, rows, 0, SHAPE(bags->count, bags->length)), 1, false);
     }
+    if (dtype_is_float(rows->dtype)) {
+        return CALL(b, OP_SEGMENT_REDUCE, rows, op == OP_SUM ? "sum" : "max", NONE, NONE,
+                    bags->bounds);
+    }
     Shape shape = with_size(rows->shape, 0, size_plus(bags->count, 1));
     Value *owners = expand(b, along(b, bags->owners, 0, rank_of(rows)), rows->shape);
-    const char *extreme = op == OP_AMAX ? "amax" : "amin";
     Value *result = full(b, shape, neutral, rows->dtype);
     result = op == OP_SUM ? CALL(b, OP_SCATTER_ADD, result, 0, owners, rows)
-                          : CALL(b, OP_SCATTER_REDUCE, result, 0, owners, rows, extreme);
+                          : CALL(b, OP_SCATTER_REDUCE, result, 0, owners, rows, "amin");
     return narrow(b, result, 0, size_of(0), bags->count);
 }
 
@@ -130,7 +167,9 @@ Value *expand_core_embedding_bag(Builder *b, const Node *node) {
 
     Bags bags = find_bags(b, offsets, count_of(ids), get_bool(node, "include_last_offset"));
     Value *counted = padding < 0 ? full(b, ids->shape, true, PF_BOOL) : ne(b, ids, padding);
-    Value *sizes = reduce_bags(b, &bags, OP_SUM, cast(b, counted, PF_INT64), arg_int(0));
+    Value *sizes = padding < 0 && !bags.even
+                       ? sub(b, slice(b, bags.bounds, 0, 1, NONE), slice(b, bags.bounds, 0, 0, -1))
+                       : reduce_bags(b, &bags, OP_SUM, cast(b, counted, PF_INT64), arg_int(0));
     Value *rows = weighted_rows(b, node, ids), *chosen = sizes;
     Arg neutral = arg_float(mode == BAG_MAX ? -INFINITY : 0.0);
     if (padding >= 0) {

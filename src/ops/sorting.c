@@ -28,31 +28,47 @@ Value *expand_msort(Builder *b, const Node *node) {
     return sort_along(b, get_self(node), 0, false).values;
 }
 
-Value *expand_topk(Builder *b, const Node *node) {
-    Value *x = get_self(node);
+static Value *give_typed_pair(Builder *b, const Value *x, const Shape *shape) {
+    Value *values = typed(b, x->dtype, shape);
+    return give_two(b, values, typed(b, PF_INT64, shape));
+}
+
+Value *infer_topk(Builder *b, const Node *node) {
+    const Value *x = get_self(node);
     int dim = get_dim(node, "dim", rank_of(x));
     Size k = get_size(node, "k");
-    bool largest = get_bool(node, "largest");
     require(b, size_and(size_le(size_of(0), k), size_le(k, size_at(x, dim))), "k is out of range");
-    if (rank_of(x) == 0) {
-        return give_all(b, BUILD(b, OP_SORT, x));
-    }
-    if (largest && size_is(k, 1)) {
-        Value *position = CALL(b, OP_ARGMAX, x, dim, true);
-        return give_two(b, CALL(b, OP_GATHER, x, dim, position), position);
-    }
-    Sorted sorted = sort_along(b, x, dim, largest);
-    Value *values = narrow(b, sorted.values, dim, size_of(0), k);
-    return give_two(b, values, narrow(b, sorted.origins, dim, size_of(0), k));
+    Shape shape = rank_of(x) ? with_size(x->shape, dim, k) : x->shape;
+    return give_typed_pair(b, x, &shape);
 }
 
 /* Order statistics */
 
+static int statistic_dim(Builder *b, const Node *node) {
+    const Value *x = get_self(node);
+    int dim = get_dim(node, "dim", rank_of(x));
+    require(b, size_lt(size_of(0), size_at(x, dim)), "the reduced dimension must not be empty");
+    if (has_param(node, "k")) {
+        Size k = get_size(node, "k");
+        require(b, size_and(size_lt(size_of(0), k), size_le(k, size_at(x, dim))),
+                "k is out of range");
+    }
+    return dim;
+}
+
+Value *infer_statistic(Builder *b, const Node *node) {
+    const Value *x = get_self(node);
+    int dim = statistic_dim(b, node);
+    Shape shape = rank_of(x) ? with_size(x->shape, dim, size_of(1)) : x->shape;
+    if (rank_of(x) && !get_bool(node, "keepdim")) {
+        shape_remove(&shape, dim);
+    }
+    return give_typed_pair(b, x, &shape);
+}
+
 static Sorted sort_for_statistic(Builder *b, const Node *node, int *dim) {
-    Value *x = get_self(node);
-    *dim = get_dim(node, "dim", rank_of(x));
-    require(b, size_lt(size_of(0), size_at(x, *dim)), "the reduced dimension must not be empty");
-    return sort_along(b, to_rank(b, x, 1), *dim, false);
+    *dim = statistic_dim(b, node);
+    return sort_along(b, to_rank(b, get_self(node), 1), *dim, false);
 }
 
 /* Gives the value and the origin of the elements at `place` in the sorted order. */
@@ -70,8 +86,6 @@ Value *expand_kthvalue(Builder *b, const Node *node) {
     int dim;
     Sorted sorted = sort_for_statistic(b, node, &dim);
     Size k = get_size(node, "k");
-    require(b, size_and(size_lt(size_of(0), k), size_le(k, size_at(sorted.values, dim))),
-            "k is out of range");
     return give_statistic(b, node, sorted, dim, as_tensor(b, size_plus(k, -1), PF_INT64));
 }
 
@@ -105,8 +119,7 @@ Value *expand_median(Builder *b, const Node *node) {
     } else {
         require(b, size_not(empty), "no integer is the median of an empty tensor");
     }
-    x = sort_along(b, x, 0, false).values;
-    return squeeze(b, select_along(b, x, 0, median_place(b, node, x, 0)), 0);
+    return CALL(b, skips_nan(node) ? OP_NANMEDIAN_DIM : OP_MEDIAN_DIM, x, 0);
 }
 
 /* The end of the first among the longest runs. */

@@ -1,6 +1,7 @@
 /* Which CPU schedule a stage gets, and what must be done first. */
 #include "codegen/cpu/cpu.h"
 
+#include "codegen/cpu/ordered.h"
 #include "codegen/cpu/winograd.h"
 #include "codegen/stages/pack.h"
 #include "codegen/stages/quantised.h"
@@ -136,7 +137,10 @@ static int schedule(Codegen *g, int first) {
     case STAGE_ATTENTION:
         (cpu_decodes(g, stage) ? cpu_schedule_decoding : cpu_schedule_attention)(g, stage);
         break;
-    default: schedule_serially(kernel_new(g, 1, true), stage);
+    case STAGE_SCAN: cpu_schedule_scan(g, stage); break;
+    case STAGE_SORT: cpu_schedule_sort(g, stage); break;
+    case STAGE_SCATTER: cpu_schedule_scatter(g, stage); break;
+    default: cpu_schedule_segments(g, stage);
     }
     return 1;
 }

@@ -99,6 +99,8 @@ Size k_name(Kernel *k, Ref value, Size limit);
 Size k_narrow(Kernel *k, Size size, Size limit);
 /* One in which no partial sum or product of the size overflows. */
 DType k_index_dtype(const Kernel *k, Size size);
+/* The same for any GPU kernel of the task. */
+DType gpu_index_dtype(Codegen *g, Size size);
 /* Sets the number of groups, and returns this one's. */
 Size k_group_id(Kernel *k, Size groups);
 Size k_local_id(Kernel *k);

@@ -34,7 +34,4 @@ Ref emit_softmax_power(Kernel *k, Ref x);
 Ref emit_one_plus_exp(Kernel *k, Ref x);
 Ref emit_integer_power(Kernel *k, Ref base, Ref exponent);
 
-/* Schedules a scan, sort or scatter with one thread for each point of its `loops`. */
-void schedule_serially(Kernel *k, Stage *stage);
-
 #endif

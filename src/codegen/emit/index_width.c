@@ -96,13 +96,14 @@ static void assume_if_likely(void *data) {
     }
 }
 
-DType k_index_dtype(const Kernel *k, Size size) {
-    if (k->for_cpu) {
-        return PF_INT64;
-    }
-    Assumption assumption = {k->g, size, greatest_magnitude(size) < INT32_MAX};
-    if (!assumption.made && !k->g->wide_indices) {
+DType gpu_index_dtype(Codegen *g, Size size) {
+    Assumption assumption = {g, size, greatest_magnitude(size) < INT32_MAX};
+    if (!assumption.made && !g->wide_indices) {
         pf_error_free(guard(assume_if_likely, &assumption)); /* the bound itself may overflow */
     }
     return assumption.made ? PF_INT32 : PF_INT64;
+}
+
+DType k_index_dtype(const Kernel *k, Size size) {
+    return k->for_cpu ? PF_INT64 : gpu_index_dtype(k->g, size);
 }

@@ -1,6 +1,7 @@
 /* Which GPU schedule a stage gets, and what must be done first. */
 #include "codegen/gpu/gpu.h"
 
+#include "codegen/gpu/ordered.h"
 #include "codegen/stages/pack.h"
 #include "codegen/stages/schedules.h"
 
@@ -66,13 +67,10 @@ static void schedule_alone(Codegen *g, Stage *stage) {
                                          : gpu_schedule_depthwise)(g, stage);
         break;
     case STAGE_ATTENTION: gpu_schedule_attention(g, stage); break;
-    default:
-        if (stage->kind != STAGE_SCATTER && gpu_shares_row(g, stage)) {
-            (stage->kind == STAGE_SCAN ? gpu_schedule_scan : gpu_schedule_sort)(g, stage);
-        } else {
-            int threads = power_of_two_from(g->device->wave_size, gpu_most_threads(g));
-            schedule_serially(kernel_new(g, threads, false), stage);
-        }
+    case STAGE_SCAN: gpu_schedule_scan(g, stage); break;
+    case STAGE_SORT: gpu_schedule_sort(g, stage); break;
+    case STAGE_SCATTER: gpu_schedule_scatter(g, stage); break;
+    default: schedule_segments(one_wave_kernel(g), stage, 1, 1);
     }
 }
 

@@ -84,11 +84,4 @@ bool gpu_fuses_attention(const Codegen *g, const Stage *stage);
 void gpu_schedule_attention(Codegen *g, Stage *stage);
 void gpu_schedule_decoding(Codegen *g, Stage *stage);
 
-/* ordered.c */
-
-/* Whether a scan or sort is worth a group for each row. */
-bool gpu_shares_row(const Codegen *g, const Stage *stage);
-void gpu_schedule_scan(Codegen *g, Stage *stage);
-void gpu_schedule_sort(Codegen *g, Stage *stage);
-
 #endif

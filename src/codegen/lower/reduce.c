@@ -1,5 +1,5 @@
-/* Reductions, scans and sorting. */
-#include "codegen/lower/lowering.h"
+/* Reductions and scans. */
+#include "codegen/lower/sort.h"
 
 static unsigned reduced_dims(const Node *node, int rank) {
     return has_arg(node, "dim") ? get_dim_set(node, "dim", rank) : ALL_DIMS;
@@ -96,32 +96,77 @@ static void lower_running_extreme(Lowering *l, const Node *node, Combiner combin
     set_result(l, 1, &positions);
 }
 
-static void lower_sort(Lowering *l, const Node *node) {
-    View self = in_memory(l, view_of(l, get_self(node)));
-    int dim = get_dim(node, "dim", self.shape.rank);
-    Stage stage = {.kind = STAGE_SORT,
-                   .loops = view_loops(&self, ~(1U << dim)),
-                   .inner = view_loops(&self, 1U << dim),
-                   .operands = {self.term}};
-    View values = self;
-    View positions = self;
-    positions.dtype = PF_INT64;
-    positions.term = term_size(l->g->terms, size_of(0));
-    if (stage.inner.count) {
-        const Symbol *along = stage.inner.items[0];
-        Loops layout = stage.loops;
-        loops_push(&layout, along);
-        give_storage(l, &positions, &layout);
-        stage.sort = (Sort){get_bool(node, "descending"),
-                            buffer_new(l->g, BUFFER_TEMPORARY, PF_INT64, loops_total(&layout))};
-        add_store(l, stage, positions.term);
-        const Symbol *source = symbol_below(l->g->sizes, "at", along->limit);
-        values = computed(
-            l, &self,
-            term_bind(source, positions.term, term_with(self.term, along, size_of_atom(source))));
+/* The integer at this position of the last dimension, for the result's leading indices. */
+static const Term *bound_at(const View *bounds, const View *result, Size position) {
+    Shape index = result->index;
+    index.rank = bounds->shape.rank;
+    index.dims[index.rank - 1] = position;
+    return term_cast(view_at(bounds, &index), PF_INT64);
+}
+
+/* Gives a segment's start and end. One that does not lie in the data is a fault, and is empty. */
+static void find_segment(Lowering *l, const Node *node, const View *result, const Term *bounds[2]) {
+    const bool by_offsets = has_arg(node, "offsets");
+    View given = *view_of_arg(l, by_offsets ? "offsets" : "lengths");
+    const int axis = given.shape.rank - 1;
+    const Size number = result->index.dims[axis];
+    const Term *length = term_size(l->g->terms, get_tensor(node, "data")->shape.dims[axis]);
+    const Term *zero = term_like(length, 0);
+    const Term *start = bound_at(&given, result, number);
+    const Term *end = NULL;
+    if (by_offsets) {
+        end = bound_at(&given, result, size_plus(number, 1));
+    } else {
+        given.dtype = PF_INT64;
+        const View ends = scanned(l, &given, COMBINE_SUM, axis, term_cast(given.term, PF_INT64));
+        end = bound_at(&ends, result, number);
+        start = term_binary(PF_OP_SUB, end, start);
     }
-    set_result(l, 0, &values);
-    set_result(l, 1, &positions);
+    const Term *least_end = start;
+    if (!by_offsets && !get_bool(node, "unsafe")) {
+        least_end = term_guard(size_eq(size_plus(number, 1), result->shape.dims[axis]),
+                               term_binary(PF_OP_MAX, start, length), start);
+    }
+    const Term *valid = term_binary(PF_OP_AND, term_binary(PF_OP_LE, zero, start),
+                                    term_binary(PF_OP_LE, least_end, end));
+    valid = term_binary(PF_OP_AND, valid, term_binary(PF_OP_LE, end, length));
+    const int fault = add_fault(
+        l, by_offsets ? "an offset is less than the one before it, or out of range,"
+                      : "a length is negative, or the lengths do not add up to the size,");
+    bounds[0] = term_select(valid, start, zero);
+    bounds[1] = term_check(valid, fault, term_select(valid, end, zero));
+}
+
+static void lower_segments(Lowering *l, const Node *node) {
+    const char *how = get_string(node, "reduce");
+    const Combiner combiner = string_ends_with(how, "max")   ? COMBINE_MAX
+                              : string_ends_with(how, "min") ? COMBINE_MIN
+                              : string_equal(how, "prod")    ? COMBINE_PRODUCT
+                                                             : COMBINE_SUM;
+    const View *data = view_of_arg(l, "data");
+    View result = result_view(l, 0);
+    const int axis = get_dim(node, "axis", data->shape.rank);
+    const Symbol *along = symbol_below(l->g->sizes, "i", data->shape.dims[axis]);
+    Shape index = result.index;
+    index.dims[axis] = size_of_atom(along);
+    Stage stage = {
+        STAGE_SEGMENTS, view_loops(&result, ALL_DIMS), {1, {along}},
+        combiner,       {view_at(data, &index)},       term_result(l->g->terms, data->term->dtype)};
+    find_segment(l, node, &result, &stage.operands[OPERAND_START]);
+    const bool has_initial = has_arg(node, "initial");
+    if (has_initial) {
+        const Term *initial = operand_at(l, get_arg(node, "initial"), &index, result.dtype);
+        stage.value = term_combine(combiner, initial, stage.value);
+    }
+    if (string_equal(how, "mean")) {
+        const Term *count =
+            term_binary(PF_OP_SUB, stage.operands[OPERAND_END], stage.operands[OPERAND_START]);
+        count = has_initial ? term_binary(PF_OP_MAX, count, term_like(count, 1)) : count;
+        stage.value = term_binary(PF_OP_DIV, stage.value, term_cast(count, stage.value->dtype));
+    }
+    give_storage(l, &result, &stage.loops);
+    add_store(l, stage, result.term);
+    set_result(l, 0, &result);
 }
 
 bool lower_reduction(Lowering *l, const Node *node) {
@@ -137,8 +182,8 @@ bool lower_reduction(Lowering *l, const Node *node) {
     case OP_LOGCUMSUMEXP: lower_running_total(l, node, COMBINE_LOG_SUM_EXP); break;
     case OP_CUMMAX: lower_running_extreme(l, node, COMBINE_MAX); break;
     case OP_CUMMIN: lower_running_extreme(l, node, COMBINE_MIN); break;
-    case OP_SORT: lower_sort(l, node); break;
-    default: return false;
+    case OP_SEGMENT_REDUCE: lower_segments(l, node); break;
+    default: return lower_sorting(l, node);
     }
     return true;
 }

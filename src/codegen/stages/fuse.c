@@ -155,7 +155,7 @@ static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *
                 (multiplies && !g->schedules->takes_operand(g, reader, i, fused.operands[i]))) {
                 return false;
             }
-            repeated |= !multiplies;
+            repeated |= !multiplies && reader->kind != STAGE_SEGMENTS; /* segments do not overlap */
         }
     }
     if (repeated) {

@@ -26,9 +26,12 @@ typedef enum StageKind {
     STAGE_REDUCE,    /* combines operand 0 over `inner` into TERM_RESULT, then stores `value` */
     STAGE_CONTRACT,  /* likewise sums operand 0 times operand 1 */
     STAGE_ATTENTION, /* see Attention */
-    STAGE_SCAN,      /* along `inner`, stores `value` of each running combination of operand 0 */
-    STAGE_SORT,      /* along `inner`, stores the positions that sort operand 0; see Sort */
-    STAGE_SCATTER, /* along `inner`, combines `value` into element operand 0, unless that is < 0 */
+    /* Along `inner`, stores `value` of each running combination of operand 0. A schedule may give
+     * each row an initial value in operand 1, and a length in `size`. */
+    STAGE_SCAN,
+    STAGE_SORT,     /* along `inner`, stores the positions that sort operand 0; see Sort */
+    STAGE_SCATTER,  /* along `inner`, combines `value` into element operand 0, unless that is < 0 */
+    STAGE_SEGMENTS, /* as STAGE_REDUCE, over the part of `inner` that two more operands bound */
     /* No loops: */
     STAGE_READ_SIZE, /* `symbol` becomes operand 0, a load */
     STAGE_CHECK,     /* the run fails with `message` unless `condition` holds */
@@ -61,10 +64,12 @@ enum {
     MAX_OPERANDS
 };
 
-/* Stable, with NaN as the greatest. */
+/* Operands of segments, after the first: int64s that lie in order within the inner loop. */
+enum { OPERAND_START = 1, OPERAND_END };
+
+/* Ascending and stable. The keys are int32 or int64. */
 typedef struct Sort {
-    bool descending;
-    Buffer *spare; /* like the target, to merge into */
+    Size count; /* only the first so many positions of each row are stored */
 } Sort;
 
 typedef struct PlacedNode {

@@ -293,14 +293,6 @@ const Term *term_is_nan(const Term *a) {
                                     : term_integer(a->pool, PF_BOOL, 0);
 }
 
-const Term *term_sorts_before(const Term *a, const Term *b, bool descending) {
-    const Term *low = descending ? b : a;
-    const Term *high = descending ? a : b;
-    const Term *only_high_is_nan =
-        term_binary(PF_OP_AND, term_is_nan(high), term_unary(PF_OP_NOT, term_is_nan(low)));
-    return term_binary(PF_OP_OR, term_binary(PF_OP_LT, low, high), only_high_is_nan);
-}
-
 static const Term *log_sum_exp(const Term *a, const Term *b) {
     const Term *high = term_combine(COMBINE_MAX, a, b);
     const Term *gap = term_binary(PF_OP_SUB, term_combine(COMBINE_MIN, a, b), high);

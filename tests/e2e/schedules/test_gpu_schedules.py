@@ -55,6 +55,7 @@ def ordered():
             "short": x.cumsum(0),
             "ascending": ties.sort(dim=1, stable=True),
             "descending": ties[:, :21].sort(dim=1, descending=True, stable=True),
+            "scatter": x[0].scatter_add(0, ties[1].long() % 2, x[1]),
         }
 
     ties = torch.randint(40, (2, 301)).float()
@@ -132,7 +133,7 @@ def bfloat16_products():
 # With the kinds of kernel that each must reach.
 PROGRAMS = {
     "nests": (nests, "map transpose reduce rows"),
-    "ordered": (ordered, "scan sort"),
+    "ordered": (ordered, "scan sort rank runs tiles scatter"),
     "products": (products, "matmul split_matmul convolution depthwise reduce"),
     "attentions": (attentions, "attention decoding"),
     "varying": (varying, "matmul rows transpose reduce scan sort attention"),

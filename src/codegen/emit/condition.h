@@ -1,0 +1,16 @@
+/* Launches that run only for some sizes. At the others they have no groups. */
+#ifndef CODEGEN_EMIT_CONDITION_H
+#define CODEGEN_EMIT_CONDITION_H
+
+#include "codegen/stages/stage.h"
+
+/* How far the plan has grown. */
+typedef struct PlanMark {
+    int steps, plan_buffers, buffers;
+} PlanMark;
+
+PlanMark mark_plan(const Codegen *g);
+/* For the launches between the marks. The temporaries made there take no room otherwise. */
+void run_only_if(Codegen *g, PlanMark start, PlanMark end, Size condition);
+
+#endif
