@@ -28,8 +28,20 @@ typedef enum AtomKind {
     ATOM_MIN,      /* of a and b */
     ATOM_MAX,      /* of a and b */
     ATOM_NEGATIVE, /* a < 0 */
-    ATOM_ZERO      /* a == 0 */
+    ATOM_ZERO,     /* a == 0 */
+#define FUNCTION(id, ...) ATOM_##id,
+#include "base/size_functions.def"
+    ATOM_KINDS
 } AtomKind;
+
+/* A row of size_functions.def. base/number.h is the way to use them. */
+typedef struct SizeFunction {
+    const char *name, *python, *sympy, *node;
+    enum { TAKES_ONE_INT, TAKES_TWO_INTS, TAKES_ONE_FLOAT, TAKES_TWO_FLOATS } operands;
+    enum { GIVES_INT, GIVES_BOOL, GIVES_FLOAT } result;
+} SizeFunction;
+
+extern const SizeFunction size_functions[ATOM_KINDS];
 
 typedef struct Atom {
     AtomKind kind;
@@ -106,6 +118,12 @@ Size size_not(Size condition);
 Size size_and(Size a, Size b);
 Size size_or(Size a, Size b);
 Size size_select(Size condition, Size then, Size otherwise);
+
+/* Any kind but ATOM_SYMBOL. An operand that the kind lacks is 0. */
+Size size_apply(AtomKind kind, Size a, Size b);
+/* A float is held as its bits, in a constant or a single atom. Only size_apply computes with it. */
+Size size_of_float(double value);
+double size_as_float(Size constant);
 
 Range size_range(Size size);
 /* True only if that can be proved. */

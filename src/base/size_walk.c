@@ -2,6 +2,7 @@
 #include "base/size_internal.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static Size atom_map(const Atom *atom, SymbolLookup lookup, void *data) {
     Size a = size_of(0);
@@ -13,14 +14,7 @@ static Size atom_map(const Atom *atom, SymbolLookup lookup, void *data) {
     if (size_same(a, atom->a) && size_same(b, atom->b)) {
         return size_of_atom(atom);
     }
-    switch (atom->kind) {
-    case ATOM_DIV: return size_div(size_tidy(a), b);
-    case ATOM_MOD: return size_mod(size_tidy(a), b);
-    case ATOM_MIN: return size_min(a, b);
-    case ATOM_MAX: return size_max(a, b);
-    case ATOM_NEGATIVE: return size_lt(a, b);
-    default: return size_eq(a, b);
-    }
+    return size_apply(atom->kind, a, b);
 }
 
 Size size_map(Size size, SymbolLookup lookup, void *data) {
@@ -101,11 +95,41 @@ static void print_operand(Text *text, Size size) {
     text_printf(text, "%s", bare ? "" : ")");
 }
 
+static void print_float(Text *text, Size size) {
+    double value = size_as_float(size);
+    if (size.sum) {
+        size_print(text, size);
+    } else if (!isfinite(value)) {
+        text_printf(text, "float('%s')", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+    } else {
+        text_printf(text, "%s", signbit(value) ? "(" : "");
+        text_print_float(text, value);
+        text_printf(text, "%s", signbit(value) ? ")" : "");
+    }
+}
+
+static void print_call(Text *text, const Atom *atom) {
+    const SizeFunction *function = &size_functions[atom->kind];
+    const Size *operand = &atom->a;
+    for (const char *c = function->python; *c; c++) {
+        if (*c != '#') {
+            text_append(text, c, 1);
+            continue;
+        }
+        (function->operands >= TAKES_ONE_FLOAT ? print_float : print_operand)(text, *operand);
+        operand = &atom->b;
+    }
+}
+
 static void print_atom(Text *text, const Atom *atom) {
     static const char *const signs[] = {
         [ATOM_DIV] = "//", [ATOM_MOD] = "%", [ATOM_NEGATIVE] = "<", [ATOM_ZERO] = "=="};
     if (atom->kind == ATOM_SYMBOL) {
         text_printf(text, "%s", atom->name);
+        return;
+    }
+    if (atom->kind >= ATOM_FLOAT) {
+        print_call(text, atom);
         return;
     }
     if (atom->kind == ATOM_MIN || atom->kind == ATOM_MAX) {

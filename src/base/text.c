@@ -1,6 +1,8 @@
 #include "base/text.h"
 
+#include <locale.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Room for `bytes` more and a terminator. */
@@ -45,6 +47,34 @@ void text_printf(Text *text, const char *format, ...) {
     va_start(arguments, format);
     text_vprintf(text, format, arguments);
     va_end(arguments);
+}
+
+static locale_t plain_locale(void) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) {
+        fail_out_of_memory();
+    }
+    return plain;
+}
+
+void text_print_float(Text *text, double value) {
+    char digits[32];
+    locale_t plain = plain_locale();
+    locale_t hosts = uselocale(plain);
+    int precision = 15;
+    do {
+        (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
+    } while (precision++ < 17 && strtod(digits, NULL) != value);
+    uselocale(hosts);
+    freelocale(plain);
+    text_printf(text, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+double parse_float(const char *string, const char **end) {
+    locale_t plain = plain_locale();
+    double value = strtod_l(string, (char **)end, plain);
+    freelocale(plain);
+    return value;
 }
 
 const char *text_string(const Text *text) {

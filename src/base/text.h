@@ -16,6 +16,11 @@ typedef struct Text {
 void text_append(Text *text, const void *data, size_t bytes);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 void text_vprintf(Text *text, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
+/* A finite float, in the fewest digits that read back as it, with a point or an exponent. This and
+ * parse_float ignore the host program's locale. */
+void text_print_float(Text *text, double value);
+/* As strtod. */
+double parse_float(const char *string, const char **end);
 /* Never NULL, and always terminated. */
 const char *text_string(const Text *text);
 

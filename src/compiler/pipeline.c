@@ -95,7 +95,8 @@ static CodegenOptions codegen_options(const pf_options *options, TuningRecords *
                             .config_source = records};
 }
 
-static void prepare(Program *program, const pf_options *options) {
+static void prepare(Program *program, const Device *device, const pf_options *options) {
+    program->lacks_float64 = !(device->info.features & PF_HAS_FLOAT64);
     check_print_after(options->print_after);
     archive_check_weights(program);
     Observer observer = {options->print_after, listener_of(options), NULL};
@@ -111,7 +112,7 @@ static void prepare(Program *program, const pf_options *options) {
 Plan *pipeline_plan(Program *program, Device *device, const pf_options *options) {
     TuningRecords *records = records_open(program->arena, device, options, !device->only_compiles);
     const CodegenOptions codegen = codegen_options(options, records);
-    prepare(program, options);
+    prepare(program, device, options);
     return generate_plan(program, &device->info, &codegen);
 }
 
@@ -134,7 +135,7 @@ static void tune_and_compile(Program *program, TuningRecords *records, const pf_
     if (options->tune_seconds > 0) {
         check_tunable(records->device, options);
     }
-    prepare(program, options);
+    prepare(program, records->device, options);
     if (options->tune_seconds > 0) {
         tune(program, records, &codegen, options);
     }

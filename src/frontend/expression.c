@@ -1,58 +1,24 @@
 #include "frontend/expression.h"
 
+#include "base/number.h"
+
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 200, MAX_PATH = 40, MAX_EXPONENT = 62 };
+enum { MAX_DEPTH = 200, MAX_PATH = 40 };
 
 #define DIGITS "0123456789"
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
-
-/* The denominator is positive. */
-typedef struct Fraction {
-    Size top, bottom;
-} Fraction;
-
-typedef enum Operation {
-    /* of two operands, or folded over more */
-    ADD,
-    SUBTRACT,
-    MULTIPLY,
-    DIVIDE,
-    FLOOR_DIVIDE,
-    CEIL_DIVIDE,
-    MODULO,
-    POWER,
-    SHIFT_LEFT,
-    SHIFT_RIGHT,
-    MINIMUM,
-    MAXIMUM,
-    EQUAL,
-    UNEQUAL,
-    LESS,
-    AT_MOST,
-    GREATER,
-    AT_LEAST,
-    AND,
-    OR,
-    /* of one */
-    IDENTITY,
-    FLOOR,
-    CEIL,
-    TRUNCATE,
-    ROUND,
-    ABSOLUTE,
-    NOT,
-    /* of three */
-    SELECT,
-    MODULAR_INDEX
-} Operation;
 
 typedef enum Precedence {
     OF_OR = 1,
     OF_AND,
     OF_NOT,
     OF_COMPARISON,
+    OF_BIT_OR,
+    OF_BIT_XOR,
+    OF_BIT_AND,
     OF_SHIFT,
     OF_SUM,
     OF_PRODUCT,
@@ -63,58 +29,62 @@ typedef enum Precedence {
 /* A token precedes those that it starts with. */
 static const struct Infix {
     const char *token;
-    Operation operation;
+    NumberOp operation;
     Precedence precedence;
 } infixes[] = {
-    {"or", OR, OF_OR},
-    {"and", AND, OF_AND},
-    {"<<", SHIFT_LEFT, OF_SHIFT},
-    {">>", SHIFT_RIGHT, OF_SHIFT},
-    {"==", EQUAL, OF_COMPARISON},
-    {"!=", UNEQUAL, OF_COMPARISON},
-    {"<=", AT_MOST, OF_COMPARISON},
-    {">=", AT_LEAST, OF_COMPARISON},
-    {"<", LESS, OF_COMPARISON},
-    {">", GREATER, OF_COMPARISON},
-    {"+", ADD, OF_SUM},
-    {"-", SUBTRACT, OF_SUM},
-    {"**", POWER, OF_POWER},
-    {"*", MULTIPLY, OF_PRODUCT},
-    {"//", FLOOR_DIVIDE, OF_PRODUCT},
-    {"/", DIVIDE, OF_PRODUCT},
-    {"%", MODULO, OF_PRODUCT},
+    {"or", NUMBER_OR, OF_OR},
+    {"and", NUMBER_AND, OF_AND},
+    {"<<", NUMBER_SHIFT_LEFT, OF_SHIFT},
+    {">>", NUMBER_SHIFT_RIGHT, OF_SHIFT},
+    {"==", NUMBER_EQUAL, OF_COMPARISON},
+    {"!=", NUMBER_UNEQUAL, OF_COMPARISON},
+    {"<=", NUMBER_AT_MOST, OF_COMPARISON},
+    {">=", NUMBER_AT_LEAST, OF_COMPARISON},
+    {"<", NUMBER_LESS, OF_COMPARISON},
+    {">", NUMBER_GREATER, OF_COMPARISON},
+    {"|", NUMBER_BIT_OR, OF_BIT_OR},
+    {"^", NUMBER_BIT_XOR, OF_BIT_XOR},
+    {"&", NUMBER_BIT_AND, OF_BIT_AND},
+    {"+", NUMBER_ADD, OF_SUM},
+    {"-", NUMBER_SUBTRACT, OF_SUM},
+    {"**", NUMBER_POWER, OF_POWER},
+    {"*", NUMBER_MULTIPLY, OF_PRODUCT},
+    {"//", NUMBER_FLOOR_DIVIDE, OF_PRODUCT},
+    {"/", NUMBER_DIVIDE, OF_PRODUCT},
+    {"%", NUMBER_MODULO, OF_PRODUCT},
 };
 
-/* Each name stands between spaces. */
+/* Each name stands between spaces. Those of two operands are folded over any more. */
 static const char *const function_names[] = {
-    [ADD] = " Add ",
-    [MULTIPLY] = " Mul ",
-    [DIVIDE] = " Rational FloatTrueDiv IntTrueDiv ",
-    [FLOOR_DIVIDE] = " FloorDiv CleanDiv ",
-    [CEIL_DIVIDE] = " CeilDiv ",
-    [MODULO] = " Mod PythonMod ",
-    [POWER] = " Pow PowByNatural FloatPow math.pow ",
-    [SHIFT_LEFT] = " LShift ",
-    [SHIFT_RIGHT] = " RShift ",
-    [MINIMUM] = " Min min torch.sym_min ",
-    [MAXIMUM] = " Max max torch.sym_max ",
-    [EQUAL] = " Equality Eq ",
-    [UNEQUAL] = " Unequality Ne ",
-    [LESS] = " StrictLessThan Lt ",
-    [AT_MOST] = " LessThan Le ",
-    [GREATER] = " StrictGreaterThan Gt ",
-    [AT_LEAST] = " GreaterThan Ge ",
-    [AND] = " And ",
-    [OR] = " Or ",
-    [IDENTITY] = " Integer Identity ToFloat float torch.sym_float ",
-    [FLOOR] = " floor FloorToInt math.floor ",
-    [CEIL] = " ceiling CeilToInt math.ceil ",
-    [TRUNCATE] = " TruncToInt TruncToFloat int math.trunc torch.sym_int ",
-    [ROUND] = " RoundToInt round ",
-    [ABSOLUTE] = " Abs abs ",
-    [NOT] = " Not torch.sym_not ",
-    [SELECT] = " Where torch.sym_ite ",
-    [MODULAR_INDEX] = " ModularIndexing ",
+    [NUMBER_ADD] = " Add ",
+    [NUMBER_MULTIPLY] = " Mul ",
+    [NUMBER_DIVIDE] = " Rational FloatTrueDiv IntTrueDiv ",
+    [NUMBER_FLOOR_DIVIDE] = " FloorDiv CleanDiv ",
+    [NUMBER_MODULO] = " Mod PythonMod ",
+    [NUMBER_POWER] = " Pow PowByNatural pow ",
+    [NUMBER_MIN] = " Min min torch.sym_min ",
+    [NUMBER_MAX] = " Max max torch.sym_max ",
+    [NUMBER_SHIFT_LEFT] = " LShift ",
+    [NUMBER_SHIFT_RIGHT] = " RShift ",
+    [NUMBER_BIT_AND] = " BitwiseFn_bitwise_and ",
+    [NUMBER_BIT_OR] = " BitwiseFn_bitwise_or ",
+    [NUMBER_BIT_XOR] = " BitwiseFn_bitwise_xor ",
+    [NUMBER_EQUAL] = " Equality Eq ",
+    [NUMBER_UNEQUAL] = " Unequality Ne ",
+    [NUMBER_LESS] = " StrictLessThan Lt ",
+    [NUMBER_AT_MOST] = " LessThan Le ",
+    [NUMBER_GREATER] = " StrictGreaterThan Gt ",
+    [NUMBER_AT_LEAST] = " GreaterThan Ge ",
+    [NUMBER_AND] = " And ",
+    [NUMBER_OR] = " Or ",
+    [NUMBER_IDENTITY] = " Integer Identity ",
+    [NUMBER_ABSOLUTE] = " Abs abs ",
+    [NUMBER_NOT] = " Not torch.sym_not ",
+    [NUMBER_FLOAT] = " ToFloat float torch.sym_float ",
+    [NUMBER_TRUNCATE] = " TruncToInt int math.trunc torch.sym_int ",
+    [NUMBER_FLOOR] = " floor FloorToInt math.floor ",
+    [NUMBER_CEIL] = " ceiling CeilToInt math.ceil ",
+    [NUMBER_ROUND] = " RoundToInt RoundDecimal round ",
 };
 
 typedef struct ExpressionParser {
@@ -125,114 +95,33 @@ typedef struct ExpressionParser {
     bool lost;
 } ExpressionParser;
 
-static Fraction whole(Size size) {
-    return (Fraction){size, size_of(1)};
+static Number integer(int64_t value) {
+    return number_of_size(size_of(value));
 }
 
 /* Leaves nothing to read, so that every loop ends. */
-static Fraction give_up(ExpressionParser *p) {
+static Number give_up(ExpressionParser *p) {
     p->lost = true;
     p->at = "";
-    return whole(size_of(1));
+    return integer(1);
 }
 
-static Size truth(Fraction x) {
-    Range range = size_range(x.top);
-    return range.min >= 0 && range.max <= 1 ? x.top : size_not(size_eq(x.top, size_of(0)));
-}
-
-static Fraction divide(ExpressionParser *p, Fraction a, Fraction b) {
-    Range range = size_range(b.top);
-    if (size_is(b.top, 0) || (range.min < 0 && range.max > 0)) {
+static Number apply_binary(ExpressionParser *p, NumberOp operation, Number a, Number b) {
+    bool divides = operation >= NUMBER_DIVIDE && operation <= NUMBER_MODULO;
+    bool of_bits = operation >= NUMBER_SHIFT_LEFT && operation <= NUMBER_BIT_XOR;
+    if ((divides && size_is(b.size, 0)) || (of_bits && (a.is_float || b.is_float))) {
         return give_up(p);
     }
-    int sign = range.min < 0 ? -1 : 1;
-    return (Fraction){size_times(size_mul(a.top, b.bottom), sign),
-                      size_times(size_mul(a.bottom, b.top), sign)};
+    return number_binary(operation, a, b);
 }
 
-static Fraction multiply(Fraction a, Fraction b) {
-    return (Fraction){size_mul(a.top, b.top), size_mul(a.bottom, b.bottom)};
-}
-
-static Fraction power(ExpressionParser *p, Fraction base, Fraction exponent) {
-    if (!size_is_constant(exponent.top) || !size_is_constant(exponent.bottom) ||
-        exponent.top.constant % exponent.bottom.constant) {
-        return give_up(p);
+static Number apply_unary(const ExpressionParser *p, NumberOp operation, Number a) {
+    const Vocabulary *known = p->vocabulary;
+    Number result = number_unary(operation, a);
+    if (a.is_float && !result.is_float && known->respell) {
+        result.size = known->respell(known->data, result.size);
     }
-    int64_t times = exponent.top.constant / exponent.bottom.constant;
-    if (times < -MAX_EXPONENT || times > MAX_EXPONENT) {
-        return give_up(p);
-    }
-    Fraction one = whole(size_of(1)), result = one;
-    for (int64_t i = llabs(times); i; i--) {
-        result = multiply(result, base);
-    }
-    return times < 0 ? divide(p, one, result) : result;
-}
-
-/* For operations that work on the numerators once the denominators are equal. */
-static Fraction apply_to_numerators(ExpressionParser *p, Operation operation, Size a, Size b,
-                                    Size bottom) {
-    if (size_is(b, 0) && operation >= FLOOR_DIVIDE && operation <= MODULO) {
-        return give_up(p);
-    }
-    switch (operation) {
-    case ADD: return (Fraction){size_add(a, b), bottom};
-    case SUBTRACT: return (Fraction){size_sub(a, b), bottom};
-    case MODULO: return (Fraction){size_mod(a, b), bottom};
-    case MINIMUM: return (Fraction){size_min(a, b), bottom};
-    case MAXIMUM: return (Fraction){size_max(a, b), bottom};
-    case FLOOR_DIVIDE: return whole(size_div(a, b));
-    case CEIL_DIVIDE: return whole(size_times(size_div(size_times(a, -1), b), -1));
-    case EQUAL: return whole(size_eq(a, b));
-    case UNEQUAL: return whole(size_not(size_eq(a, b)));
-    case LESS: return whole(size_lt(a, b));
-    case AT_MOST: return whole(size_le(a, b));
-    case GREATER: return whole(size_lt(b, a));
-    case AT_LEAST: return whole(size_le(b, a));
-    default: return give_up(p);
-    }
-}
-
-static Fraction apply_binary(ExpressionParser *p, Operation operation, Fraction a, Fraction b) {
-    switch (operation) {
-    case MULTIPLY: return multiply(a, b);
-    case DIVIDE: return divide(p, a, b);
-    case POWER: return power(p, a, b);
-    case SHIFT_LEFT: return multiply(a, power(p, whole(size_of(2)), b));
-    case SHIFT_RIGHT: return apply_binary(p, FLOOR_DIVIDE, a, power(p, whole(size_of(2)), b));
-    case AND: return whole(size_and(truth(a), truth(b)));
-    case OR: return whole(size_or(truth(a), truth(b)));
-    default:
-        return apply_to_numerators(p, operation, size_mul(a.top, b.bottom),
-                                   size_mul(b.top, a.bottom), size_mul(a.bottom, b.bottom));
-    }
-}
-
-static Size round_to_even(Fraction x) {
-    Size shifted = size_add(size_times(x.top, 2), x.bottom), twice = size_times(x.bottom, 2);
-    Size up = size_div(shifted, twice), tie = size_eq(size_mod(shifted, twice), size_of(0));
-    return size_sub(up, size_mul(tie, size_mod(up, size_of(2))));
-}
-
-static Fraction apply_unary(Operation operation, Fraction x) {
-    switch (operation) {
-    case FLOOR: return whole(size_div(x.top, x.bottom));
-    case CEIL: return whole(size_ceil_div(x.top, x.bottom));
-    case TRUNCATE:
-        return whole(size_select(size_lt(x.top, size_of(0)), size_ceil_div(x.top, x.bottom),
-                                 size_div(x.top, x.bottom)));
-    case ROUND: return whole(round_to_even(x));
-    case ABSOLUTE: return (Fraction){size_max(x.top, size_times(x.top, -1)), x.bottom};
-    case NOT: return whole(size_not(truth(x)));
-    default: return x;
-    }
-}
-
-static Fraction choose(Fraction condition, Fraction then, Fraction otherwise) {
-    return (Fraction){size_select(truth(condition), then.top, otherwise.top),
-                      size_select(truth(condition), then.bottom, otherwise.bottom)};
+    return result;
 }
 
 static bool sees(ExpressionParser *p, const char *token) {
@@ -268,42 +157,29 @@ static const char *parse_quoted(ExpressionParser *p) {
     return string;
 }
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-    return b ? greatest_common_divisor(b, a % b) : a;
-}
-
-static Fraction parse_number(ExpressionParser *p) {
-    int64_t top = 0, bottom = 1;
-    if (!strspn(p->at, DIGITS)) {
-        return give_up(p);
+static Number parse_number(ExpressionParser *p) {
+    const size_t digits = strspn(p->at, DIGITS);
+    if (p->at[digits] == '.' || p->at[digits] == 'e') {
+        return number_of_float(parse_float(p->at, &p->at));
     }
-    for (bool after_point = false; strspn(p->at, after_point ? DIGITS : DIGITS "."); p->at++) {
-        if (*p->at == '.') {
-            after_point = true;
-        } else if (__builtin_mul_overflow(top, 10, &top) ||
-                   __builtin_add_overflow(top, *p->at - '0', &top) ||
-                   __builtin_mul_overflow(bottom, after_point ? 10 : 1, &bottom)) {
+    int64_t value = 0;
+    for (size_t i = 0; i < digits; i++) {
+        if (__builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, *p->at++ - '0', &value)) {
             return give_up(p);
         }
     }
-    int64_t common = greatest_common_divisor(top, bottom);
-    Fraction number = {size_of(top / common), size_of(bottom / common)};
-    if (*p->at != 'e') {
-        return number;
-    }
-    char *end;
-    Fraction exponent = whole(size_of(strtoll(p->at + 1, &end, 10)));
-    p->at = end;
-    return multiply(number, power(p, whole(size_of(10)), exponent));
+    return integer(value);
 }
 
-static Fraction parse_expression(ExpressionParser *p);
+static Number parse_expression(ExpressionParser *p);
 
-static Fraction find_symbol(ExpressionParser *p, const char *name) {
+static Number find_symbol(ExpressionParser *p, const char *name) {
     const Vocabulary *known = p->vocabulary;
     Size size;
-    return !p->lost && known->symbol && known->symbol(known->data, name, &size) ? whole(size)
-                                                                                : give_up(p);
+    return !p->lost && known->symbol && known->symbol(known->data, name, &size)
+               ? number_of_size(size)
+               : give_up(p);
 }
 
 static Subscript parse_subscript(ExpressionParser *p) {
@@ -324,7 +200,7 @@ static Subscript parse_subscript(ExpressionParser *p) {
     return subscript;
 }
 
-static Fraction parse_source(ExpressionParser *p) {
+static Number parse_source(ExpressionParser *p) {
     Subscript path[MAX_PATH];
     int length = 0;
     while (length < MAX_PATH && (sees(p, "[") || sees(p, "."))) {
@@ -332,47 +208,81 @@ static Fraction parse_source(ExpressionParser *p) {
     }
     const Vocabulary *known = p->vocabulary;
     Size size;
-    return length && known->source && known->source(known->data, path, length, &size) ? whole(size)
-                                                                                      : give_up(p);
+    return length && known->source && known->source(known->data, path, length, &size)
+               ? number_of_size(size)
+               : give_up(p);
 }
 
-static Fraction parse_arguments(ExpressionParser *p, Operation operation) {
-    Fraction result = parse_expression(p);
-    if (operation < IDENTITY) {
-        while (accept(p, ",")) {
-            result = apply_binary(p, operation, result, parse_expression(p));
+static Number next_argument(ExpressionParser *p) {
+    expect(p, ",");
+    return parse_expression(p);
+}
+
+static bool is_among(const ExpressionParser *p, const char *name, const char *names) {
+    return names && strstr(names, string_printf(p->arena, " %s ", name));
+}
+
+static Number parse_operation(ExpressionParser *p, NumberOp operation, Number first) {
+    if (operation == NUMBER_ROUND && sees(p, ",")) {
+        Number rounded = number_call(ATOM_FROUND, first, next_argument(p));
+        return first.is_float ? rounded : number_unary(NUMBER_TRUNCATE, rounded);
+    }
+    if (operation >= NUMBER_IDENTITY) {
+        return apply_unary(p, operation, first);
+    }
+    while (sees(p, ",")) {
+        first = apply_binary(p, operation, first, next_argument(p));
+    }
+    return first;
+}
+
+static Number parse_function(ExpressionParser *p, const char *name) {
+    const Number first = parse_expression(p);
+    for (int i = 0; i < COUNT_OF(function_names); i++) {
+        if (is_among(p, name, function_names[i])) {
+            return parse_operation(p, (NumberOp)i, first);
         }
-        return result;
     }
-    if (operation < SELECT) {
-        return apply_unary(operation, result);
+    for (AtomKind kind = ATOM_SQRT; kind <= ATOM_TANH; kind++) {
+        const char *stem = size_functions[kind].name;
+        if (is_among(p, name,
+                     string_printf(p->arena, " math.%s torch._sym_%s OpaqueUnaryFn_%s ", stem, stem,
+                                   stem))) {
+            return number_call(kind, first, first);
+        }
     }
-    expect(p, ",");
-    Fraction second = parse_expression(p);
-    expect(p, ",");
-    Fraction third = parse_expression(p);
-    return operation == SELECT
-               ? choose(result, second, third)
-               : apply_binary(p, MODULO, apply_binary(p, FLOOR_DIVIDE, result, second), third);
+    if (string_equal(name, "TruncToFloat")) {
+        return number_unary(NUMBER_FLOAT, number_unary(NUMBER_TRUNCATE, first));
+    }
+    const Number second = next_argument(p);
+    if (is_among(p, name, " FloatPow math.pow ")) {
+        return number_call(ATOM_FPOW, first, second);
+    }
+    if (string_equal(name, "CeilDiv")) {
+        Number negated = number_unary(NUMBER_NEGATE, first);
+        return number_unary(NUMBER_NEGATE, apply_binary(p, NUMBER_FLOOR_DIVIDE, negated, second));
+    }
+    const Number third = next_argument(p);
+    if (string_equal(name, "ModularIndexing")) {
+        return apply_binary(p, NUMBER_MODULO, apply_binary(p, NUMBER_FLOOR_DIVIDE, first, second),
+                            third);
+    }
+    return is_among(p, name, " Where torch.sym_ite ")
+               ? number_select(number_truth(first), second, third)
+               : give_up(p);
 }
 
 /* Up to the closing parenthesis. */
-static Fraction parse_call(ExpressionParser *p, const char *name) {
-    Fraction result;
+static Number parse_call(ExpressionParser *p, const char *name) {
+    Number result;
     if (string_equal(name, "Symbol")) {
         const char *symbol = parse_quoted(p);
         result = symbol[strspn(symbol, WORD_CHARACTERS)] ? give_up(p) : find_symbol(p, symbol);
     } else if (string_equal(name, "Float")) {
         expect(p, "'");
-        result = parse_expression(p);
+        result = number_unary(NUMBER_FLOAT, parse_expression(p));
     } else {
-        const char *spaced = string_printf(p->arena, " %s ", name);
-        for (int i = 0; i < COUNT_OF(function_names); i++) {
-            if (function_names[i] && strstr(function_names[i], spaced)) {
-                return parse_arguments(p, (Operation)i);
-            }
-        }
-        return give_up(p);
+        return parse_function(p, name);
     }
     p->at += strcspn(p->at, ")"); /* assumptions, or the precision */
     return result;
@@ -381,26 +291,32 @@ static Fraction parse_call(ExpressionParser *p, const char *name) {
 /* Guards against overflow, and those from slices with open ends, compare sizes with numbers around
  * 2^63, in Python's unbounded integers. No size comes near 2^60 either, so moving all such numbers
  * there keeps the answers, and leaves room to add to them. */
-static Fraction parse_guard_number(ExpressionParser *p) {
+static Number parse_guard_number(ExpressionParser *p) {
     const uint64_t edge = (uint64_t)1 << 63, margin = (uint64_t)1 << 32;
     char *end;
     uint64_t number = strtoull(p->at, &end, 10);
-    if (number < edge - margin || number > edge + margin) {
+    if (number < edge - margin || number > edge + margin || *end == '.') {
         return parse_number(p);
     }
     p->at = end;
-    return whole(size_of((int64_t)(number - edge + (edge >> 3))));
+    return number_of_size(size_of((int64_t)(number - edge + (edge >> 3))));
 }
 
-static Fraction parse_primary(ExpressionParser *p) {
+static Number parse_primary(ExpressionParser *p) {
     if (accept(p, "L")) {
         return parse_source(p);
     }
     if (accept(p, "True") || accept(p, "true")) {
-        return whole(size_of(1));
+        return integer(1);
     }
     if (accept(p, "False") || accept(p, "false")) {
-        return whole(size_of(0));
+        return integer(0);
+    }
+    if (accept(p, "math.inf") || accept(p, "inf")) {
+        return number_of_float(INFINITY);
+    }
+    if (accept(p, "math.nan")) {
+        return number_of_float(NAN);
     }
     if (strspn(p->at, DIGITS)) {
         return p->vocabulary->source ? parse_guard_number(p) : parse_number(p);
@@ -409,19 +325,19 @@ static Fraction parse_primary(ExpressionParser *p) {
     if (!accept(p, "(")) {
         return *name ? find_symbol(p, name) : give_up(p);
     }
-    Fraction result = *name ? parse_call(p, name) : parse_expression(p);
+    Number result = *name ? parse_call(p, name) : parse_expression(p);
     expect(p, ")");
     return result;
 }
 
-static Fraction parse_operators(ExpressionParser *p, Precedence least);
+static Number parse_operators(ExpressionParser *p, Precedence least);
 
-static Fraction parse_operand(ExpressionParser *p) {
+static Number parse_operand(ExpressionParser *p) {
     if (accept(p, "not")) {
-        return apply_unary(NOT, parse_operators(p, OF_NOT));
+        return number_unary(NUMBER_NOT, parse_operators(p, OF_NOT));
     }
     if (accept(p, "-")) {
-        return multiply(whole(size_of(-1)), parse_operators(p, OF_SIGN));
+        return number_unary(NUMBER_NEGATE, parse_operators(p, OF_SIGN));
     }
     return parse_primary(p);
 }
@@ -436,16 +352,17 @@ static const struct Infix *accept_infix(ExpressionParser *p, Precedence least) {
     return NULL;
 }
 
-static Fraction parse_operators(ExpressionParser *p, Precedence least) {
+static Number parse_operators(ExpressionParser *p, Precedence least) {
     if (++p->depth > MAX_DEPTH) {
         return give_up(p);
     }
-    Fraction left = parse_operand(p), compared = left;
+    Number left = parse_operand(p), compared = left;
     bool chained = false; /* as in a < b < c */
     for (const struct Infix *infix; (infix = accept_infix(p, least));) {
-        Fraction right = parse_operators(p, infix->precedence + (infix->operation != POWER));
+        Number right = parse_operators(p, infix->precedence + (infix->operation != NUMBER_POWER));
         if (chained && infix->precedence == OF_COMPARISON) {
-            left = apply_binary(p, AND, left, apply_binary(p, infix->operation, compared, right));
+            left = apply_binary(p, NUMBER_AND, left,
+                                apply_binary(p, infix->operation, compared, right));
         } else {
             left = apply_binary(p, infix->operation, left, right);
         }
@@ -456,22 +373,22 @@ static Fraction parse_operators(ExpressionParser *p, Precedence least) {
     return left;
 }
 
-static Fraction parse_expression(ExpressionParser *p) {
-    Fraction result = parse_operators(p, OF_OR);
+static Number parse_expression(ExpressionParser *p) {
+    Number result = parse_operators(p, OF_OR);
     if (!accept(p, "if")) {
         return result;
     }
-    Fraction condition = parse_operators(p, OF_OR);
+    Number condition = parse_operators(p, OF_OR);
     expect(p, "else");
     p->depth++;
-    result = choose(condition, result, parse_expression(p));
+    result = number_select(number_truth(condition), result, parse_expression(p));
     p->depth--;
     return result;
 }
 
 bool expression_parse(Arena *scratch, const char *text, const Vocabulary *vocabulary, Size *value) {
     ExpressionParser p = {scratch, vocabulary, text};
-    Fraction result = parse_expression(&p);
-    *value = result.top;
-    return !p.lost && !p.at[strspn(p.at, " \n")] && size_is(result.bottom, 1);
+    Number result = parse_expression(&p);
+    *value = result.size;
+    return !p.lost && !p.at[strspn(p.at, " \n")] && !result.is_float;
 }

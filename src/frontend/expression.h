@@ -4,19 +4,21 @@
  *   2*s0 + 1                                                         the keys of ranges
  *   L['x'].size()[0] % 2 == 0                                        guards
  *
- * Floats are taken as exact fractions. */
+ * Floats are doubles, as in Python. */
 #ifndef FRONTEND_EXPRESSION_H
 #define FRONTEND_EXPRESSION_H
 
 #include "base/size.h"
 #include "frontend/subscript.h"
 
-/* Each returns false for what it does not know; either may be NULL. */
+/* The first two return false for what they do not know. Any may be NULL. */
 typedef struct Vocabulary {
     bool (*symbol)(void *data, const char *name, Size *value);
     /* What follows `L`. A call is part of the name: 'x', "size()", 0. */
     bool (*source)(void *data, const Subscript *path, int length, Size *value);
     void *data;
+    /* Gives a better spelling of an int that was made from a float, or else the same. */
+    Size (*respell)(void *data, Size size);
 } Vocabulary;
 
 /* False if the text is not understood, or is not an integer or a condition. */

@@ -2,7 +2,6 @@
 
 #include "frontend/damage.h"
 
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -263,14 +262,8 @@ double json_real(const Json *json) {
         fail_expected("a number", json);
     }
     memcpy(digits, json->text + quotes, length);
-    /* The program that embeds us may have chosen a locale with a decimal comma. */
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain) {
-        fail_out_of_memory();
-    }
-    char *end;
-    double value = strtod_l(digits, &end, plain);
-    freelocale(plain);
+    const char *end;
+    double value = parse_float(digits, &end);
     if (*end) {
         fail_expected("a number", json);
     }
@@ -430,12 +423,7 @@ void json_print_real(Text *text, double value) {
         text_printf(text, "\"%s%s\"", value < 0 ? "-" : "", isnan(value) ? "NaN" : "Infinity");
         return;
     }
-    size_t start = text->length;
-    text_printf(text, "%.16e", value);
-    char *comma = strchr(text->data + start, ','); /* a locale's decimal point */
-    if (comma) {
-        *comma = '.';
-    }
+    text_print_float(text, value);
 }
 
 void json_separate(Text *text) {

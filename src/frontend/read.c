@@ -55,6 +55,7 @@ Program *archive_parse(Arena *parent, Bytes bytes, bool mapped) {
                      .ranges = {.arena = scratch},
                      .symbols = {.arena = scratch},
                      .expressions = {.arena = scratch},
+                     .spellings = {.arena = scratch},
                      .types = {.arena = scratch}};
     reader.program->extras = reader.extras;
     const Json *module = json_get(top, "graph_module"), *graph = json_get(module, "graph");

@@ -41,9 +41,9 @@ static Range read_range(const Json *json) {
     if (range.min > range.max) {
         fail_damaged("a size's range is empty");
     }
-    /* Export traces as if sizes were at least 2, but PyTorch then accepts 1, as for a batch. */
+    /* Export traces as if sizes were at least 2, but PyTorch then accepts 1 and 0. */
     if (range.min == 2) {
-        range.min = 1;
+        range.min = 0;
     }
     return range;
 }
@@ -79,9 +79,21 @@ static bool find_symbol(void *data, const char *name, Size *value) {
     return true;
 }
 
+static Size respell(void *data, Size size) {
+    const Size *ours = map_get(&((NameScope *)data)->reader->spellings, &size, sizeof size);
+    return ours ? *ours : size;
+}
+
+void adopt_spelling(Reader *reader, Size recorded, Size ours) {
+    *map_slot(&reader->spellings, &recorded, sizeof recorded) =
+        arena_copy(reader->scratch, &ours, 1, sizeof ours);
+    reader->expressions = (Map){.arena = reader->scratch};
+}
+
 static bool parse_size(NameScope *lookup, const char *text, Size *size) {
-    return expression_parse(lookup->reader->scratch, text,
-                            &(Vocabulary){.symbol = find_symbol, .data = lookup}, size);
+    return expression_parse(
+        lookup->reader->scratch, text,
+        &(Vocabulary){.symbol = find_symbol, .data = lookup, .respell = respell}, size);
 }
 
 /* An input's size is a * symbol + b, and its hint is that for the sample. */

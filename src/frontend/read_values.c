@@ -110,6 +110,10 @@ Value read_input_type(const Scope *scope, const ValueRecord *record, Unknowns un
 static bool may_equal(Reader *reader, const Json *extent, Size inferred) {
     Size recorded;
     if (read_size(reader, extent, UNKNOWNS_FAIL, &recorded)) {
+        const Atom *atom = size_as_atom(recorded);
+        if (atom && atom->kind == ATOM_TRUNC && !size_same(recorded, inferred)) {
+            adopt_spelling(reader, recorded, inferred);
+        }
         return size_same(recorded, inferred) || !size_is(size_eq(recorded, inferred), 0);
     }
     adopt_symbol(reader, extent, inferred);

@@ -16,6 +16,7 @@ typedef struct Reader {
     Map ranges;                     /* range_constraints' JSON, by key */
     Map symbols;                    /* Size, by the archive's name for it */
     VEC(const char *) symbol_names; /* in the order they were met */
+    Map spellings;                  /* our Size, by one that sympy has rearranged */
     Map expressions;                /* Size, by its text */
     Map types;            /* a tensor that agrees with a recorded type, by the type's text */
     VEC(int) user_inputs; /* positions in the graph's inputs */
@@ -52,6 +53,9 @@ typedef enum Unknowns { UNKNOWNS_FAIL, UNKNOWNS_OF_PROGRAM, UNKNOWNS_OF_SUBGRAPH
 bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size);
 /* If the extent is a symbol not seen before, it stands for `size` from now on. */
 void adopt_symbol(Reader *reader, const Json *extent, Size size);
+/* Sympy rearranges floats as if they did not round. Strides that hold such a size must get ours in
+ * its place, or they would not be seen to fit the shape. */
+void adopt_spelling(Reader *reader, Size recorded, Size ours);
 /* What a branch or a loop's body finds out about sizes holds only inside it, as it may not run.
  * `outside` is a copy of the reader from before. */
 void enter_branch(Reader *reader);

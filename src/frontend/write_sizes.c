@@ -15,7 +15,8 @@ typedef struct SizeSource {
 typedef struct SizeOperand {
     const char *expression;
     const char *name; /* of its node; NULL for a constant, and when no nodes are wanted */
-    int64_t constant;
+    int64_t constant; /* of a float, its bits */
+    bool is_float;
 } SizeOperand;
 
 /* With no sheet it only builds expressions. */
@@ -62,8 +63,9 @@ static void write_expression(Text *text, const char *expression, const char *hin
 }
 
 static const char *term_argument(Arena *arena, SizeOperand term) {
-    Arg literal = arg_int(term.constant);
-    return term.name ? name_argument(arena, VALUE_INT, term.name)
+    Arg literal =
+        term.is_float ? arg_float(size_as_float(size_of(term.constant))) : arg_int(term.constant);
+    return term.name ? name_argument(arena, term.is_float ? VALUE_FLOAT : VALUE_INT, term.name)
                      : literal_argument(arena, &literal);
 }
 
@@ -101,7 +103,69 @@ static SizeOperand clamp_to_one(const Composer *c, SizeOperand a, SizeOperand b)
     return apply(c, &of_atoms[ATOM_MIN], apply(c, &of_atoms[ATOM_MAX], a, b), constant(c, 1));
 }
 
+static SizeOperand compose_call(const Composer *c, const Atom *atom);
+
+static SizeOperand compose_float(const Composer *c, Size bits) {
+    if (bits.sum) {
+        return compose_call(c, size_as_atom(bits));
+    }
+    Text text = {.arena = c->writer->arena};
+    text_printf(&text, "Float('");
+    text_print_float(&text, size_as_float(bits));
+    text_printf(&text, "', precision=53)");
+    return (SizeOperand){text_string(&text), NULL, bits.constant, true};
+}
+
+/* PyTorch's symbolic bools do no arithmetic. */
+static SizeOperand as_integer(const Composer *c, SizeOperand condition) {
+    static const Operator choice = {NULL, "torch.sym_ite", "sym_ite"};
+    Arena *arena = c->writer->arena;
+    SizeOperand result = {
+        string_printf(arena, "Where(%s, Integer(1), Integer(0))", condition.expression)};
+    if (c->sheet) {
+        Text inputs = {.arena = arena};
+        write_input(&inputs, "b", name_argument(arena, VALUE_BOOL, condition.name), false);
+        write_input(&inputs, "t", term_argument(arena, constant(c, 1)), false);
+        write_input(&inputs, "f", term_argument(arena, constant(c, 0)), false);
+        result.name = add_scalar_node(c->sheet, &choice, VALUE_INT, result.expression, &inputs);
+    }
+    return result;
+}
+
+static SizeOperand compose_call(const Composer *c, const Atom *atom) {
+    static const ValueKind kinds[] = {
+        [GIVES_INT] = VALUE_INT, [GIVES_BOOL] = VALUE_BOOL, [GIVES_FLOAT] = VALUE_FLOAT};
+    Arena *arena = c->writer->arena;
+    const SizeFunction *function = &size_functions[atom->kind];
+    if (!function->node) {
+        fail(PF_UNSUPPORTED, "an archive cannot compute %s",
+             size_string(arena, size_of_atom(atom)));
+    }
+    const Operator op = {function->sympy, function->node, function->name};
+    const ValueKind kind = kinds[function->result];
+    SizeOperand (*const operand)(const Composer *, Size) =
+        function->operands >= TAKES_ONE_FLOAT ? compose_float : compose;
+    const SizeOperand a = operand(c, atom->a);
+    SizeOperand result;
+    if (function->operands == TAKES_TWO_INTS || function->operands == TAKES_TWO_FLOATS) {
+        result = apply_as(c, kind, &op, a, operand(c, atom->b));
+    } else {
+        result = (SizeOperand){string_printf(arena, "%s(%s)", op.function, a.expression)};
+        if (c->sheet) {
+            Text inputs = {.arena = arena};
+            write_input(&inputs, atom->kind == ATOM_TRUNC ? "x" : "a", term_argument(arena, a),
+                        false);
+            result.name = add_scalar_node(c->sheet, &op, kind, result.expression, &inputs);
+        }
+    }
+    result.is_float = kind == VALUE_FLOAT;
+    return kind == VALUE_BOOL ? as_integer(c, result) : result;
+}
+
 static SizeOperand compose_atom(const Composer *c, const Atom *atom) {
+    if (atom->kind >= ATOM_FLOAT) {
+        return compose_call(c, atom);
+    }
     if (atom->kind == ATOM_SYMBOL) {
         fail(PF_UNSUPPORTED,
              "the size %s cannot be computed from the values of the graph that uses it",
@@ -345,6 +409,8 @@ void write_extent(Writer *writer, Text *text, Size size) {
 void write_scalar_type(Writer *writer, Text *text, const Value *value) {
     if (value->kind == VALUE_INT) {
         write_extent(writer, text, value->size);
+    } else if (value->on_host) {
+        write_expression(text, compose_float(&(Composer){writer}, value->size).expression, "null");
     } else if (value->kind == VALUE_FLOAT) {
         const char *name = string_printf(writer->arena, "zuf%d", writer->found_floats++);
         write_range(&writer->ranges, name, (Range){INT64_MIN, INT64_MAX});

@@ -122,6 +122,16 @@ bool arg_is_number(const Arg *arg) {
            arg->kind == ARG_COMPLEX || (arg->kind == ARG_VALUE && arg->value->kind == VALUE_FLOAT);
 }
 
+bool arg_as_number(const Arg *arg, Number *number) {
+    switch (arg->kind) {
+    case ARG_INT:
+    case ARG_BOOL: *number = number_of_size(arg->size); return true;
+    case ARG_FLOAT: *number = number_of_float(arg->real); return true;
+    case ARG_VALUE: *number = (Number){true, arg->value->size}; return arg->value->on_host;
+    default: return false;
+    }
+}
+
 bool arg_is_tensor(const Arg *arg) {
     return arg->kind == ARG_VALUE && arg->value->kind == VALUE_TENSOR;
 }

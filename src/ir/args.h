@@ -2,6 +2,7 @@
 #ifndef IR_ARGS_H
 #define IR_ARGS_H
 
+#include "base/number.h"
 #include "ir/graph.h"
 
 /* These borrow what they point to; building a node copies it. A NULL value becomes None. */
@@ -33,6 +34,8 @@ Arg arg_at(const Arg *arg);
 bool arg_same(const Arg *a, const Arg *b);
 /* An int, bool, float or complex number, whether a literal or known at run time. */
 bool arg_is_number(const Arg *arg);
+/* Whether it is a number that the host knows without asking the device. */
+bool arg_as_number(const Arg *arg, Number *number);
 bool arg_is_tensor(const Arg *arg);
 
 bool has_param(const Node *node, const char *name);

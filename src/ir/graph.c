@@ -56,6 +56,7 @@ Value *value_new(Graph *graph, const Value *type) {
     value->shape.rank = type->shape.rank;
     memcpy(value->shape.dims, type->shape.dims, (size_t)type->shape.rank * sizeof(Size));
     value->size = type->size;
+    value->on_host = type->on_host;
     value->id = graph_is_scratch(graph) ? -1 : graph->program->value_count++;
     return value;
 }

@@ -29,11 +29,12 @@ typedef struct EagerLayout {
 struct Value {
     ValueKind kind;
     DType dtype;
-    int id;             /* unique in the program and below its value_count: for side tables */
-    const char *name;   /* unique in its graph */
-    Node *node;         /* NULL for a graph input */
-    Arg *uses;          /* linked through next_use */
-    const Tensor *data; /* contents of a parameter, buffer or constant */
+    bool on_host;     /* a VALUE_FLOAT that follows from sizes: `size` holds it, as a Number does */
+    int id;           /* unique in the program and below its value_count: for side tables */
+    const char *name; /* unique in its graph */
+    Node *node;       /* NULL for a graph input */
+    Arg *uses;        /* linked through next_use */
+    const Tensor *data;        /* contents of a parameter, buffer or constant */
     const EagerLayout *layout; /* may be NULL; means nothing once the graph is functional */
     Size size;
     Shape shape; /* last, since most of it is unused */
@@ -160,6 +161,7 @@ struct Program {
     SizePool *sizes;
     Graph *graph;
     bool functional;       /* no node writes to a value; mutations are outputs */
+    bool lacks_float64;    /* the device does, so expansions avoid it where they can */
     const char *custom;    /* the graph's tag as JSON text, or NULL */
     VEC(Symbol *) symbols; /* those of the inputs */
     VEC(Requirement) requirements;

@@ -3,9 +3,13 @@
 #include <string.h>
 
 void key_add_type(Text *key, const Value *value) {
-    const char head[] = {(char)value->kind, (char)value->dtype, (char)value->shape.rank};
+    const char head[] = {(char)value->kind, (char)value->dtype, (char)value->shape.rank,
+                         (char)value->on_host};
     text_append(key, head, sizeof head);
     text_append(key, value->shape.dims, (size_t)value->shape.rank * sizeof(Size));
+    if (value->on_host) {
+        text_append(key, &value->size, sizeof(Size));
+    }
 }
 
 static void add(Text *key, const Arg *arg, bool by_type) {

@@ -13,7 +13,7 @@ static bool sizes_agree(Size a, Size b) {
 
 bool types_agree(const Value *a, const Value *b) {
     bool agree = a->kind == b->kind && a->dtype == b->dtype && a->shape.rank == b->shape.rank &&
-                 sizes_agree(a->size, b->size);
+                 (a->kind == VALUE_FLOAT || sizes_agree(a->size, b->size));
     for (int d = 0; agree && d < a->shape.rank; d++) {
         agree = sizes_agree(a->shape.dims[d], b->shape.dims[d]);
     }

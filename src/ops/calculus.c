@@ -1,6 +1,8 @@
 /* Differences and integrals of sampled functions. */
 #include "ops/helpers.h"
 
+#include <string.h>
+
 static Value *neighbours(Builder *b, OpId op, Value *x, int dim) {
     Value *later = slice(b, x, dim, 1, NONE);
     return binary(b, op, later, slice(b, x, dim, 0, -1));
@@ -49,28 +51,53 @@ Value *expand_cumulative_trapezoid(Builder *b, const Node *node) {
     return divide(b, CALL(b, OP_CUMSUM, doubled_areas(b, node, dim), dim), 2.0);
 }
 
-/* Between neighbouring samples: the slopes, and the widths that they are taken over. */
-typedef struct Slopes {
+/* The samples along one dimension, and the distance from each to the next. */
+typedef struct Samples {
     int dim;
-    Value *slopes, *widths;
-} Slopes;
+    Value *values;
+    Value *widths; /* of rank 0 if they are evenly spaced */
+} Samples;
 
-/* At the inner samples, each slope weighs as much as the other's interval is wide. */
-static Value *inner_gradient(Builder *b, Slopes s) {
-    Value *left = mul(b, slice(b, s.slopes, s.dim, 0, -1), slice(b, s.widths, s.dim, 1, NONE));
-    Value *right = mul(b, slice(b, s.slopes, s.dim, 1, NONE), slice(b, s.widths, s.dim, 0, -1));
-    return divide(b, add(b, left, right), neighbours(b, OP_ADD, s.widths, s.dim));
+/* Has the same terms as eager's sum, since those decide which outputs an infinity reaches. */
+static Value *weighted_neighbours(Builder *b, const Samples *s, Value *const weights[3], Size first,
+                                  Size count) {
+    Value *sum = NULL;
+    for (int i = 0; i < 3; i++) {
+        Value *term = mul(b, weights[i], narrow(b, s->values, s->dim, size_plus(first, i), count));
+        sum = sum ? add(b, sum, term) : term;
+    }
+    return sum;
 }
 
-/* At the end beside interval `outer`, of the line or parabola through the nearest samples. */
-static Value *edge_gradient(Builder *b, Slopes s, int outer, int inner, int64_t order) {
-    Value *slope = pick(b, s.slopes, s.dim, outer);
-    if (order == 2) {
-        Value *width = pick(b, s.widths, s.dim, outer);
-        Value *share = divide(b, width, add(b, width, pick(b, s.widths, s.dim, inner)));
-        slope = add(b, slope, mul(b, share, sub(b, slope, pick(b, s.slopes, s.dim, inner))));
+static Value *widths_from(Builder *b, const Samples *s, Size first, Size count) {
+    return rank_of(s->widths) ? narrow(b, s->widths, s->dim, first, count) : s->widths;
+}
+
+typedef enum Neighbour { AT_FIRST, AT_MIDDLE, AT_LAST } Neighbour;
+
+/* The slope of the parabola through each three neighbours from `first` on, at one of them. */
+static Value *parabola_slope(Builder *b, const Samples *s, Neighbour at, Size first, Size count) {
+    Value *left = widths_from(b, s, first, count);
+    Value *right = widths_from(b, s, size_plus(first, 1), count);
+    Value *span = add(b, left, right);
+    Value *tops[3] = {negate(b, right), sub(b, right, left), left};
+    if (at == AT_FIRST) {
+        memcpy(tops, (Value *[]){negate(b, add(b, span, left)), span, negate(b, left)},
+               sizeof tops);
+    } else if (at == AT_LAST) {
+        memcpy(tops, (Value *[]){right, negate(b, span), add(b, span, right)}, sizeof tops);
     }
-    return unsqueeze(b, slope, s.dim);
+    Value *const weights[] = {divide(b, tops[0], mul(b, left, span)),
+                              divide(b, tops[1], mul(b, left, right)),
+                              divide(b, tops[2], mul(b, right, span))};
+    return weighted_neighbours(b, s, weights, first, count);
+}
+
+/* Of the line through samples that lie `apart` places from each other. */
+static Value *line_slope(Builder *b, const Samples *s, int apart, Size first, Size count) {
+    Value *rise = sub(b, narrow(b, s->values, s->dim, size_plus(first, apart), count),
+                      narrow(b, s->values, s->dim, first, count));
+    return divide(b, rise, mul(b, widths_from(b, s, first, count), apart));
 }
 
 static Value *gradient_along(Builder *b, const Node *node, int dim, Arg spacing) {
@@ -78,15 +105,22 @@ static Value *gradient_along(Builder *b, const Node *node, int dim, Arg spacing)
     DType dtype = floating_dtype(promoted(x, spacing));
     int64_t order = get_int(node, "edge_order");
     CHECK(order == 1 || order == 2, "`edge_order` must be 1 or 2");
-    x = cast(b, x, dtype_compute(dtype));
-    Value *widths = as_tensor(b, spacing, x->dtype);
-    widths = rank_of(widths) ? neighbours(b, OP_SUB, widths, 0)
-                             : expand(b, widths, SHAPE(size_plus(size_at(x, dim), -1)));
-    Slopes s = {dim, .widths = along(b, widths, dim, rank_of(x))};
-    s.slopes = divide(b, neighbours(b, OP_SUB, x, dim), s.widths);
-    Value *first = edge_gradient(b, s, 0, 1, order);
-    Value *inner = inner_gradient(b, s);
-    return cast(b, cat(b, dim, first, inner, edge_gradient(b, s, -1, -2, order)), dtype);
+    const Size length = size_at(x, dim), one = size_of(1), start = size_of(0);
+    require(b, size_lt(size_of(order), length), "each dimension must be longer than `edge_order`");
+    Samples s = {dim, cast(b, x, dtype_compute(dtype)),
+                 as_tensor(b, spacing, dtype_compute(dtype))};
+    if (rank_of(s.widths)) {
+        require_shape(b, s.widths, &(Shape){1, {length}}, "`spacing`");
+        s.widths = along(b, neighbours(b, OP_SUB, s.widths, 0), dim, rank_of(x));
+    }
+    const Size inner = size_plus(length, -2);
+    Value *middle = rank_of(s.widths) ? parabola_slope(b, &s, AT_MIDDLE, start, inner)
+                                      : line_slope(b, &s, 2, start, inner);
+    Value *first =
+        order == 1 ? line_slope(b, &s, 1, start, one) : parabola_slope(b, &s, AT_FIRST, start, one);
+    Value *last = order == 1 ? line_slope(b, &s, 1, inner, one)
+                             : parabola_slope(b, &s, AT_LAST, size_plus(length, -3), one);
+    return cast(b, cat(b, dim, first, middle, last), dtype);
 }
 
 static Arg spacing_for(const Node *node, int position, int count) {

@@ -88,8 +88,41 @@ static DType spacing_dtype(DType dtype) {
     return dtype_is_float(dtype) ? dtype_compute(dtype) : PF_FLOAT64;
 }
 
+/* Eager truncates doubles. For a device without them the host does, one element at a time. */
+static Value *integers_spaced_on_host(Builder *b, const Node *node, DType dtype) {
+    enum { MOST_STEPS = 1024 };
+    const Size steps = get_size(node, "steps");
+    Number ends[2];
+    if (!size_is_constant(steps) || steps.constant < 2 || steps.constant > MOST_STEPS ||
+        !arg_as_number(get_arg(node, "start"), &ends[0]) ||
+        !arg_as_number(get_arg(node, "end"), &ends[1])) {
+        return NULL;
+    }
+    const int count = (int)steps.constant;
+    ends[0] = number_unary(NUMBER_TRUNCATE, ends[0]);
+    ends[1] = number_unary(NUMBER_TRUNCATE, ends[1]);
+    const Number step =
+        number_binary(NUMBER_DIVIDE, number_binary(NUMBER_SUBTRACT, ends[1], ends[0]),
+                      number_of_float(count - 1));
+    Value **elements = NEW_ARRAY(b->arena, Value *, count);
+    for (int i = 0; i < count; i++) {
+        const bool from_end = i >= count / 2;
+        Number offset =
+            number_binary(NUMBER_MULTIPLY, step, number_of_float(from_end ? i - count + 1 : i));
+        Number element = number_binary(NUMBER_ADD, ends[from_end], offset);
+        elements[i] = full(b, SHAPE(1), number_unary(NUMBER_TRUNCATE, element).size, dtype);
+    }
+    return cat_all(b, elements, count, 0);
+}
+
 Value *expand_linspace(Builder *b, const Node *node) {
     DType dtype = get_dtype(node, "dtype", PF_FLOAT32);
+    Value *spaced = dtype_is_integer(dtype) && b->graph->program->lacks_float64
+                        ? integers_spaced_on_host(b, node, dtype)
+                        : NULL;
+    if (spaced) {
+        return spaced;
+    }
     return cast(b, evenly_spaced(b, node, dtype, spacing_dtype(dtype)), dtype);
 }
 

@@ -102,14 +102,11 @@ int64_t constant_of(Size size, const char *what) {
 }
 
 bool literal_number(const Arg *arg, double *value) {
-    if (arg->kind == ARG_FLOAT) {
-        *value = arg->real;
-        return true;
-    }
-    if ((arg->kind != ARG_INT && arg->kind != ARG_BOOL) || !size_is_constant(arg->size)) {
+    Number number;
+    if (!arg_as_number(arg, &number) || !size_is_constant(number.size)) {
         return false;
     }
-    *value = (double)arg->size.constant;
+    *value = size_as_float(number_unary(NUMBER_FLOAT, number).size);
     return true;
 }
 

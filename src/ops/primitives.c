@@ -118,18 +118,19 @@ static Size whole_range_length(Builder *b, Size start, Size end, Size step) {
     return size_ceil_div(span, step);
 }
 
-static Size real_range_length(const Node *node) {
-    double start = 0;
-    double end = 0;
-    double step = 0;
-    if (!literal_number(&node->args[0], &start) || !literal_number(&node->args[1], &end) ||
-        !literal_number(&node->args[2], &step)) {
-        fail(PF_UNSUPPORTED, "a range with fractions must be fixed when the model is exported");
+static Size real_range_length(Builder *b, const Node *node) {
+    Number start;
+    Number end;
+    Number step;
+    if (!arg_as_number(&node->args[0], &start) || !arg_as_number(&node->args[1], &end) ||
+        !arg_as_number(&node->args[2], &step)) {
+        fail(PF_UNSUPPORTED, "a range with fractions cannot depend on the data");
     }
-    double length = ceil((end - start) / step);
-    CHECK(length >= 0 && length < 0x1p62, "no range runs from %g to %g in steps of %g", start, end,
-          step);
-    return size_of((int64_t)length);
+    Number steps = number_binary(NUMBER_DIVIDE, number_binary(NUMBER_SUBTRACT, end, start), step);
+    Size length = number_unary(NUMBER_CEIL, steps).size;
+    require(b, number_binary(NUMBER_AT_LEAST, steps, number_of_float(0)).size,
+            "the step of a range must not be 0, and its ends must agree with the step's sign");
+    return size_max(length, size_of(0));
 }
 
 Value *infer_arange(Builder *b, const Node *node) {
@@ -142,7 +143,8 @@ Value *infer_arange(Builder *b, const Node *node) {
     Size step;
     bool whole = whole_number(&args[0], &start) && whole_number(&args[1], &end) &&
                  whole_number(&args[2], &step);
-    Shape shape = SHAPE(whole ? whole_range_length(b, start, end, step) : real_range_length(node));
+    Shape shape =
+        SHAPE(whole ? whole_range_length(b, start, end, step) : real_range_length(b, node));
     return typed(b, dtype, &shape);
 }
 

@@ -4,45 +4,23 @@
 typedef struct ResizedAxis {
     int dim;
     Size in, out;
-    double factor; /* as the user gave it, or 0 */
+    const Arg *factor; /* as the user gave it, or NULL */
     bool align_corners;
+    Size ignores_factor; /* the condition under which eager goes by the two sizes alone */
+    Size on_fast_path;   /* whether eager runs its channels-last kernel for nearest neighbours */
 } ResizedAxis;
 
-typedef Value *ResizeRule(Builder *b, Value *x, const ResizedAxis *axis);
+typedef Value *ResizeRule(Builder *b, Value *x, ResizedAxis *axis);
 
-enum { LARGEST_DENOMINATOR = 4096, LARGEST_CHECKED_SIZE = 1 << 20 };
-static const double largest_scaled_size = 1e15;
-
-/* floor(size * factor) as doubles give it. For a symbolic size the factor is taken as a fraction,
- * which can only differ where the product is whole: so those sizes are tried. */
-static Size scaled_size(Builder *b, Size size, double factor) {
-    CHECK(factor > 0 && factor * fmax(1, (double)size_range(size).min) < largest_scaled_size,
-          "a scale factor of %g is out of range", factor);
-    if (size_is_constant(size)) {
-        return size_of((int64_t)((double)size.constant * factor));
+static Number factor_of(const ResizedAxis *axis) {
+    Number factor;
+    if (!arg_as_number(axis->factor, &factor)) {
+        fail(PF_UNSUPPORTED, "a scale factor depends on the data; pass the output size instead");
     }
-    for (int64_t q = 1; q <= LARGEST_DENOMINATOR; q++) {
-        int64_t p = llround(factor * (double)q), limit = q;
-        if ((double)p / (double)q != factor) {
-            continue;
-        }
-        if (q & (q - 1)) {
-            while (limit < LARGEST_CHECKED_SIZE &&
-                   (int64_t)((double)limit * factor) == limit / q * p) {
-                limit += q;
-            }
-            require(b, size_lt(size, size_of(limit)),
-                    "a varying size that is scaled by %g must stay below %lld; pass the output "
-                    "size instead",
-                    factor, (long long)limit);
-        }
-        return size_div(size_times(size, p), size_of(q));
-    }
-    fail(PF_UNSUPPORTED, "a varying size cannot be scaled by %.17g; pass the output size instead",
-         factor);
+    return number_unary(NUMBER_FLOAT, factor);
 }
 
-static double scale_factor(const Node *node, int i, int rank) {
+static const Arg *scale_factor(const Node *node, int i, int rank) {
     const Arg *factor = &node->args[node->arg_count - 1];
     if (!has_param(node, "scale_factors")) {
         factor = &node->args[node->arg_count - rank + i];
@@ -51,10 +29,23 @@ static double scale_factor(const Node *node, int i, int rank) {
         factor = &factor->list.items[i];
     }
     double value = 0;
-    if (factor->kind != ARG_NONE && !literal_number(factor, &value)) {
-        fail(PF_UNSUPPORTED, "a scale factor varies from run to run; pass the output size instead");
-    }
-    return fmax(value, 0);
+    bool unset = factor->kind == ARG_NONE || (literal_number(factor, &value) && !(value > 0));
+    return unset ? NULL : factor;
+}
+
+static Size scaled_size(const ResizedAxis *axis) {
+    CHECK(axis->factor, "a scale factor must be positive");
+    Number product = number_binary(NUMBER_MULTIPLY, number_of_size(axis->in), factor_of(axis));
+    return number_unary(NUMBER_TRUNCATE, product).size;
+}
+
+static Size is_on_fast_path(const Node *node, const ResizedAxis *axes, int rank) {
+    const EagerLayout *layout = node->results.count ? node->results.items[0]->layout : NULL;
+    Size channels_last = size_of(rank > 1 && layout && size_is(layout->strides.dims[1], 1));
+    Size is_small =
+        rank == 2 ? size_le(size_add(axes[0].out, axes[1].out), size_of(128)) : size_of(0);
+    return size_or(is_small,
+                   size_and(channels_last, size_lt(size_of(3), size_at(get_self(node), 1))));
 }
 
 static Value *resize(Builder *b, const Node *node, Value *x, ResizeRule *rule) {
@@ -62,17 +53,22 @@ static Value *resize(Builder *b, const Node *node, Value *x, ResizeRule *rule) {
     check_rank(x, "the input", rank + 2, rank + 2);
     CHECK(has_arg(node, "output_size") != has_arg(node, "scale_factors"),
           "exactly one of the output size and the scale factors must be given");
-    for (int i = rank - 1; i >= 0; i--) {
-        ResizedAxis axis = {.dim = 2 + i,
-                            .in = size_at(x, 2 + i),
-                            .factor = scale_factor(node, i, rank),
-                            .align_corners = has_param(node, "align_corners") &&
-                                             get_bool(node, "align_corners")};
-        axis.out = has_arg(node, "output_size") ? get_per_dim(node, "output_size", rank).dims[i]
-                                                : scaled_size(b, axis.in, axis.factor);
-        require(b, size_lt(size_of(0), size_min(axis.in, axis.out)),
+    ResizedAxis axes[3] = {0};
+    for (int i = 0; i < rank; i++) {
+        ResizedAxis *axis = &axes[i];
+        *axis = (ResizedAxis){.dim = 2 + i,
+                              .in = size_at(x, 2 + i),
+                              .factor = scale_factor(node, i, rank),
+                              .align_corners = has_param(node, "align_corners") &&
+                                               get_bool(node, "align_corners")};
+        axis->out = has_arg(node, "output_size") ? get_per_dim(node, "output_size", rank).dims[i]
+                                                 : scaled_size(axis);
+        require(b, size_lt(size_of(0), size_min(axis->in, axis->out)),
                 "input and output sizes must be positive");
-        x = rule(b, x, &axis);
+    }
+    for (int i = rank - 1; i >= 0; i--) {
+        axes[i].on_fast_path = is_on_fast_path(node, axes, rank);
+        x = rule(b, x, &axes[i]);
     }
     return x;
 }
@@ -85,10 +81,17 @@ static Value *source_step(Builder *b, const ResizedAxis *axis, DType dtype) {
             as_tensor(b, size_mul(size_plus(axis->in, -1), size_lt(size_of(1), axis->out)), dtype),
             size_max(size_plus(axis->out, -1), size_of(1)));
     }
-    if (axis->factor > 0) {
-        return as_tensor(b, 1 / axis->factor, dtype);
+    Value *by_sizes = divide(b, as_tensor(b, axis->in, dtype), axis->out);
+    if (!axis->factor || size_is(axis->ignores_factor, 1)) {
+        return by_sizes;
     }
-    return divide(b, as_tensor(b, axis->in, dtype), axis->out);
+    double factor = 0;
+    Value *by_factor = literal_number(axis->factor, &factor)
+                           ? as_tensor(b, 1 / factor, dtype)
+                           : as_tensor(b, CALL(b, OP_PY_TRUEDIV, 1.0, axis->factor), dtype);
+    return size_is(axis->ignores_factor, 0)
+               ? by_factor
+               : where(b, as_tensor(b, axis->ignores_factor, PF_BOOL), by_sizes, by_factor);
 }
 
 static Value *source_positions(Builder *b, const ResizedAxis *axis, DType dtype, double shift) {
@@ -117,18 +120,22 @@ static Value *nearest_by(Builder *b, Value *x, const ResizedAxis *axis, double s
     /* For powers of two the float arithmetic is exact, and amounts to repeating each element. */
     for (int times = 1; times <= LARGEST_REPETITION; times *= 2) {
         if (size_same(size_times(axis->in, times), axis->out) &&
-            (axis->factor == 0 || axis->factor == times)) {
+            (!axis->factor || is_literal(axis->factor, times) ||
+             size_is(axis->ignores_factor, 1))) {
             return CALL(b, OP_REPEAT_INTERLEAVE_INT, x, times, axis->dim);
         }
     }
     return elements_at(b, x, axis, source_positions(b, axis, PF_FLOAT32, shift));
 }
 
-static Value *nearest(Builder *b, Value *x, const ResizedAxis *axis) {
+static Value *nearest(Builder *b, Value *x, ResizedAxis *axis) {
+    Size kept = size_eq(axis->out, axis->in);
+    Size doubled = size_eq(axis->out, size_times(axis->in, 2));
+    axis->ignores_factor = size_and(axis->on_fast_path, size_or(kept, doubled));
     return nearest_by(b, x, axis, 0);
 }
 
-static Value *nearest_exact(Builder *b, Value *x, const ResizedAxis *axis) {
+static Value *nearest_exact(Builder *b, Value *x, ResizedAxis *axis) {
     return nearest_by(b, x, axis, 0.5);
 }
 
@@ -157,14 +164,16 @@ static Value *weighted(Builder *b, Value *x, const ResizedAxis *axis, Value *pos
     return mul(b, elements, along(b, weights, axis->dim, rank_of(x)));
 }
 
-static Value *linear(Builder *b, Value *x, const ResizedAxis *axis) {
+static Value *linear(Builder *b, Value *x, ResizedAxis *axis) {
     if (size_same(axis->in, axis->out)) {
         return copy_of(b, x);
     }
+    axis->ignores_factor = size_eq(axis->in, axis->out);
     Value *points = maximum(b, source_points(b, axis, x->dtype), 0);
     Value *below = CALL(b, OP_FLOOR, points), *fraction = sub(b, points, below);
     Value *sum = weighted(b, x, axis, below, sub(b, 1, fraction));
-    return add(b, sum, weighted(b, x, axis, add(b, below, 1), fraction));
+    Value *above = add(b, below, size_not(axis->ignores_factor));
+    return add(b, sum, weighted(b, x, axis, above, fraction));
 }
 
 /* The two pieces of Keys's kernel, for distances below 1 and from 1 to 2. */
@@ -181,7 +190,7 @@ Value *cubic_weight(Builder *b, Value *fraction, int offset) {
     return (offset == 0 || offset == 1 ? cubic_near : cubic_far)(b, distance, -0.75);
 }
 
-static Value *cubic(Builder *b, Value *x, const ResizedAxis *axis) {
+static Value *cubic(Builder *b, Value *x, ResizedAxis *axis) {
     Value *points = source_points(b, axis, x->dtype);
     Value *below = CALL(b, OP_FLOOR, points), *fraction = sub(b, points, below), *sum = NULL;
     for (int offset = -1; offset <= 2; offset++) {
@@ -205,8 +214,9 @@ Value *expand_resize_cubic(Builder *b, const Node *node) {
 static Size filter_taps(const ResizedAxis *axis, int reach) {
     Size steps = axis->align_corners ? size_max(size_plus(axis->out, -1), size_of(1)) : axis->out;
     Size half = size_ceil_div(size_times(axis->in, reach), steps);
-    if (axis->factor > 0 && !axis->align_corners) {
-        half = size_of((int64_t)fmin(ceil(reach / axis->factor), largest_scaled_size));
+    if (axis->factor && !axis->align_corners) {
+        Number exact = number_binary(NUMBER_DIVIDE, number_of_float(reach), factor_of(axis));
+        half = size_min(number_unary(NUMBER_CEIL, exact).size, axis->in);
     }
     return size_min(size_plus(size_times(size_max(half, size_of(reach)), 2), 1), axis->in);
 }
@@ -219,17 +229,20 @@ static Value *filter_weights(Builder *b, Value *distance, int reach) {
     return where(b, lt(b, distance, 1), near, cubic_far(b, distance, -0.5));
 }
 
-static Value *smooth(Builder *b, Value *x, const ResizedAxis *axis, int reach) {
+static Value *smooth(Builder *b, Value *x, ResizedAxis *axis, int reach) {
     if (size_same(axis->in, axis->out)) {
         return copy_of(b, x);
     }
+    axis->ignores_factor = size_eq(axis->in, axis->out);
     Value *stretch = maximum(b, source_step(b, axis, x->dtype), 1);
     Value *centres = unsqueeze(b, source_positions(b, axis, x->dtype, 0.5), 1);
     Value *first = add(b, sub(b, centres, mul(b, stretch, reach)), 0.5);
     first = maximum(b, CALL(b, OP_FLOOR, first), 0);
     Value *positions = add(b, first, iota(b, filter_taps(axis, reach)));
     Value *distance = divide(b, absolute(b, add(b, sub(b, positions, centres), 0.5)), stretch);
-    Value *inside = both(b, lt(b, distance, reach), lt(b, positions, axis->in));
+    Value *inside =
+        both(b, lt(b, distance, size_select(axis->ignores_factor, size_of(1), size_of(reach))),
+             lt(b, positions, axis->in));
     Value *weights = where(b, inside, filter_weights(b, distance, reach), 0);
     Value *total = reduce_dim(b, OP_SUM, weights, 1, true);
     weights = divide(b, weights, where(b, eq(b, total, 0), 1, total));
@@ -241,11 +254,11 @@ static Value *smooth(Builder *b, Value *x, const ResizedAxis *axis, int reach) {
     return reduce_dim(b, OP_SUM, terms, axis->dim + 1, false);
 }
 
-static Value *smooth_linear(Builder *b, Value *x, const ResizedAxis *axis) {
+static Value *smooth_linear(Builder *b, Value *x, ResizedAxis *axis) {
     return smooth(b, x, axis, 1);
 }
 
-static Value *smooth_cubic(Builder *b, Value *x, const ResizedAxis *axis) {
+static Value *smooth_cubic(Builder *b, Value *x, ResizedAxis *axis) {
     return smooth(b, x, axis, 2);
 }
 

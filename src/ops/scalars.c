@@ -1,4 +1,4 @@
-/* Python's numbers. Ints and bools are sizes, so they need no nodes; floats become tensors. */
+/* Python's numbers. The host computes those that follow from sizes; the others become tensors. */
 #include "ops/helpers.h"
 
 static Value *integer(Builder *b, Size size) {
@@ -98,48 +98,39 @@ static bool is_whole(const Arg *arg) {
     return arg->kind == ARG_INT || arg->kind == ARG_BOOL;
 }
 
-static Value *real_tensor(Builder *b, const Arg *number) {
-    return as_tensor(b, number, PF_FLOAT64);
-}
-
-static Size whole_power(Size base, Size exponent) {
-    int64_t count = constant_of(exponent, "the exponent of a size");
-    if (count < 0 || count > 63) {
-        fail(PF_UNSUPPORTED, "a size cannot be raised to the power %lld", (long long)count);
-    }
-    Size result = size_of(1);
-    while (count--) {
-        result = size_mul(result, base);
-    }
-    return result;
-}
-
-static Size divisor(Builder *b, Size size) {
-    require(b, size_ne(size, size_of(0)), "a size is divided by zero");
-    return size;
-}
-
-static Value *whole_result(Builder *b, OpId op, Size x, Size y) {
-    switch (op) {
-    case OP_PY_ADD: return integer(b, size_add(x, y));
-    case OP_PY_SUB: return integer(b, size_sub(x, y));
-    case OP_PY_MUL: return integer(b, size_mul(x, y));
-    case OP_PY_FLOORDIV: return integer(b, size_div(x, divisor(b, y)));
-    case OP_PY_MOD: return integer(b, size_mod(x, divisor(b, y)));
-    case OP_PY_POW: return integer(b, whole_power(x, y));
-    case OP_PY_LSHIFT: return integer(b, size_mul(x, whole_power(size_of(2), y)));
-    case OP_PY_RSHIFT: return integer(b, size_div(x, whole_power(size_of(2), y)));
-    case OP_PY_MAX: return integer(b, size_max(x, y));
-    case OP_PY_MIN: return integer(b, size_min(x, y));
-    case OP_PY_EQ: return boolean(b, size_eq(x, y));
-    case OP_PY_NE: return boolean(b, size_ne(x, y));
-    case OP_PY_LT: return boolean(b, size_lt(x, y));
-    case OP_PY_LE: return boolean(b, size_le(x, y));
-    case OP_PY_GT: return boolean(b, size_lt(y, x));
-    case OP_PY_GE: return boolean(b, size_le(y, x));
-    default: return NULL;
-    }
-}
+static const NumberOp number_forms[OP_COUNT] = {
+    [OP_PY_ADD] = NUMBER_ADD,
+    [OP_PY_SUB] = NUMBER_SUBTRACT,
+    [OP_PY_MUL] = NUMBER_MULTIPLY,
+    [OP_PY_TRUEDIV] = NUMBER_DIVIDE,
+    [OP_PY_FLOORDIV] = NUMBER_FLOOR_DIVIDE,
+    [OP_PY_MOD] = NUMBER_MODULO,
+    [OP_PY_POW] = NUMBER_POWER,
+    [OP_PY_LSHIFT] = NUMBER_SHIFT_LEFT,
+    [OP_PY_RSHIFT] = NUMBER_SHIFT_RIGHT,
+    [OP_PY_MAX] = NUMBER_MAX,
+    [OP_PY_MIN] = NUMBER_MIN,
+    [OP_PY_EQ] = NUMBER_EQUAL,
+    [OP_PY_NE] = NUMBER_UNEQUAL,
+    [OP_PY_LT] = NUMBER_LESS,
+    [OP_PY_LE] = NUMBER_AT_MOST,
+    [OP_PY_GT] = NUMBER_GREATER,
+    [OP_PY_GE] = NUMBER_AT_LEAST,
+    [OP_PY_AND] = NUMBER_BIT_AND,
+    [OP_PY_OR] = NUMBER_BIT_OR,
+    [OP_PY_XOR] = NUMBER_BIT_XOR,
+    [OP_PY_NEG] = NUMBER_NEGATE,
+    [OP_PY_ABS] = NUMBER_ABSOLUTE,
+    [OP_PY_POS] = NUMBER_IDENTITY,
+    [OP_PY_FLOAT] = NUMBER_FLOAT,
+    [OP_PY_SQRT] = NUMBER_FLOAT,
+    [OP_PY_LOG2] = NUMBER_FLOAT,
+    [OP_PY_TRUNC] = NUMBER_TRUNCATE,
+    [OP_PY_INT] = NUMBER_TRUNCATE,
+    [OP_PY_FLOOR] = NUMBER_FLOOR,
+    [OP_PY_CEIL] = NUMBER_CEIL,
+    [OP_PY_ROUND] = NUMBER_ROUND,
+};
 
 static const OpId tensor_forms[OP_COUNT] = {
     [OP_PY_ADD] = OP_ADD,
@@ -149,8 +140,6 @@ static const OpId tensor_forms[OP_COUNT] = {
     [OP_PY_FLOORDIV] = OP_FLOOR_DIVIDE,
     [OP_PY_MOD] = OP_REMAINDER,
     [OP_PY_POW] = OP_POW,
-    [OP_PY_LSHIFT] = OP_BITWISE_LEFT_SHIFT,
-    [OP_PY_RSHIFT] = OP_BITWISE_RIGHT_SHIFT,
     [OP_PY_MAX] = OP_MAXIMUM,
     [OP_PY_MIN] = OP_MINIMUM,
     [OP_PY_EQ] = OP_EQ,
@@ -159,9 +148,6 @@ static const OpId tensor_forms[OP_COUNT] = {
     [OP_PY_LE] = OP_LE,
     [OP_PY_GT] = OP_GT,
     [OP_PY_GE] = OP_GE,
-    [OP_PY_AND] = OP_BITWISE_AND,
-    [OP_PY_OR] = OP_BITWISE_OR,
-    [OP_PY_XOR] = OP_BITWISE_XOR,
     [OP_PY_NEG] = OP_NEG,
     [OP_PY_ABS] = OP_ABS,
     [OP_PY_POS] = OP_ALIAS,
@@ -175,49 +161,76 @@ static const OpId tensor_forms[OP_COUNT] = {
     [OP_PY_ROUND] = OP_ROUND,
 };
 
-static Value *by_tensors(Builder *b, const Node *node, DType dtype) {
+/* Whether the last bits of the node's float could decide an int or a bool. */
+static bool decides_an_integer(const Node *node, int depth) {
+    if (!depth || !node->results.count || node->results.items[0]->kind != VALUE_FLOAT) {
+        return true;
+    }
+    EACH_USE(use, node->results.items[0]) {
+        const Node *user = use->user;
+        if (user && user->results.count == 1 && user->results.items[0]->kind != VALUE_TENSOR &&
+            decides_an_integer(user, depth - 1)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static DType python_float_dtype(const Builder *b, const Node *node) {
+    enum { DEPTH = 12 };
+    bool narrow = b->graph->program->lacks_float64 && !decides_an_integer(node, DEPTH);
+    return narrow ? PF_FLOAT32 : PF_FLOAT64;
+}
+
+/* For floats that come from the data. */
+static Value *by_tensors(Builder *b, const Node *node) {
+    CHECK(tensor_forms[node->op->id], "shifts and bitwise operators take no floats");
     Arg operands[2];
     for (int i = 0; i < node->arg_count; i++) {
-        operands[i] = ARG(as_tensor(b, node->args[i], dtype));
+        operands[i] = ARG(as_tensor(b, node->args[i], python_float_dtype(b, node)));
     }
     const Op *op = &op_table[tensor_forms[node->op->id]];
-    return build_node(b, op, operands, node->arg_count)->results.items[0];
+    Value *result = build_node(b, op, operands, node->arg_count)->results.items[0];
+    bool rounds = number_forms[node->op->id] >= NUMBER_TRUNCATE;
+    return CALL(b, OP_ITEM, rounds ? cast(b, result, PF_INT64) : result);
 }
 
-Value *expand_python_real(Builder *b, const Node *node) {
-    return CALL(b, OP_ITEM, by_tensors(b, node, PF_FLOAT64));
-}
-
-Value *expand_python_binary(Builder *b, const Node *node) {
-    const Arg *x = &node->args[0];
-    const Arg *y = &node->args[1];
-    if (!is_whole(x) || !is_whole(y) ||
-        (node->op->id == OP_PY_POW && size_range(y->size).max < 0)) {
-        return expand_python_real(b, node);
+static Number computed_on_host(Builder *b, OpId id, Number x, Number y) {
+    const NumberOp op = number_forms[id];
+    if (op >= NUMBER_DIVIDE && op <= NUMBER_MODULO) {
+        require(b, number_truth(y), "a size is divided by zero");
     }
-    return whole_result(b, node->op->id, x->size, y->size);
+    if (id == OP_PY_SQRT || id == OP_PY_LOG2) {
+        return number_call(id == OP_PY_SQRT ? ATOM_SQRT : ATOM_LOG2, x, x);
+    }
+    const Number result = op < NUMBER_IDENTITY ? number_binary(op, x, y) : number_unary(op, x);
+    if (!result.is_float &&
+        (op == NUMBER_POWER || op == NUMBER_SHIFT_LEFT || op == NUMBER_SHIFT_RIGHT)) {
+        require(b, size_le(size_of(0), y.size), "an exponent or a shift is negative");
+    }
+    return result;
 }
 
-Value *expand_python_bitwise(Builder *b, const Node *node) {
-    if (node->args[0].kind != ARG_BOOL || node->args[1].kind != ARG_BOOL) {
-        return CALL(b, OP_ITEM, by_tensors(b, node, PF_INT64));
+Value *expand_python(Builder *b, const Node *node) {
+    const Arg *first = &node->args[0];
+    const Arg *last = &node->args[node->arg_count - 1];
+    Number x;
+    Number y;
+    if (!arg_as_number(first, &x) || !arg_as_number(last, &y)) {
+        return by_tensors(b, node);
     }
-    Size x = node->args[0].size;
-    Size y = node->args[1].size;
-    OpId op = node->op->id;
-    return boolean(b, op == OP_PY_AND  ? size_and(x, y)
-                      : op == OP_PY_OR ? size_or(x, y)
-                                       : size_ne(x, y));
-}
-
-Value *expand_python_sign(Builder *b, const Node *node) {
-    if (!is_whole(&node->args[0])) {
-        return expand_python_real(b, node);
+    const NumberOp op = number_forms[node->op->id];
+    const Number result = computed_on_host(b, node->op->id, x, y);
+    if (result.is_float) {
+        Value *value = typed_number(b, VALUE_FLOAT, result.size);
+        value->on_host = true;
+        value->size = result.size;
+        return value;
     }
-    Size x = node->args[0].size;
-    Size negated = size_times(x, -1);
-    OpId op = node->op->id;
-    return integer(b, op == OP_PY_NEG ? negated : op == OP_PY_ABS ? size_max(x, negated) : x);
+    const bool compares = op >= NUMBER_EQUAL && op <= NUMBER_AT_LEAST;
+    const bool joins_bools = op >= NUMBER_BIT_AND && op <= NUMBER_BIT_XOR &&
+                             first->kind == ARG_BOOL && last->kind == ARG_BOOL;
+    return compares || joins_bools ? boolean(b, result.size) : integer(b, result.size);
 }
 
 Value *expand_python_not(Builder *b, const Node *node) {
@@ -232,8 +245,8 @@ Value *expand_python_choice(Builder *b, const Node *node) {
         return typed_number(b, then->kind == ARG_BOOL ? VALUE_BOOL : VALUE_INT,
                             size_select(condition, then->size, otherwise->size));
     }
-    Value *first = real_tensor(b, then);
-    Value *second = real_tensor(b, otherwise);
+    Value *first = as_tensor(b, then, python_float_dtype(b, node));
+    Value *second = as_tensor(b, otherwise, first->dtype);
     return CALL(b, OP_ITEM, where(b, as_tensor(b, condition, PF_BOOL), first, second));
 }
 
@@ -244,73 +257,4 @@ Value *expand_python_sum(Builder *b, const Node *node) {
         sum = size_add(sum, *term);
     }
     return integer(b, sum);
-}
-
-/* A float that was made from sizes, as in int(0.5 * size), where no rounding can have changed
- * which whole numbers it lies between. */
-typedef struct SizeRatio {
-    Size numerator;
-    int64_t denominator;
-} SizeRatio;
-
-enum { FRACTION_LIMIT = 1 << 16, FRACTION_DEPTH = 4 };
-
-static bool is_exact(SizeRatio fraction) {
-    return !(fraction.denominator & (fraction.denominator - 1));
-}
-
-static bool literal_fraction(double value, SizeRatio *out) {
-    for (int64_t scale = 1; scale <= FRACTION_LIMIT && fabs(value) <= FRACTION_LIMIT; scale *= 2) {
-        double numerator = value * (double)scale;
-        if (numerator == trunc(numerator)) {
-            *out = (SizeRatio){size_of((int64_t)numerator), scale};
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool as_fraction(const Arg *arg, int depth, SizeRatio *out) {
-    if (is_whole(arg)) {
-        *out = (SizeRatio){arg->size, 1};
-        return true;
-    }
-    if (arg->kind == ARG_FLOAT) {
-        return literal_fraction(arg->real, out);
-    }
-    const Node *node = arg->value->node;
-    OpId op = node && depth ? node->op->id : OP_COUNT;
-    if (op == OP_PY_FLOAT) {
-        return as_fraction(&node->args[0], depth - 1, out);
-    }
-    SizeRatio x;
-    SizeRatio y;
-    if ((op != OP_PY_MUL && op != OP_PY_TRUEDIV) || !as_fraction(&node->args[0], depth - 1, &x) ||
-        !as_fraction(&node->args[1], depth - 1, &y) || !is_exact(x) || !is_exact(y)) {
-        return false;
-    }
-    if (op == OP_PY_TRUEDIV) {
-        int64_t by = y.numerator.constant;
-        if (!size_is_constant(y.numerator) || by <= 0 || by > FRACTION_LIMIT) {
-            return false;
-        }
-        y = (SizeRatio){size_of(y.denominator), by};
-    }
-    *out = (SizeRatio){size_mul(x.numerator, y.numerator), x.denominator * y.denominator};
-    return out->denominator <= FRACTION_LIMIT;
-}
-
-Value *expand_python_rounding(Builder *b, const Node *node) {
-    OpId rounding = tensor_forms[node->op->id];
-    SizeRatio x;
-    if (!as_fraction(&node->args[0], FRACTION_DEPTH, &x) ||
-        (rounding == OP_ROUND && x.denominator > 1)) {
-        return CALL(b, OP_ITEM, cast(b, by_tensors(b, node, PF_FLOAT64), PF_INT64));
-    }
-    Size up = size_ceil_div(x.numerator, size_of(x.denominator));
-    Size down = size_div(x.numerator, size_of(x.denominator));
-    if (rounding == OP_TRUNC) {
-        return integer(b, size_select(size_lt(x.numerator, size_of(0)), up, down));
-    }
-    return integer(b, rounding == OP_CEIL ? up : down);
 }

@@ -40,7 +40,7 @@ static bool stays_whole(const PassRun *run, const Node *node) {
         return !run->for_codegen;
     }
     if (run->for_codegen) {
-        return op->infer != NULL;
+        return op->infer || (node->results.count == 1 && node->results.items[0]->on_host);
     }
     return !op->expand || op->flags & (CORE | OPAQUE) || is_listed(op, run->options.keep);
 }

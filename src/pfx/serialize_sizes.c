@@ -13,12 +13,11 @@ typedef struct StoredMonomial {
 } StoredMonomial;
 
 static const char *const factor_names[] = {
-    [ATOM_SYMBOL] = "", [ATOM_DIV] = "div",       [ATOM_MOD] = "mod",   [ATOM_MIN] = "min",
-    [ATOM_MAX] = "max", [ATOM_NEGATIVE] = "less", [ATOM_ZERO] = "equal"};
-
-static Size (*const operations[])(Size a, Size b) = {
-    [ATOM_DIV] = size_div, [ATOM_MOD] = size_mod,     [ATOM_MIN] = size_min,
-    [ATOM_MAX] = size_max, [ATOM_NEGATIVE] = size_lt, [ATOM_ZERO] = size_eq};
+    [ATOM_SYMBOL] = "", [ATOM_DIV] = "div",       [ATOM_MOD] = "mod",    [ATOM_MIN] = "min",
+    [ATOM_MAX] = "max", [ATOM_NEGATIVE] = "less", [ATOM_ZERO] = "equal",
+#define FUNCTION(id, name, ...) [ATOM_##id] = (name),
+#include "base/size_functions.def"
+};
 
 int symbol_position(SymbolTable *table, const Symbol *symbol) {
     Arena *arena = table->positions.arena;
@@ -89,7 +88,7 @@ static Size multiplied_out(const StoredMonomial *term) {
     EACH(factor, term->factors)
         product = size_mul(product, factor->kind == ATOM_SYMBOL
                                         ? size_of_atom(factor->symbol)
-                                        : operations[factor->kind](factor->a, factor->b));
+                                        : size_apply(factor->kind, factor->a, factor->b));
     return product;
 }
 

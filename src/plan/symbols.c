@@ -131,14 +131,8 @@ static Size atom_extent(const Solver *solver, const Atom *atom) {
     }
     Size a = size_of(solver_extent(solver, atom->a));
     Size b = size_of(solver_extent(solver, atom->b));
-    switch (atom->kind) {
-    case ATOM_DIV: return b.constant ? size_div(a, b) : b;
-    case ATOM_MOD: return b.constant ? size_mod(a, b) : b;
-    case ATOM_MIN: return size_min(a, b);
-    case ATOM_MAX: return size_max(a, b);
-    case ATOM_NEGATIVE: return size_of(a.constant < 0);
-    default: return size_of(a.constant == 0);
-    }
+    bool divides = atom->kind == ATOM_DIV || atom->kind == ATOM_MOD;
+    return divides && !b.constant ? b : size_apply(atom->kind, a, b);
 }
 
 int64_t solver_extent(const Solver *solver, Size size) {

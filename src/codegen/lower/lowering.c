@@ -50,6 +50,20 @@ void set_result(Lowering *l, int position, const View *view) {
     set_view(l, l->node->results.items[position], view);
 }
 
+const Term *host_float(Lowering *l, const Value *value, DType dtype) {
+    const bool wide =
+        dtype != PF_FLOAT32 && !dtype_is_narrow(dtype) && device_dtype(l, value) == PF_FLOAT64;
+    const Number number = {true, value->size};
+    if (dtype_is_integer(dtype)) {
+        return term_cast(term_size(l->g->terms, number_unary(NUMBER_TRUNCATE, number).size), dtype);
+    }
+    const Term *bits =
+        term_size(l->g->terms, number_call(wide ? ATOM_BITS64 : ATOM_BITS32, number, number).size);
+    return term_cast(wide ? term_bitcast(bits, PF_FLOAT64)
+                          : term_bitcast(term_cast(bits, PF_INT32), PF_FLOAT32),
+                     dtype);
+}
+
 const Term *operand_at(Lowering *l, const Arg *operand, const Shape *index, DType dtype) {
     TermPool *terms = l->g->terms;
     if (operand->kind == ARG_FLOAT) {
@@ -58,6 +72,9 @@ const Term *operand_at(Lowering *l, const Arg *operand, const Shape *index, DTyp
     if (operand->kind != ARG_VALUE) {
         ENSURE(operand->kind == ARG_INT || operand->kind == ARG_BOOL);
         return term_cast(term_size(terms, operand->size), dtype);
+    }
+    if (operand->value->on_host) {
+        return host_float(l, operand->value, dtype);
     }
     const View *view = view_of(l, operand->value);
     const Term *term = view_broadcast(view, index);

@@ -71,6 +71,8 @@ void set_result(Lowering *l, int position, const View *view);
 void set_view(Lowering *l, const Value *value, const View *view);
 /* A tensor broadcast to this index, or a number, as this dtype. */
 const Term *operand_at(Lowering *l, const Arg *operand, const Shape *index, DType dtype);
+/* A float that the host computes in double, and passes in as the bits of this dtype. */
+const Term *host_float(Lowering *l, const Value *value, DType dtype);
 /* How the device keeps a value. A complex one has its parts along one more dimension. */
 DType device_dtype(const Lowering *l, const Value *value);
 Shape device_shape(const Value *value);

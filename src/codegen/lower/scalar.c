@@ -92,6 +92,12 @@ static bool computes_only_sizes(const Node *node) {
 }
 
 bool lower_scalar(Lowering *l, const Node *node) {
+    if (node->results.count == 1 && node->results.items[0]->on_host) {
+        View view = result_view(l, 0);
+        view.term = host_float(l, node->results.items[0], view.dtype);
+        set_result(l, 0, &view);
+        return true;
+    }
     switch (node->op->id) {
     case OP_ITEM: lower_item(l, node); return true;
     case OP_ASSERT_SCALAR:

@@ -67,6 +67,7 @@ def rows():
         "sort": (lambda a: a.sort().values, x(5, 70)),
         "scatter": (lambda a, b: a.index_add(0, index, b), x(9, 20), x(5, 20)),
         "bags": (lambda a: F.embedding_bag(index, a, index.new_tensor([0, 2, 2])), x(9, 20)),
+        "gradient": (lambda a: torch.gradient(a, dim=1)[0], x(3, 9)),
         "resize": (lambda a: F.interpolate(a, (9, 11), mode="bilinear"), x(1, 2, 5, 7)),
     }
 

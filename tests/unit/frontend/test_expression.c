@@ -58,6 +58,13 @@ static const struct {
     {"math.trunc(-0.5*torch.sym_float(" X "))", -2, -3},
     {"round(" X " / 2) + round(" X " / 4)", 3, 5},
     {X " / 2 > 2.5", 0, 1},
+    {"8 / " X " > 1.3333333333333333", 1, 0},
+    {"math.trunc(0.69999999999999996*torch.sym_float(18*" X "))", 62, 75},
+    {"2 ** math.ceil(math.log2(" X " - 1))", 4, 8},
+    {"TruncToInt(OpaqueUnaryFn_sqrt(ToFloat(Mul(Integer(7), " S "))))", 5, 6},
+    {"round(" X " / 7, 2) == 0.71", 1, 0},
+    {X " & 3 | 8 ^ 1", 9, 11},
+    {"(1.5 if " X " > 5 else 1 / (" X " - 6)) > 0", 0, 1},
     {"math.floor(abs(4 - " X ")*2.5e+1)", 25, 50},
     {X " - 1 <= 9223372036854775808 + (-1)*" X, 1, 1},
     {"9223372036854775807 + " X " <= 9223372036854775812", 1, 0},
@@ -76,9 +83,9 @@ END_TEST
 START_TEST(does_not_guess) {
     char deep[5000] = {0};
     memset(deep, '(', sizeof deep - 1);
-    const char *texts[] = {"",          "s1",       "s0 s0",  "s0 +",    "s0 / 2",
-                           "s0 // 0",   "2**s0",    "s0 & 1", "(s0",     "math.sqrt(s0) > 2",
-                           "L['y'][0]", "Max(s0,)", deep,     "s0 is 1", "99999999999999999999"};
+    const char *texts[] = {"",          "s1",       "s0 s0",    "s0 +",    "s0 / 2",
+                           "s0 // 0",   "2.0**s0",  "s0 & 1.0", "(s0",     "math.erf(s0) > 2",
+                           "L['y'][0]", "Max(s0,)", deep,       "s0 is 1", "99999999999999999999"};
     Symbol *s0 = new_s0(test_arena);
     for (int i = 0; i < COUNT_OF(texts); i++) {
         Size size;
