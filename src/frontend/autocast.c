@@ -1,5 +1,7 @@
 #include "frontend/autocast.h"
 
+#include "ir/rewrite.h"
+
 #include <string.h>
 
 bool autocast_inside(const Op *op, const Arg *args, int count, bool outside) {
@@ -45,4 +47,76 @@ void autocast_operands(Builder *b, const Op *op, Arg *args, int count, DType res
     for (int i = 0; i < count; i++) {
         cast_operand(b, &args[i], result);
     }
+}
+
+typedef struct CastAttempt {
+    Builder *b;
+    const Op *op;
+    Arg *args;
+    int count;
+    DType result;
+    Node *node;
+} CastAttempt;
+
+static void build_as_written(void *data) {
+    CastAttempt *attempt = data;
+    attempt->node = build_node(attempt->b, attempt->op, attempt->args, attempt->count);
+}
+
+static bool gives_result(const CastAttempt *attempt) {
+    const Node *node = attempt->node;
+    return node && (!node->results.count || node->results.items[0]->dtype == attempt->result);
+}
+
+/* The default dtype is what a `dtype` of None means, and what integers are promoted to. */
+static void apply_default_dtype(const CastAttempt *attempt, Builder *b) {
+    const Schema *schema = program_schema(b->graph->program, attempt->op);
+    for (int i = 0; i < attempt->count; i++) {
+        Arg *arg = &attempt->args[i];
+        if (schema->items[i].type == PARAM_DTYPE && arg->kind == ARG_NONE) {
+            *arg = arg_dtype(attempt->result);
+        } else if (attempt->op->flags & POINTWISE && arg_is_tensor(arg) &&
+                   !dtype_is_float(arg->value->dtype) && attempt->op->id != OP_WHERE) {
+            *arg = arg_value(CALL(b, OP_TO_COPY, arg->value, attempt->result));
+        }
+    }
+}
+
+static bool has_float_operand(const CastAttempt *attempt) {
+    for (int i = 0; i < attempt->count; i++) {
+        const Arg *arg = &attempt->args[i];
+        if (arg->kind == ARG_LIST || (arg_is_tensor(arg) && dtype_is_float(arg->value->dtype))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void build_with_casts(void *data) {
+    CastAttempt *attempt = data;
+    Builder casts = *attempt->b;
+    casts.name = NULL;
+    if (has_float_operand(attempt)) {
+        autocast_operands(&casts, attempt->op, attempt->args, attempt->count, attempt->result);
+    } else {
+        apply_default_dtype(attempt, &casts);
+    }
+    build_as_written(attempt);
+}
+
+Node *build_for_dtype(Builder *b, const Op *op, Arg *args, int count, DType result) {
+    CastAttempt attempt = {b, op, args, count, result};
+    pf_error *error = guard(build_as_written, &attempt);
+    if (!gives_result(&attempt) && dtype_is_float(result)) {
+        if (attempt.node) {
+            node_erase(attempt.node);
+        }
+        pf_error *second = guard(build_with_casts, &attempt);
+        pf_error_free(second && error ? second : error);
+        error = second && error ? error : second;
+    }
+    if (error) {
+        fail_with(error);
+    }
+    return attempt.node;
 }

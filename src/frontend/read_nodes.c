@@ -306,7 +306,15 @@ static ValueRecords find_results(const Scope *scope, const Json *node) {
     return records;
 }
 
-/* Results that only training needs have no fixed type, so one of several may differ if unused. */
+/* Export gives an LSTM's final state a dimension too many, and gets the dtypes of the others and
+ * the sizes of unique_consecutive wrong. */
+static bool is_recorded_wrongly(const Op *op) {
+    return string_starts_with(op->name, "aten.lstm.") || strstr(op->name, "unique") ||
+           op->id == OP_BINCOUNT;
+}
+
+/* Where a record is known to be unreliable, the inferred type stands, as eager's does. That goes
+ * for later results too: those that only training needs have no fixed type. */
 static void define_results(const Scope *scope, const Node *node, ValueRecords records) {
     for (int i = 0; i < records.count; i++) {
         ValueRecord *record = records.items[i];
@@ -320,14 +328,14 @@ static void define_results(const Scope *scope, const Node *node, ValueRecords re
                                               "%s is result %d of an operator that gives %d",
                                               record->name, i + 1, node->results.count);
         }
-        scope->reader->records_misled |=
-            i && record->objection && string_starts_with(node->op->name, "aten.lstm.");
-        if (record->value && scope->reader->records_misled) {
+        const bool is_extra = i && !(node->op->flags & RETURNS_LIST) && !node->has_subgraphs;
+        if (record->value && record->objection &&
+            (is_extra || scope->reader->misled || is_recorded_wrongly(node->op))) {
             record->objection = NULL;
+            record->misleads =
+                recorded_dtype(record) != record->value->dtype ? ABOUT_DTYPES : ABOUT_SHAPES;
         } else if (!i) {
             check_usable(record);
-        } else if (record->value && strstr(node->op->name, "unique")) {
-            record->objection = NULL; /* export records its indices with the input's dtype */
         }
     }
 }
@@ -386,12 +394,19 @@ static void read_node(const Scope *scope, const Json *json) {
     ReadArgs args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs, &out)
                                       : read_by_position(scope, op, inputs);
     Builder b = builder_at_end(scope->graph, meta);
-    if (scope->autocast && !in_place && op_has_schema(op)) {
+    const bool may_cast = !in_place && op_has_schema(op) && !(scope->reader->misled & ABOUT_DTYPES);
+    if (op->id == OP_ASSERT_METADATA && scope->reader->misled) {
+        context_leave(&context);
+        return;
+    }
+    if (scope->autocast && may_cast) {
         autocast_operands(&b, op, args.items, args.count, dtype);
     }
     b.name = first && out.kind == ARG_NONE ? first->name : NULL;
     Node *node = in_place && (op->id == OP_RESIZE || op->id == OP_RESIZE_AS)
                      ? resize_in_place(&b, op, &args)
+                 : may_cast && out.kind == ARG_NONE
+                     ? build_for_dtype(&b, op, args.items, args.count, dtype)
                      : (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
     if (scope->reader->carried_count > carried_before) { /* no check on it could ever be made */
         fail(PF_UNSUPPORTED, "a subgraph has a size that its operands do not tell; make it static");

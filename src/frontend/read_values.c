@@ -210,8 +210,9 @@ void check_usable(const ValueRecord *record) {
     }
 }
 
-static Arg use(const ValueRecord *record) {
+static Arg use(const Scope *scope, const ValueRecord *record) {
     check_usable(record);
+    scope->reader->misled |= record->misleads;
     switch (record->value->kind) {
     case VALUE_INT: return arg_size(record->value->size);
     case VALUE_BOOL: return arg_condition(record->value->size);
@@ -227,11 +228,11 @@ static Arg read_none(const Scope *scope, const Json *json) {
 }
 
 static Arg read_tensor(const Scope *scope, const Json *json) {
-    return use(scope_find_tensor(scope, json));
+    return use(scope, scope_find_tensor(scope, json));
 }
 
 static Arg read_name(const Scope *scope, const Json *json) {
-    return use(find_record(scope, json));
+    return use(scope, find_record(scope, json));
 }
 
 /* PyTorch takes an integer beyond int64 only where it acts as a float. */

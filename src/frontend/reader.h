@@ -8,6 +8,8 @@
 
 enum { MAX_NODES = 1000000, MAX_GRAPH_DEPTH = 32 };
 
+enum { ABOUT_SHAPES = 1, ABOUT_DTYPES = 2 };
+
 typedef struct Reader {
     Program *program;
     ArchiveExtras *extras;
@@ -22,8 +24,7 @@ typedef struct Reader {
     VEC(int) user_inputs; /* positions in the graph's inputs */
     int branch_count;
     int carried_count; /* of symbols that only a subgraph's inputs have */
-    /* Export gives an LSTM's final state a dimension too many, and so all that follows from it. */
-    bool records_misled;
+    unsigned misled;   /* the records from here on may be wrong: ABOUT_SHAPES, ABOUT_DTYPES */
 } Reader;
 
 /* One graph, which has names of its own. */
@@ -42,6 +43,7 @@ typedef struct ValueRecord {
     const Json *type;
     Value *value;           /* once it is defined */
     const char *objection;  /* why it must not be used, or NULL */
+    unsigned misleads;      /* export got it wrong, and so all that follows from it */
     const Pickle *subclass; /* in place of a value, for a weight that wraps other tensors */
 } ValueRecord;
 

@@ -143,6 +143,14 @@ void graph_add_output(Graph *graph, Arg arg) {
     PUSH(graph->arena, graph->outputs, (Output){OUTPUT_USER, output_arg(graph, arg), NULL});
 }
 
+void graph_remove_output(Graph *graph, int position) {
+    Output *output = &graph->outputs.items[position];
+    if (output->arg->kind == ARG_VALUE) {
+        use_unlink(output->arg);
+    }
+    memmove(output, output + 1, (size_t)(--graph->outputs.count - position) * sizeof *output);
+}
+
 void graph_add_mutation(Graph *graph, Value *input, Value *contents) {
     const Output mutation = {OUTPUT_MUTATION, output_arg(graph, arg_value(contents)), input};
     PUSH(graph->arena, graph->outputs, mutation);

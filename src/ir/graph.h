@@ -201,6 +201,7 @@ Value *graph_add_constant(Graph *graph, const char *hint, const Tensor *data);
 void graph_make_buffer(Graph *graph, Input *constant);
 void graph_add_output(Graph *graph, Arg arg);
 void graph_add_mutation(Graph *graph, Value *input, Value *contents);
+void graph_remove_output(Graph *graph, int position);
 
 /* Gives it `name`, or one like it if that is taken. */
 void value_rename(Graph *graph, Value *value, const char *name);

@@ -52,14 +52,14 @@ Value *expand_cumulative_trapezoid(Builder *b, const Node *node) {
 }
 
 /* The samples along one dimension, and the distance from each to the next. */
-typedef struct Samples {
+typedef struct Curve {
     int dim;
     Value *values;
     Value *widths; /* of rank 0 if they are evenly spaced */
-} Samples;
+} Curve;
 
 /* Has the same terms as eager's sum, since those decide which outputs an infinity reaches. */
-static Value *weighted_neighbours(Builder *b, const Samples *s, Value *const weights[3], Size first,
+static Value *weighted_neighbours(Builder *b, const Curve *s, Value *const weights[3], Size first,
                                   Size count) {
     Value *sum = NULL;
     for (int i = 0; i < 3; i++) {
@@ -69,14 +69,14 @@ static Value *weighted_neighbours(Builder *b, const Samples *s, Value *const wei
     return sum;
 }
 
-static Value *widths_from(Builder *b, const Samples *s, Size first, Size count) {
+static Value *widths_from(Builder *b, const Curve *s, Size first, Size count) {
     return rank_of(s->widths) ? narrow(b, s->widths, s->dim, first, count) : s->widths;
 }
 
 typedef enum Neighbour { AT_FIRST, AT_MIDDLE, AT_LAST } Neighbour;
 
 /* The slope of the parabola through each three neighbours from `first` on, at one of them. */
-static Value *parabola_slope(Builder *b, const Samples *s, Neighbour at, Size first, Size count) {
+static Value *parabola_slope(Builder *b, const Curve *s, Neighbour at, Size first, Size count) {
     Value *left = widths_from(b, s, first, count);
     Value *right = widths_from(b, s, size_plus(first, 1), count);
     Value *span = add(b, left, right);
@@ -94,7 +94,7 @@ static Value *parabola_slope(Builder *b, const Samples *s, Neighbour at, Size fi
 }
 
 /* Of the line through samples that lie `apart` places from each other. */
-static Value *line_slope(Builder *b, const Samples *s, int apart, Size first, Size count) {
+static Value *line_slope(Builder *b, const Curve *s, int apart, Size first, Size count) {
     Value *rise = sub(b, narrow(b, s->values, s->dim, size_plus(first, apart), count),
                       narrow(b, s->values, s->dim, first, count));
     return divide(b, rise, mul(b, widths_from(b, s, first, count), apart));
@@ -107,8 +107,7 @@ static Value *gradient_along(Builder *b, const Node *node, int dim, Arg spacing)
     CHECK(order == 1 || order == 2, "`edge_order` must be 1 or 2");
     const Size length = size_at(x, dim), one = size_of(1), start = size_of(0);
     require(b, size_lt(size_of(order), length), "each dimension must be longer than `edge_order`");
-    Samples s = {dim, cast(b, x, dtype_compute(dtype)),
-                 as_tensor(b, spacing, dtype_compute(dtype))};
+    Curve s = {dim, cast(b, x, dtype_compute(dtype)), as_tensor(b, spacing, dtype_compute(dtype))};
     if (rank_of(s.widths)) {
         require_shape(b, s.widths, &(Shape){1, {length}}, "`spacing`");
         s.widths = along(b, neighbours(b, OP_SUB, s.widths, 0), dim, rank_of(x));

@@ -104,17 +104,38 @@ static Value *times(Builder *b, Value *x, const Arg *factor) {
     return mul(b, x, as_tensor(b, factor, x->dtype));
 }
 
-/* With `beta` 0 the first argument is ignored, NaN and all. */
+/* The term, or 0 where the factor is 0 and `may_skip` holds. */
+static Value *unless_skipped(Builder *b, Value *term, const Arg *factor, Size may_skip) {
+    Number number;
+    Size skips = arg_as_number(factor, &number) ? size_and(may_skip, size_not(number_truth(number)))
+                                                : size_of(0);
+    return size_is(skips, 0) ? term
+           : size_is(skips, 1)
+               ? full_like(b, term, 0)
+               : where(b, as_tensor(b, skips, PF_BOOL), full_like(b, term, 0), term);
+}
+
+/* Where eager calls BLAS, which computes no product if `alpha` is 0. */
+static Size goes_to_blas(const Node *node, const Value *product) {
+    if (node->op->id == OP_BADDBMM) {
+        Size depth = size_at(get_tensor(node, "batch1"), 2);
+        return size_le(size_of(400), size_mul(depth, shape_product(&product->shape, 1, 3)));
+    }
+    return size_of(node->op->id != OP_ADDR && !dtype_is_half(product->dtype));
+}
+
+/* A term that eager skips is ignored, NaN and all. */
 static Value *add_product(Builder *b, const Node *node, Value *product) {
     Value *x = get_self(node);
+    const Arg *alpha = get_arg(node, "alpha");
     const Arg *beta = get_arg(node, "beta");
     check_same_dtype(x, product);
-    product = times(b, product, get_arg(node, "alpha"));
+    product = unless_skipped(b, times(b, product, alpha), alpha, goes_to_blas(node, product));
     if (is_literal(beta, 0)) {
         return product;
     }
     require_expandable(b, &x->shape, &product->shape);
-    return add(b, product, times(b, x, beta));
+    return add(b, product, unless_skipped(b, times(b, x, beta), beta, size_of(1)));
 }
 
 Value *expand_addmm(Builder *b, const Node *node) {

@@ -2,6 +2,11 @@
 
 #include "passes/query.h"
 
+static bool same_as_traced(const Shape *a, const Shape *b) {
+    const Shape first = shape_as_traced(*a, NULL), second = shape_as_traced(*b, NULL);
+    return shape_same(&first, &second);
+}
+
 /* Unlike `contiguous`, `to` heeds the strides of dimensions of size 1. It also never takes a
  * tensor with one element per batch entry for channels-last. */
 static bool converts_format(const Node *node) {
@@ -15,20 +20,15 @@ static bool converts_format(const Node *node) {
         return true;
     }
     return self->layout && result->layout &&
-           !shape_same(&self->layout->strides, &result->layout->strides);
+           !same_as_traced(&self->layout->strides, &result->layout->strides);
 }
 
 static bool always_copies(const Node *node) {
-    return node->results.items[0]->dtype != get_self(node)->dtype || node_drops_out(node) ||
-           converts_format(node) || (has_arg(node, "copy") && get_bool(node, "copy"));
-}
-
-/* As it would be if `unit`, which may be NULL, were 1. */
-static Shape with_unit(Shape shape, const Symbol *unit) {
-    for (int d = 0; unit && d < shape.rank; d++) {
-        shape.dims[d] = size_replace(shape.dims[d], unit, size_of(1));
-    }
-    return shape;
+    const Value *self = get_self(node), *result = node->results.items[0];
+    const bool sums =
+        node->op->id == OP_SUM_TO_SIZE && !same_as_traced(&self->shape, &result->shape);
+    return result->dtype != self->dtype || sums || node_drops_out(node) || converts_format(node) ||
+           (has_arg(node, "copy") && get_bool(node, "copy"));
 }
 
 static bool strides_force_copy(const Node *node, const Symbol *unit) {
@@ -36,10 +36,12 @@ static bool strides_force_copy(const Node *node, const Symbol *unit) {
     if (!self->layout) {
         return false;
     }
-    const Shape from = with_unit(self->shape, unit), to = with_unit(result->shape, unit);
-    const Shape strides = with_unit(self->layout->strides, unit);
-    if (shape_same(&self->shape, &result->shape)) {
-        const Shape wanted = result->layout ? with_unit(result->layout->strides, unit) : strides;
+    const Shape from = shape_as_traced(self->shape, unit),
+                to = shape_as_traced(result->shape, unit);
+    const Shape strides = shape_as_traced(self->layout->strides, unit);
+    if (same_as_traced(&self->shape, &result->shape)) {
+        const Shape wanted =
+            result->layout ? shape_as_traced(result->layout->strides, unit) : strides;
         return !strides_same(&from, &strides, &wanted);
     }
     /* ravel is the one reshape whose result is always contiguous. */

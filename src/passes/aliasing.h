@@ -27,6 +27,8 @@ bool node_writes(const Node *node);
 void inline_regions(PassRun *run, Graph *graph);
 /* Makes as_strided and its kin index the row-major elements of their argument. */
 void rebase_strided(PassRun *run, Graph *graph);
+/* Where a weight that is written overlaps others, makes them all views of one. */
+void expose_shared_storage(PassRun *run, Graph *graph);
 /* Spells out the writes to running statistics that norms make in training. */
 void expose_statistics_updates(PassRun *run, Graph *graph);
 

@@ -237,39 +237,6 @@ static Node *rewrite_node(Walk *w, Node *node) {
     return node->next;
 }
 
-/* The addresses from a tensor's lowest element to just past its highest. */
-static Range span_of(const Tensor *tensor) {
-    const int64_t bytes = dtype_bytes(tensor->dtype), start = (int64_t)(intptr_t)tensor->data;
-    Range span = {start, start + bytes};
-    for (int d = 0; d < tensor->rank; d++) {
-        const int64_t reach = (tensor->sizes[d] - 1) * tensor->strides[d] * bytes;
-        *(reach < 0 ? &span.min : &span.max) += reach;
-    }
-    return span;
-}
-
-static bool shares_data(const Value *a, const Value *b) {
-    if (a == b || !a->data || !b || !b->data || !tensor_count(a->data) || !tensor_count(b->data)) {
-        return false;
-    }
-    const Range first = span_of(a->data), second = span_of(b->data);
-    return first.min < second.max && second.min < first.max;
-}
-
-static void check_can_update(const Graph *graph, const Input *input) {
-    if (graph != graph->program->graph) {
-        fail(PF_UNSUPPORTED, "a branch or loop body writes to its input '%s'; clone it first",
-             input->name);
-    }
-    EACH(other, graph->inputs) {
-        if (shares_data(input->value, other->value) && other->value->uses) {
-            fail(PF_UNSUPPORTED,
-                 "the program writes to '%s', which shares memory with '%s'; clone one of them",
-                 input->target, other->target);
-        }
-    }
-}
-
 static void finish(Walk *w, Graph *graph) {
     w->b = builder_at_end(graph, &no_meta);
     EACH(output, graph->outputs) {
@@ -279,7 +246,10 @@ static void finish(Walk *w, Graph *graph) {
     }
     EACH(input, graph->inputs) {
         if (input->value && last_contents(w, input->value) != input->value) {
-            check_can_update(graph, input);
+            if (graph != graph->program->graph) {
+                fail(PF_UNSUPPORTED,
+                     "a branch or loop body writes to its input '%s'; clone it first", input->name);
+            }
             if (input->kind == INPUT_CONSTANT) {
                 graph_make_buffer(graph, input);
             }
@@ -368,6 +338,7 @@ void functionalize(PassRun *run, Graph *graph) {
     inline_regions(run, graph);
     drop_harmless_in_place(run, graph);
     expose_statistics_updates(run, graph);
+    expose_shared_storage(run, graph);
     const bool writes = has_in_place_node(graph);
     if (writes) {
         expose_list_views(graph);

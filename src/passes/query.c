@@ -72,6 +72,21 @@ Value *viewed_input(Value *value) {
     return value->node ? NULL : value;
 }
 
+static bool value_as_traced(void *unit, const Symbol *symbol, Size *value) {
+    const int64_t unremarkable = 1009 + 6 * (symbol->id % 64);
+    const Size in_range = size_min(size_max(size_of(unremarkable), size_of(symbol->range.min)),
+                                   size_of(symbol->range.max));
+    *value = symbol == unit ? size_of(1) : symbol->has_hint ? size_of(symbol->hint) : in_range;
+    return true;
+}
+
+Shape shape_as_traced(Shape shape, const Symbol *unit) {
+    for (int d = 0; d < shape.rank; d++) {
+        shape.dims[d] = size_map(shape.dims[d], value_as_traced, (void *)unit);
+    }
+    return shape;
+}
+
 static bool has_tail_of(const Shape *shape, Size count) {
     for (int d = shape->rank; d >= 0; d--) {
         if (size_same(shape_product(shape, d, shape->rank), count)) {

@@ -14,15 +14,16 @@ static _Noreturn void fail_storage(const Value *root, const char *why) {
 
 /* The root with its dimensions in the order in which they lie in memory. */
 static Value *in_storage_order(Builder *b, Value *root) {
-    const Shape strides = layout_of(root).strides, dense = shape_strides(&root->shape);
-    if (strides_same(&root->shape, &strides, &dense)) {
+    const Shape shape = shape_as_traced(root->shape, NULL), dense = shape_strides(&shape);
+    const Shape strides = shape_as_traced(layout_of(root).strides, NULL);
+    if (strides_same(&shape, &strides, &dense)) {
         return root;
     }
     Shape order = {0};
     Size stride = size_of(1);
     for (unsigned taken = 0; order.rank < rank_of(root);) {
         int d = 0;
-        while (d < rank_of(root) && (taken & DIM(d) || !(size_is(root->shape.dims[d], 1) ||
+        while (d < rank_of(root) && (taken & DIM(d) || !(size_is(shape.dims[d], 1) ||
                                                          size_same(strides.dims[d], stride)))) {
             d++;
         }
@@ -31,7 +32,7 @@ static Value *in_storage_order(Builder *b, Value *root) {
         }
         taken |= DIM(d);
         shape_insert(&order, 0, size_of(d));
-        stride = size_mul(stride, root->shape.dims[d]);
+        stride = size_mul(stride, shape.dims[d]);
     }
     return permute(b, root, order);
 }

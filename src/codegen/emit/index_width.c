@@ -97,6 +97,10 @@ static void assume_if_likely(void *data) {
 }
 
 DType gpu_index_dtype(Codegen *g, Size size) {
+    const Atom *atom = size_as_atom(size);
+    if (atom && (atom->kind == ATOM_BITS32 || atom->kind == ATOM_BITS64)) {
+        return PF_INT64; /* a float's bits, which say nothing of the indices */
+    }
     Assumption assumption = {g, size, greatest_magnitude(size) < INT32_MAX};
     if (!assumption.made && !g->wide_indices) {
         pf_error_free(guard(assume_if_likely, &assumption)); /* the bound itself may overflow */
