@@ -36,15 +36,17 @@ Value *expand_max_pool_with_indices(Builder *b, const Node *node) {
     int rank = w.extent.rank;
     Arg least = dtype_is_float(x->dtype) ? arg_float(-INFINITY) : arg_int(dtype_least(x->dtype));
     Value *taps = take_windows(b, &w, x, least);
-    Value *greatest = reduce_last(b, OP_AMAX, taps, rank, true);
-    Shape shape = with_last_dims(x, rank, w.count);
+    Value *pooled = reduce_windows(b, &w, x, OP_AMAX, least), *greatest = pooled;
+    for (int i = 0; i < rank; i++) {
+        greatest = unsqueeze(b, greatest, -1);
+    }
 
     /* The last NaN wins, else the first maximum: a NaN's key is negative, and falls as it goes. */
     Value *positions = tap_positions(b, &w);
     Value *keys = where(b, eq(b, taps, greatest), positions, shape_count(&w.extent));
     keys = where(b, is_nan(b, taps), sub(b, -1, positions), keys);
     Value *key = reduce_last(b, OP_AMIN, keys, rank, false);
-    return give_two(b, reshape(b, greatest, shape), maximum(b, key, sub(b, -1, key)));
+    return give_two(b, pooled, maximum(b, key, sub(b, -1, key)));
 }
 
 /* A 1-D argument for the 2-D operator, over a height of 1. */
@@ -111,8 +113,7 @@ static Arg average_divisor(Builder *b, const Node *node, const Windows *w) {
 Value *expand_avg_pool(Builder *b, const Node *node) {
     Value *x = get_self(node);
     Windows w = pooling_windows(b, node);
-    Value *taps = take_windows(b, &w, cast(b, x, dtype_compute(x->dtype)), arg_int(0));
-    Value *sums = reduce_last(b, OP_SUM, taps, w.extent.rank, false);
+    Value *sums = reduce_windows(b, &w, cast(b, x, dtype_compute(x->dtype)), OP_SUM, arg_int(0));
     Arg divisor = average_divisor(b, node, &w);
     if (!dtype_is_float(x->dtype)) {
         return cast(b, CALL(b, OP_DIV_MODE, sums, divisor, "trunc"), x->dtype);

@@ -141,6 +141,25 @@ Value *take_windows(Builder *b, const Windows *w, Value *x, Arg filler) {
     return x;
 }
 
+/* Uneven windows are gathered, so they are reduced a dimension at a time: the first pass then
+ * reads whole rows, and leaves little for the next. */
+Value *reduce_windows(Builder *b, const Windows *w, Value *x, OpId reduction, Arg filler) {
+    const int rank = w->extent.rank, first = rank_of(x) - rank;
+    bool gathered = false;
+    for (int i = 0; i < rank; i++) {
+        gathered |= w->adaptive && !divides_evenly(w, i);
+    }
+    if (!gathered) {
+        return reduce(b, reduction, take_windows(b, w, x, filler),
+                      dim_range(first + rank, first + 2 * rank), false);
+    }
+    for (int i = 0; i < rank; i++) {
+        x = reduce(b, reduction, take_adaptive(b, w, i, x, first + i, filler), DIM(first + rank),
+                   false);
+    }
+    return x;
+}
+
 Value *tap_positions(Builder *b, const Windows *w) {
     Size area = shape_count(&w->extent);
     return take_windows(b, w, reshape(b, iota(b, area), w->extent), arg_size(area));

@@ -26,6 +26,8 @@ Windows adaptive_windows(Builder *b, Shape extent, Shape count);
 
 /* From [..., extent] to [..., count, taps], with `filler` for taps that hit no element. */
 Value *take_windows(Builder *b, const Windows *w, Value *x, Arg filler);
+/* The sum or the maximum of each window. */
+Value *reduce_windows(Builder *b, const Windows *w, Value *x, OpId reduction, Arg filler);
 /* The reverse, which sums where windows overlap. */
 Value *add_up_windows(Builder *b, const Windows *w, Value *taps);
 /* [count, taps]: each tap's row-major position in the extent; one past the last for no element. */

@@ -22,6 +22,24 @@ int cpu_lanes(const Codegen *g, DType dtype) {
     return lanes;
 }
 
+/* Whether the operand would be read across memory, a cache line for each step of the sum, and so
+ * often that a copy in the other order pays. */
+static bool reads_across_memory(const Stage *stage, int position, const Term *operand) {
+    enum { LEAST_DEPTH = 16, LEAST_STRIDE = 64, LEAST_ELEMENTS = 1 << 14, LEAST_REUSE = 64 };
+    if (operand->kind != TERM_LOAD || operand->buffer->plan.role == BUFFER_CONSTANT ||
+        !stage->inner.count || position != cpu_scalar_operand(stage)) {
+        return false;
+    }
+    const Symbol *depth = stage->inner.items[stage->inner.count - 1];
+    const int64_t elements = size_guess(operand->buffer->plan.count);
+    const double products = (double)size_guess(loops_total(&stage->loops)) *
+                            (double)size_guess(loops_total(&stage->inner));
+    Size stride;
+    return size_stride(operand->size, depth, &stride) && size_guess(stride) >= LEAST_STRIDE &&
+           size_guess(depth->limit) >= LEAST_DEPTH && elements >= LEAST_ELEMENTS &&
+           products >= (double)elements * LEAST_REUSE;
+}
+
 /* Weights may be converted as they are used, so that int8 and half types stay small in memory. */
 static bool takes_operand(Codegen *g, const Stage *stage, int position, const Term *operand) {
     if (stage->kind == STAGE_ATTENTION) {
@@ -33,6 +51,10 @@ static bool takes_operand(Codegen *g, const Stage *stage, int position, const Te
         Stage padding = *stage;
         padding.operands[0] = operand;
         return plan_winograd(g, &padding, &(Winograd){0});
+    }
+    if (reads_across_memory(stage, position, operand) &&
+        !reads_across_memory(stage, position, stage->operands[position])) {
+        return false;
     }
     return operand->kind == TERM_LOAD ||
            (position == 1 && term_count(operand, TERM_OP) <= 4 && can_pack(stage, operand));
@@ -52,6 +74,22 @@ static void widen_operand(Codegen *g, Stage *stage, int position, Stages *before
     stage_add_origins(g, wide, stage->origins);
     PUSH(g->arena, *before, wide);
     stage->operands[position] = term_load(g->terms, wide->target, load->size);
+}
+
+static void transpose_operand(Codegen *g, Stage *stage, int position, Stages *before) {
+    const Term *load = stage->operands[position];
+    if (stage->inner.count != 1 || load->kind != TERM_LOAD || load->buffer->packed ||
+        !reads_across_memory(stage, position, load)) {
+        return;
+    }
+    Loops loops = loops_used_by(&stage->loops, load);
+    loops_push(&loops, stage->inner.items[0]);
+    Stage *copy = stage_filling(g, load->dtype, &loops, load);
+    stage_add_origins(g, copy, stage->origins);
+    stage->operands[position] = stage_load(g, copy);
+    stage_tidy_loops(g, copy);
+    copy->alone = true;
+    PUSH(g->arena, *before, copy);
 }
 
 static void accumulate_in_float64(Codegen *g, Stage *stage) {
@@ -86,6 +124,7 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
         contraction_as_reduction(stage);
     }
     if (stage->kind == STAGE_CONTRACT) {
+        transpose_operand(g, stage, cpu_scalar_operand(stage), before);
         widen_operand(g, stage, cpu_scalar_operand(stage), before);
     } else if (stage->kind <= STAGE_REDUCE && cpu_vector_loop(stage)) {
         pack_along(g, stage, cpu_vector_loop(stage));

@@ -29,6 +29,10 @@ void cpu_store_run(Kernel *k, const Stage *stage, const Substitution *point, con
 /* Opens a loop over pieces of an extent that is at least one piece long, and returns their start.
  * The last overlaps the one before, and so stores some results twice. */
 Size cpu_loop_over_pieces(Kernel *k, Size extent, int length);
+/* The same, shared among threads in parts of `most` pieces. The last part takes what is left, so
+ * that pieces which overlap have one thread. */
+Size cpu_part_count(Size extent, int length, int64_t most);
+Size cpu_loop_over_part(Kernel *k, Size extent, int length, int64_t most, Size part);
 
 /* Register tiles: tile.c */
 

@@ -124,8 +124,32 @@ static int choose_unrolling(const CpuMatmul *m, Size limit, Size length) {
     return knob_number(m->k->g, "unroll", pays ? 2 : 1, 1, most);
 }
 
+/* Opens a level that runs only if some row of the tile is not padding, and drops their guards. */
+static void skip_padding(CpuMatmul *m, const Substitution *at, const Term **scalars) {
+    const Term *operand = m->stage->operands[m->roles.scalar];
+    const Loops *inner = &m->stage->inner;
+    if (operand->kind != TERM_GUARD || operand->a->kind != TERM_LOAD ||
+        !operand->a->buffer->zero_padded) {
+        return;
+    }
+    const bool can_skip = !size_uses(operand->size, inner->items[inner->count - 1]);
+    Ref any = NO_REF;
+    for (const Term **scalar = scalars; scalar < scalars + m->blocking.tile.rows; scalar++) {
+        const bool guarded = (*scalar)->kind == TERM_GUARD;
+        const Size inside = guarded ? (*scalar)->size : size_of(1);
+        *scalar = guarded ? (*scalar)->a : *scalar;
+        if (can_skip) {
+            const Ref holds = k_condition(m->k, substitute_size(inside, at));
+            any = any == NO_REF ? holds : k_binary(m->k, PF_OP_OR, any, holds);
+        }
+    }
+    if (can_skip) {
+        k_if_true(m->k, any);
+    }
+}
+
 /* Opens the loops over this block of the depth, and adds their positions to `at`. */
-static TileProgress loop_over_depth(CpuMatmul *m, Substitution *at) {
+static TileProgress loop_over_depth(CpuMatmul *m, Substitution *at, const Term **scalars) {
     const Loops *inner = &m->stage->inner;
     TileProgress p = {size_of(0), size_of(1), 1};
     for (int i = 0; i < inner->count; i++) {
@@ -134,6 +158,9 @@ static TileProgress loop_over_depth(CpuMatmul *m, Substitution *at) {
         Size length = i ? limit : m->blocking.depth_step;
         Size count = size_min(length, size_sub(limit, start));
         bool is_last = i == inner->count - 1;
+        if (is_last) {
+            skip_padding(m, at, scalars);
+        }
         p.unrolling = is_last ? choose_unrolling(m, limit, length) : 1;
         Size position = size_times(k_loop(m->k, size_div(count, size_of(p.unrolling)),
                                           is_last ? PF_UNROLL_HOT : PF_UNROLL_NEVER),
@@ -160,7 +187,7 @@ static void multiply_tile(CpuMatmul *m, Size first, Size tile_in_block, const Bu
     Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
     int depth = k_depth(k);
     Substitution at = m->point;
-    TileProgress progress = loop_over_depth(m, &at);
+    TileProgress progress = loop_over_depth(m, &at, scalars);
     for (int repeat = 0; repeat < progress.unrolling; repeat++) {
         const Term *now[MAX_TILE_ROWS];
         for (int r = 0; r < m->blocking.tile.rows; r++) {
@@ -216,6 +243,17 @@ static void fetch_for_finish(CpuMatmul *m, Size first, Size panel) {
     k_end(k);
 }
 
+/* Stores `count` columns from `start` in vectors, the last of which may overlap the one before. */
+static void store_in_pieces(CpuMatmul *m, Substitution at, const Term *sums, Size start, Size count,
+                            int lanes) {
+    Kernel *k = m->k;
+    const Lanes vector = k_new_lanes(k, lanes);
+    const Size first = size_add(start, cpu_loop_over_pieces(k, count, lanes));
+    substitution_add(&at, m->roles.column, size_add(first, lane_index(vector)));
+    emit_stage_store(k, m->stage, &at, substitute(sums, &at), vector);
+    k_end(k);
+}
+
 static void finish_tile(CpuMatmul *m, Size tile, Size first, Size panel, Buffer *sums) {
     Kernel *k = m->k;
     int depth = k_depth(k);
@@ -230,14 +268,29 @@ static void finish_tile(CpuMatmul *m, Size tile, Size first, Size panel, Buffer 
     Size place = size_add(size_mul(size_sub(row, first), width),
                           size_sub(size_of_atom(m->roles.column), start));
     Size columns = m->roles.column->limit;
-    Size lanes = size_of(m->blocking.tile.lanes);
-    Size valid =
-        size_is(size_mod(columns, lanes), 0)
-            ? size_mul(size_min(size_div(width, lanes), size_div(size_sub(columns, start), lanes)),
-                       lanes)
-            : size_min(width, size_sub(columns, start));
-    cpu_store_run(k, m->stage, &at, term_load(k->g->terms, sums, place), m->roles.column, start,
-                  valid, m->blocking.tile.lanes);
+    const Term *result = term_load(k->g->terms, sums, place);
+    const int lanes = m->blocking.tile.lanes;
+    const Size valid = size_min(width, size_sub(columns, start));
+    const Size last_panel = size_plus(m->blocking.panels, -1);
+    const Size in_last = size_sub(columns, size_mul(last_panel, width));
+    if (size_is(size_mod(columns, size_of(lanes)), 0)) {
+        const Size vectors = size_min(size_of(m->blocking.tile.vectors),
+                                      size_div(size_sub(columns, start), size_of(lanes)));
+        cpu_store_run(k, m->stage, &at, result, m->roles.column, start, size_times(vectors, lanes),
+                      lanes);
+    } else if (!size_is_constant(columns)) {
+        cpu_store_run(k, m->stage, &at, result, m->roles.column, start, valid, lanes);
+    } else if (in_last.constant >= lanes) {
+        store_in_pieces(m, at, result, start, valid, lanes);
+    } else {
+        if (!size_is(last_panel, 0)) {
+            k_if_true(k, k_condition(k, size_lt(panel, last_panel)));
+            store_in_pieces(m, at, result, start, width, lanes);
+            k_else(k);
+        }
+        store_in_pieces(m, at, result, start, in_last,
+                        1 << (31 - __builtin_clz((unsigned)in_last.constant)));
+    }
     k_end_until(k, depth);
 }
 

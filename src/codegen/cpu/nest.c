@@ -1,5 +1,6 @@
-/* Maps and reductions on a CPU, alone or row by row. One loop is run in vectors, then in scalars
- * for what is left of it. */
+/* Maps and reductions on a CPU, alone or row by row. One loop is run in vectors. What is left of
+ * it goes into one more vector that overlaps the last, or where that would be wrong, into scalars.
+ */
 #include "codegen/cpu/cpu.h"
 
 enum {
@@ -22,12 +23,17 @@ const Symbol *cpu_vector_loop(const Stage *stage) {
     return innermost(folds_lanes(stage) ? &stage->inner : &stage->loops);
 }
 
-/* No wider than the loop is long, and if that costs little, such that nothing is left over. */
-static int vector_width(const Codegen *g, Size extent) {
+static int widest_vector(const Codegen *g, Size extent) {
     int width = cpu_lanes(g, PF_FLOAT32);
     while (width > 1 && width > size_range(extent).max) {
         width /= 2;
     }
+    return width;
+}
+
+/* Half of that, if it costs little and leaves nothing over. */
+static int vector_width(const Codegen *g, Size extent) {
+    int width = widest_vector(g, extent);
     bool half_fits = size_is_constant(extent) && width >= 8 &&
                      extent.constant % width == width / 2 && extent.constant < 8 * (int64_t)width;
     return half_fits ? width / 2 : width;
@@ -69,10 +75,30 @@ void cpu_store_run(Kernel *k, const Stage *stage, const Substitution *point, con
     }
 }
 
-Size cpu_loop_over_pieces(Kernel *k, Size extent, int length) {
-    Size start =
-        size_times(k_loop(k, size_ceil_div(extent, size_of(length)), PF_UNROLL_NEVER), length);
+static Size piece_start(Kernel *k, Size extent, int length, Size piece) {
+    Size start = size_times(piece, length);
+    if (size_is(size_mod(extent, size_of(length)), 0)) {
+        return size_times(k_narrow(k, piece, size_div(extent, size_of(length))), length);
+    }
     return k_narrow(k, size_min(start, size_plus(extent, -length)), size_plus(extent, 1 - length));
+}
+
+Size cpu_loop_over_pieces(Kernel *k, Size extent, int length) {
+    return piece_start(k, extent, length,
+                       k_loop(k, size_ceil_div(extent, size_of(length)), PF_UNROLL_NEVER));
+}
+
+Size cpu_part_count(Size extent, int length, int64_t most) {
+    return size_max(size_div(extent, size_of(length * most)), size_of(1));
+}
+
+Size cpu_loop_over_part(Kernel *k, Size extent, int length, int64_t most, Size part) {
+    Size parts = cpu_part_count(extent, length, most);
+    Size left =
+        size_sub(size_ceil_div(extent, size_of(length)), size_times(size_plus(parts, -1), most));
+    Size count = size_select(size_eq(size_plus(part, 1), parts), left, size_of(most));
+    return piece_start(k, extent, length,
+                       size_add(size_times(part, most), k_loop(k, count, PF_UNROLL_NEVER)));
 }
 
 /* One result, from vectors along the innermost reduced loop. */
@@ -157,16 +183,34 @@ typedef struct VectorRun {
     const Symbol
         *variable; /* NULL if each result is a reduction of vectors, or there is only one */
     int width, chains;
-    Size steps; /* of chains * width elements */
+    Size steps;    /* of chains * width elements */
+    bool overlaps; /* the rest is one more step */
 } VectorRun;
 
-static VectorRun plan_run(const Codegen *g, const Stage *stage) {
-    VectorRun run = {folds_lanes(stage) ? NULL : innermost(&stage->loops), 1, 1, size_of(1)};
-    if (run.variable) {
-        run.width = vector_width(g, run.variable->limit);
-        run.chains = chain_count(stage, run.variable->limit, run.width);
-        run.steps = size_div(run.variable->limit, size_of((int64_t)run.width * run.chains));
+static bool works_in_place(Codegen *g, const Stage *stage) {
+    const Terms terms = stage_terms(g, stage);
+    EACH(term, terms) {
+        if ((*term)->kind == TERM_LOAD && (*term)->buffer == stage->target) {
+            return true;
+        }
     }
+    return false;
+}
+
+static VectorRun plan_run(Codegen *g, const Stage *stage) {
+    VectorRun run = {folds_lanes(stage) ? NULL : innermost(&stage->loops), 1, 1, size_of(1)};
+    if (!run.variable) {
+        return run;
+    }
+    const Size extent = run.variable->limit;
+    const int widest = widest_vector(g, extent);
+    run.overlaps = size_range(extent).min >= widest &&
+                   !size_is(size_mod(extent, size_of(widest)), 0) && !works_in_place(g, stage);
+    run.width = run.overlaps ? widest : vector_width(g, extent);
+    run.chains = run.overlaps && extent.constant < 4 * (int64_t)MAX_CHAINS * widest
+                     ? 1
+                     : chain_count(stage, extent, run.width);
+    run.steps = size_div(extent, size_of((int64_t)run.width * run.chains));
     return run;
 }
 
@@ -264,14 +308,23 @@ void cpu_schedule_nest(Codegen *g, Stage *stage) {
     /* A long run is shared out too, as there may be few of them. */
     int64_t step_cost = point_cost(stage) * run.width * run.chains;
     Size chunk = size_of(CHUNK_ELEMENTS / step_cost + 1);
-    Size chunks = size_max(size_ceil_div(run.steps, chunk), size_of(1));
+    const int span = run.width * run.chains;
+    Size chunks = run.overlaps ? cpu_part_count(run.variable->limit, span, chunk.constant)
+                               : size_max(size_ceil_div(run.steps, chunk), size_of(1));
     int64_t cost = step_cost * size_guess(size_min(run.steps, chunk));
     Size item = k_items(k, size_mul(loops_total(&outer), chunks), cost);
     Substitution point = {0};
     loops_unflatten(&outer, size_div(item, chunks), &point);
     Size first = size_mul(size_mod(item, chunks), chunk);
-    emit_run(k, stage, &run, &point, first, size_min(chunk, size_sub(run.steps, first)),
-             size_eq(first, size_of(0)));
+    if (run.overlaps) {
+        emit_step(k, stage, &point,
+                  cpu_loop_over_part(k, run.variable->limit, span, chunk.constant,
+                                     size_mod(item, chunks)),
+                  run.chains, run.width);
+    } else {
+        emit_run(k, stage, &run, &point, first, size_min(chunk, size_sub(run.steps, first)),
+                 size_eq(first, size_of(0)));
+    }
     kernel_launch(k, stage->kind == STAGE_MAP ? "map" : "reduce", &stage, 1);
 }
 
@@ -297,7 +350,13 @@ void cpu_schedule_rows(Codegen *g, RowGroup *group, Stage *const *whole) {
         Loops outer = loops_outside(*stage, &run);
         Substitution point = {1, {group->row}, {row}};
         k_loops(k, &outer, &point);
-        emit_run(k, *stage, &run, &point, size_of(0), run.steps, size_of(1));
+        if (run.overlaps) {
+            emit_step(k, *stage, &point,
+                      cpu_loop_over_pieces(k, run.variable->limit, run.width * run.chains),
+                      run.chains, run.width);
+        } else {
+            emit_run(k, *stage, &run, &point, size_of(0), run.steps, size_of(1));
+        }
         k_end_until(k, depth);
     }
     kernel_launch(k, "rows", whole, group->stages.count);

@@ -50,7 +50,6 @@ static int reading_loop(Codegen *g, const Stage *stage) {
     int lanes = cpu_lanes(g, PF_FLOAT32);
     int last = stage->loops.count - 1;
     if (stage->kind != STAGE_MAP || last < 1 || stage->value->dtype != PF_FLOAT32 ||
-        term_count(stage->value, TERM_OP) > 4 || term_count(stage->value, TERM_BIND) ||
         size_guess(loops_total(&stage->loops)) < least_elements ||
         size_range(stage->loops.items[last]->limit).min < lanes ||
         contiguity(stage->value, stage->loops.items[last]) >= 0) {
@@ -70,6 +69,21 @@ static int reading_loop(Codegen *g, const Stage *stage) {
 
 bool cpu_transposes(Codegen *g, const Stage *stage) {
     return reading_loop(g, stage) >= 0;
+}
+
+/* Computes a square in a loop, so that its code is there once and not for each row. */
+static const Term *staged_square(Kernel *k, const Term *value, const Symbol *row,
+                                 const Symbol *column) {
+    const int side = (int)row->limit.constant;
+    const Term *place =
+        term_load(k->g->terms, k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, side * side),
+                  size_add(size_times(size_of_atom(row), side), size_of_atom(column)));
+    const Lanes lanes = k_new_lanes(k, side);
+    const Substitution at = {
+        2, {row, column}, {k_loop(k, row->limit, PF_UNROLL_NEVER), lane_index(lanes)}};
+    emit_store(k, substitute(place, &at), emit(k, substitute(value, &at), lanes), lanes);
+    k_end(k);
+    return place;
 }
 
 void cpu_schedule_transpose(Codegen *g, Stage *stage) {
@@ -100,7 +114,8 @@ void cpu_schedule_transpose(Codegen *g, Stage *stage) {
     Size first = k_narrow(k, size_add(start, cpu_loop_over_pieces(k, length, side)),
                           size_plus(read->limit, 1 - side));
     substitution_add(&point, read, size_add(first, size_of_atom(column)));
-    cpu_transpose_square(k, substitute(stage->value, &point),
+    const Term *value = substitute(stage->value, &point);
+    cpu_transpose_square(k, value->kind == TERM_LOAD ? value : staged_square(k, value, row, column),
                          substitute(stage_load(g, stage), &point), row, column);
     kernel_launch(k, "transpose", &stage, 1);
 }

@@ -2,15 +2,15 @@
  * at once, so that the inputs their windows share are loaded once. */
 #include "codegen/cpu/cpu.h"
 
-enum { MAX_TAPS = 11, MAX_RESULTS = 14, LEAST_WORK = 1 << 14 };
+enum { MAX_TAPS = 11, MAX_DILATION = 8, MAX_RESULTS = 14, LEAST_WORK = 1 << 14 };
 
 typedef struct Window {
     const Symbol *place, *channel, *tap;
-    int64_t stride; /* taps that the window moves from one place to the next */
+    int64_t stride, dilation; /* inputs from one place to the next, and from one tap to the next */
     int lanes, results;
 } Window;
 
-static int64_t window_stride(const Term *operand, const Window *w) {
+static bool find_steps(const Term *operand, Window *w) {
     Terms parts = term_parts(operand);
     EACH(part, parts) {
         Size place;
@@ -18,10 +18,14 @@ static int64_t window_stride(const Term *operand, const Window *w) {
         if ((*part)->kind == TERM_LOAD && size_stride((*part)->size, w->place, &place) &&
             size_stride((*part)->size, w->tap, &tap) && size_is_constant(place) &&
             size_is_constant(tap) && tap.constant > 0 && place.constant > 0) {
-            return place.constant % tap.constant ? 0 : place.constant / tap.constant;
+            const int64_t unit = place.constant < tap.constant ? place.constant : tap.constant;
+            w->stride = place.constant / unit;
+            w->dilation = tap.constant / unit;
+            return place.constant % unit == 0 && tap.constant % unit == 0 &&
+                   w->dilation <= MAX_DILATION;
         }
     }
-    return 0;
+    return false;
 }
 
 static bool find_window(const Codegen *g, const Stage *stage, Window *w) {
@@ -35,11 +39,10 @@ static bool find_window(const Codegen *g, const Stage *stage, Window *w) {
                   .channel = stage->loops.items[stage->loops.count - 1],
                   .tap = stage->inner.items[stage->inner.count - 1],
                   .lanes = cpu_lanes(g, PF_FLOAT32)};
-    w->stride = window_stride(stage->operands[0], w);
     int64_t places = size_range(w->place->limit).min;
     int64_t taps = w->tap->limit.constant;
-    if (!size_is_constant(w->tap->limit) || taps > MAX_TAPS || w->stride < 1 || w->stride >= taps ||
-        places < 2 || size_range(w->channel->limit).min < w->lanes) {
+    if (!size_is_constant(w->tap->limit) || taps > MAX_TAPS || !find_steps(stage->operands[0], w) ||
+        w->stride >= taps || places < 2 || size_range(w->channel->limit).min < w->lanes) {
         return false;
     }
     int64_t most = taps > 3 && tile_most_rows(g, 2) >= MAX_RESULTS ? MAX_RESULTS : MAX_RESULTS / 2;
@@ -60,10 +63,11 @@ static void accumulate_row(Kernel *k, const Stage *stage, const Window *w, const
     }
     Emission *shared = emission_new(k, lanes);
     int64_t taps = w->tap->limit.constant;
-    for (int64_t input = 0; input < (w->results - 1) * w->stride + taps; input++) {
+    for (int64_t input = 0; input <= (w->results - 1) * w->stride + (taps - 1) * w->dilation;
+         input++) {
         for (int r = 0; r < w->results; r++) {
-            int64_t tap = input - r * w->stride;
-            if (tap >= 0 && tap < taps) {
+            int64_t distance = input - r * w->stride, tap = distance / w->dilation;
+            if (distance >= 0 && distance % w->dilation == 0 && tap < taps) {
                 const Term *term = substitute(
                     operand,
                     &(Substitution){2, {w->place, w->tap}, {size_plus(first, r), size_of(tap)}});
@@ -78,22 +82,37 @@ static void accumulate_row(Kernel *k, const Stage *stage, const Window *w, const
     }
 }
 
+/* All of the extent, unless the items so far are too few to keep the cores evenly busy. */
+static int64_t pieces_for_an_item(const Codegen *g, int64_t items, Size extent, int length) {
+    const int64_t parts = ceil_div(8 * (int64_t)g->device->compute_units, items > 0 ? items : 1);
+    const int64_t pieces = size_guess(extent) / length / parts;
+    return pieces > 0 ? pieces : 1;
+}
+
 void cpu_schedule_window(Codegen *g, Stage *stage) {
     Window w;
     ENSURE(find_window(g, stage, &w));
     Kernel *k = kernel_new(g, 1, true);
     Loops outer = stage->loops;
     outer.count -= 2;
+    const int64_t rows_of_places = size_guess(loops_total(&outer));
+    const int64_t places_each = pieces_for_an_item(g, rows_of_places, w.place->limit, w.results);
+    const Size place_part =
+        loops_add(g, &outer, cpu_part_count(w.place->limit, w.results, places_each));
+    const int64_t channels_each =
+        pieces_for_an_item(g, size_guess(loops_total(&outer)), w.channel->limit, w.lanes);
+    const Size channel_part =
+        loops_add(g, &outer, cpu_part_count(w.channel->limit, w.lanes, channels_each));
     Substitution point = {0};
-    int64_t cost = size_guess(size_mul(size_mul(w.place->limit, w.channel->limit),
-                                       loops_total(&stage->inner))) /
-                   4;
+    int64_t cost = size_guess(size_mul(loops_total(&stage->loops), loops_total(&stage->inner))) /
+                   size_guess(loops_total(&outer)) / 4;
     loops_unflatten(&outer, k_items(k, loops_total(&outer), cost), &point);
-    Size first = cpu_loop_over_pieces(k, w.place->limit, w.results);
+    Size first = cpu_loop_over_part(k, w.place->limit, w.results, places_each,
+                                    substitute_size(place_part, &point));
     Lanes lanes = k_new_lanes(k, w.lanes);
-    substitution_add(
-        &point, w.channel,
-        size_add(cpu_loop_over_pieces(k, w.channel->limit, w.lanes), lane_index(lanes)));
+    Size channel = cpu_loop_over_part(k, w.channel->limit, w.lanes, channels_each,
+                                      substitute_size(channel_part, &point));
+    substitution_add(&point, w.channel, size_add(channel, lane_index(lanes)));
 
     Ref sums[MAX_RESULTS];
     for (int r = 0; r < w.results; r++) {

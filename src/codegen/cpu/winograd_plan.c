@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    LEAST_CHANNELS = 32,
+    LEAST_CHANNELS = 16,
     PATCH_BLOCK_BYTES = 660 << 10,
     CACHED_BYTES = 900 << 10,
     MOST_BLOCK_TILES = 8
@@ -77,7 +77,8 @@ static bool recognise(const Codegen *g, const Stage *stage, const Roles *roles, 
         }
     }
     Size lanes = size_of(cpu_lanes(g, PF_FLOAT32));
-    return size_is_constant(w->channel->limit) && w->channel->limit.constant >= LEAST_CHANNELS &&
+    return contiguity(stage->operands[0], w->channel) >= 0 && size_is_constant(w->channel->limit) &&
+           w->channel->limit.constant >= LEAST_CHANNELS &&
            w->column->limit.constant >= LEAST_CHANNELS &&
            size_is(size_mod(w->channel->limit, lanes), 0) &&
            size_is(size_mod(w->column->limit, lanes), 0);

@@ -1,9 +1,12 @@
 /* A convolution becomes a window that slides over a padded input, with channels last. */
 #include "codegen/lower/contract.h"
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/schedules.h"
 #include "ops/geometry.h"
 
 #include <math.h>
+
+enum { LEAST_CHANNELS_FOR_MATMUL = 8 };
 
 /* One spatial dimension of that.
  *
@@ -16,7 +19,12 @@ typedef struct SpatialAxis {
     Size length; /* of the padded input */
     int64_t step, dilation, spread, phases;
     int64_t skipped; /* phases of the first place that are not output */
+    int64_t first_tap;
 } SpatialAxis;
+
+static bool has_phases(const ConvolutionGeometry *geometry, int i, Size kernel) {
+    return geometry->dilation[i] == 1 && size_is(size_mod(kernel, size_of(geometry->stride[i])), 0);
+}
 
 static SpatialAxis axis_of(const ConvolutionGeometry *geometry, int i, Size input, Size kernel,
                            Size output) {
@@ -34,7 +42,7 @@ static SpatialAxis axis_of(const ConvolutionGeometry *geometry, int i, Size inpu
     if (!geometry->transposed) {
         return axis;
     }
-    bool phased = axis.dilation == 1 && size_is(size_mod(kernel, size_of(stride)), 0);
+    bool phased = has_phases(geometry, i, kernel);
     axis.step = 1;
     axis.spread = phased ? 1 : stride;
     axis.phases = phased ? stride : 1;
@@ -47,6 +55,50 @@ static SpatialAxis axis_of(const ConvolutionGeometry *geometry, int i, Size inpu
     return axis;
 }
 
+static bool is_known_finite(const Term *term) {
+    const Tensor *host = term->kind == TERM_LOAD ? term->buffer->host : NULL;
+    bool finite = host != NULL;
+    const int bytes = host ? dtype_bytes(host->dtype) : 0;
+    for (int64_t i = 0; finite && i < host->sizes[0]; i++) {
+        finite = isfinite(element_real(host->dtype, (const char *)host->data + i * bytes));
+    }
+    return finite;
+}
+
+/* Leaves out the taps that meet only padding, as a dilated kernel's do on a small image. */
+static SpatialAxis without_idle_taps(SpatialAxis axis, Size input) {
+    if (!size_is_constant(input) || !size_is_constant(axis.taps)) {
+        return axis;
+    }
+    const int64_t sweep = (axis.places.constant - 1) * axis.step, before = axis.before.constant;
+    const int64_t first = before > sweep ? ceil_div(before - sweep, axis.dilation) : 0;
+    const int64_t reached = ceil_div(input.constant + before, axis.dilation);
+    const int64_t taps = (reached < axis.taps.constant ? reached : axis.taps.constant) - first;
+    if (taps > 0 && taps < axis.taps.constant) {
+        axis.first_tap = first;
+        axis.taps = size_of(taps);
+        axis.before = size_of(before - first * axis.dilation);
+        axis.length = size_of(sweep + (taps - 1) * axis.dilation + 1);
+    }
+    return axis;
+}
+
+/* Whether a dilated kernel spends so much of its time on padding that a CPU should test for it. */
+static bool is_mostly_padding(Lowering *l, const ConvolutionGeometry *geometry,
+                              const SpatialAxis *axes) {
+    const Value *input = get_tensor(l->node, "input");
+    double share = 1;
+    for (int i = 0; i < geometry->spatial_rank; i++) {
+        if (axes[i].dilation > 1) {
+            share *=
+                (double)size_guess(input->shape.dims[2 + i]) / (double)size_guess(axes[i].length);
+        }
+    }
+    return share < 0.6 && !geometry->transposed && geometry->groups == 1 &&
+           input->dtype == PF_FLOAT32 && l->g->schedules == &cpu_schedules &&
+           is_known_finite(view_of_arg(l, "weight")->term);
+}
+
 static Loops channels_last(const View *view) {
     Loops loops = view_loops(view, ~2U);
     Loops channel = view_loops(view, 2U);
@@ -56,7 +108,9 @@ static Loops channels_last(const View *view) {
     return loops;
 }
 
-static View padded_input(Lowering *l, const SpatialAxis *axes) {
+static View padded_input(Lowering *l, const ConvolutionGeometry *geometry,
+                         const SpatialAxis *axes) {
+    enum { LEAST_CHANNELS_LAST = 8 }; /* fewer would leave the copy without vectors */
     const View *input = view_of_arg(l, "input");
     Shape shape = input->shape;
     for (int d = 2; d < shape.rank; d++) {
@@ -65,7 +119,9 @@ static View padded_input(Lowering *l, const SpatialAxis *axes) {
     View padded = view_new(l->g, input->dtype, &shape);
     Shape source = padded.index;
     Size inside = size_of(1);
+    bool overlaps = false;
     for (int d = 2; d < shape.rank; d++) {
+        overlaps |= size_guess(axes[d - 2].taps) > axes[d - 2].step;
         Size spread = size_of(axes[d - 2].spread);
         Size position = size_sub(source.dims[d], axes[d - 2].before);
         source.dims[d] = size_div(position, spread);
@@ -74,10 +130,21 @@ static View padded_input(Lowering *l, const SpatialAxis *axes) {
     }
     const Term *element = term_guard(inside, view_at(input, &source), term_like(input->term, 0));
     padded.term = element;
-    if (element->kind != TERM_LOAD) {
-        Loops loops = channels_last(&padded);
-        give_storage(l, &padded, &loops);
-        add_store(l, (Stage){.kind = STAGE_MAP, .loops = loops, .value = element}, padded.term);
+    const bool has_channels = size_guess(shape.dims[1]) >= LEAST_CHANNELS_LAST;
+    const bool reorders =
+        has_channels && overlaps && contiguity(element, size_as_symbol(padded.index.dims[1])) < 0;
+    if (element->kind == TERM_LOAD && !reorders) {
+        return padded;
+    }
+    Loops loops = channels_last(&padded);
+    if (!has_channels && l->g->schedules == &cpu_schedules) {
+        loops_sort_like(&loops, element);
+    }
+    give_storage(l, &padded, &loops);
+    add_store(l, (Stage){.kind = STAGE_MAP, .loops = loops, .value = element}, padded.term);
+    if (is_mostly_padding(l, geometry, axes)) {
+        padded.term->buffer->zero_padded = true;
+        padded.term = term_guard(inside, padded.term, term_like(element, 0));
     }
     return padded;
 }
@@ -86,7 +153,7 @@ static View padded_input(Lowering *l, const SpatialAxis *axes) {
 static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const SpatialAxis *axes,
                         const Shape *output) {
     View weight = in_memory(l, view_of_arg(l, "weight"));
-    View input = padded_input(l, axes);
+    View input = padded_input(l, geometry, axes);
     Size groups = size_of(geometry->groups);
     Size inputs = size_div(input.shape.dims[1], groups);
     Size outputs = size_div(output->dims[1], groups);
@@ -108,8 +175,9 @@ static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const 
         Size flipped = size_sub(size_plus(axes[i].taps, -1), tap);
         in_input.dims[2 + i] =
             size_add(size_times(at[0], axes[i].step), size_times(tap, axes[i].dilation));
-        in_weight.dims[2 + i] =
-            geometry->transposed ? size_add(size_times(flipped, axes[i].phases), at[1]) : tap;
+        in_weight.dims[2 + i] = geometry->transposed
+                                    ? size_add(size_times(flipped, axes[i].phases), at[1])
+                                    : size_plus(tap, axes[i].first_tap);
     }
     Size channel = loops_add(l->g, &inner, inputs);
     in_input.dims[1] = size_add(size_mul(at[0], inputs), channel);
@@ -130,6 +198,14 @@ static View by_sliding_window(Lowering *l, const ConvolutionGeometry *geometry) 
     for (int i = 0; i < geometry->spatial_rank; i++) {
         axes[i] = axis_of(geometry, i, get_tensor(node, "input")->shape.dims[2 + i],
                           get_tensor(node, "weight")->shape.dims[2 + i], result.shape.dims[2 + i]);
+        const SpatialAxis fewer =
+            geometry->transposed
+                ? axes[i]
+                : without_idle_taps(axes[i], get_tensor(node, "input")->shape.dims[2 + i]);
+        if (!size_same(fewer.taps, axes[i].taps) &&
+            is_known_finite(view_of_arg(l, "weight")->term)) {
+            axes[i] = fewer;
+        }
         shape_push(&joined, size_times(axes[i].places, axes[i].phases));
         shape_push(&index, size_plus(result.index.dims[2 + i], axes[i].skipped));
     }
@@ -144,7 +220,6 @@ static View by_sliding_window(Lowering *l, const ConvolutionGeometry *geometry) 
 /* Eager's way with a transposed convolution: multiplies each input with every tap, and then has
  * each output add up the products that land on it. */
 static View by_gathering_products(Lowering *l, const ConvolutionGeometry *geometry) {
-    enum { LEAST_CHANNELS_FOR_MATMUL = 8 };
     Codegen *g = l->g;
     View weight = in_memory(l, view_of_arg(l, "weight"));
     View input = in_memory(l, view_of_arg(l, "input"));
@@ -202,31 +277,50 @@ static View by_gathering_products(Lowering *l, const ConvolutionGeometry *geomet
         Loops loops = view_loops(&products, ALL_DIMS);
         products = contracted(l, &products, &loops, &channels, x, w);
     }
-    return reduced(l, &result, COMBINE_SUM, &taps,
-                   term_guard(lands, view_at(&products, &landing), term_like(x, 0)));
-}
-
-static bool is_known_finite(const Term *term) {
-    const Tensor *host = term->kind == TERM_LOAD ? term->buffer->host : NULL;
-    bool finite = host != NULL;
-    const int bytes = host ? dtype_bytes(host->dtype) : 0;
-    for (int64_t i = 0; finite && i < host->sizes[0]; i++) {
-        finite = isfinite(element_real(host->dtype, (const char *)host->data + i * bytes));
+    const Term *landed = term_guard(lands, view_at(&products, &landing), term_like(x, 0));
+    if (!by_matmul) {
+        return reduced(l, &result, COMBINE_SUM, &taps, landed);
     }
-    return finite;
+    const Loops loops = channels_last(&result); /* as the products are */
+    give_storage(l, &result, &loops);
+    if (!taps.count) {
+        add_store(l, (Stage){.kind = STAGE_MAP, .loops = loops, .value = landed}, result.term);
+        return result;
+    }
+    add_store(l,
+              (Stage){.kind = STAGE_REDUCE,
+                      .loops = loops,
+                      .inner = taps,
+                      .combiner = COMBINE_SUM,
+                      .operands = {landed},
+                      .value = term_result(g->terms, landed->dtype)},
+              result.term);
+    return result;
 }
 
 /* A window that slides in place of a transposed convolution multiplies weights with zeroes that
- * eager does not have, which gives NaN unless they are finite. */
-static bool can_slide(Lowering *l, const ConvolutionGeometry *geometry) {
+ * eager does not have. That gives NaN unless they are finite, and without phases is most of the
+ * work. */
+static bool should_slide(Lowering *l, const ConvolutionGeometry *geometry) {
     const View *weight = view_of_arg(l, "weight");
-    return !geometry->transposed || !dtype_is_float(weight->dtype) || is_known_finite(weight->term);
+    if (!geometry->transposed) {
+        return true;
+    }
+    bool spreads = false;
+    for (int i = 0; i < geometry->spatial_rank; i++) {
+        spreads |= geometry->stride[i] > 1 && !has_phases(geometry, i, weight->shape.dims[2 + i]);
+    }
+    if (spreads &&
+        size_guess(weight->shape.dims[0]) / geometry->groups >= LEAST_CHANNELS_FOR_MATMUL) {
+        return false;
+    }
+    return !dtype_is_float(weight->dtype) || is_known_finite(weight->term);
 }
 
 View convolved(Lowering *l, const Node *node) {
     ConvolutionGeometry geometry = convolution_geometry(node);
-    View result = can_slide(l, &geometry) ? by_sliding_window(l, &geometry)
-                                          : by_gathering_products(l, &geometry);
+    View result = should_slide(l, &geometry) ? by_sliding_window(l, &geometry)
+                                             : by_gathering_products(l, &geometry);
     if (!has_arg(node, "bias")) {
         return result;
     }

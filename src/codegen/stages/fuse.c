@@ -163,7 +163,12 @@ static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *
     }
     bool recomputes = !(multiplies && fused.value == reader->value) &&
                       size_guess(evaluations) > size_guess(map->target->plan.count);
-    return (!recomputes || is_free(map->value)) && adopt(g, &fused, map, reader);
+    if (recomputes && is_free(map->value)) { /* but not if it puts them in order for a window */
+        Stage tidied = fused;
+        stage_tidy_loops(g, &tidied);
+        recomputes = loses_contiguity(reader, &tidied);
+    }
+    return !recomputes && adopt(g, &fused, map, reader);
 }
 
 static bool absorb_map(Codegen *g, const Stage *writer, Stage *map, const Term *load) {

@@ -97,12 +97,23 @@ Loops loops_used_by(const Loops *loops, const Term *term) {
     return used;
 }
 
+/* Also for a variable that is in just one quotient, as where an image is enlarged. */
 static bool step_length(Size address, const Symbol *variable, Size *length) {
-    if (!size_stride(address, variable, length) || size_is(*length, 0)) {
-        return false;
+    if (size_stride(address, variable, length)) {
+        *length = size_range(*length).max < 0 ? size_times(*length, -1) : *length;
+        return !size_is(*length, 0);
     }
-    *length = size_range(*length).max < 0 ? size_times(*length, -1) : *length;
-    return true;
+    int uses = 0;
+    EACH(term, *address.sum) {
+        if (size_uses(size_of_term(*term), variable)) {
+            uses++;
+            *length = size_of(term->coefficient);
+            if (term->product->count > 1 || term->product->atoms[0]->kind != ATOM_DIV) {
+                return false;
+            }
+        }
+    }
+    return uses == 1 && length->constant > 0;
 }
 
 /* Positive if `a` belongs outside `b`, by the first address that tells; 0 if none does. */
@@ -135,6 +146,19 @@ void loops_sort(Loops *loops, const Size *addresses, int count) {
     }
 }
 
+/* An index that is looked up along one loop, as in resizing, takes that loop's place in memory. */
+static Size with_lookups_as_loops(Size address, const Loops *loops, Terms parts) {
+    EACH(part, parts) {
+        if ((*part)->kind == TERM_BIND && size_uses(address, (*part)->symbol)) {
+            const Loops along = loops_used_by(loops, (*part)->a);
+            if (along.count == 1 && !size_uses(address, along.items[0])) {
+                address = size_replace(address, (*part)->symbol, size_of_atom(along.items[0]));
+            }
+        }
+    }
+    return address;
+}
+
 void loops_sort_like(Loops *loops, const Term *term) {
     Size addresses[8];
     int count = 0;
@@ -144,7 +168,7 @@ void loops_sort_like(Loops *loops, const Term *term) {
         EACH(part, parts) {
             if ((*part)->kind == TERM_LOAD && count < COUNT_OF(addresses) &&
                 ((*part)->buffer->plan.role == BUFFER_CONSTANT) == constants) {
-                addresses[count++] = (*part)->size;
+                addresses[count++] = with_lookups_as_loops((*part)->size, loops, parts);
             }
         }
     }

@@ -12,6 +12,7 @@ typedef struct Buffer {
     PlanBuffer plan;
     pf_space space;     /* a schedule may add local and private ones */
     bool pinned;        /* must exist as it is: fusion leaves it alone */
+    bool zero_padded;   /* a guard on a load from it only tells where that would give 0 */
     const Tensor *host; /* a constant's contents, if they lie in one stretch of host memory */
     const struct PackedWeight *packed; /* how a constant is stored, if not as its elements */
     int id;                  /* below the number of buffers made so far: for side tables */

@@ -54,6 +54,39 @@ def test_convolutions(sizes):
     assert_uses(program, "winograd", "window", "convolution", "matmul", "transpose")
 
 
+class OddImages(nn.Module):
+    """Its input has many channels, which do not come last."""
+
+    def __init__(self, sizes):
+        super().__init__()
+        self.width = width = sizes.choice([19, 24, 40])
+        reach = sizes.randint(6, 9)
+        self.layers = nn.ModuleList(
+            [
+                nn.Conv2d(width, sizes.randint(65, 79), 1),
+                nn.Conv2d(width, sizes.randint(17, 31), 3),
+                nn.Conv2d(width, 35, 3, padding=reach, dilation=reach),
+                nn.Conv2d(width, 7, (3, 5), (1, 2), padding=(40, 44), dilation=(40, 22)),
+                nn.Conv2d(width, width, 3, padding=2, dilation=2, groups=width),
+                nn.ConvTranspose2d(width, 21, 3, 2, 1, output_padding=1),
+                nn.ConvTranspose2d(width, 5, 1, 3),
+            ]
+        )
+
+    def forward(self, x):
+        results = [layer(x) for layer in self.layers]
+        enlarged = F.interpolate(results[1], (37, 50), mode="bilinear")
+        doubled = F.interpolate(results[1], scale_factor=2).tanh()
+        pooled = F.adaptive_avg_pool2d(x, (3, 7)), F.adaptive_max_pool2d(x, 5, return_indices=True)
+        return results, enlarged, doubled, pooled
+
+
+def test_odd_convolutions_and_resizing(sizes):
+    model = OddImages(sizes)
+    x = torch.randn(2, model.width, sizes.randint(20, 25), sizes.randint(20, 25))
+    assert_uses(export(model, x).check(*FLAGS), "window", "convolution", "transpose")
+
+
 class Sequences(nn.Module):
     def __init__(self, sizes):
         super().__init__()
