@@ -68,6 +68,11 @@ class OddImages(nn.Module):
                 nn.Conv2d(width, 35, 3, padding=reach, dilation=reach),
                 nn.Conv2d(width, 7, (3, 5), (1, 2), padding=(40, 44), dilation=(40, 22)),
                 nn.Conv2d(width, width, 3, padding=2, dilation=2, groups=width),
+                nn.Sequential(
+                    nn.Conv2d(width, 21, 1),
+                    nn.Conv2d(21, 21, 3, padding=3, dilation=3, groups=21),
+                    nn.Conv2d(21, 9, 1),
+                ),
                 nn.ConvTranspose2d(width, 21, 3, 2, 1, output_padding=1),
                 nn.ConvTranspose2d(width, 5, 1, 3),
             ]
