@@ -22,6 +22,8 @@ def group_and_name(operator: str, is_core: bool) -> tuple[str, str]:
         return "Regions and control flow", name
     if space in ("quantized_decomposed", "torchao"):
         return "Quantisation: " + ("torchao" if space == "torchao" else "PT2E"), name
+    if space == "torchvision":
+        return "torchvision", name
     if space.startswith("_c10d_functional"):
         return "Collectives", name
     return "Sizes and numbers", name

@@ -122,16 +122,19 @@ static OpRule *const general_rules[] = {
     expand_replication_pad, expand_where, expand_masked_fill, expand_index_by_mask,
     expand_index_put_by_mask, expand_unsafe_index, expand_masked_select, expand_masked_scatter,
     expand_take, expand_take_along_dim, expand_repeat_interleave, expand_repeat_interleave_int,
-    expand_index_add, expand_index_copy, expand_index_fill, expand_embedding,
+    expand_index_add, expand_index_copy, expand_index_fill, expand_embedding, expand_scatter_value,
+    expand_pixel_shuffle, expand_pixel_unshuffle, expand_im2col, expand_pad_sequence,
     /* Arithmetic */
     expand_is_nan, expand_logical_not, expand_logical, expand_rsub, expand_reciprocal, expand_rsqrt,
     expand_square, expand_sigmoid, expand_sum, expand_prod, expand_mean, expand_sum_to_size,
     expand_count_nonzero, expand_any, expand_all, expand_std, expand_var_of_all, expand_vector_norm,
-    expand_linalg_norm, expand_matrix_norm, expand_trace, expand_diff,
+    expand_linalg_norm, expand_matrix_norm, expand_trace, expand_diff, expand_add_combined,
+    expand_lerp, expand_is_close,
     /* Products */
     expand_mm, expand_mv, expand_dot, expand_matmul, expand_linear, expand_addmm, expand_addmv,
     expand_addbmm, expand_baddbmm, expand_outer, expand_addr, expand_inner, expand_einsum,
-    expand_tensordot, expand_kron, expand_multi_dot, expand_matrix_power, expand_conv,
+    expand_tensordot, expand_kron, expand_cross, expand_linalg_cross, expand_multi_dot,
+    expand_matrix_power, expand_conv,
     /* Transforms */
     expand_fft, expand_core_fft, expand_stft, expand_istft,
     /* Linear algebra */

@@ -77,3 +77,23 @@ Value *expand_pad(Builder *b, const Node *node) {
     CHECK(!strcmp(mode, "circular"), "unknown padding mode '%s'", mode);
     return pad_last_dims(b, x, shape_of(margins), wrap_around);
 }
+
+Value *expand_pad_sequence(Builder *b, const Node *node) {
+    Values rows = get_tensors(b, node, "sequences", 1);
+    const char *side = get_string(node, "padding_side");
+    const bool left = string_equal(side, "left");
+    CHECK(left || string_equal(side, "right"), "`padding_side` must be \"left\" or \"right\"");
+    Size longest = size_of(0);
+    EACH(row, rows) {
+        check_rank(*row, "a sequence", 1, MAX_RANK);
+        longest = size_max(longest, size_at(*row, 0));
+    }
+    const Value *first = rows.items[0];
+    EACH(row, rows) {
+        const Size spare = size_sub(longest, size_at(*row, 0)), none = size_of(0);
+        *row = pad_dim(b, cast(b, *row, first->dtype), 0, left ? spare : none, left ? none : spare,
+                       get_arg(node, "padding_value"));
+        *row = expand(b, *row, with_size(first->shape, 0, longest));
+    }
+    return stack_all(b, rows.items, rows.count, !get_bool(node, "batch_first"));
+}

@@ -329,6 +329,7 @@ Value *expand_matrix_norm(Builder *b, const Node *node) {
     int summed = dim_of(dims.dims[isinf(number) ? 1 : 0], rank_of(x));
     x = fabs(number) == 2 ? singular_values(b, x, &dims, reduced_dims(node))
                           : wide_norm(b, x, 1, DIM(summed), true);
+    x = number > 0 ? greatest_or(b, x, reduced_dims(node), 0) : x;
     return cast(b, reduce_as(b, node, number > 0 ? OP_AMAX : OP_AMIN, x), dtype);
 }
 

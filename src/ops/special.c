@@ -56,18 +56,32 @@ Value *expand_ndtr(Builder *b, const Node *node) {
     return like_self(b, node, upper_tail(b, negate(b, wide_self(b, node))));
 }
 
-/* Before the tail underflows, its asymptotic series takes over. */
-Value *expand_log_ndtr(Builder *b, const Node *node) {
-    enum { FAR = -10, TERMS = 12 };
-    Value *x = wide_self(b, node);
-    Value *tail = upper_tail(b, absolute(b, x));
-    Value *near = where(b, gt(b, x, 0), CALL(b, OP_LOG1P, negate(b, tail)), CALL(b, OP_LOG, tail));
+/* For large x, the upper tail is the normal density over x, times this asymptotic series. */
+static Value *tail_series(Builder *b, Value *x) {
+    enum { TERMS = 12 };
     Value *ratio = CALL(b, OP_RECIPROCAL, square(b, x));
     Value *series = full_like(b, x, 1);
     for (int k = TERMS; k > 0; k--) {
         series = add(b, mul(b, mul(b, series, ratio), 1 - 2 * k), 1);
     }
-    Value *far = CALL(b, OP_LOG, divide(b, divide(b, series, x), -sqrt(2 * M_PI)));
+    return series;
+}
+
+Value *expand_erfcx(Builder *b, const Node *node) {
+    enum { FAR = 8 };
+    Value *x = wide_self(b, node), *near = CALL(b, OP_EXP, square(b, x));
+    near = mul(b, near, CALL(b, OP_ERFC, x));
+    Value *far = divide(b, mul(b, tail_series(b, mul(b, x, M_SQRT2)), M_2_SQRTPI / 2), x);
+    return like_self(b, node, where(b, gt(b, x, FAR), far, near));
+}
+
+/* Before the tail underflows, its asymptotic series takes over. */
+Value *expand_log_ndtr(Builder *b, const Node *node) {
+    enum { FAR = -10 };
+    Value *x = wide_self(b, node);
+    Value *tail = upper_tail(b, absolute(b, x));
+    Value *near = where(b, gt(b, x, 0), CALL(b, OP_LOG1P, negate(b, tail)), CALL(b, OP_LOG, tail));
+    Value *far = CALL(b, OP_LOG, divide(b, divide(b, tail_series(b, x), x), -sqrt(2 * M_PI)));
     far = sub(b, far, mul(b, mul(b, x, 0.5), x));
     return like_self(b, node, where(b, lt(b, x, FAR), far, near));
 }
