@@ -130,8 +130,8 @@ typedef enum pf_op {
     PF_OP_FAST_EXP2,  /* of float32, within 2 ulp; a subnormal result may become 0 */
     PF_OP_MAX_NUMBER, /* C's fmax on float32: a NaN loses */
 
-    /* c plus the four products of a's bytes, unsigned, with b's, signed. All are int32: scalars, or
-     * on a CPU also vectors of vector_bytes. */
+    /* c plus the four products of a's bytes, unsigned, with b's, signed. All are int32; on a CPU,
+     * scalars or vectors of 16 to vector_bytes bytes. */
     PF_OP_BYTE_DOT = 200
 } pf_op;
 

@@ -118,9 +118,7 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
     g->weights.arena = g->packed_weights.arena = g->kernels.arena = g->origins.arena = arena;
     lower_program(g, program);
     fuse_attention(g);
-    if (g->schedules == &cpu_schedules) {
-        pack_quantised_weights(g, true);
-    }
+    pack_quantised_weights(g, g->schedules == &cpu_schedules);
     fuse_stages(g);
     if (g->schedules == &cpu_schedules) {
         summarise_masks(g);

@@ -3,6 +3,7 @@
 
 #include "codegen/gpu/ordered.h"
 #include "codegen/stages/pack.h"
+#include "codegen/stages/quantised.h"
 #include "codegen/stages/schedules.h"
 
 static bool is_padded_load(const Term *term) {
@@ -30,6 +31,9 @@ static void reduce_unless_tiled(Codegen *g, Stage *stage) {
 }
 
 static void prepare(Codegen *g, Stage *stage, Stages *before) {
+    if (find_packed_product(g, stage, &(PackedProduct){0})) {
+        return;
+    }
     reduce_unless_tiled(g, stage);
     if (stage->kind > STAGE_REDUCE) {
         return;
@@ -76,6 +80,9 @@ static void schedule_alone(Codegen *g, Stage *stage) {
 
 static int schedule(Codegen *g, int first) {
     Stage *stage = g->stages.items[first];
+    if (gpu_schedule_packed(g, stage)) {
+        return 1;
+    }
     reduce_unless_tiled(g, stage); /* fusion may have changed its loops since prepare */
     int taken = gpu_schedule_rows(g, first);
     if (!taken) {

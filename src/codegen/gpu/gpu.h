@@ -78,6 +78,11 @@ void gpu_schedule_contraction(Codegen *g, Stage *stage);
 bool gpu_slides_window(const Stage *stage);
 void gpu_schedule_depthwise(Codegen *g, Stage *stage);
 
+/* packed_matmul.c */
+
+/* Does nothing, and returns false, unless the stage is a product with a packed weight. */
+bool gpu_schedule_packed(Codegen *g, Stage *stage);
+
 /* attention.c, decoding.c */
 
 bool gpu_fuses_attention(const Codegen *g, const Stage *stage);

@@ -278,7 +278,8 @@ static bool pack_matrices(Codegen *g, HostValues *host, bool weights, bool tied)
 /* Spells the dequantising out in the operand, where find_packed_product will see it. */
 static void expose_input_codes(Codegen *g, const HostValues *host, Stage *stage) {
     PackedProduct product;
-    if (!find_packed_product(g, stage, &product)) {
+    if (!find_packed_product(g, stage, &product) ||
+        (g->device->matrix_unit && dtype_is_half(stage->target->plan.dtype))) { /* that is faster */
         return;
     }
     const int side = !product.side;

@@ -72,8 +72,7 @@ FOUR_BITS = {
 }
 
 
-def test_four_bits_take_half_a_byte():
-    schedule = ()
+def test_four_bits_take_half_a_byte(schedule):
     module = Layers(
         FOUR_BITS,
         signed=codes(-8, 8),
