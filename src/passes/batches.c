@@ -93,8 +93,7 @@ enum { NORM_INPUT, NORM_SHAPE, NORM_WEIGHT, NORM_BIAS };
 static bool describe_layer_norm(const PassRun *run, const Node *node, Text *key) {
     (void)run;
     if ((node->op->id != OP_LAYER_NORM && node->op->id != OP_NATIVE_LAYER_NORM) ||
-        !only_first_result_is_used(node) || !has_room(node) ||
-        dtype_is_half(get_self(node)->dtype)) { /* they would be rounded three times */
+        !only_first_result_is_used(node) || !has_room(node)) {
         return false;
     }
     key_add_node(key, node);
@@ -109,14 +108,16 @@ static Value *build_layer_norm(Builder *b, Nodes members) {
     if (is_shared(members, NORM_WEIGHT) && is_shared(members, NORM_BIAS)) {
         return build_node(b, first->op, args, first->arg_count)->results.items[0];
     }
+    /* In float32, so that a half type is still rounded only once. */
+    const DType dtype = get_self(first)->dtype;
+    args[NORM_INPUT] = arg_value(widen(b, args[NORM_INPUT].value));
     args[NORM_WEIGHT] = args[NORM_BIAS] = NONE;
     Value *x = build_node(b, first->op, args, first->arg_count)->results.items[0];
-    const DType dtype = x->dtype;
     if (argument(first, NORM_WEIGHT)) {
-        x = mul(b, x, stacked(b, members, NORM_WEIGHT, rank));
+        x = mul(b, x, widen(b, stacked(b, members, NORM_WEIGHT, rank)));
     }
     if (argument(first, NORM_BIAS)) {
-        x = add(b, x, stacked(b, members, NORM_BIAS, rank));
+        x = add(b, x, widen(b, stacked(b, members, NORM_BIAS, rank)));
     }
     return cast(b, x, dtype);
 }

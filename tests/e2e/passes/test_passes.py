@@ -232,6 +232,14 @@ def test_towers_are_batched_and_their_weights_folded():
     assert [count(result, word) for word in words] == [1, 1, 1, 1, 0, 0]
 
 
+def test_half_towers_are_batched_and_their_norms_rounded_once():
+    towers, a = Towers().half(), x(3, 20).half()
+    result = export(towers, a).opt()
+    assert [count(result, word) for word in ("native_layer_norm", "bmm", "tanh")] == [1, 1, 1]
+    made = {str(node.target): node.meta.get("val") for node in result.exported.graph.nodes}
+    assert made["aten.native_layer_norm.default"][0].dtype == torch.float32
+
+
 def test_batches_keep_dtypes_and_random_draws_apart():
     def program(*parts):
         return [p.tanh() for p in parts], [(p + torch.rand(3) * 0).sin() for p in parts[:5]]
