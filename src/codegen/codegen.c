@@ -4,11 +4,15 @@
 #include "codegen/emit/builder.h"
 #include "codegen/lower/lower.h"
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/listing.h"
 #include "codegen/stages/masks.h"
 #include "codegen/stages/quantised.h"
 #include "codegen/stages/schedules.h"
 #include "codegen/stages/undo.h"
 #include "codegen/variants.h"
+#include "plan/verify.h"
+
+#include <string.h>
 
 static void prepare_stages(Codegen *g) {
     Stages prepared = {0};
@@ -101,9 +105,36 @@ static const Schedules *choose_family(const pf_device_info *device, ScheduleFami
     return &cpu_schedules;
 }
 
-/* All that comes before scheduling. */
+static void fuse(Codegen *g) {
+    fuse_attention(g);
+    pack_quantised_weights(g, g->schedules == &cpu_schedules);
+    fuse_stages(g);
+    if (g->schedules == &cpu_schedules) {
+        summarise_masks(g);
+    }
+}
+
+static void prepare(Codegen *g) {
+    prepare_stages(g);
+    fuse_stages(g);
+}
+
+static void finish(Codegen *g) {
+    remove_copies(g);
+    add_undo_stages(g);
+    note_buffer_lifetimes(g);
+}
+
+const char *const phase_names[PHASE_COUNT] = {[PHASE_LOWER] = "lower",
+                                              [PHASE_FUSE] = "fuse",
+                                              [PHASE_PREPARE] = "prepare",
+                                              [PHASE_FINISH] = "finish"};
+
+/* The stages as they are after the phase `last`. */
 static Codegen *make_stages(Program *program, const pf_device_info *device,
-                            const CodegenOptions *options) {
+                            const CodegenOptions *options, Phase last) {
+    static void (*const phases[PHASE_COUNT])(Codegen * g) = {
+        [PHASE_FUSE] = fuse, [PHASE_PREPARE] = prepare, [PHASE_FINISH] = finish};
     Arena *arena = arena_new(program->arena);
     Codegen *g = NEW(arena, Codegen);
     *g = (Codegen){.arena = arena,
@@ -117,27 +148,50 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
     g->terms->interned.arena = g->terms->lists = arena;
     g->weights.arena = g->packed_weights.arena = g->kernels.arena = g->origins.arena = arena;
     lower_program(g, program);
-    fuse_attention(g);
-    pack_quantised_weights(g, g->schedules == &cpu_schedules);
-    fuse_stages(g);
-    if (g->schedules == &cpu_schedules) {
-        summarise_masks(g);
+    for (Phase phase = PHASE_FUSE; phase <= last; phase++) {
+        phases[phase](g);
     }
-    prepare_stages(g);
-    fuse_stages(g);
-    remove_copies(g);
-    add_undo_stages(g);
-    note_buffer_lifetimes(g);
+    stages_verify(g);
     return g;
 }
 
+void report_stages(Text *text, Program *program, const pf_device_info *device,
+                   const CodegenOptions *options, Phase last) {
+    Codegen *g = make_stages(program, device, options, last);
+    stages_print(text, g);
+    arena_free(g->arena);
+}
+
+static void verify_plan(void *codegen) {
+    const Codegen *g = codegen;
+    plan_verify(g->arena, g->plan);
+}
+
+static void free_error(void *error) {
+    pf_error_free(error);
+}
+
+/* A flaw in a plan that was just made is Portfire's fault, and not that of a file. */
+static void check_own_plan(Codegen *g) {
+    pf_error *error = guard(verify_plan, g);
+    if (error && pf_error_status(error) != PF_BAD_INPUT) {
+        fail_with(error);
+    }
+    if (error) {
+        arena_defer(g->arena, free_error, error);
+        const char *flaw = pf_error_message(error);
+        fail(PF_SYSTEM, "internal error: %.*s; please report this", (int)strcspn(flaw, ";"), flaw);
+    }
+}
+
 Plan *generate_plan(Program *program, const pf_device_info *device, const CodegenOptions *options) {
-    Codegen *g = make_stages(program, device, options);
+    Codegen *g = make_stages(program, device, options, PHASE_FINISH);
     if (options->tasks) {
         options->tasks->count = 0;
     }
     schedule_stages(g);
     drop_unlaunched_kernels(g);
+    check_own_plan(g);
     Plan *plan = g->plan;
     arena_free(g->arena);
     return plan;
@@ -175,7 +229,7 @@ static void isolate_buffers(Codegen *g, int count) {
 
 Plan *generate_trials(Program *program, const pf_device_info *device,
                       const CodegenOptions *options) {
-    Codegen *g = make_stages(program, device, options);
+    Codegen *g = make_stages(program, device, options, PHASE_FINISH);
     const int buffers = g->buffers.count;
     EACH(trial, *options->tasks) {
         schedule_trial(g, trial);

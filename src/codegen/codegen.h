@@ -12,6 +12,15 @@
  * arena, and its pieces point into the program's weights. */
 Plan *generate_plan(Program *program, const pf_device_info *device, const CodegenOptions *options);
 
+/* What happens to the stages before they are scheduled, in order. */
+typedef enum Phase { PHASE_LOWER, PHASE_FUSE, PHASE_PREPARE, PHASE_FINISH, PHASE_COUNT } Phase;
+
+extern const char *const phase_names[PHASE_COUNT];
+
+/* Verifies and prints the stages as the phase `last` leaves them. */
+void report_stages(Text *text, Program *program, const pf_device_info *device,
+                   const CodegenOptions *options, Phase last);
+
 /* A plan with nothing but a trial for each of the options' tasks, which come with their stages
  * and config and are then filled in. Its state buffers are what the trials read and write. They
  * have no contents, and their sizes may vary. */

@@ -102,6 +102,43 @@ static bool adds_weights(const Codegen *g, const TaskVariant *variant) {
     return false;
 }
 
+/* For reports. A choice goes with the next launch that computes: others only copy its operands. */
+static void describe_choices(Codegen *g, const TaskVariant *variant) {
+    const TileReductions *reductions = &g->options.tile_reductions;
+    for (int i = variant->start.steps, next = 0; i < variant->end.steps; i++) {
+        Step *step = &g->plan->steps.items[i];
+        if (size_is(step->flops, 0) && i + 1 < variant->end.steps) {
+            continue;
+        }
+        Text text = {.arena = g->plan_arena};
+        for (; next < g->choices.count && g->choices.items[next].step <= i; next++) {
+            text_printf(&text, "%s%s", text.length ? " " : "", g->choices.items[next].entry);
+        }
+        if (text.length && i < reductions->count && reductions->items[i]) {
+            text_printf(&text, ", then shrunk %d-fold to fit the registers",
+                        1 << reductions->items[i]);
+        }
+        step->message = text.length ? text_string(&text) : NULL;
+    }
+}
+
+/* With few rows a contraction may be better as a reduction, which is then prepared as one. */
+static void prepare_if_reduced(Codegen *g, Stage *stage) {
+    Stage *prepared = stage_copy(g, stage);
+    Stages before = {0};
+    g->schedules->prepare(g, prepared, &before);
+    if (prepared->kind != STAGE_REDUCE) {
+        return;
+    }
+    EACH(earlier, before) {
+        stage_tidy_loops(g, *earlier);
+        g->schedules->schedule_map(g, *earlier);
+    }
+    stage_tidy_loops(g, prepared);
+    *stage = *prepared;
+    stage->alone = true;
+}
+
 /* `stage` stands in for the one at `first`, since schedules change what they are given. */
 static void schedule_as(Codegen *g, int first, Stage stage, Size rows, TaskVariant *variant) {
     Stage *original = g->stages.items[first];
@@ -111,15 +148,20 @@ static void schedule_as(Codegen *g, int first, Stage stage, Size rows, TaskVaria
     g->size_class = variant->size_class;
     g->wide_indices = variant->wide_indices;
     g->index_bound = size_of(0);
+    g->choices.count = 0;
     variant->start = mark_plan(g);
     guess_within(rows, variant->size_class.rows, variant->size_class.typical);
     if (stage.kind == STAGE_CONTRACT || stage.kind == STAGE_ATTENTION) {
         task_open(g, first, 1);
     }
+    if (variant->size_class.number && stage.kind == STAGE_CONTRACT) {
+        prepare_if_reduced(g, &stage);
+    }
     variant->stage_count = schedule_by_library(g, &stage) ? 1 : g->schedules->schedule(g, first);
     variant->task = task_close(g, variant->stage_count);
-    guess_as_usual(rows);
     variant->end = mark_plan(g);
+    describe_choices(g, variant);
+    guess_as_usual(rows);
     variant->index_bound = g->index_bound;
     g->stages.items[first] = original;
 }
@@ -133,9 +175,14 @@ static void schedule_largest(Codegen *g, int first, TaskVariants *all) {
 static bool schedule_smaller(Codegen *g, int first, Size rows, TaskVariant *variant) {
     Stage stage = *g->stages.items[first];
     schedule_as(g, first, stage, rows, variant);
-    if (adds_weights(g, variant) && read_packed_weights(g, &stage)) {
+    if (!adds_weights(g, variant)) {
+        return true;
+    }
+    const int divisions = stage_division_count(g, &stage);
+    const bool is_packed = read_packed_weights(g, &stage);
+    stage_tidy_loops(g, &stage);
+    if (is_packed && stage_division_count(g, &stage) <= divisions) { /* else it has no vectors */
         take_back(g, variant->start);
-        stage_tidy_loops(g, &stage);
         schedule_as(g, first, stage, rows, variant);
     }
     return !adds_weights(g, variant);

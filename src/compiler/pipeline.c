@@ -33,12 +33,15 @@ static bool is_listed(const char *list, const char *name) {
     return false;
 }
 
-static void check_print_after(const char *list) {
+static void check_print_after(const char *list, bool has_stages) {
     while (list && *list) {
         const char *first = list;
         bool known = take_name(&list, "all");
         for (int i = 0; i < pass_count; i++) {
             known |= take_name(&(const char *){first}, pass_table[i].name);
+        }
+        for (int i = 0; has_stages && i < PHASE_COUNT; i++) {
+            known |= take_name(&(const char *){first}, phase_names[i]);
         }
         if (!known) {
             fail(PF_USAGE,
@@ -77,7 +80,7 @@ static void after_pass(void *data, const PassReport *report, const Program *prog
 }
 
 void pipeline_optimize(Program *program, const pf_options *options, Text *statistics) {
-    check_print_after(options->print_after);
+    check_print_after(options->print_after, false);
     archive_check_weights(program);
     Observer observer = {options->print_after, listener_of(options), statistics};
     const bool observed = statistics || options->print_after;
@@ -95,9 +98,23 @@ static CodegenOptions codegen_options(const pf_options *options, TuningRecords *
                             .config_source = records};
 }
 
-static void prepare(Program *program, const Device *device, const pf_options *options) {
+static void dump_stages(Program *program, const Device *device, const CodegenOptions *codegen,
+                        const Observer *observer) {
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
+        if (is_listed(observer->print_after, phase_names[phase])) {
+            Text stages = {.arena = arena_new(program->arena)};
+            report_stages(&stages, program, &device->info, codegen, phase);
+            tell(&observer->listener, stages.arena, PF_MESSAGE_DUMP, "# after %s\n%s",
+                 phase_names[phase], text_string(&stages));
+            arena_free(stages.arena);
+        }
+    }
+}
+
+static void prepare(Program *program, const Device *device, const pf_options *options,
+                    const CodegenOptions *codegen) {
     program->lacks_float64 = !(device->info.features & PF_HAS_FLOAT64);
-    check_print_after(options->print_after);
+    check_print_after(options->print_after, true);
     archive_check_weights(program);
     Observer observer = {options->print_after, listener_of(options), NULL};
     PassOptions passes = {.after_pass = after_pass, .data = &observer};
@@ -106,14 +123,23 @@ static void prepare(Program *program, const Device *device, const pf_options *op
         run_passes(program, options->passes, &passes);
     }
     prepare_for_codegen(program, !options->passes, &passes);
+    dump_stages(program, device, codegen, &observer);
     tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "generating kernels");
 }
 
 Plan *pipeline_plan(Program *program, Device *device, const pf_options *options) {
     TuningRecords *records = records_open(program->arena, device, options, !device->only_compiles);
     const CodegenOptions codegen = codegen_options(options, records);
-    prepare(program, device, options);
+    prepare(program, device, options, &codegen);
     return generate_plan(program, &device->info, &codegen);
+}
+
+void pipeline_report_stages(Text *text, Program *program, Device *device,
+                            const pf_options *options) {
+    const CodegenOptions codegen =
+        codegen_options(options, records_open(program->arena, device, options, false));
+    prepare(program, device, options, &codegen);
+    report_stages(text, program, &device->info, &codegen, PHASE_FINISH);
 }
 
 static void check_tunable(const Device *device, const pf_options *options) {
@@ -135,7 +161,7 @@ static void tune_and_compile(Program *program, TuningRecords *records, const pf_
     if (options->tune_seconds > 0) {
         check_tunable(records->device, options);
     }
-    prepare(program, records->device, options);
+    prepare(program, records->device, options, &codegen);
     if (options->tune_seconds > 0) {
         tune(program, records, &codegen, options);
     }

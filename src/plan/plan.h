@@ -115,7 +115,7 @@ typedef struct Step {
     const Symbol *symbol;
     Size condition, value;
     int destination;
-    const char *message;
+    const char *message; /* of a launch: its schedule's choices, such as the tile; or NULL */
     Collective collective;
     VEC(int) origins;  /* the nodes that it does the work of */
     Size flops, bytes; /* arithmetic and least memory traffic, for profiles */

@@ -1,4 +1,4 @@
-/* Checking a plan that came from a file. The host can then print and run it without a stray access,
+/* Checking a plan, new or from a file. The host can then print and run it without a stray access,
  * but nothing here keeps a kernel inside its buffers, or makes a loop end. */
 #ifndef PLAN_VERIFY_H
 #define PLAN_VERIFY_H

@@ -147,7 +147,8 @@ static void consume_pfx(Arena *arena, Bytes input) {
     }
     EACH(target, pfx->targets) {
         const Plan *plan = plan_copy(arena, &target->plan);
-        report_kernels(&(Text){.arena = arena}, plan);
+        report_kernels(&(Text){.arena = arena}, plan, NULL, NULL);
+        report_kernel_ir(&(Text){.arena = arena}, plan);
         plan_lifetimes(arena, plan);
         solver_new(arena, plan);
         print_kernels(arena, plan, device->info.dialect);

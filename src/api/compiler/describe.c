@@ -16,14 +16,42 @@ typedef struct Listing {
     char **text;
 } Listing;
 
+typedef struct MeasuredPlan {
+    Arena *arena;
+    Device *device;
+    const Plan *plan;
+    const pf_kernel_usage *usages;
+} MeasuredPlan;
+
+static const pf_kernel_usage *compile_and_measure(void *data, const Plan *plan) {
+    MeasuredPlan *m = data;
+    m->plan = plan;
+    if (plan->kernels.count) {
+        const pf_module_source source = module_source(m->arena, m->device, plan);
+        const Bytes binary = module_compile(m->arena, m->device, &source);
+        m->usages = module_measure(m->arena, m->device, plan,
+                                   parts_of_binary(m->arena, binary, plan->kernels.count));
+    }
+    return m->usages;
+}
+
 static void report_generated(Text *text, pf_view view, const Program *program,
                              const pf_options *options) {
     Device *device = open_device(text->arena, options);
-    const Plan *plan = pipeline_plan(program_copy(text->arena, program), device, options);
-    if (view == PF_VIEW_DOT) {
-        report_dot(text, program, plan);
+    Program *copy = program_copy(text->arena, program);
+    MeasuredPlan m = {text->arena, device};
+    /* Only the compiler knows the registers, and they may change the tiles. */
+    if (view == PF_VIEW_KERNELS && device->info.kind == PF_DEVICE_GPU && device->backend.measure) {
+        pf_options untuned = *options;
+        untuned.tune_seconds = 0;
+        pipeline_compile_aot(copy, device, &untuned, compile_and_measure, &m);
     } else {
-        report_plan(text, view, plan, device);
+        m.plan = pipeline_plan(copy, device, options);
+    }
+    if (view == PF_VIEW_DOT) {
+        report_dot(text, program, m.plan);
+    } else {
+        report_plan(text, view, m.plan, device, m.usages);
     }
 }
 

@@ -24,7 +24,8 @@ static void describe_program(Arena *scratch, void *data) {
     switch (call->view) {
     case PF_VIEW_KERNELS:
     case PF_VIEW_SOURCE:
-        report_plan(&text, call->view, executable->plan, executable->device);
+        report_plan(&text, call->view, executable->plan, executable->device,
+                    executable->module->usages);
         break;
     case PF_VIEW_PROFILE: report_profile(&text, executable->plan, profile_of(call->program)); break;
     case PF_VIEW_TRACE: report_trace(&text, executable->plan, profile_of(call->program)); break;

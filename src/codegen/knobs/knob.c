@@ -93,8 +93,20 @@ static void list_alternatives(const Knob *knob, Option picked) {
     }
 }
 
+static void note_choice(Codegen *g, const char *name, Option option) {
+    const KnobChoice choice = {spell_entry(g->arena, name, option), g->plan->steps.count};
+    EACH(known, g->choices) {
+        if (known->step == choice.step && config_find(known->entry, name)) {
+            *known = choice;
+            return;
+        }
+    }
+    PUSH(g->arena, g->choices, choice);
+}
+
 Option knob_choose(const Knob *knob) {
     Option picked = knob->is_found ? knob->wanted : knob->cheapest.option;
+    note_choice(knob->g, knob->name, picked);
     if (knob->offers.count) {
         list_alternatives(knob, picked);
     }

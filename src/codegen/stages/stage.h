@@ -109,6 +109,11 @@ typedef struct SizeClass {
     int64_t typical; /* 0 for a task without classes */
 } SizeClass;
 
+typedef struct KnobChoice {
+    const char *entry; /* as in a config */
+    int step;          /* the next one at the time */
+} KnobChoice;
+
 /* One compilation. */
 typedef struct Codegen {
     Arena *arena; /* freed when the plan is complete */
@@ -121,6 +126,7 @@ typedef struct Codegen {
     TuningTask *task;                     /* that is being scheduled, or NULL: see knob.h */
     SizeClass size_class;                 /* likewise */
     VEC(const struct Packing *) packings; /* the weights' layouts in the task's largest class */
+    VEC(KnobChoice) choices;              /* made for the task so far */
     bool wide_indices; /* whether indices are 64-bit unless 32 are proved to be enough */
     Size index_bound;  /* else, what must fit 32 bits for the task's kernels to be right */
     Plan *plan;

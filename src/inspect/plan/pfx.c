@@ -68,7 +68,7 @@ static void show_targets(Text *text, const Pfx *pfx, pf_view view) {
         text_printf(text, "%s%sfor %s\n", target == pfx->targets.items ? "" : "\n",
                     view == PF_VIEW_SOURCE ? "// " : "", title_of(text->arena, target));
         if (view == PF_VIEW_KERNELS) {
-            report_kernels(text, &target->plan);
+            report_kernels(text, &target->plan, NULL, NULL);
         } else if (target->source) {
             append_block(text, pfx, target->source);
         } else {
