@@ -5,12 +5,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 typedef struct OpenFile {
@@ -150,6 +152,11 @@ void file_check_unchanged(const WatchedFile *file) {
     }
 }
 
+/* Closing alone would not do, if the host has forked. */
+static void end_lease(void *resource) {
+    (void)fcntl(((const OpenFile *)resource)->descriptor, F_SETLEASE, F_UNLCK);
+}
+
 /* Reading a mapping while it is truncated kills the process, and only a lease prevents that. It
  * belongs to an open file, so each holder opens its own. The holder is told of a writer by a
  * signal: SIGURG is ignored by default, and having no owner stops even that. */
@@ -161,6 +168,9 @@ FileHold file_hold(Arena *holder, const WatchedFile *file) {
     const bool held = descriptor >= 0 && !fcntl(descriptor, F_SETSIG, SIGURG) &&
                       !fcntl(descriptor, F_SETLEASE, F_RDLCK) && !fcntl(descriptor, F_SETOWN, 0);
     const bool busy = !held && errno == EAGAIN;
+    if (held) {
+        arena_defer(holder, end_lease, lease);
+    }
     file_check_unchanged(file);
     return held ? FILE_HELD : busy ? FILE_BUSY : FILE_NOT_HELD;
 }
@@ -177,7 +187,8 @@ struct NewFile {
     Arena *arena;
     const char *path;
     const char *draft;    /* its name until it is committed, if it has one */
-    const char *nameless; /* else how /proc names it; neither for a pipe or device */
+    const char *nameless; /* else how /proc names it; neither for a stream */
+    const char *backup;   /* another name for the file that it replaces, or NULL */
     OpenFile *open;
     bool in_place;
 };
@@ -192,6 +203,9 @@ static void remove_draft(void *resource) {
     const NewFile *file = resource;
     if (file->draft) {
         unlink(file->draft);
+    }
+    if (file->backup) {
+        unlink(file->backup);
     }
 }
 
@@ -221,16 +235,52 @@ static bool create_under(const NewFile *file, const char *name) {
     return file->open->descriptor >= 0;
 }
 
+static const char *hidden_name(const NewFile *file, int attempt) {
+    return beside(file,
+                  string_printf(file->arena, ".portfire-%ld-%d.part", (long)getpid(), attempt));
+}
+
 static void make_draft(NewFile *file) {
     for (int attempt = 0; !file->draft; attempt++) {
-        const char *draft = beside(
-            file, string_printf(file->arena, ".portfire-%ld-%d.part", (long)getpid(), attempt));
+        const char *draft = hidden_name(file, attempt);
         if (create_under(file, draft)) {
             file->draft = draft;
         } else if (errno != EEXIST) {
             fail_writing(file->path);
         }
     }
+}
+
+/* Moves file->path to where its symbolic links lead, which may not exist yet. Stops and returns
+ * true at a link in /proc, such as the one behind /dev/stdout: that stands for an open file, not a
+ * name. */
+static bool follow_links(NewFile *file) {
+    enum { MOST_LINKS = 40 };
+    char target[PATH_MAX];
+    for (int links = 0; links < MOST_LINKS; links++) {
+        const ssize_t length = readlink(file->path, target, sizeof target);
+        struct statfs folder;
+        if (length <= 0) {
+            return false;
+        }
+        if (!statfs(beside(file, "."), &folder) && folder.f_type == PROC_SUPER_MAGIC) {
+            return true;
+        }
+        const char *name = string_printf(file->arena, "%.*s", (int)length, target);
+        file->path = *name == '/' ? name : beside(file, name);
+    }
+    errno = ELOOP;
+    fail_writing(file->path);
+}
+
+/* One of our own descriptors is duplicated, so that it keeps its position and its mode. */
+static int open_stream(const NewFile *file) {
+    struct stat folder, own;
+    if (!stat(beside(file, "."), &folder) && !stat("/proc/self/fd", &own) &&
+        folder.st_dev == own.st_dev && folder.st_ino == own.st_ino) {
+        return fcntl((int)strtol(basename(file->path), NULL, 10), F_DUPFD_CLOEXEC, 0);
+    }
+    return open(file->path, O_WRONLY | O_APPEND | O_CLOEXEC);
 }
 
 NewFile *file_create(Arena *arena, const char *path) {
@@ -240,17 +290,16 @@ NewFile *file_create(Arena *arena, const char *path) {
     file->open = adopt_descriptor(arena);
     arena_defer(arena, remove_draft, file);
     struct stat status;
-    bool exists = !stat(path, &status);
-    if (exists && !S_ISREG(status.st_mode)) { /* such as /dev/null: never rename over it */
-        file->open->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+    const bool exists = !stat(path, &status);
+    if (follow_links(file) || (exists && !S_ISREG(status.st_mode))) {
+        file->open->descriptor = open_stream(file);
         if (file->open->descriptor < 0) {
             fail_writing(path);
         }
         return file;
     }
-    char target[PATH_MAX];
-    if (exists && realpath(path, target)) { /* write through a symbolic link */
-        file->path = string_copy(arena, target);
+    if (exists && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) && errno == EACCES) {
+        fail_writing(path); /* a rename would replace it all the same */
     }
     open_nameless(file);
     if (!file->nameless) {
@@ -288,8 +337,23 @@ void file_commit(NewFile *file) {
     file->draft = NULL;
 }
 
-void file_withdraw(const NewFile *file) {
-    if (file->in_place) {
+void file_commit_revocably(NewFile *file) {
+    for (int attempt = 0; (file->draft || file->nameless) && !file->backup; attempt++) {
+        const char *backup = hidden_name(file, attempt);
+        if (!link(file->path, backup)) {
+            file->backup = backup;
+        } else if (errno != EEXIST) {
+            break;
+        }
+    }
+    file_commit(file);
+}
+
+void file_revoke(NewFile *file) {
+    if (file->in_place && file->backup) {
+        (void)rename(file->backup, file->path);
+        file->backup = NULL;
+    } else if (file->in_place) {
         unlink(file->path);
     }
 }

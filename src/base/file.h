@@ -35,7 +35,8 @@ FileHold file_hold(Arena *holder, const WatchedFile *file);
 /* Lets the system take back the resident pages of what file_read gave. The contents stay. */
 void file_release_pages(Bytes part);
 
-/* Appears under its name only at file_commit; freeing the arena before that leaves no trace. */
+/* Appears under its name only at file_commit; freeing the arena before that leaves no trace. A
+ * pipe, a device or an open file such as /dev/stdout is written to directly, and never replaced. */
 typedef struct NewFile NewFile;
 
 NewFile *file_create(Arena *arena, const char *path);
@@ -43,8 +44,9 @@ void file_write(NewFile *file, const void *data, size_t bytes);
 /* Whatever can still go wrong with the contents, such as a full disk, goes wrong now. */
 void file_sync(NewFile *file);
 void file_commit(NewFile *file);
-/* Removes the file if file_commit has put it in place. One that it replaced does not come back. */
-void file_withdraw(const NewFile *file);
+/* The same; but until the arena is freed, file_revoke can bring back what had the name before. */
+void file_commit_revocably(NewFile *file);
+void file_revoke(NewFile *file);
 
 /* Like mkdir -p. */
 void directory_create(Arena *arena, const char *path);

@@ -183,10 +183,15 @@ static NewFile *write_safetensors(Arena *arena, const char *path, const NamedTen
     return file;
 }
 
+static bool has_extension(const char *path, const char *extension) {
+    const char *dot = strrchr(path, '.');
+    return dot && !strcasecmp(dot, extension);
+}
+
 NewFile *tensor_file_draft(Arena *arena, const char *path, const NamedTensor *tensors, int count) {
-    if (string_ends_with(path, ".npy")) {
+    if (has_extension(path, ".npy")) {
         return write_npy(arena, path, tensors, count);
     }
-    return (string_ends_with(path, ".npz") ? write_npz : write_safetensors)(arena, path, tensors,
-                                                                            count);
+    return (has_extension(path, ".npz") ? write_npz : write_safetensors)(arena, path, tensors,
+                                                                         count);
 }

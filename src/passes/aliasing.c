@@ -146,17 +146,18 @@ static bool reads_elements(const Node *node) {
            (node->results.count && node->results.items[0]->kind < VALUE_INT);
 }
 
+/* As a node, so that an archive which is written from the graph has the check too. */
 static bool require_copy(void *data, const Symbol *symbol) {
-    const Node *node = data;
-    Program *program = node->graph->program;
+    Node *node = data;
+    Arena *arena = node->graph->arena;
     const Size is_unit = size_eq(size_of_atom(symbol), size_of(1));
     if (!size_is(is_unit, 0) && !strides_force_copy(node, symbol)) {
-        program_require(program, size_not(is_unit),
-                        string_printf(program->arena,
-                                      "%s copies, but is a view if %s is 1, which changes what a "
-                                      "later write does; call .clone() on its result",
-                                      meta_describe(program->arena, node->meta, node->op->name),
-                                      symbol->name));
+        Builder b = builder_before(node);
+        BUILD(&b, OP_ASSERT_SCALAR, arg_condition(size_not(is_unit)),
+              string_printf(arena,
+                            "%s copies, but is a view if %s is 1, which changes what a later write "
+                            "does; call .clone() on its result",
+                            node->op->name, symbol->name));
     }
     return false;
 }

@@ -80,7 +80,7 @@ static void write_draft(void *data) {
 }
 
 static void commit_draft(void *data) {
-    file_commit(((const SavingTensors *)data)->draft);
+    file_commit_revocably(((const SavingTensors *)data)->draft);
 }
 
 static void commit_together(void *data) {
@@ -89,7 +89,7 @@ static void commit_together(void *data) {
 }
 
 static void withdraw_file(void *data) {
-    file_withdraw(((const SavingTensors *)data)->draft);
+    file_revoke(((const SavingTensors *)data)->draft);
 }
 
 /* As a round, since mpirun kills the others once a rank has ended with the error. */

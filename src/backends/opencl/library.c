@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 void opencl_open_library(OpenCL *cl) {
+    pocl_ensure_cache_folder();
     /* If the process has OpenCL already, as under Oclgrind, that is the one to use. */
     const char *file = dlsym(RTLD_DEFAULT, "clGetPlatformIDs") ? NULL : "libOpenCL.so.1";
     /* Drivers start threads and register exit handlers, so the library is never closed. */

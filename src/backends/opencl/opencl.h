@@ -140,8 +140,12 @@ void opencl_unload(pf_backend_device *device, pf_backend_module *module);
 /* elsewhere.c: compiles in portfire-rtc. Gives no bytes if that fails or is not installed. */
 Bytes opencl_compile_elsewhere(Arena *arena, const OpenCLDevice *device, const char *source);
 
-/* turns.c */
+/* pocl_cache.c */
 const char *pocl_cache_folder(Arena *arena);
+/* Before any driver starts: points PoCL at a temporary folder if it cannot use that one. */
+void pocl_ensure_cache_folder(void);
+
+/* turns.c */
 /* Waits until nobody else builds this source on PoCL. The turn ends with the arena. */
 void pocl_take_turn(Arena *arena, const char *source);
 

@@ -11,15 +11,6 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-const char *pocl_cache_folder(Arena *arena) {
-    const char *chosen = secure_getenv("POCL_CACHE_DIR");
-    const char *base = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
-    return chosen          ? chosen
-           : base && *base ? string_printf(arena, "%s/pocl/kcache", base)
-           : home && *home ? string_printf(arena, "%s/.cache/pocl/kcache", home)
-                           : "/tmp/pocl/kcache";
-}
-
 /* Closing alone would not do, if the host has forked. */
 static void end_turn(void *resource) {
     const int *file = resource;
