@@ -46,7 +46,7 @@ bool op_is_only_in_place(const Op *op) {
 static const Op *find_row(Program *program, const char *name) {
     Map *ops = &program->tables->ops;
     if (!ops->count) {
-        for (int i = 0; i < OP_COUNT; i++) {
+        for (int i = OP_COUNT - 1; i >= 0; i--) { /* the first row of a name stands for it */
             map_put_name(ops, op_table[i].name, (void *)&op_table[i]);
         }
     }

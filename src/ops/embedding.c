@@ -142,6 +142,17 @@ static Value *ids_of_maxima(Builder *b, const Bags *bags, Value *ids, Value *row
     return select_along(b, pad_dim(b, ids, 0, zero, one, 0), 0, first);
 }
 
+/* Eager keeps a bag's first row until it meets a greater one, which a NaN never is. */
+static Value *without_later_nans(Builder *b, const Bags *bags, Value *counted, Value *rows) {
+    const Size none = count_of(counted);
+    Value *positions = iota(b, none);
+    Value *firsts =
+        reduce_bags(b, bags, OP_AMIN, where(b, counted, positions, none), arg_size(none));
+    firsts = select_along(b, pad_dim(b, firsts, 0, size_of(0), size_of(1), none), 0, bags->owners);
+    Value *later = unsqueeze(b, ne(b, positions, firsts), 1);
+    return where(b, both(b, later, is_nan(b, rows)), -INFINITY, rows);
+}
+
 static Value *weighted_rows(Builder *b, const Node *node, Value *ids) {
     Value *weight = get_tensor(node, "weight");
     Value *scales = get_optional_tensor(node, "per_sample_weights");
@@ -174,6 +185,9 @@ Value *expand_core_embedding_bag(Builder *b, const Node *node) {
     Arg neutral = arg_float(mode == BAG_MAX ? -INFINITY : 0.0);
     if (padding >= 0) {
         rows = where(b, unsqueeze(b, counted, 1), rows, neutral);
+    }
+    if (mode == BAG_MAX) {
+        rows = without_later_nans(b, &bags, counted, rows);
     }
     Value *result = reduce_bags(b, &bags, mode == BAG_MAX ? OP_AMAX : OP_SUM, rows, neutral);
     if (mode == BAG_MEAN) {

@@ -178,7 +178,8 @@ static Value *reduced_from_some(Builder *b, const Node *node, DType dtype) {
 }
 
 Value *infer_extreme(Builder *b, const Node *node) {
-    return reduced_from_some(b, node, get_self(node)->dtype);
+    return (node->op->id == OP_AMAX_OR_LEAST ? reduced : reduced_from_some)(b, node,
+                                                                            get_self(node)->dtype);
 }
 
 Value *infer_extreme_position(Builder *b, const Node *node) {

@@ -169,22 +169,10 @@ Value *expand_std_mean(Builder *b, const Node *node) {
     return give_two(b, deviation, reduce_as(b, node, OP_MEAN, get_self(node)));
 }
 
-static bool is_found_at_run_time(void *program, const Symbol *symbol) {
-    EACH(given, ((Program *)program)->symbols) {
-        if (*given == symbol) {
-            return false;
-        }
-    }
-    return true;
-}
-
-/* amax with the dimensions kept, for operators that also take an empty tensor. Sizes that come
- * from the inputs are required not to be 0, as export assumes, since padding would cost speed. */
+/* amax with the dimensions kept, for operators that also take an empty tensor. */
 static Value *greatest_or(Builder *b, Value *x, unsigned dims, double if_empty) {
     for (int d = 0; d < rank_of(x); d++) {
-        Size size = x->shape.dims[d];
-        if (dims & DIM(d) && size_range(size).min <= 0 &&
-            (size_is(size, 0) || size_any_symbol(size, is_found_at_run_time, b->graph->program))) {
+        if (dims & DIM(d) && size_range(x->shape.dims[d]).min <= 0) {
             x = pad_dim(b, x, d, size_of(0), size_of(1), if_empty);
         }
     }
@@ -202,7 +190,7 @@ Value *expand_logsumexp(Builder *b, const Node *node) {
 static Value *shifted_to_zero(Builder *b, const Node *node) {
     check_float(get_self(node));
     Value *x = wide_self(b, node);
-    return sub(b, x, greatest_or(b, x, reduced_dims(node), -HUGE_VAL));
+    return sub(b, x, reduce(b, OP_AMAX_OR_LEAST, x, reduced_dims(node), true));
 }
 
 static Value *as_softmax_result(Builder *b, const Node *node, Value *result) {

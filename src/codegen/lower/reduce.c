@@ -173,6 +173,7 @@ bool lower_reduction(Lowering *l, const Node *node) {
     switch (node->op->id) {
     case OP_SUM: lower_plain(l, node, COMBINE_SUM); break;
     case OP_PROD: lower_plain(l, node, COMBINE_PRODUCT); break;
+    case OP_AMAX_OR_LEAST:
     case OP_AMAX: lower_plain(l, node, COMBINE_MAX); break;
     case OP_AMIN: lower_plain(l, node, COMBINE_MIN); break;
     case OP_ARGMAX: lower_extreme_position(l, node, COMBINE_MAX); break;

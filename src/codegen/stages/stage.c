@@ -225,8 +225,11 @@ void stage_add_origins(Codegen *g, Stage *stage, PlacedNodes origins) {
 }
 
 const Term *attention_share(const Stage *stage, const Term *total) {
-    return term_binary(PF_OP_DIV, term_like(total, 1),
-                       stage->attention.hidden_rows_are_nan ? total : softmax_divisor(total));
+    const Term *one = term_like(total, 1);
+    const Size has_keys = size_lt(size_of(0), stage->attention.key->limit);
+    return term_binary(PF_OP_DIV, one,
+                       stage->attention.hidden_rows_are_nan ? term_guard(has_keys, total, one)
+                                                            : softmax_divisor(total));
 }
 
 bool stage_ends_block(const Stage *stage) {

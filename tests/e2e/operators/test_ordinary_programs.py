@@ -10,7 +10,7 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 import portfire
-from harness import check, compare, difference, export
+from harness import BAD_INPUT, check, compare, difference, export
 
 pytestmark = pytest.mark.usefixtures("built_library")
 AUTO, x = Dim.AUTO, torch.randn
@@ -49,10 +49,22 @@ def test_terms_that_eager_skips_are_skipped():
     check(skip, a, torch.ones(9, 9))
 
 
+def test_an_optimised_archive_still_refuses_a_size_that_makes_a_copy_a_view():
+    def write(a):
+        b = a * 1
+        b.t().contiguous().add_(1)
+        return b
+
+    program = export(write, x(4, 6), dynamic_shapes=({0: AUTO},)).opt()
+    program.refused(BAD_INPUT, "is a view if", feed=(x(1, 6),))
+
+
 def test_an_automatic_size_may_be_0(schedule):
     def attend(past, new):
         keys = torch.cat([past, new], 2)
-        return keys, F.scaled_dot_product_attention(new, keys, keys), past.sum(2), past @ past.mT
+        spelled_out = (new @ past.mT).softmax(-1) @ past
+        attended = [F.scaled_dot_product_attention(new, k, k) for k in (keys, past)]
+        return keys, *attended, spelled_out, past.logsumexp(2), past.softmax(2), past @ past.mT
 
     feeds = [(x(1, 2, past, 8), x(1, 2, new, 8)) for past, new in [(5, 3), (0, 4), (1, 1)]]
     check(attend, *feeds[0], dynamic_shapes=({2: AUTO}, {2: AUTO}), feeds=feeds, flags=schedule)

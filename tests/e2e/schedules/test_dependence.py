@@ -47,11 +47,16 @@ def convolutions():
 
 
 def products():
+    values = x(1, 2, 70, 16)  # which hidden ones eager multiplies with 0 depends on its blocks
     return {
         "linear": (nn.Linear(70, 45), x(37, 70)),
         "one row": (torch.matmul, x(1, 300), x(300, 45)),
         "batched": (torch.bmm, x(3, 19, 35), x(3, 35, 21)),
         "attention": (attend, x(1, 2, 37, 16), x(1, 2, 45, 16), x(1, 2, 45, 16)),
+        "causal": (
+            lambda q, k: attend(q, k, values, is_causal=True),
+            *(x(1, 2, 70, 16), x(1, 2, 70, 16)),
+        ),
         "decoding": (attend, x(2, 2, 1, 16), x(2, 2, 70, 16), x(2, 2, 70, 16)),
     }
 
@@ -67,6 +72,10 @@ def rows():
         "sort": (lambda a: a.sort().values, x(5, 70)),
         "scatter": (lambda a, b: a.index_add(0, index, b), x(9, 20), x(5, 20)),
         "bags": (lambda a: F.embedding_bag(index, a, index.new_tensor([0, 2, 2])), x(9, 20)),
+        "greatest in bags": (
+            lambda a: F.embedding_bag(index, a, index.new_tensor([0, 2, 2]), mode="max"),
+            x(9, 4),
+        ),
         "gradient": (lambda a: torch.gradient(a, dim=1)[0], x(3, 9)),
         "resize": (lambda a: F.interpolate(a, (9, 11), mode="bilinear"), x(1, 2, 5, 7)),
     }
