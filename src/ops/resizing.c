@@ -149,13 +149,78 @@ Value *expand_resize_nearest_exact(Builder *b, const Node *node) {
 
 /* Interpolation */
 
+/* The rule gets floats, or a uint8 picture as it is. */
 static Value *interpolate(Builder *b, const Node *node, ResizeRule *rule) {
     Value *x = get_self(node);
-    if (!dtype_is_float(x->dtype)) {
-        fail(PF_UNSUPPORTED, "interpolating %s is not implemented; convert to float32 first",
-             dtype_name(x->dtype));
+    if (x->dtype == PF_UINT8 && spatial_rank(node) == 2) {
+        return resize(b, node, x, rule);
     }
+    check_float(x);
     return cast(b, resize(b, node, widen(b, x), rule), x->dtype);
+}
+
+/* The elements that go into each result, as [results, taps]. */
+typedef struct FilterTaps {
+    Value *positions, *weights, *inside;
+} FilterTaps;
+
+/* Lets it broadcast to the elements at its positions. */
+static Value *beside_taps(Builder *b, Value *table, const Value *x, const ResizedAxis *axis) {
+    for (int d = axis->dim + 1; d < rank_of(x); d++) {
+        table = unsqueeze(b, table, -1);
+    }
+    return table;
+}
+
+/* Eager filters uint8 in fixed point, and rounds after each axis. The weights get as many bits as
+ * keep the greatest of them within an int16. */
+static Value *filter_pixels(Builder *b, Value *x, const ResizedAxis *axis, FilterTaps taps,
+                            Value *greatest) {
+    enum { MOST_BITS = 22 };
+    Value *scales = binary(b, OP_BITWISE_LEFT_SHIFT, 2, iota(b, size_of(MOST_BITS)));
+    Value *fits = lt(b, mul(b, cast(b, scales, greatest->dtype), greatest), INT16_MAX + 0.5);
+    Value *bits = cast(b, reduce_all(b, OP_SUM, fits), PF_INT32);
+    Value *unit = binary(b, OP_BITWISE_LEFT_SHIFT, as_tensor(b, 1, PF_INT32), bits);
+    Value *weights = mul(b, taps.weights, unit);
+    weights = cast(b, add(b, weights, binary(b, OP_COPYSIGN, 0.5, weights)), PF_INT32);
+    Value *pixels = cast(b, elements_at(b, x, axis, taps.positions), PF_INT32);
+    Value *terms = mul(b, pixels, beside_taps(b, weights, x, axis));
+    Value *sums = CALL(b, OP_SUM, terms, INTS(axis->dim + 1), false, PF_INT32);
+    sums = CALL(b, OP_BITWISE_RIGHT_SHIFT, add(b, sums, floor_divide(b, unit, 2)), bits);
+    return cast(b, clamp(b, sums, 0, UINT8_MAX), PF_UINT8);
+}
+
+/* Eager works a picture's weights out in doubles. */
+static DType weight_dtype(const Builder *b, const Value *x) {
+    return x->dtype != PF_UINT8               ? x->dtype
+           : b->graph->program->lacks_float64 ? PF_FLOAT32
+                                              : PF_FLOAT64;
+}
+
+/* Taps beyond an edge add their weights to the edge's, before those are rounded. */
+static Value *interpolate_pixels(Builder *b, Value *x, ResizedAxis *axis, int reach) {
+    if (size_same(axis->in, axis->out)) {
+        return copy_of(b, x);
+    }
+    axis->ignores_factor = size_eq(axis->in, axis->out);
+    const Size last = size_plus(axis->in, -1);
+    Value *points = unsqueeze(b, source_points(b, axis, weight_dtype(b, x)), 1), *shares[4];
+    points = reach == 1 ? maximum(b, points, 0) : points;
+    Value *below = minimum(b, CALL(b, OP_FLOOR, cast(b, points, PF_FLOAT32)), last);
+    Value *fraction = clamp(b, sub(b, points, below), 0, 1);
+    for (int i = 0; i < 2 * reach; i++) {
+        shares[i] = reach == 2 ? cubic_weight(b, fraction, i - 1)
+                    : i        ? fraction
+                               : sub(b, 1, fraction);
+    }
+    Value *steps = iota(b, size_of(2L * reach)), *first = add(b, below, 1 - reach);
+    Value *sources = unsqueeze(b, clamp(b, add(b, first, steps), 0, last), 1);
+    FilterTaps taps = {add(b, maximum(b, first, 0), steps)};
+    Value *belongs = eq(b, sources, unsqueeze(b, taps.positions, 2));
+    Value *parts = where(b, belongs, unsqueeze(b, cat_all(b, shares, 2 * reach, 1), 1), 0);
+    Value *running = CALL(b, OP_CUMSUM, parts, 2);
+    taps.weights = pick(b, running, 2, -1);
+    return filter_pixels(b, x, axis, taps, reduce_all(b, OP_AMAX, running));
 }
 
 static Value *weighted(Builder *b, Value *x, const ResizedAxis *axis, Value *positions,
@@ -165,6 +230,9 @@ static Value *weighted(Builder *b, Value *x, const ResizedAxis *axis, Value *pos
 }
 
 static Value *linear(Builder *b, Value *x, ResizedAxis *axis) {
+    if (x->dtype == PF_UINT8) {
+        return interpolate_pixels(b, x, axis, 1);
+    }
     if (size_same(axis->in, axis->out)) {
         return copy_of(b, x);
     }
@@ -191,6 +259,9 @@ Value *cubic_weight(Builder *b, Value *fraction, int offset) {
 }
 
 static Value *cubic(Builder *b, Value *x, ResizedAxis *axis) {
+    if (x->dtype == PF_UINT8) {
+        return interpolate_pixels(b, x, axis, 2);
+    }
     Value *points = source_points(b, axis, x->dtype);
     Value *below = CALL(b, OP_FLOOR, points), *fraction = sub(b, points, below), *sum = NULL;
     for (int offset = -1; offset <= 2; offset++) {
@@ -229,13 +300,9 @@ static Value *filter_weights(Builder *b, Value *distance, int reach) {
     return where(b, lt(b, distance, 1), near, cubic_far(b, distance, -0.5));
 }
 
-static Value *smooth(Builder *b, Value *x, ResizedAxis *axis, int reach) {
-    if (size_same(axis->in, axis->out)) {
-        return copy_of(b, x);
-    }
-    axis->ignores_factor = size_eq(axis->in, axis->out);
-    Value *stretch = maximum(b, source_step(b, axis, x->dtype), 1);
-    Value *centres = unsqueeze(b, source_positions(b, axis, x->dtype, 0.5), 1);
+static FilterTaps smooth_taps(Builder *b, const ResizedAxis *axis, int reach, DType dtype) {
+    Value *stretch = maximum(b, source_step(b, axis, dtype), 1);
+    Value *centres = unsqueeze(b, source_positions(b, axis, dtype, 0.5), 1);
     Value *first = add(b, sub(b, centres, mul(b, stretch, reach)), 0.5);
     first = maximum(b, CALL(b, OP_FLOOR, first), 0);
     Value *positions = add(b, first, iota(b, filter_taps(axis, reach)));
@@ -245,12 +312,21 @@ static Value *smooth(Builder *b, Value *x, ResizedAxis *axis, int reach) {
              lt(b, positions, axis->in));
     Value *weights = where(b, inside, filter_weights(b, distance, reach), 0);
     Value *total = reduce_dim(b, OP_SUM, weights, 1, true);
-    weights = divide(b, weights, where(b, eq(b, total, 0), 1, total));
-    for (int d = axis->dim + 1; d < rank_of(x); d++) {
-        weights = unsqueeze(b, weights, -1);
-        inside = unsqueeze(b, inside, -1);
+    return (FilterTaps){positions, divide(b, weights, where(b, eq(b, total, 0), 1, total)), inside};
+}
+
+static Value *smooth(Builder *b, Value *x, ResizedAxis *axis, int reach) {
+    if (size_same(axis->in, axis->out)) {
+        return copy_of(b, x);
     }
-    Value *terms = where(b, inside, mul(b, elements_at(b, x, axis, positions), weights), 0);
+    axis->ignores_factor = size_eq(axis->in, axis->out);
+    const FilterTaps taps = smooth_taps(b, axis, reach, weight_dtype(b, x));
+    if (x->dtype == PF_UINT8) {
+        return filter_pixels(b, x, axis, taps, reduce_all(b, OP_AMAX, taps.weights));
+    }
+    Value *terms = elements_at(b, x, axis, taps.positions);
+    terms = mul(b, terms, beside_taps(b, taps.weights, x, axis));
+    terms = where(b, beside_taps(b, taps.inside, x, axis), terms, 0);
     return reduce_dim(b, OP_SUM, terms, axis->dim + 1, false);
 }
 

@@ -70,3 +70,23 @@ def test_deformable_convolution(schedule):
 
     shapes = (2, 6, 9, 8), (2, 36, 5, 6), (4, 3, 3, 2), (4,), (2, 18, 5, 6)
     check(body, *(torch.randn(shape) * 2 for shape in shapes), flags=schedule)
+
+
+@pytest.mark.full
+def test_ssd_with_its_post_processing(monkeypatch):
+    vision = pytest.importorskip("torchvision", reason="torchvision is not installed")
+    monkeypatch.setattr(
+        vision.ops.boxes,
+        "batched_nms",
+        lambda boxes, scores, labels, limit: nms(boxes + labels[:, None] * 1e3, scores, limit),
+    )
+    model = vision.models.detection.ssdlite320_mobilenet_v3_large(
+        weights_backbone=None, num_classes=4, detections_per_img=30
+    )
+    # Statistics that suit the random weights, so that the scores are not all but equal.
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model.head(list(model.backbone(torch.rand(4, 3, 320, 320) * 2 - 1).values()))
+    check(model, [torch.rand(3, 240, 300)])

@@ -1,7 +1,9 @@
 """Pooling, padding and resizing: what the operator database has no samples for."""
 
+import itertools
 import math
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch.export import Dim
@@ -65,3 +67,36 @@ def test_pooling_backwards():
         }
 
     check(program, torch.randn(2, 3, 8, 7))
+
+
+def resized_pixels(picture, sizes):
+    modes = itertools.product(("bilinear", "bicubic"), (False, True), sizes)
+    return {
+        f"{mode} {smooth} {size}": F.interpolate(picture, size, mode=mode, antialias=smooth)
+        for mode, smooth, size in modes
+    }
+
+
+@pytest.mark.full
+def test_uint8_pictures_are_resized_exactly(schedule):
+    picture = torch.randint(256, (2, 3, 37, 50), dtype=torch.uint8)
+    check(lambda x: resized_pixels(x, [(16, 71), (90, 7)]), picture, flags=schedule)
+
+
+def test_uint8_pictures_of_any_size():
+    def body(x):
+        smooth = F.interpolate(x, (24, 24), mode="bilinear", antialias=True)
+        return F.interpolate(smooth, scale_factor=(1.7, 1), mode="bicubic", align_corners=True)
+
+    sizes = (40, 50), (24, 9), (301, 777)
+    feeds = [(torch.randint(256, (1, 3, *size), dtype=torch.uint8),) for size in sizes]
+    any_size = torch.export.Dim.AUTO
+    check(body, *feeds[0], feeds=feeds, dynamic_shapes=[{2: any_size, 3: any_size}])
+
+
+def test_pad_sequence():
+    def body(*rows):
+        pad = torch.nn.utils.rnn.pad_sequence
+        return pad(rows), pad(rows, True, -1, "left")
+
+    check(body, torch.randn(3, 2), torch.randn(5, 2), torch.randn(0, 2))
