@@ -311,9 +311,9 @@ typedef struct pf_backend {
     /* Not 0 if it never has a CPU device. It is then left unstarted when a CPU is asked for. */
     int64_t has_only_gpus;
 
-    /* A buffer over memory that another library holds on this device, which is the host's memory
-     * with PF_HAS_HOST_MEMORY. It is 64-aligned, valid while work uses it, and only read. After
-     * PF_UNSUPPORTED, host memory is copied instead. */
+    /* A buffer over memory that another library holds, which kernels only read, and which is valid
+     * while they do. With PF_HAS_HOST_MEMORY it is the host's, aligned only to its elements, and is
+     * copied instead after PF_UNSUPPORTED. Otherwise it is on this device, and 64-aligned. */
     pf_status (*borrow)(pf_backend_device *device, void *address, size_t bytes,
                         pf_backend_buffer **buffer, pf_report *report);
 

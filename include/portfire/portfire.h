@@ -205,11 +205,30 @@ typedef struct pf_model pf_model;
  * for a .pfx any of its programs. A .pfx is code, and must be trusted. It has no nodes, and cannot
  * be optimised, saved, emitted or compared. */
 PF_API pf_error *pf_model_load(const char *path, pf_model **model);
+
+/* One file of an archive, such as "models/model.json". */
+typedef struct pf_member {
+    const char *name;
+    const void *data;
+    size_t bytes;
+} pf_member;
+
+/* Reads an archive that was never zipped. Nothing is copied: the data must stay as it is until the
+ * model is freed. */
+PF_API pf_error *pf_model_from_members(const pf_member *members, size_t count, pf_model **model);
+
+/* A file may hold several programs. The functions below work on the selected one: at first the only
+ * one or the one named "model", and else none. A name is NULL past the end. */
+PF_API size_t pf_model_program_count(const pf_model *model);
+PF_API const char *pf_model_program_name(const pf_model *model, size_t index);
+/* Takes the program as the file has it. A failure leaves the model as it was. */
+PF_API pf_error *pf_model_select(pf_model *model, const char *name);
+
 /* The inputs that the model was exported with. Fails if the archive has none. */
 PF_API pf_error *pf_model_samples(const pf_model *model, pf_tensors **inputs);
 /* Runs graph passes; a failure leaves the model as it was. `statistics` may be NULL. */
 PF_API pf_error *pf_model_optimize(pf_model *model, const pf_options *options, char **statistics);
-/* Writes an archive that torch.export.load opens, all or nothing. */
+/* Writes an archive that torch.export.load opens, all or nothing. It keeps the other programs. */
 PF_API pf_error *pf_model_save(const pf_model *model, const char *path);
 PF_API void pf_model_free(pf_model *model);
 
@@ -262,8 +281,9 @@ typedef enum pf_dlpack_form {
  * cannot reach the device's memory. Any of the three pointers may be NULL. */
 PF_API void pf_device_dlpack(const pf_device *device, int32_t *type, int32_t *id, intptr_t *stream);
 /* Takes `managed` over, also if it fails, and calls its deleter when no work needs it any more. The
- * memory is shared if it is on the device, row-major and 64-aligned. Other host memory is copied,
- * and other GPU memory refused. Later runs wait for the work so far on `stream`. */
+ * memory is shared if it is on the device and row-major, and on a GPU also 64-aligned. Other host
+ * memory is copied, and other GPU memory refused. Later runs wait for the work so far on `stream`.
+ */
 PF_API pf_error *pf_dlpack_import(pf_device *device, pf_dlpack_form form, void *managed,
                                   intptr_t stream, pf_device_tensor **tensor);
 /* Shares the memory until the deleter of `*managed` is called, which any thread may do. Later work
@@ -284,7 +304,8 @@ PF_API pf_device *pf_program_device(const pf_program *program);
 /* Compiles without running, for the options' device, which here may be a list, and may name targets
  * that are not present, as in "cpu,hip:gfx942". Unless `path` is NULL, writes a .pfx there, all or
  * nothing. Unless `directory` is NULL, writes there one target's source, binary, packed weights and
- * plan.json. The report lists what each kernel takes of a GPU. */
+ * plan.json. The .pfx has all of the model's programs, unless pf_model_select was called. The
+ * report lists what each kernel takes of a GPU. */
 PF_API pf_error *pf_emit(const pf_model *model, const pf_options *options, const char *path,
                          const char *directory, char **report);
 

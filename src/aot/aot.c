@@ -1,6 +1,7 @@
 #include "aot/aot.h"
 
 #include "compiler/pipeline.h"
+#include "compiler/shared_state.h"
 #include "inspect/graph/reports.h"
 #include "inspect/plan/plan_json.h"
 #include "pfx/write.h"
@@ -119,19 +120,22 @@ static const pf_kernel_usage *build(void *data, const Plan *plan) {
 }
 
 /* `writer` may be NULL. */
-static void emit_target(Text *report, const AotRequest *call, const pf_options *options,
-                        Device *device, PfxWriter *writer) {
+static void emit_target(Text *report, const AotRequest *call, const AotProgram *source,
+                        const pf_options *options, Device *device, PfxWriter *writer) {
+    const char *directory = source == call->programs.items ? call->directory : NULL;
     Arena *arena = arena_new(device->arena);
     Listener listener = listener_of(options);
-    Building building = {arena, device, &listener, call->directory != NULL};
-    pipeline_compile_aot(program_copy(arena, call->program), device, options, build, &building);
+    Building building = {arena, device, &listener, directory != NULL};
+    Program *program = program_copy(arena, source->program);
+    keep_as_state(program, &call->written);
+    pipeline_compile_aot(program, device, options, build, &building);
     Emitted *emitted = &building.emitted;
     if (writer) {
         tell(&listener, arena, PF_MESSAGE_PROGRESS, "packing weights");
         pfx_add_target(writer, device, emitted->plan, building.binary);
     }
-    if (call->directory) {
-        write_files(arena, call->directory, emitted, building.binary);
+    if (directory) {
+        write_files(arena, directory, emitted, building.binary);
     }
     text_printf(report, "Compiled %d kernels for %s (%s)\n", emitted->plan->kernels.count,
                 device->name, device->info.driver);
@@ -141,26 +145,41 @@ static void emit_target(Text *report, const AotRequest *call, const pf_options *
     arena_free(arena);
 }
 
-static void finish_file(Text *report, const AotRequest *call, PfxWriter *writer) {
-    const Program *program = call->program;
-    Text summary = {.arena = report->arena};
-    Text json = {.arena = report->arena};
-    report_summary(&summary, program);
-    report_json(&json, program);
-    for (int i = 0; call->samples && i < call->samples->list.count; i++) {
-        const ListedTensor *sample = call->samples->list.items[i];
+static void end_program(Arena *arena, const AotProgram *source, PfxWriter *writer) {
+    Text summary = {.arena = arena};
+    Text json = {.arena = arena};
+    report_summary(&summary, source->program);
+    report_json(&json, source->program);
+    for (int i = 0; source->samples && i < source->samples->list.count; i++) {
+        const ListedTensor *sample = source->samples->list.items[i];
         pfx_add_sample(writer, sample->name, &sample->tensor);
     }
-    int64_t bytes = pfx_commit(writer, program->custom, text_string(&summary), text_string(&json));
-    text_printf(report, "Wrote %s (%.2f MB)\n", call->path, (double)bytes / 1e6);
+    pfx_end_program(writer, source->name, source->weights, source->program->custom,
+                    text_string(&summary), text_string(&json));
 }
 
 void aot_compile(Text *report, const AotRequest *request, const pf_options *options) {
     PfxWriter *writer = request->path ? pfx_create(report->arena, request->path) : NULL;
-    EACH(device, request->targets)
-        emit_target(report, request, options, *device, writer);
+    const bool several = request->programs.count > 1;
+    pf_options own = *options;
+    EACH(source, request->programs) {
+        Context context;
+        context_enter(&context, several ? "program" : NULL, several ? source->name : NULL);
+        if (several) {
+            text_printf(report, "Program %s\n", source->name);
+        }
+        EACH(device, request->targets)
+            emit_target(report, request, source, &own, *device, writer);
+        if (writer) {
+            end_program(report->arena, source, writer);
+        }
+        context_leave(&context);
+        own.tune_seconds = 0;
+        own.inputs = NULL;
+    }
     if (writer) {
-        finish_file(report, request, writer);
+        text_printf(report, "Wrote %s (%.2f MB)\n", request->path,
+                    (double)pfx_commit(writer) / 1e6);
     }
     const Listener listener = listener_of(options);
     tell(&listener, report->arena, PF_MESSAGE_PROGRESS, "%s", "");

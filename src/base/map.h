@@ -13,6 +13,8 @@ typedef struct Map {
     size_t count, capacity;
 } Map;
 
+typedef VEC(const char *) Names;
+
 /* NULL when the key is absent. */
 void *map_get(const Map *map, const void *key, size_t bytes);
 /* The key's value, made NULL if new. The pointer is good until the next key is added. */

@@ -175,6 +175,9 @@ pf_model *load_model(const Arguments *arguments) {
     pf_model *model = NULL;
     progress("reading the model");
     check(pf_model_load(arguments->model, &model));
+    if (flag_value(arguments, FLAG_PROGRAM)) {
+        check(pf_model_select(model, flag_value(arguments, FLAG_PROGRAM)));
+    }
     progress("");
     return model;
 }

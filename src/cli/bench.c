@@ -207,6 +207,6 @@ const Command bench_command = {"bench",
                                "MODEL [-i [NAME=]FILE]... [--runs N] [--json]",
                                "Time a model, from host inputs to host outputs",
                                {FLAG_INPUT, FLAG_RUNS, FLAG_JSON, FLAG_PROFILE, FLAG_TRACE,
-                                FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_TUNE,
-                                FLAG_GROUP, FLAG_PASSES},
+                                FLAG_DEVICE, FLAG_PLUGIN, FLAG_PROGRAM, FLAG_SCHEDULE, FLAG_MATMUL,
+                                FLAG_TUNE, FLAG_GROUP, FLAG_PASSES},
                                bench};

@@ -21,6 +21,8 @@ typedef enum Flag {
     FLAG_KEEP,
     FLAG_STATS,
     FLAG_LIST_PASSES,
+    FLAG_PROGRAM,
+    FLAG_LOAD_STATE,
     FLAG_STATE,
     FLAG_SEED,
     FLAG_GROUP,
@@ -55,7 +57,7 @@ typedef struct FlagRow {
     bool repeatable;
 } FlagRow;
 
-enum { MOST_FLAGS = 16 };
+enum { MOST_FLAGS = 20 };
 
 typedef struct FlagValues {
     const char **items;

@@ -33,5 +33,6 @@ const Command compile_command = {"compile",
                                  "MODEL [--target hip:gfx942]... [-o OUT.pfx] [--emit DIR]",
                                  "Compile a model ahead of time, also for a GPU that is not here",
                                  {FLAG_OUTPUT, FLAG_TARGET, FLAG_EMIT, FLAG_DEVICE, FLAG_PLUGIN,
-                                  FLAG_SCHEDULE, FLAG_MATMUL, FLAG_PASSES, FLAG_TUNE, FLAG_INPUT},
+                                  FLAG_PROGRAM, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_PASSES, FLAG_TUNE,
+                                  FLAG_INPUT},
                                  compile};

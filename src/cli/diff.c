@@ -67,7 +67,7 @@ static void diff(const Arguments *arguments) {
 const Command diff_command = {"diff",
                               "MODEL [-i [NAME=]FILE]... [--against VALUES.safetensors]",
                               "Find the first node at which two executions diverge",
-                              {FLAG_INPUT, FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL,
-                               FLAG_PASSES, FLAG_AGAINST, FLAG_AGAINST_DEVICE,
+                              {FLAG_INPUT, FLAG_DEVICE, FLAG_PLUGIN, FLAG_PROGRAM, FLAG_SCHEDULE,
+                               FLAG_MATMUL, FLAG_PASSES, FLAG_AGAINST, FLAG_AGAINST_DEVICE,
                                FLAG_AGAINST_SCHEDULE, FLAG_AGAINST_PASSES, FLAG_TOLERANCE},
                               diff};

@@ -43,6 +43,6 @@ const Command inspect_command = {"inspect",
                                  "MODEL [--json | --graph | --kernels | --source | --dot]",
                                  "Describe a model, or the kernels it becomes",
                                  {FLAG_JSON, FLAG_GRAPH, FLAG_KERNELS, FLAG_SOURCE, FLAG_DOT,
-                                  FLAG_OPS, FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL,
-                                  FLAG_PASSES, FLAG_PRINT_AFTER},
+                                  FLAG_OPS, FLAG_DEVICE, FLAG_PLUGIN, FLAG_PROGRAM, FLAG_SCHEDULE,
+                                  FLAG_MATMUL, FLAG_PASSES, FLAG_PRINT_AFTER},
                                  inspect};

@@ -80,6 +80,7 @@ void check_outputs(const Arguments *arguments) {
     spare_inputs(arguments, state);
     spare_inputs(arguments, flag_value(arguments, FLAG_TRACE));
     refuse_if_same(state, output, "the output");
+    refuse_if_same(output, flag_value(arguments, FLAG_LOAD_STATE), "the state");
     if (flag_value(arguments, FLAG_EMIT)) {
         check_emitted_files(arguments, flag_value(arguments, FLAG_EMIT));
     }

@@ -39,6 +39,13 @@ static void save_state(pf_program *program, const char *path) {
     pf_tensors_free(state);
 }
 
+static void load_state(pf_program *program, const char *path) {
+    pf_tensors *state = NULL;
+    check(pf_tensors_load(path, &state));
+    check(pf_state_write(program, state));
+    pf_tensors_free(state);
+}
+
 static uint64_t seed_wanted(const Arguments *arguments) {
     const char *text = flag_value(arguments, FLAG_SEED);
     if (!text) {
@@ -57,6 +64,9 @@ static void run(const Arguments *arguments) {
     uint64_t seed = seed_wanted(arguments);
     Session session = session_open(arguments);
     check(pf_seed(session.program, seed));
+    if (flag_value(arguments, FLAG_LOAD_STATE)) {
+        load_state(session.program, flag_value(arguments, FLAG_LOAD_STATE));
+    }
     progress("running");
     check(pf_run(session.program));
     progress("");
@@ -70,7 +80,7 @@ static void run(const Arguments *arguments) {
 const Command run_command = {"run",
                              "MODEL [-i [NAME=]FILE]... [-o OUT.safetensors]",
                              "Compile a model and run it",
-                             {FLAG_INPUT, FLAG_OUTPUT, FLAG_STATE, FLAG_SEED, FLAG_DEVICE,
-                              FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_TUNE, FLAG_GROUP,
-                              FLAG_PASSES, FLAG_PRINT_AFTER},
+                             {FLAG_INPUT, FLAG_OUTPUT, FLAG_PROGRAM, FLAG_LOAD_STATE, FLAG_STATE,
+                              FLAG_SEED, FLAG_DEVICE, FLAG_PLUGIN, FLAG_SCHEDULE, FLAG_MATMUL,
+                              FLAG_TUNE, FLAG_GROUP, FLAG_PASSES, FLAG_PRINT_AFTER},
                              run};

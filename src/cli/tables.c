@@ -23,6 +23,8 @@ const FlagRow flag_rows[FLAG_COUNT] = {
     [FLAG_KEEP] = {"--keep", NULL, "OP", "leave it whole, as in aten.linear", true},
     [FLAG_STATS] = {"--stats", NULL, NULL, "print each pass's time, and how often rewrites fired"},
     [FLAG_LIST_PASSES] = {"--list-passes", NULL, NULL, "list the passes"},
+    [FLAG_PROGRAM] = {"--program", NULL, "NAME", "which of the file's programs to take"},
+    [FLAG_LOAD_STATE] = {"--load-state", NULL, "FILE", "start from what --save-state wrote"},
     [FLAG_STATE] = {"--save-state", NULL, "FILE", "write the buffers that the model changed"},
     [FLAG_SEED] = {"--seed", NULL, "N", "seed the random operators (default 0)"},
     [FLAG_GROUP] = {"--group", NULL, "NAME=0,1", "under mpirun: the ranks of a group", true},

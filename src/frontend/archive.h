@@ -5,9 +5,24 @@
 #include "frontend/tensor_file.h"
 #include "ir/graph.h"
 
-/* The program lives in `arena`, and its weights point into `bytes`; `mapped` says that file_read
- * gave them. A value's `size` or dims may be any expression of program->symbols, as 2*s0 + 1. */
-Program *archive_parse(Arena *parent, Bytes bytes, bool mapped);
+/* The bytes of a zip file, or else its members. */
+typedef struct ArchiveSource {
+    Bytes bytes; /* with members, only their total size */
+    bool mapped; /* file_read gave the bytes */
+    const pf_member *members;
+    size_t member_count;
+} ArchiveSource;
+
+/* At least one; "model" comes first. Says what the file is instead, if it is no archive. */
+Names archive_program_names(Arena *arena, const ArchiveSource *source);
+/* The program lives in a child of `parent`, and its weights point into the source. With a NULL name
+ * it is the first. A value's `size` or dims may be any expression of program->symbols, as 2*s0 + 1.
+ */
+Program *archive_parse_program(Arena *parent, const ArchiveSource *source, const char *name);
+
+static inline Program *archive_parse(Arena *parent, Bytes bytes, bool mapped) {
+    return archive_parse_program(parent, &(ArchiveSource){bytes, mapped}, NULL);
+}
 
 /* Holds the weights to their checksums. That reads them all, so it waits until they are needed. */
 void archive_check_weights(const Program *program);
@@ -27,7 +42,8 @@ typedef struct ArchiveFacts {
 
 ArchiveFacts archive_facts(const Program *program);
 
-/* Writes, all or nothing, an archive that torch.export.load opens from release 2.9 on. */
+/* Writes, all or nothing, an archive that torch.export.load opens from release 2.9 on. The
+ * other programs of the archive that it came from are copied. */
 void archive_write(Arena *arena, const Program *program, const char *path);
 
 #endif

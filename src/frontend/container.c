@@ -47,26 +47,104 @@ static _Noreturn void explain_no_program(const Zip *zip) {
                        "when it fails; mend the error that it raised, and save again");
 }
 
-/* It is "model", unless the archive was packaged by hand. */
-static const char *find_model_name(const Zip *zip, const char *top) {
-    if (zip_find(zip, top, "models/model.json")) {
-        return "model";
+/* The folder of the layouts since release 2.8; NULL for the one before, which has one program. */
+static const char *find_top(const Zip *zip) {
+    const char *top = zip_folder_of(zip, "archive_format");
+    const char *first_top = zip_folder_of(zip, FIRST_LAYOUT_PROGRAM);
+    if (first_top && (!top || strlen(first_top) < strlen(top))) {
+        return NULL;
     }
-    const char *folder = string_printf(zip->arena, "%smodels/", top), *name = NULL;
+    if (!top) {
+        explain_other_zip(zip);
+    }
+    return top;
+}
+
+static Names list_programs(Arena *arena, const Zip *zip, const char *top) {
+    Names names = {0};
+    if (!top || zip_find(zip, top, "models/model.json")) {
+        PUSH(arena, names, "model");
+    }
+    const char *folder = top ? string_printf(zip->arena, "%smodels/", top) : NULL;
     EACH(member, zip->members) {
-        if (!string_starts_with(member->name, folder) || !string_ends_with(member->name, ".json")) {
+        if (!folder || !string_starts_with(member->name, folder) ||
+            !string_ends_with(member->name, ".json") ||
+            map_get_name(&zip->by_name, member->name) != member) {
             continue;
         }
-        if (name) {
-            fail(PF_UNSUPPORTED, "the archive holds several programs, and none is called "
-                                 "\"model\"; save the one to run with torch.export.save");
+        const char *file = member->name + strlen(folder);
+        if (!string_equal(file, "model.json")) {
+            PUSH(arena, names,
+                 string_printf(arena, "%.*s", (int)(strlen(file) - strlen(".json")), file));
         }
-        name = member->name + strlen(folder);
     }
-    if (!name) {
+    if (!names.count) {
         explain_no_program(zip);
     }
-    return string_printf(zip->arena, "%.*s", (int)(strlen(name) - strlen(".json")), name);
+    return names;
+}
+
+static Zip *open_source(Arena *arena, const ArchiveSource *source) {
+    if (source->members) {
+        return zip_of_members(arena, source->members, source->member_count);
+    }
+    if (!zip_has_signature(source->bytes)) {
+        explain_non_zip(source->bytes);
+    }
+    return zip_open(arena, source->bytes, source->mapped);
+}
+
+Names archive_program_names(Arena *arena, const ArchiveSource *source) {
+    Arena *scratch = arena_for_file(arena, source->bytes.size);
+    const Zip *zip = open_source(scratch, source);
+    const Names names = list_programs(arena, zip, find_top(zip));
+    arena_free(scratch);
+    return names;
+}
+
+typedef struct Keeping {
+    Zip zip; /* a copy, with an arena of its own */
+    const char *top;
+    Map seen;
+    KeptMembers kept;
+} Keeping;
+
+static const ZipMember *keep(Keeping *keeping, const char *name) {
+    const ZipMember *member = zip_find(&keeping->zip, keeping->top, name);
+    if (member && !map_get_name(&keeping->seen, name)) {
+        map_put_name(&keeping->seen, name, keeping);
+        PUSH(keeping->zip.arena, keeping->kept, (KeptMember){name, member});
+    }
+    return member;
+}
+
+static void keep_store(Keeping *keeping, const char *program, const char *kind) {
+    Arena *arena = keeping->zip.arena;
+    keep(keeping, string_printf(arena, "data/%s/%s.pt", kind, program));
+    const ZipMember *config =
+        keep(keeping, string_printf(arena, "data/%s/%s_%s_config.json", kind, program, kind));
+    const Json *json =
+        config ? json_parse(arena, zip_read_into(arena, &keeping->zip, config)) : NULL;
+    EACH_JSON(entry, json ? json_get(json, "config") : NULL) {
+        const char *file = json_string(arena, json_get(entry, "path_name"));
+        keep(keeping, string_printf(arena, "data/%s/%s", kind, file));
+    }
+}
+
+KeptMembers container_other_programs(Arena *arena, const Zip *zip, const char *name) {
+    Keeping keeping = {*zip, .seen = {.arena = arena}};
+    keeping.zip.arena = arena;
+    keeping.top = find_top(&keeping.zip);
+    const Names names = list_programs(arena, &keeping.zip, keeping.top);
+    EACH(other, names) {
+        if (!string_equal(*other, name)) {
+            keep(&keeping, string_printf(arena, "models/%s.json", *other));
+            keep(&keeping, string_printf(arena, "data/sample_inputs/%s.pt", *other));
+            keep_store(&keeping, *other, "weights");
+            keep_store(&keeping, *other, "constants");
+        }
+    }
+    return keeping.kept;
 }
 
 static const Pickle *load_pickle(const Zip *zip, ZipMember *member) {
@@ -101,6 +179,7 @@ static TensorStore open_store(Arena *scratch, const Zip *zip, const char *top, c
 static Container open_first_layout(Zip *zip, const char *top) {
     return (Container){
         .zip = zip,
+        .name = "model",
         .program = zip_get(zip, top, FIRST_LAYOUT_PROGRAM),
         .samples = zip_find(zip, top, "serialized_example_inputs.pt"),
         .extra_folder = string_printf(zip->arena, "%sextra_files/", top),
@@ -108,26 +187,21 @@ static Container open_first_layout(Zip *zip, const char *top) {
         .constants = open_pickled_store(zip, zip_get(zip, top, "serialized_constants.pt"))};
 }
 
-Container container_open(Arena *arena, Arena *scratch, Bytes bytes, bool mapped) {
-    if (!zip_has_signature(bytes)) {
-        explain_non_zip(bytes);
-    }
-    Zip *zip = zip_open(arena, bytes, mapped);
-    const char *top = zip_folder_of(zip, "archive_format");
-    const char *first_top = zip_folder_of(zip, FIRST_LAYOUT_PROGRAM);
-    if (first_top && (!top || strlen(first_top) < strlen(top))) {
-        return open_first_layout(zip, first_top);
-    }
+Container container_open(Arena *arena, Arena *scratch, const ArchiveSource *source,
+                         const char *name) {
+    Zip *zip = open_source(arena, source);
+    const char *top = find_top(zip);
     if (!top) {
-        explain_other_zip(zip);
+        return open_first_layout(zip, zip_folder_of(zip, FIRST_LAYOUT_PROGRAM));
     }
     ZipMember *order = zip_find(zip, top, "byteorder");
     if (order && bytes_start_with(zip_read(zip, order), "big")) {
         fail(PF_UNSUPPORTED, "the archive is big-endian; export it on a little-endian machine");
     }
-    const char *model = find_model_name(zip, top);
+    const char *model = string_copy(arena, name ? name : list_programs(scratch, zip, top).items[0]);
     return (Container){
         .zip = zip,
+        .name = model,
         .program = zip_get(zip, top, string_printf(scratch, "models/%s.json", model)),
         .samples = zip_find(zip, top, string_printf(scratch, "data/sample_inputs/%s.pt", model)),
         .extra_folder = string_printf(arena, "%sextra/", top),

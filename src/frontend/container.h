@@ -2,6 +2,7 @@
 #ifndef FRONTEND_CONTAINER_H
 #define FRONTEND_CONTAINER_H
 
+#include "frontend/archive.h"
 #include "frontend/json.h"
 #include "frontend/pickle.h"
 #include "frontend/zip.h"
@@ -15,15 +16,27 @@ typedef struct TensorStore {
 
 typedef struct Container {
     Zip *zip;
+    const char *name; /* of the program */
     ZipMember *program;
     ZipMember *samples; /* or NULL */
     const char *extra_folder;
     TensorStore weights, constants;
 } Container;
 
-/* Storages last as long as `arena`, and the stores as long as `scratch`. Says what the file is
- * instead, if it is no archive. */
-Container container_open(Arena *arena, Arena *scratch, Bytes bytes, bool mapped);
+typedef struct KeptMember {
+    const char *name;
+    const ZipMember *member;
+} KeptMember;
+
+typedef VEC(KeptMember) KeptMembers;
+
+/* Storages last as long as `arena`, and the stores as long as `scratch`. `name` is as for
+ * archive_parse_program. */
+Container container_open(Arena *arena, Arena *scratch, const ArchiveSource *source,
+                         const char *name);
+/* The members that the programs other than `name` consist of, named from the archive's top folder.
+ * The zip is not changed. */
+KeptMembers container_other_programs(Arena *arena, const Zip *zip, const char *name);
 /* A PICKLE_TENSOR or a PICKLE_SUBCLASS. */
 Pickle container_tensor(Arena *scratch, const Container *container, const char *name);
 

@@ -19,6 +19,7 @@ struct ArchiveExtras {
     const InputTree *inputs;
 
     const Zip *zip;
+    const char *name; /* of the program in it */
     const char *extra_folder;
     const ZipMember *samples; /* NULL if there are none */
     Map stored;               /* StoredInput, by the address of the tensor's first element */

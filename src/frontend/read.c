@@ -21,6 +21,7 @@ static void keep_extras(const Reader *reader, const Json *top, const Json *modul
     Arena *arena = reader->program->arena;
     const Container *container = reader->container;
     extras->zip = container->zip;
+    extras->name = container->name;
     extras->extra_folder = container->extra_folder;
     extras->samples = container->samples && container->samples->size ? container->samples : NULL;
     extras->stored.arena = extras->trainable.arena = extras->found_ranges.arena = arena;
@@ -40,10 +41,10 @@ static void keep_extras(const Reader *reader, const Json *top, const Json *modul
     }
 }
 
-Program *archive_parse(Arena *parent, Bytes bytes, bool mapped) {
-    Arena *arena = arena_for_file(parent, bytes.size);
+Program *archive_parse_program(Arena *parent, const ArchiveSource *source, const char *name) {
+    Arena *arena = arena_for_file(parent, source->bytes.size);
     Arena *scratch = arena_new(arena);
-    Container container = container_open(arena, scratch, bytes, mapped);
+    Container container = container_open(arena, scratch, source, name);
     Bytes text = zip_read(container.zip, container.program);
     const Json *top = json_parse(scratch, text);
     check_schema(top);

@@ -1,9 +1,11 @@
 /* From a program to an archive: its signature, its tensors and its other members. */
 #include "frontend/writer.h"
 
+#include "frontend/container.h"
 #include "frontend/cursor.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #define TOP "archive/"
 
@@ -157,6 +159,48 @@ static void add_member(ZipWriter *zip, const char *name, Bytes contents) {
     zip_add(zip, name, (Bytes){0}, contents);
 }
 
+/* What the archive holds beside the program that is being written. */
+typedef struct OtherPrograms {
+    const char *own_name;
+    Map names;    /* of their members */
+    Map contents; /* those names, by the hash of what the members hold */
+} OtherPrograms;
+
+static OtherPrograms copy_other_programs(const Writer *writer, ZipWriter *zip) {
+    const ArchiveExtras *extras = writer->extras;
+    OtherPrograms others = {"model", {.arena = writer->arena}, {.arena = writer->arena}};
+    const KeptMembers kept =
+        extras->zip ? container_other_programs(writer->arena, extras->zip, extras->name)
+                    : (KeptMembers){0};
+    EACH(each, kept) {
+        Arena *scratch = arena_new(writer->arena);
+        const Bytes contents = zip_read_into(scratch, extras->zip, each->member);
+        const XXH128_hash_t hash = XXH3_128bits(contents.data, contents.size);
+        add_member(zip, string_printf(writer->arena, TOP "%s", each->name), contents);
+        map_put_name(&others.names, each->name, (void *)each->name);
+        *map_slot(&others.contents, &hash, sizeof hash) = (void *)each->name;
+        others.own_name = extras->name;
+        arena_free(scratch);
+    }
+    return others;
+}
+
+/* Another program's file with these contents, or NULL. Each is given out once, since tensors of one
+ * program that share a file are tied. */
+static const char *claim_equal_file(OtherPrograms *others, const char *folder, Bytes contents) {
+    if (!others->contents.count) {
+        return NULL;
+    }
+    const XXH128_hash_t hash = XXH3_128bits(contents.data, contents.size);
+    void **slot = map_slot(&others->contents, &hash, sizeof hash);
+    const char *name = *slot;
+    if (!name || !string_starts_with(name, folder)) {
+        return NULL;
+    }
+    *slot = NULL;
+    return name + strlen(folder);
+}
+
 typedef struct Store {
     const char *kind, *file_stem;
     Map files; /* by storage, so that tied tensors stay tied */
@@ -165,25 +209,34 @@ typedef struct Store {
 } Store;
 
 static const char *write_storage(const Writer *writer, ZipWriter *zip, Store *store,
-                                 const Tensor *tensor) {
+                                 OtherPrograms *others, const Tensor *tensor) {
     const StoredInput *stored = find_stored(writer, tensor);
     const uintptr_t key[] = {stored ? (uintptr_t)stored->storage.data : 0, tensor->dtype};
     const char *file = stored ? map_get(&store->files, key, sizeof key) : NULL;
     if (file) {
         return file;
     }
-    file = string_printf(writer->arena, "%s_%d", store->file_stem, store->file_count++);
-    *map_slot(&store->files, key, sizeof key) = (void *)file;
     Arena *scratch = arena_new(writer->arena);
-    add_member(zip, string_printf(scratch, TOP "data/%s/%s", store->kind, file),
-               stored ? stored->storage
-                      : (Bytes){tensor_densify(scratch, tensor).data, tensor_bytes(tensor)});
+    const char *folder = string_printf(scratch, "data/%s/", store->kind);
+    const Bytes contents =
+        stored ? stored->storage
+               : (Bytes){tensor_densify(scratch, tensor).data, tensor_bytes(tensor)};
+    file = claim_equal_file(others, folder, contents);
+    while (!file) {
+        file = string_printf(writer->arena, "%s_%d", store->file_stem, store->file_count++);
+        if (map_get_name(&others->names, string_printf(scratch, "%s%s", folder, file))) {
+            file = NULL;
+        } else {
+            add_member(zip, string_printf(scratch, TOP "%s%s", folder, file), contents);
+        }
+    }
+    *map_slot(&store->files, key, sizeof key) = (void *)file;
     arena_free(scratch);
     tensor_release_pages(tensor);
     return file;
 }
 
-static void write_tensors(Writer *writer, ZipWriter *zip) {
+static void write_tensors(Writer *writer, ZipWriter *zip, OtherPrograms *others) {
     Arena *arena = writer->arena;
     Store stores[] = {{"weights", "weight", {.arena = arena}, 0, {.arena = arena}},
                       {"constants", "tensor", {.arena = arena}, 0, {.arena = arena}}};
@@ -196,24 +249,27 @@ static void write_tensors(Writer *writer, ZipWriter *zip) {
             &stores[!is_parameter && !(input->kind == INPUT_BUFFER && input->persistent)];
         Text *config = &store->config;
         json_print_key(config, input->target);
-        text_printf(config, "{\"path_name\":\"%s\",\"is_param\":%s,\"use_pickle\":false",
-                    write_storage(writer, zip, store, input->value->data),
+        text_printf(config, "{");
+        write_field(config, "path_name",
+                    write_storage(writer, zip, store, others, input->value->data));
+        text_printf(config, ",\"is_param\":%s,\"use_pickle\":false",
                     is_parameter ? "true" : "false");
         json_print_key(config, "tensor_meta");
         write_tensor_type(writer, config, input->value);
         text_printf(config, "}");
     }
     for (const Store *store = stores; store < stores + COUNT_OF(stores); store++) {
-        add_member(
-            zip, string_printf(arena, TOP "data/%s/model_%s_config.json", store->kind, store->kind),
-            bytes_of_string(
-                string_printf(arena, "{\"config\":{%s}}", text_string(&store->config))));
+        add_member(zip,
+                   string_printf(arena, TOP "data/%s/%s_%s_config.json", store->kind,
+                                 others->own_name, store->kind),
+                   bytes_of_string(
+                       string_printf(arena, "{\"config\":{%s}}", text_string(&store->config))));
     }
 }
 
-static void copy_members(const Writer *writer, ZipWriter *zip) {
+static void copy_members(const Writer *writer, ZipWriter *zip, const char *name) {
     const ArchiveExtras *extras = writer->extras;
-    add_member(zip, TOP "data/sample_inputs/model.pt",
+    add_member(zip, string_printf(writer->arena, TOP "data/sample_inputs/%s.pt", name),
                extras->samples ? zip_read_into(writer->arena, extras->zip, extras->samples)
                                : (Bytes){0});
     if (!extras->zip) {
@@ -249,9 +305,10 @@ void archive_write(Arena *arena, const Program *program, const char *path) {
     for (int i = 0; i < COUNT_OF(markers); i++) {
         add_member(zip, markers[i].key, bytes_of_string(markers[i].value));
     }
-    add_member(zip, TOP "models/model.json", json);
-    write_tensors(&writer, zip);
-    copy_members(&writer, zip);
+    OtherPrograms others = copy_other_programs(&writer, zip);
+    add_member(zip, string_printf(scratch, TOP "models/%s.json", others.own_name), json);
+    write_tensors(&writer, zip, &others);
+    copy_members(&writer, zip, others.own_name);
     zip_commit(zip);
     arena_free(scratch);
 }

@@ -141,6 +141,21 @@ Zip *zip_open(Arena *arena, Bytes bytes, bool mapped) {
     return zip;
 }
 
+Zip *zip_of_members(Arena *arena, const pf_member *members, size_t count) {
+    Zip *zip = NEW(arena, Zip);
+    *zip = (Zip){.arena = arena, .by_name = {.arena = arena}};
+    for (const pf_member *given = members; given < members + count; given++) {
+        PUSH(arena, zip->members,
+             (ZipMember){given->name, .size = given->bytes,
+                         .contents = given->bytes ? given->data : ""});
+        zip->bytes.size += given->bytes;
+    }
+    EACH(member, zip->members) {
+        map_put_name(&zip->by_name, member->name, member);
+    }
+    return zip;
+}
+
 ZipMember *zip_find(const Zip *zip, const char *folder, const char *name) {
     return map_get_name(&zip->by_name, string_printf(zip->arena, "%s%s", folder, name));
 }

@@ -24,6 +24,8 @@ typedef struct Zip {
 
 bool zip_has_signature(Bytes bytes);
 Zip *zip_open(Arena *arena, Bytes bytes, bool mapped);
+/* Over members that are in memory, and stay there. `bytes` has only their total size. */
+Zip *zip_of_members(Arena *arena, const pf_member *members, size_t count);
 /* The member named `folder` + `name`, or NULL. */
 ZipMember *zip_find(const Zip *zip, const char *folder, const char *name);
 /* The same, but fails if there is none. */

@@ -285,8 +285,11 @@ static Value *gradient_through_norm(Builder *b, Value *gradient, Value *normalis
 static Value *give_affine_gradients(Builder *b, const Node *node, Value *normalised,
                                     unsigned dims) {
     Value *gradient = wide_self(b, node);
-    give(b, like_self(b, node, reduce(b, OP_SUM, mul(b, gradient, normalised), dims, false)));
-    give(b, like_self(b, node, reduce(b, OP_SUM, gradient, dims, false)));
+    /* Under autocast, the weights are wider than the input. */
+    const Value *weight = get_tensor(node, "weight");
+    const DType dtype = (weight ? weight : get_self(node))->dtype;
+    give(b, cast(b, reduce(b, OP_SUM, mul(b, gradient, normalised), dims, false), dtype));
+    give(b, cast(b, reduce(b, OP_SUM, gradient, dims, false), dtype));
     return NULL;
 }
 

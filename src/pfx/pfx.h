@@ -3,6 +3,7 @@
 #define PFX_PFX_H
 
 #include "base/file.h"
+#include "base/map.h"
 #include "plan/plan.h"
 
 #include <portfire/backend.h>
@@ -36,6 +37,7 @@ typedef struct SkippedTarget {
     const char *name, *reason;
 } SkippedTarget;
 
+/* A file, with one of its programs. */
 typedef struct Pfx {
     Bytes file;
     bool is_mapped;
@@ -48,6 +50,9 @@ typedef struct Pfx {
     VEC(PfxTensor) samples;
     const char *tag;   /* of the graph, or NULL */
     int summary, json; /* blocks: those views of the model */
+    const char *name;  /* of the program */
+    Names weight_names;
+    VEC(struct Pfx) others; /* in the first program's Pfx: the same for each of the rest */
 } Pfx;
 
 /* Whether the file starts as a .pfx does. */

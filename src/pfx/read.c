@@ -140,6 +140,14 @@ static void read_targets(Arena *arena, Pfx *pfx) {
     }
 }
 
+static void link_program(Arena *arena, Pfx *pfx) {
+    read_targets(arena, pfx);
+    EACH(sample, pfx->samples)
+        link_tensor(pfx, sample);
+    (void)pfx_block(pfx, pfx->summary);
+    (void)pfx_block(pfx, pfx->json);
+}
+
 Pfx *pfx_parse(Arena *arena, Bytes file, bool is_mapped) {
     Bytes index = find_index(file);
     Pfx *pfx = NEW(arena, Pfx);
@@ -148,11 +156,15 @@ Pfx *pfx_parse(Arena *arena, Bytes file, bool is_mapped) {
     pfx->index_offset = index.data - file.data;
     record_read(arena, &index_serializer, index, pfx);
     check_places(pfx);
-    read_targets(arena, pfx);
-    EACH(sample, pfx->samples)
-        link_tensor(pfx, sample);
-    (void)pfx_block(pfx, pfx->summary);
-    (void)pfx_block(pfx, pfx->json);
+    link_program(arena, pfx);
+    EACH(other, pfx->others) {
+        other->file = file;
+        other->is_mapped = is_mapped;
+        other->index_offset = pfx->index_offset;
+        other->producer = pfx->producer;
+        other->blocks = pfx->blocks;
+        link_program(arena, other);
+    }
     return pfx;
 }
 

@@ -167,7 +167,8 @@ Bytes code_bytes(Record *record, int tag, Bytes value) {
         return only_field(record, tag, true).bytes;
     }
     if (value.data) {
-        put_unsigned(&record->written, (uint64_t)tag << FLAG_BITS | HAS_BYTES);
+        put_unsigned(&record->written,
+                     (uint64_t)tag << FLAG_BITS | HAS_BYTES | (record->optional ? IS_OPTIONAL : 0));
         put_unsigned(&record->written, value.size);
         text_append(&record->written, value.data, value.size);
     }

@@ -15,6 +15,7 @@ typedef struct Record {
     const char *what; /* for messages, such as "a step" */
     void *scope;      /* handed down to the records inside */
     int depth;
+    bool optional;  /* when writing: older readers may skip the fields of bytes from here on */
     Bytes fields;   /* when reading */
     uint64_t asked; /* a bit for each tag that was fetched */
     Text written;

@@ -48,11 +48,13 @@ static void keep_undecoded(Record *record, void *item) {
     record->fields = (Bytes){0};
 }
 
-static void code_index(Record *record, void *item) {
-    static const Serializer block_serializer = {"a block", code_block};
+static void code_name(Record *record, void *item) {
+    const char **name = item;
+    *name = code_string(record, 1, *name);
+}
+
+static void code_program(Record *record, void *item) {
     Pfx *pfx = item;
-    pfx->producer = code_string(record, 1, pfx->producer);
-    CODE_LIST(record, 2, &block_serializer, pfx->blocks);
     if (record->reading) {
         CODE_LIST(record, 3, (&(Serializer){"a target", keep_undecoded}), pfx->target_records);
     } else {
@@ -62,6 +64,19 @@ static void code_index(Record *record, void *item) {
     pfx->tag = code_optional_string(record, 5, pfx->tag);
     pfx->summary = code_count(record, 6, pfx->summary);
     pfx->json = code_count(record, 7, pfx->json);
+    record->optional = true;
+    const char *name = code_optional_string(record, 8, pfx->name);
+    pfx->name = name ? name : "model";
+    CODE_LIST(record, 9, (&(Serializer){"a weight's name", code_name}), pfx->weight_names);
+}
+
+static void code_index(Record *record, void *item) {
+    static const Serializer block_serializer = {"a block", code_block};
+    Pfx *pfx = item;
+    pfx->producer = code_string(record, 1, pfx->producer);
+    CODE_LIST(record, 2, &block_serializer, pfx->blocks);
+    code_program(record, pfx);
+    CODE_LIST(record, 10, (&(Serializer){"a program", code_program}), pfx->others);
 }
 
 const Serializer index_serializer = {"the index", code_index};

@@ -16,7 +16,8 @@ struct PfxWriter {
     NewFile *file;
     int64_t size;
     Map blocks; /* the position of each, by its checksum */
-    Pfx pfx;
+    Pfx pfx;    /* the blocks, and the program that is being added */
+    VEC(Pfx) programs;
 };
 
 static void append(PfxWriter *writer, const void *data, size_t bytes) {
@@ -135,11 +136,24 @@ void pfx_add_sample(PfxWriter *writer, const char *name, const Tensor *dense) {
     PUSH(writer->arena, writer->pfx.samples, add_tensor(writer, name, dense));
 }
 
-int64_t pfx_commit(PfxWriter *writer, const char *tag, const char *summary, const char *json) {
-    writer->pfx.tag = tag;
-    writer->pfx.summary = add_text(writer, summary);
-    writer->pfx.json = add_text(writer, json);
-    Bytes index = record_write(writer->arena, &index_serializer, &writer->pfx);
+void pfx_end_program(PfxWriter *writer, const char *name, Names weights, const char *tag,
+                     const char *summary, const char *json) {
+    Pfx *pfx = &writer->pfx;
+    pfx->name = name;
+    pfx->weight_names = weights;
+    pfx->tag = tag;
+    pfx->summary = add_text(writer, summary);
+    pfx->json = add_text(writer, json);
+    PUSH(writer->arena, writer->programs, *pfx);
+    *pfx = (Pfx){.producer = pfx->producer, .blocks = pfx->blocks};
+}
+
+int64_t pfx_commit(PfxWriter *writer) {
+    Pfx *first = writer->programs.items;
+    first->blocks = writer->pfx.blocks;
+    first->others.items = first + 1;
+    first->others.count = writer->programs.count - 1;
+    Bytes index = record_write(writer->arena, &index_serializer, first);
     Checksum checksum = checksum_of(index);
     int64_t offset = writer->size;
     append(writer, index.data, index.size);

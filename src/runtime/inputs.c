@@ -277,7 +277,7 @@ static DeviceMemory *borrow(Binding *binding, Device *device, DType dtype) {
     if (!earlier || earlier->host != tensor->data || earlier->bytes != bytes) {
         memory_release(binding->borrowed);
         binding->borrowed = NULL; /* in case the next line fails */
-        binding->borrowed = memory_borrow(device, tensor->data, bytes);
+        binding->borrowed = memory_borrow(device, tensor);
     }
     return binding->borrowed;
 }

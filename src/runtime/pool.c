@@ -154,12 +154,25 @@ DeviceMemory *memory_wrap(Device *device, uint8_t *host, int64_t bytes) {
     return create(wrap, (NewMemory){pool_of(device), host, bytes});
 }
 
-DeviceMemory *memory_borrow(Device *device, void *address, int64_t bytes) {
-    if (!device->backend.borrow || (uintptr_t)address % BORROW_ALIGNMENT || bytes == 0 ||
-        bytes > device_slab_limit(device)) {
+static bool can_read_in_place(const Device *device, const Tensor *dense) {
+    const uintptr_t first = (uintptr_t)dense->data;
+    const size_t bytes = tensor_bytes(dense);
+    if (!device_shares_memory(device)) {
+        return first % BORROW_ALIGNMENT == 0;
+    }
+    /* A kernel may load a buffer's padding, which must not be on another page. */
+    const uintptr_t last = first + bytes - 1, last_of_padding = last + -bytes % BORROW_ALIGNMENT;
+    return first % (size_t)dtype_bytes(dense->dtype) == 0 &&
+           last / PAGE_BYTES == last_of_padding / PAGE_BYTES;
+}
+
+DeviceMemory *memory_borrow(Device *device, const Tensor *dense) {
+    const int64_t bytes = (int64_t)tensor_bytes(dense);
+    if (!device->backend.borrow || bytes == 0 || bytes > device_slab_limit(device) ||
+        !can_read_in_place(device, dense)) {
         return NULL;
     }
-    return create(borrow, (NewMemory){pool_of(device), address, bytes});
+    return create(borrow, (NewMemory){pool_of(device), dense->data, bytes});
 }
 
 /* Sizes are rounded up by at most an eighth, so that a tensor that grows finds memory to reuse. */

@@ -43,7 +43,7 @@ typedef struct Pool {
 /* Makes it if need be, in the device's arena. */
 Pool *pool_of(Device *device);
 
-/* Kernels take memory that starts on a multiple of this. */
+/* Buffers are padded to a multiple of this, and those on a GPU start on one. */
 enum { BORROW_ALIGNMENT = 64 };
 
 /* These give memory with one holder. */
@@ -57,7 +57,7 @@ DeviceMemory *memory_take_again(DeviceMemory *wanted, int64_t bytes);
 DeviceMemory *memory_allocate(Device *device, int64_t bytes);
 DeviceMemory *memory_wrap(Device *device, uint8_t *host, int64_t bytes);
 /* Somebody else's, in the device's address space. NULL if kernels cannot read it where it lies. */
-DeviceMemory *memory_borrow(Device *device, void *address, int64_t bytes);
+DeviceMemory *memory_borrow(Device *device, const Tensor *dense);
 
 /* Whether memory_take might give it for `bytes`. */
 bool memory_suits(const DeviceMemory *memory, int64_t bytes);

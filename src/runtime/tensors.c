@@ -23,7 +23,7 @@ void tensors_adopt(pf_tensors *tensors, const char *name, const Tensor *tensor) 
 
 void tensors_add_copy(pf_tensors *tensors, const char *name, const Tensor *tensor) {
     Tensor copy = tensor_dense(tensor->dtype, tensor->rank, tensor->sizes, NULL);
-    /* Aligned, so that a device that shares the host's memory can read it where it lies. */
+    /* Aligned, since a device that shares the host's memory reads it where it lies. */
     uint8_t *room = arena_alloc(tensors->arena, tensor_bytes(&copy) + BORROW_ALIGNMENT, 1);
     copy.data = room + -(uintptr_t)room % BORROW_ALIGNMENT;
     tensor_copy(&copy, tensor);

@@ -28,6 +28,7 @@ GROWING = {
 }
 FIXED = {
     "pf_tensor": 24,
+    "pf_member": 24,
     "pf_instruction": 24,
     "pf_memory": 16,
     "pf_report": 4096,

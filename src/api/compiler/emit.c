@@ -46,7 +46,10 @@ static const pf_tensors *samples_if_any(Arena *arena, const pf_model *model) {
 }
 
 static void check_request(const Emitting *call, const pf_options *options) {
-    (void)model_graph(call->model);
+    NEED(call->model);
+    if (call->model->file || call->directory || options->tune_seconds > 0) {
+        (void)model_graph(call->model);
+    }
     NEED(call->report);
     if ((call->path && !*call->path) || (call->directory && !*call->directory)) {
         fail(PF_USAGE, "the %s to write to has an empty name",
@@ -57,14 +60,33 @@ static void check_request(const Emitting *call, const pf_options *options) {
     }
 }
 
+static void add_programs(Arena *arena, AotRequest *request, const pf_model *model,
+                         const Listener *listener) {
+    const bool only_selected = model->was_chosen || (model->selected && !request->path);
+    EACH(name, model->programs) {
+        const pf_model *own = only_selected && *name != model->selected
+                                  ? NULL
+                                  : model_sibling(arena, model, *name, listener);
+        if (own) {
+            PUSH(arena, request->programs,
+                 (AotProgram){*name, own->program, own->weights,
+                              request->path ? samples_if_any(arena, own) : NULL});
+        }
+    }
+    find_buffers_written_in(&request->written, model);
+}
+
 static void emit(Arena *scratch, void *data) {
     const Emitting *call = data;
     const pf_options options = read_options(call->options);
     check_request(call, &options);
     model_hold(scratch, call->model);
-    AotRequest request = {model_graph(call->model), open_targets(scratch, options), call->path,
-                          call->directory};
-    request.samples = call->path ? samples_if_any(scratch, call->model) : NULL;
+    AotRequest request = {.written = {.arena = scratch},
+                          .targets = open_targets(scratch, options),
+                          .path = call->path,
+                          .directory = call->directory};
+    const Listener listener = listener_of(&options);
+    add_programs(scratch, &request, call->model, &listener);
     Text report = {.arena = scratch};
     aot_compile(&report, &request, &options);
     model_check_unchanged(call->model);

@@ -9,6 +9,17 @@
 #include "runtime/matmul.h"
 #include "runtime/tensors.h"
 
+typedef struct ReadingMembers {
+    const pf_member *members;
+    size_t count;
+    pf_model **model;
+} ReadingMembers;
+
+typedef struct ReadingSibling {
+    Arena *arena;
+    pf_model *model;
+} ReadingSibling;
+
 typedef struct Optimizing {
     pf_model *model;
     const pf_options *options;
@@ -54,13 +65,74 @@ Device *open_device(Arena *arena, const pf_options *options) {
     return device;
 }
 
+static ArchiveSource source_of(const pf_model *model) {
+    ArchiveSource source = {.members = model->members, .member_count = model->member_count};
+    for (size_t i = 0; i < model->member_count; i++) {
+        source.bytes.size += model->members[i].bytes;
+    }
+    return model->mapping ? (ArchiveSource){model->mapping->bytes, true} : source;
+}
+
+static void select_program(Arena *arena, pf_model *model, const char *name) {
+    const ArchiveSource source = source_of(model);
+    model->program = archive_parse_program(arena, &source, name);
+    const NodeList nodes = list_nodes(arena, model->program);
+    model->nodes = nodes.items;
+    model->node_count = nodes.count;
+    model->weights = (Names){0};
+    EACH(input, model->program->graph->inputs)
+        if (input->target && input->value->uses) {
+            PUSH(arena, model->weights, input->target);
+        }
+}
+
+static void read_sibling(void *data) {
+    const ReadingSibling *call = data;
+    select_program(call->arena, call->model, call->model->selected);
+}
+
+const pf_model *model_sibling(Arena *arena, const pf_model *model, const char *name,
+                              const Listener *listener) {
+    if (name == model->selected) {
+        return model;
+    }
+    pf_model *sibling = arena_copy(arena, model, 1, sizeof *model);
+    sibling->selected = name;
+    pf_error *error = guard(read_sibling, &(ReadingSibling){arena, sibling});
+    if (error && model->selected && pf_error_status(error) == PF_UNSUPPORTED) {
+        pf_error_free(error);
+        tell(listener, arena, PF_MESSAGE_NOTICE,
+             "leaving out the program '%s', which is not supported; --program tells why", name);
+        return NULL;
+    }
+    if (error) {
+        fail_with(error);
+    }
+    return sibling;
+}
+
+void find_buffers_written_in(Map *names, const pf_model *model) {
+    for (int i = 0; model->programs.count > 1 && i < model->programs.count; i++) {
+        Arena *scratch = arena_new(names->arena);
+        const pf_model *sibling =
+            model_sibling(scratch, model, model->programs.items[i], &(Listener){0});
+        if (sibling) {
+            find_written_buffers(names, sibling->program);
+        }
+        arena_free(scratch);
+    }
+}
+
 static Executable *compile_graph(Device *device, const pf_model *model, const pf_options *options,
-                                 const Map *written) {
+                                 Map *written) {
     if (options->matmul != PF_MATMUL_GENERATED) {
         matmul_open(device);
     }
     Arena *scratch = arena_new(device->arena);
     Program *program = program_copy(scratch, model->program);
+    if (options->state_group) {
+        find_buffers_written_in(written, model);
+    }
     keep_as_state(program, written);
     Executable *executable = pipeline_compile(program, device, options);
     arena_free(scratch);
@@ -68,23 +140,42 @@ static Executable *compile_graph(Device *device, const pf_model *model, const pf
 }
 
 void model_read_archive(pf_model *model) {
-    static const ModelKind archive = {add_samples, NULL, compile_graph, describe_graph};
+    static const ModelKind archive = {select_program, add_samples, NULL, compile_graph,
+                                      describe_graph};
+    const ArchiveSource source = source_of(model);
     model->kind = &archive;
-    model->program = archive_parse(model->arena, model->mapping->bytes, true);
-    const NodeList nodes = list_nodes(model->arena, model->program);
-    model->nodes = nodes.items;
-    model->node_count = nodes.count;
-    EACH(input, model->program->graph->inputs)
-        if (input->target && input->value->uses) {
-            PUSH(model->arena, model->weights, input->target);
+    model->programs = archive_program_names(model->arena, &source);
+}
+
+static void read_members(Arena *arena, void *data) {
+    const ReadingMembers *call = data;
+    NEED(call->members);
+    NEED(call->model);
+    pf_member *members = arena_copy(arena, call->members, call->count, sizeof *members);
+    for (pf_member *member = members; member < members + call->count; member++) {
+        NEED(member->name);
+        if (member->bytes) {
+            NEED(member->data);
         }
+        member->name = string_copy(arena, member->name);
+    }
+    pf_model *model = NEW(arena, pf_model);
+    *model = (pf_model){.arena = arena, .members = members, .member_count = call->count};
+    model_read(model);
+    *call->model = model;
+}
+
+pf_error *pf_model_from_members(const pf_member *members, size_t count, pf_model **model) {
+    CLEAR_RESULT(model);
+    return api_create(read_members, &(ReadingMembers){members, count, model});
 }
 
 Program *model_graph(const pf_model *model) {
     NEED(model);
-    if (!model->program) {
+    if (model->file) {
         fail_without_graph();
     }
+    model_check_selected(model);
     return model->program;
 }
 
@@ -138,7 +229,7 @@ const char *pf_model_node_name(const pf_model *model, size_t node) {
 }
 
 const char *pf_model_tag(const pf_model *model, size_t node) {
-    if (model && node == PF_GRAPH) {
+    if (model && model->selected && node == PF_GRAPH) {
         return model->program ? model->program->custom : model->pfx->tag;
     }
     return node < pf_model_node_count(model) ? model->nodes[node]->meta->custom : NULL;

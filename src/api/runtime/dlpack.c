@@ -137,7 +137,7 @@ static pf_device_tensor *share_or_copy(Arena *arena, Importing *call, const DLTe
         check_place(device, theirs);
     }
     DeviceMemory *memory = tensor_is_dense(&tensor) && on_host == device_shares_memory(device)
-                               ? memory_borrow(device, tensor.data, (int64_t)tensor_bytes(&tensor))
+                               ? memory_borrow(device, &tensor)
                                : NULL;
     if (!memory && !on_host && tensor_count(&tensor)) {
         fail(PF_UNSUPPORTED,

@@ -65,9 +65,9 @@ static Device *open_for_rank(Arena *arena, const Pfx *pfx, const pf_options *opt
 static Device *choose_device(Arena *arena, const pf_model *model, const pf_options *options) {
     Context context;
     context_enter(&context, NULL, model->path);
-    Device *device = open_for_rank(arena, model->pfx, options);
+    Device *device = open_for_rank(arena, model->file, options);
     context_leave(&context);
-    if (!options->device && device->info.kind == PF_DEVICE_CPU && pfx_has_gpu_target(model->pfx)) {
+    if (!options->device && device->info.kind == PF_DEVICE_CPU && pfx_has_gpu_target(model->file)) {
         const Listener listener = listener_of(options);
         tell(&listener, arena, PF_MESSAGE_NOTICE,
              "found no GPU that suits the file, so using the CPU (%s, %s); `portfire devices` "
@@ -78,7 +78,7 @@ static Device *choose_device(Arena *arena, const pf_model *model, const pf_optio
 }
 
 static Executable *load_target(Device *device, const pf_model *model, const pf_options *options,
-                               const Map *written) {
+                               Map *written) {
     (void)written;
     refuse_compiler_options(options);
     mapping_hold(device->arena, model->mapping);
@@ -123,8 +123,22 @@ static void describe(Text *text, const pf_model *model, pf_view view, const pf_o
     context_leave(&context);
 }
 
+static void select_program(Arena *arena, pf_model *model, const char *name) {
+    (void)arena;
+    model->pfx = model->file;
+    EACH(other, model->file->others)
+        if (string_equal(other->name, name)) {
+            model->pfx = other;
+        }
+    model->weights = model->pfx->weight_names;
+}
+
 void model_read_pfx(pf_model *model) {
-    static const ModelKind aot = {add_samples, choose_device, load_target, describe};
+    static const ModelKind aot = {select_program, add_samples, choose_device, load_target,
+                                  describe};
     model->kind = &aot;
-    model->pfx = pfx_read(model->arena, model->mapping->bytes);
+    model->file = pfx_read(model->arena, model->mapping->bytes);
+    PUSH(model->arena, model->programs, model->file->name);
+    EACH(other, model->file->others)
+        PUSH(model->arena, model->programs, other->name);
 }

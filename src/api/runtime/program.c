@@ -69,7 +69,7 @@ static void list_ports(pf_program *program) {
 
 static void compile_own_part(void *data) {
     Compiling *call = data;
-    NEED(call->model);
+    model_check_selected(call->model);
     NEED(call->program);
     double start = seconds_now();
     const pf_options options = read_options(call->options);
@@ -87,7 +87,7 @@ static void compile_own_part(void *data) {
 
     Arena *scratch = arena_new(program->arena);
     model_hold(scratch, call->model);
-    const Map written = group_state_names(scratch, call->device, options.state_group);
+    Map written = group_state_names(scratch, call->device, options.state_group);
     Executable *executable = call->model->kind->compile(device, call->model, &options, &written);
     model_check_unchanged(call->model);
     arena_free(scratch);

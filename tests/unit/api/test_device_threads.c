@@ -77,7 +77,7 @@ START_TEST(dlpack_shares_what_it_can_and_copies_the_rest) {
     pf_program *program = NULL;
     compile_on_one_device(&program, (const char *[]){NULL}, 1);
     pf_device *device = pf_program_device(program);
-    DLManagedTensorVersioned given[] = {describe_ramp(0, NULL), describe_ramp(4, NULL),
+    DLManagedTensorVersioned given[] = {describe_ramp(0, NULL), describe_ramp(4, (int64_t[]){0, 1}),
                                         describe_ramp(0, (int64_t[]){1, ROWS})};
     const double seconds[] = {1, 2, ROWS};
     DLManagedTensor *result = NULL;

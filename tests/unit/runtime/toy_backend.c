@@ -121,7 +121,9 @@ static pf_status wrap(pf_backend_device *device, void *host, size_t bytes,
 static pf_status borrow(pf_backend_device *device, void *address, size_t bytes,
                         pf_backend_buffer **buffer, pf_report *report) {
     (void)device;
-    ck_assert_uint_eq((uintptr_t)address % 64, 0);
+    if ((uintptr_t)address % 64) {
+        return PF_UNSUPPORTED;
+    }
     if (fails_now(report)) {
         return PF_SYSTEM;
     }
