@@ -7,36 +7,84 @@ NumPy is enough for that. With PyTorch there are also portfire.compile(exported_
 torch.compile(model, backend="portfire").
 """
 
+import itertools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
 
+from ._device import Device, Tensor
 from ._errors import BadInputError, DeviceError, Error, Notice, UnsupportedError, UsageError
-from ._program import FilePath as _FilePath
-from ._program import Options, Program
+from ._library import decode as _decode
+from ._model import Model as _Model
+from ._options import FilePath as _FilePath
+from ._options import Options
+from ._program import Program, Run
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
 __all__ = [
     "BadInputError",
+    "Device",
     "DeviceError",
     "Error",
     "Notice",
     "Options",
     "Program",
+    "Run",
+    "Tensor",
     "UnsupportedError",
     "UsageError",
     "compile",
+    "compile_programs",
     "load",
+    "load_programs",
 ]
 
+_groups = itertools.count()
 
-def load(path: _FilePath, **options: Unpack[Options]) -> Program:
+
+def load(path: _FilePath, *, program: str | None = None, **options: Unpack[Options]) -> Program:
     """Compiles a .pt2 from torch.export.save, or opens a .pfx from `portfire compile`."""
-    return Program(path, options)
+    model = _Model(path)
+    if program is not None:
+        model.select(program)
+    return Program(model, options)
 
 
 def compile(exported_program: "ExportedProgram", **options: Unpack[Options]) -> Program:
     """Compiles what torch.export.export returns, with a copy of its weights as they are now."""
-    from ._exported import compile_exported
+    from ._exported import model_of
 
-    return compile_exported(exported_program, options)
+    with model_of({"model": exported_program}, options) as model:
+        return Program(model, options)
+
+
+def load_programs(
+    path: _FilePath, *, share_state: bool = False, **options: Unpack[Options]
+) -> dict[str, Program]:
+    """All the programs of a file by name, on one device and with equal weights held once."""
+    return _all_programs(_Model(path), share_state, options)
+
+
+def compile_programs(
+    exported_programs: Mapping[str, "ExportedProgram"],
+    *,
+    share_state: bool = False,
+    **options: Unpack[Options],
+) -> dict[str, Program]:
+    """The same without a file."""
+    from ._exported import model_of
+
+    with model_of(exported_programs, options) as model:
+        return _all_programs(model, share_state, options)
+
+
+def _all_programs(model: _Model, share_state: bool, options: Options) -> dict[str, Program]:
+    options = options | {"device": Device._for(options, model)}
+    if share_state and options.get("state_group") is None:
+        options["state_group"] = f"portfire.{next(_groups)}"
+    programs = {}
+    for name in model.program_names():
+        model.select(name)
+        programs[_decode(name)] = Program(model, options)
+    return programs

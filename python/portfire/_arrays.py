@@ -1,6 +1,7 @@
 """Between the caller's values and pf_tensor. PyTorch is used only if the caller has imported it."""
 
 import ctypes
+import math
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -14,10 +15,6 @@ from ._library import DTYPES, Tensor, library
 
 Array = NDArray[Any]
 
-GRADIENTS_REFUSED = (
-    "Portfire does not compute gradients; call the model under torch.no_grad() or "
-    "torch.inference_mode()"
-)
 # Looking up a dtype's name is slow.
 NAMES = {np.dtype(name): name for name in DTYPES if not name.startswith(("bfloat", "float8"))}
 
@@ -46,6 +43,8 @@ class Elements:
         dense, dtype = np.asarray(self.array, self.array.dtype.newbyteorder("="), "C"), self.dtype
         if self.from_numpy and (dtype, wanted) == ("float32", "bfloat16"):
             dense, dtype = round_to_bfloat16(dense), "bfloat16"
+        elif self.from_numpy and dtype == "float32" and wanted and wanted.startswith("float8"):
+            dense, dtype = float8_codes(dense, wanted), wanted
         shape = (ctypes.c_int64 * dense.ndim)(*dense.shape)
         return Tensor(DTYPES.index(dtype) + 1, dense.ndim, shape, dense.ctypes.data), dense
 
@@ -54,18 +53,26 @@ def refuse_dtype(name: str, dtype: object) -> BadInputError:
     return BadInputError(f"input '{name}' has the dtype {dtype}; give an array of bools or numbers")
 
 
-def from_torch(name: str, tensor: Any) -> Elements:
+def plain_torch(name: str, tensor: Any) -> Any:
+    """One whose memory holds its values."""
     torch = sys.modules["torch"]
-    dtype = str(tensor.dtype).removeprefix("torch.")
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise UnsupportedError(f"input '{name}' requires a gradient, but {GRADIENTS_REFUSED}")
-    if not tensor.is_cpu:
+        raise UnsupportedError(
+            f"input '{name}' requires a gradient, which only torch.compile(backend='portfire') "
+            "computes; call an exported program under torch.no_grad() or torch.inference_mode()"
+        )
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise BadInputError(f"input '{name}' is on {tensor.device}; move it with .cpu()")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise UnsupportedError(f"input '{name}' is sparse or nested; give a dense tensor")
-    if dtype not in DTYPES:
-        raise refuse_dtype(name, dtype)
-    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if str(tensor.dtype).removeprefix("torch.") not in DTYPES:
+        raise refuse_dtype(name, str(tensor.dtype).removeprefix("torch."))
+    return tensor.detach().resolve_conj().resolve_neg()
+
+
+def from_torch(name: str, tensor: Any) -> Elements:
+    torch = sys.modules["torch"]
+    tensor, dtype = plain_torch(name, tensor).cpu(), str(tensor.dtype).removeprefix("torch.")
     # NumPy has no bfloat16 or float8, and before 1.25 takes no bools through DLPack.
     bits = tensor.view(torch.int16) if dtype == "bfloat16" else tensor
     if dtype.startswith(("bool", "float8")):
@@ -96,6 +103,27 @@ def float8_values(dtype: int) -> Array:
     codes = np.arange(256, dtype=np.uint8)
     tensor = Tensor(dtype, 1, (ctypes.c_int64 * 1)(256), codes.ctypes.data)
     return np.array([library().pf_tensor_element(tensor, k) for k in range(256)], np.float32)
+
+
+def float8_codes(array: Array, dtype: str) -> Array:
+    """Undoes to_numpy(). Any other rounding is left to PyTorch."""
+    values = float8_values(DTYPES.index(dtype) + 1)
+    order = np.argsort(values.view(np.uint32)).astype(np.uint8)
+    found = np.searchsorted(values.view(np.uint32)[order], array.view(np.uint32))
+    codes = np.asarray(order[np.minimum(found, 255)])
+    codes[np.isnan(array)] = np.isnan(values).argmax()
+    if not np.array_equal(values[codes], array, equal_nan=True):
+        raise BadInputError(f"an array holds numbers that {dtype} lacks; give a torch tensor")
+    return codes
+
+
+@cache
+def element_bytes(dtype: str) -> int:
+    return 1 if dtype.startswith("float8") else np.dtype(dtype.replace("bfloat", "float")).itemsize
+
+
+def count_bytes(tensor: Tensor) -> int:
+    return int(math.prod(tensor.shape[: tensor.rank])) * element_bytes(DTYPES[tensor.dtype - 1])
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -135,8 +163,13 @@ def check_writable(name: str, value: Any) -> None:
         )
 
 
-def write_back(value: Any, contents: Tensor) -> None:
-    if is_torch(value):
-        value.detach().copy_(to_torch(contents))
-    else:
-        np.copyto(value, to_numpy(contents), casting="unsafe")
+def overlap_on_gpu(first: Any, second: Any) -> bool:
+    """Whether two of PyTorch's tensors there span any of the same addresses."""
+    if not all(is_torch(each) and each.is_cuda and each.numel() for each in (first, second)):
+        return False
+    ends = [
+        x.data_ptr()
+        + x.element_size() * sum((n - 1) * s for n, s in zip(x.shape, x.stride(), strict=True))
+        for x in (first, second)
+    ]
+    return bool(first.data_ptr() <= ends[1] and second.data_ptr() <= ends[0])

@@ -1,17 +1,21 @@
-"""Compiling an ExportedProgram, by way of a temporary archive."""
+"""The members of an archive for ExportedPrograms, with the weights where PyTorch holds them."""
 
-import tempfile
+import copy
+import io
+import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.serde import serialize as serde
+from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from ._errors import UnsupportedError, UsageError
-from ._program import Options, Program
+from ._model import Contents, Model
+from ._options import Options
 
 NAMING = threading.Lock()
 
@@ -25,7 +29,7 @@ def classes_in(spec: Any) -> Iterator[Any]:
 
 @contextmanager
 def lending_a_name(kind: Any) -> Iterator[None]:
-    """torch.export.save refuses a class without a serialised name, such as most named tuples."""
+    """PyTorch's serialiser refuses a class without a serialised name, such as most named tuples."""
     codecs, classes = pytree.SUPPORTED_SERIALIZED_TYPES, pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
     before = codecs.get(kind)
     if before and before.serialized_type_name != pytree.NO_SERIALIZED_TYPE_NAME_FOUND:
@@ -42,21 +46,81 @@ def lending_a_name(kind: Any) -> Iterator[None]:
             codecs[kind] = before
 
 
-def compile_exported(exported: object, options: Options) -> Program:
-    if not isinstance(exported, torch.export.ExportedProgram):
-        raise UsageError(
-            f"compile() takes what torch.export.export returns, not a {type(exported).__name__}; "
-            "for a file, use load()"
+def as_json(value: object) -> bytes:
+    """Also of the schema's dataclasses."""
+    plain = serde._dataclass_to_dict(value)  # type: ignore[no-untyped-call]
+    return json.dumps(plain, cls=serde.EnumEncoder).encode()
+
+
+class Archive:
+    def __init__(self) -> None:
+        self.members: dict[str, Contents] = {"archive_format": b"pt2"}
+        self.files: dict[object, str] = {}  # by storage, so that tied weights stay tied
+
+    def add_program(
+        self, name: str, program: bytes, weights: Mapping[str, torch.Tensor], samples: bytes = b""
+    ) -> None:
+        entries = {key: self.add_weight(weight) for key, weight in weights.items()}
+        self.members |= {
+            f"models/{name}.json": program,
+            f"data/sample_inputs/{name}.pt": samples,
+            f"data/weights/{name}_weights_config.json": as_json({"config": entries}),
+            f"data/constants/{name}_constants_config.json": as_json({"config": {}}),
+        }
+
+    def add_weight(self, weight: torch.Tensor) -> dict[str, Any]:
+        is_absent = weight.is_meta or isinstance(weight, FakeTensor)
+        is_subclass = not is_absent and type(weight.data) is not torch.Tensor
+        plain = weight if is_absent or is_subclass else weight.detach().resolve_conj().resolve_neg()
+        storage: Any = None if is_absent or is_subclass else plain.untyped_storage()
+        key = (
+            id(weight)
+            if storage is None
+            else (storage.device, storage.data_ptr(), storage.nbytes())
         )
-    specs = exported.call_spec.in_spec, exported.call_spec.out_spec
+        if key not in self.files:
+            self.files[key] = f"weight_{len(self.files)}"
+            contents = pickled(weight) if is_subclass else b"" if is_absent else storage.cpu()
+            self.members[f"data/weights/{self.files[key]}"] = contents
+        meta = None if is_subclass else serde.serialize_tensor_meta(plain)
+        return {"path_name": self.files[key], "use_pickle": is_subclass, "tensor_meta": meta}
+
+
+def pickled(value: object) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
+    return buffer.getvalue()
+
+
+def add_exported(archive: Archive, name: str, exported: Any, with_samples: bool) -> None:
+    constants = exported.constants
+    tensors = {key: each for key, each in constants.items() if isinstance(each, torch.Tensor)}
+    # PyTorch's serialiser would pickle the weights.
+    hollow = copy.copy(exported)
+    hollow._state_dict, hollow._constants = {}, dict.fromkeys(constants)
+    hollow.validate = lambda: None
+    hollow._example_inputs = exported.example_inputs if with_samples else None
+    artifact = serde.serialize(hollow)
+    weights = {**exported.state_dict, **tensors}
+    archive.add_program(name, artifact.exported_program, weights, artifact.example_inputs)
+
+
+@contextmanager
+def model_of(programs: Mapping[str, object], options: Options) -> Iterator[Model]:
+    """Within it, every class of their arguments and results has a serialised name."""
+    archive = Archive()
     with NAMING, ExitStack() as stack:
-        for kind in {kind for spec in specs for kind in classes_in(spec)}:
-            stack.enter_context(lending_a_name(kind))
-        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.pt2")
-        try:
-            torch.export.save(exported, path)
-        except OSError:
-            raise
-        except Exception as error:
-            raise UnsupportedError(f"torch.export.save refuses this program: {error}") from error
-        return Program(path, options)
+        for name, exported in programs.items():
+            if not isinstance(exported, torch.export.ExportedProgram):
+                raise UsageError(
+                    "compile() takes what torch.export.export returns, not a "
+                    f"{type(exported).__name__}; for a file, use load()"
+                )
+            specs = exported.call_spec.in_spec, exported.call_spec.out_spec
+            for kind in {kind for spec in specs for kind in classes_in(spec)}:
+                stack.enter_context(lending_a_name(kind))
+            try:
+                add_exported(archive, name, exported, with_samples=options.get("tune", 0) > 0)
+            except Exception as error:
+                raise UnsupportedError(f"PyTorch cannot save this program: {error}") from error
+        yield Model(archive.members)

@@ -13,6 +13,7 @@ from ctypes import (
     c_int32,
     c_int64,
     c_size_t,
+    c_ssize_t,
     c_uint64,
     c_void_p,
 )
@@ -34,7 +35,8 @@ DTYPES = (
 SCHEDULES = None, "cpu", "gpu"
 MATMULS = "generated", "library"
 MESSAGE_NOTICE = 0
-VIEW_JSON = 1
+VIEW_JSON, VIEW_KERNELS = 1, 4
+LIST_OPERATORS = 1
 
 
 class Kind(IntEnum):
@@ -50,6 +52,7 @@ class Role(IntEnum):
     INPUTS = 0
     OUTPUTS = 1
     MUTATED_INPUTS = 2
+    STATE = 3
 
 
 Listen = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
@@ -83,11 +86,34 @@ class Options(ctypes.Structure):
         ("plugins", c_char_p),
         ("matmul", c_int),
         ("tune_seconds", c_double),
+        ("communicator", c_void_p),
+        ("groups", c_char_p),
+        ("on_device", c_void_p),
+        ("state_group", c_char_p),
     )
 
 
 class Statistics(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("device", c_char_p))
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("device_name", c_char_p),
+        ("kernels", c_int64),
+        ("launches", c_int64),
+        ("weight_bytes", c_int64),
+        ("peak_device_bytes", c_int64),
+        ("compile_seconds", c_double),
+        ("from_cache", c_int32),
+        ("ranks", c_int32),
+        ("collectives", c_int64),
+        ("sent_bytes", c_int64),
+        ("collective_seconds", c_double),
+        ("device_bytes", c_int64),
+    )
+
+
+class Member(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("data", c_void_p), ("bytes", c_size_t))
 
 
 FALLIBLE = object()
@@ -99,28 +125,51 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pf_error_free": (None, c_void_p),
     "pf_text_free": (None, c_void_p),
     "pf_tensor_element": (ctypes.c_double, POINTER(Tensor), ctypes.c_int64),
+    "pf_tensors_new": (FALLIBLE, RESULT),
+    "pf_tensors_add": (FALLIBLE, c_void_p, c_char_p, POINTER(Tensor)),
     "pf_tensors_count": (c_size_t, c_void_p),
     "pf_tensors_name": (c_char_p, c_void_p, c_size_t),
     "pf_tensors_at": (POINTER(Tensor), c_void_p, c_size_t),
     "pf_tensors_free": (None, c_void_p),
     "pf_model_load": (FALLIBLE, c_char_p, RESULT),
+    "pf_model_from_members": (FALLIBLE, POINTER(Member), c_size_t, RESULT),
+    "pf_model_program_count": (c_size_t, c_void_p),
+    "pf_model_program_name": (c_char_p, c_void_p, c_size_t),
+    "pf_model_select": (FALLIBLE, c_void_p, c_char_p),
     "pf_model_samples": (FALLIBLE, c_void_p, RESULT),
     "pf_model_describe": (FALLIBLE, c_void_p, c_int, POINTER(Options), RESULT),
     "pf_model_free": (None, c_void_p),
+    "pf_list": (FALLIBLE, c_int, POINTER(Options), RESULT),
+    "pf_emit": (FALLIBLE, c_void_p, POINTER(Options), c_char_p, c_char_p, RESULT),
+    "pf_device_open": (FALLIBLE, c_void_p, POINTER(Options), RESULT),
+    "pf_device_name": (c_char_p, c_void_p),
+    "pf_device_shares_memory": (c_int32, c_void_p),
+    "pf_device_dlpack": (None, c_void_p, POINTER(c_int32), POINTER(c_int32), POINTER(c_ssize_t)),
+    "pf_device_free": (None, c_void_p),
+    "pf_device_tensor_new": (FALLIBLE, c_void_p, POINTER(Tensor), RESULT),
+    "pf_device_tensor_view": (POINTER(Tensor), c_void_p),
+    "pf_device_tensor_read": (FALLIBLE, c_void_p, c_void_p),
+    "pf_device_tensor_free": (None, c_void_p),
+    "pf_dlpack_import": (FALLIBLE, c_void_p, c_int, c_void_p, c_ssize_t, RESULT),
+    "pf_dlpack_export": (FALLIBLE, c_void_p, c_int, c_ssize_t, RESULT),
     "pf_compile": (FALLIBLE, c_void_p, POINTER(Options), RESULT),
     "pf_program_free": (None, c_void_p),
+    "pf_program_device": (c_void_p, c_void_p),
     "pf_program_statistics": (None, c_void_p, POINTER(Statistics)),
     "pf_port_count": (c_size_t, c_void_p, c_int),
     "pf_port_at": (POINTER(Port), c_void_p, c_int, c_size_t),
     "pf_bind": (FALLIBLE, c_void_p, c_char_p, POINTER(Tensor)),
-    "pf_run": (FALLIBLE, c_void_p),
+    "pf_bind_device": (FALLIBLE, c_void_p, c_char_p, c_void_p),
+    "pf_unbind": (None, c_void_p),
+    "pf_submit": (FALLIBLE, c_void_p, c_int),
+    "pf_wait": (FALLIBLE, c_void_p),
+    "pf_take_result": (FALLIBLE, c_void_p, c_int, c_size_t, RESULT),
     "pf_output": (POINTER(Tensor), c_void_p, c_size_t),
     "pf_mutated_input": (POINTER(Tensor), c_void_p, c_size_t),
     "pf_state_read": (FALLIBLE, c_void_p, RESULT),
+    "pf_state_write": (FALLIBLE, c_void_p, c_void_p),
     "pf_state_reset": (FALLIBLE, c_void_p),
     "pf_seed": (FALLIBLE, c_void_p, c_uint64),
-    # From libxxhash, which the library links to.
-    "XXH3_64bits": (c_uint64, c_void_p, c_size_t),
 }
 
 

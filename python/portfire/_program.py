@@ -2,112 +2,93 @@
 
 import ctypes
 import json
-import logging
 import os
-import signal
-import sys
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
 from . import _arrays, _library, _trees
-from ._errors import BadInputError, Notice, UsageError
-from ._library import DTYPES, Handle, Kind, Role, decode, library
-
-FilePath = str | os.PathLike[str]
-
-log = logging.getLogger("portfire")
-# The first process to open a device; a child forked from it inherits this.
-driver_process: list[int] = []
+from ._device import Tensor, as_torch, imported, is_on_gpu
+from ._errors import BadInputError, Error, UsageError
+from ._executable import Executable
+from ._library import Handle, Kind, Role, decode, library
+from ._model import Model
+from ._options import Options, encode
 
 
-class Options(TypedDict, total=False):
-    """The keywords of load() and compile(); `tune` is in seconds."""
+class Form(Enum):
+    """What a call gives for the tensors among its results."""
 
-    device: str | None
-    schedule: Literal["cpu", "gpu"] | None
-    matmul: Literal["generated", "library"]
-    tune: float
-    plugins: Sequence[FilePath]
-    cache_directory: FilePath | None
+    NUMPY = auto()
+    TORCH = auto()
+    TORCH_ON_GPU = auto()
+    DEVICE = auto()
 
 
-class Port(NamedTuple):
-    key: bytes
-    name: str
-    kind: Kind
-    dtype: str | None  # of a tensor
+def form_for(leaves: list[Any], on_device: list[int]) -> Form:
+    if not all(_arrays.is_torch(leaves[k]) for k in on_device):
+        return Form.DEVICE
+    if on_device:
+        return Form.TORCH_ON_GPU
+    return Form.TORCH if any(map(_arrays.is_torch, leaves)) else Form.NUMPY
 
 
-def position_in(choices: Sequence[str | None], options: Options, key: str) -> int:
-    value = options.get(key, choices[0])
-    if value not in choices:
-        raise UsageError(f"{key} is one of {', '.join(map(repr, choices))}, not {value!r}")
-    return choices.index(value)
+@dataclass
+class Flight:
+    """A run that has started."""
+
+    leaves: list[Any]
+    form: Form
+    lent: object  # the host memory that it reads
+    results: list[Any]  # once it has ended; before that, those that stay on the device
+    error: Error | None = None
+    ended: bool = False
 
 
-def encode(text: FilePath | None) -> bytes | None:
-    encoded = None if text is None else os.fsencode(text)
-    if encoded and b"\0" in encoded:
-        raise UsageError(f"{text!r} holds a null character")
-    return encoded
+class Flights:
+    """A program's latest run, if nobody has waited for it. Copies of the program share this."""
+
+    def __init__(self, handle: Handle) -> None:
+        self.handle = handle
+        self.pending: Flight | None = None
+
+    def __del__(self, process: Any = os.getpid) -> None:
+        if self.pending and self.handle.owner == process():
+            try:  # noqa: SIM105 (contextlib may be gone at exit)
+                library().pf_wait(self.handle)
+            except Error:
+                pass
 
 
-def c_options(options: Options) -> _library.Options:
-    for key in options.keys() - Options.__annotations__.keys():
-        raise UsageError(f"there is no option '{key}'; use {', '.join(Options.__annotations__)}")
-    plugins = options.get("plugins", ())
-    if isinstance(plugins, str | os.PathLike):
-        plugins = [plugins]
-    return _library.Options(
-        size=ctypes.sizeof(_library.Options),
-        device=encode(options.get("device")),
-        schedule=position_in(_library.SCHEDULES, options, "schedule"),
-        matmul=position_in(_library.MATMULS, options, "matmul"),
-        tune_seconds=options.get("tune", 0),
-        plugins=encode(",".join(os.fspath(each) for each in plugins) or None),
-        cache_directory=encode(options.get("cache_directory")),
-    )
+class Run:
+    """What Program.submit() gives."""
 
+    __module__ = "portfire"
 
-def refuse_forked_child() -> None:
-    if not driver_process:
-        driver_process.append(os.getpid())
-    if driver_process[0] != os.getpid():
-        raise UsageError(
-            "this process was forked after Portfire opened a device, and drivers do not survive "
-            "that; start it with multiprocessing's 'spawn' or 'forkserver'"
-        )
+    def __init__(self, program: "Program", flight: Flight) -> None:
+        self._program, self._flight = program, flight
 
+    def wait(self) -> Any:
+        """Gives the results when the run has ended, or raises its error."""
+        flight = self._flight
+        with self._program._executable.turn():
+            if not flight.ended:
+                self._program._finish()
+        if flight.error:
+            raise flight.error
+        return _trees.nest(self._program._signature.result, iter(flight.results))
 
-@contextmanager
-def postponing_interrupts() -> Iterator[None]:
-    """Ctrl-C would be raised in the listener, where ctypes prints an exception and drops it."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not in_main_thread or not callable(signal.getsignal(signal.SIGINT)):
-        yield
-        return
-    caught: list[int] = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if caught:
-            signal.raise_signal(signal.SIGINT)
-
-
-def warn(text: str) -> None:
-    """As if from the line that called into this package."""
-    level, package = 1, str(Path(__file__).parent)
-    while Path(sys._getframe(level - 1).f_code.co_filename).is_relative_to(package):
-        level += 1
-    warnings.warn(text, Notice, stacklevel=level)
+    @property
+    def results(self) -> Any:
+        """The same without waiting, if all are tensors. They mean nothing if wait() then fails."""
+        kinds = {port.kind for port in self._program._executable.outputs}
+        if self._flight.ended or kinds - {Kind.TENSOR, Kind.NONE}:
+            return self.wait()
+        return _trees.nest(self._program._signature.result, iter(self._flight.results))
 
 
 class Program:
@@ -115,42 +96,31 @@ class Program:
 
     __module__ = "portfire"
 
-    def __init__(self, path: FilePath, options: Options) -> None:
-        refuse_forked_child()
-        c, notices = library(), list[str]()
-
-        def listen(_: object, kind: int, text: bytes) -> None:
-            if kind == _library.MESSAGE_NOTICE:
-                notices.append(decode(text))
-            elif text:
-                log.info("%s", decode(text))
-
-        self._notices, self._listen, self._lock = notices, _library.Listen(listen), threading.Lock()
-        settings = c_options(options)
-        settings.listen = self._listen
-        model = Handle(c.pf_model_free, c.pf_model_load, encode(path))
-        if settings.tune_seconds > 0:
-            samples = Handle(c.pf_tensors_free, c.pf_model_samples, model)
-            settings.inputs = samples._as_parameter_
-        with postponing_interrupts():
-            self._handle = Handle(c.pf_program_free, c.pf_compile, model, settings)
-        self._inputs, self._outputs = self._ports(Role.INPUTS), self._ports(Role.OUTPUTS)
-        keys = [port.key for port in self._inputs]
-        self._mutated = [keys.index(port.key) for port in self._ports(Role.MUTATED_INPUTS)]
-        view = Handle(c.pf_text_free, c.pf_model_describe, model, _library.VIEW_JSON, settings)
-        facts = json.loads(decode(ctypes.string_at(view._as_parameter_)))
-        self._signature = _trees.Signature(facts, len(self._inputs), len(self._outputs))
+    def __init__(self, model: Model, options: Options) -> None:
+        own = self._executable = Executable(model, options)
+        self._flights = Flights(own.handle)
+        keys = [port.key for port in own.inputs]
+        self._mutated = [keys.index(port.key) for port in own.ports(Role.MUTATED_INPUTS)]
+        facts = json.loads(model.describe(_library.VIEW_JSON, None))
+        self._signature = _trees.Signature(facts, len(own.inputs), len(own.outputs))
         for k, output in enumerate(facts["outputs"]):
             # A float that the data decides is a tensor to the device.
             if output.get("type") == "float":
-                self._outputs[k] = self._outputs[k]._replace(kind=Kind.FLOAT)
-        self._pass_on_notices()
+                own.outputs[k] = own.outputs[k]._replace(kind=Kind.FLOAT)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Gives torch tensors if any argument is one, and else NumPy arrays."""
+        """Gives the kind of tensors that it was given: Portfire's, PyTorch's or NumPy's."""
         leaves = self._signature.flatten(args, kwargs)
-        results = self._run(leaves, as_torch=any(map(_arrays.is_torch, leaves)))
-        return _trees.nest(self._signature.result, iter(results))
+        with self._turn():
+            flight = self._start(leaves, None)
+            self._finish()
+        return _trees.nest(self._signature.result, iter(flight.results))
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Run:
+        """Starts a run whose results stay on the device. Leave the arguments alone till it ends."""
+        leaves = self._signature.flatten(args, kwargs)
+        with self._turn():
+            return Run(self, self._start(leaves, Form.DEVICE))
 
     def __repr__(self) -> str:
         return f"<portfire.Program {self._signature} on {self.device}>"
@@ -158,55 +128,59 @@ class Program:
     @property
     def device(self) -> str:
         """Such as "opencl:0"."""
-        statistics = _library.Statistics(ctypes.sizeof(_library.Statistics))
-        with self._turn() as c:
-            c.pf_program_statistics(self._handle, statistics)
-        return decode(statistics.device)
+        return self._executable.place.name
+
+    def statistics(self) -> dict[str, Any]:
+        """The fields of pf_statistics, such as weight_bytes, launches and device_bytes."""
+        with self._executable.turn():
+            found = self._executable.statistics()
+        values = {name: getattr(found, name) for name, *_ in found._fields_[1:]}
+        return {k: decode(each) if isinstance(each, bytes) else each for k, each in values.items()}
 
     def state(self) -> dict[str, _arrays.Array]:
         """A copy of the buffers that the model writes to, by their qualified names."""
         with self._turn() as c:
-            state = Handle(c.pf_tensors_free, c.pf_state_read, self._handle)
+            state = Handle(c.pf_tensors_free, c.pf_state_read, self._executable.handle)
         return {
             decode(c.pf_tensors_name(state, k)): _arrays.to_numpy(c.pf_tensors_at(state, k)[0])
             for k in range(c.pf_tensors_count(state))
         }
 
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restores what state() gave."""
+        with self._turn() as c:
+            dtypes = {port.name: port.dtype for port in self._executable.ports(Role.STATE)}
+            tensors = Handle(c.pf_tensors_free, c.pf_tensors_new)
+            for name, value in state.items():
+                tensor, _kept = _arrays.elements_of(name, value).lend(dtypes.get(name))
+                c.pf_tensors_add(tensors, encode(name), tensor)
+            c.pf_state_write(self._executable.handle, tensors)
+
     def reset(self) -> None:
         """Gives the state the contents that it had at export, and restarts the random numbers."""
         with self._turn() as c:
-            c.pf_state_reset(self._handle)
+            c.pf_state_reset(self._executable.handle)
 
     def seed(self, seed: int) -> None:
         """Starts the sequence of random numbers that belongs to this seed. At first it is 0."""
         if not 0 <= seed < 2**64:
             raise UsageError(f"a seed is from 0 to 2**64 - 1, not {seed}")
         with self._turn() as c:
-            c.pf_seed(self._handle, int(seed))
+            c.pf_seed(self._executable.handle, int(seed))
 
     @contextmanager
     def _turn(self) -> Iterator[ctypes.CDLL]:
-        """A handle is for one thread at a time."""
-        refuse_forked_child()
-        with self._lock:
-            yield library()
+        """A run that nobody has waited for ends first, so that its error is not lost."""
+        with self._executable.turn() as c:
+            self._finish()
+            yield c
 
-    def _pass_on_notices(self) -> None:
-        while self._notices:
-            warn(self._notices.pop(0))
-
-    def _ports(self, role: Role) -> list[Port]:
-        c = library()
-        count = c.pf_port_count(self._handle, role)
-        return [
-            Port(p.name, decode(p.name), Kind(p.kind), None if p.kind else DTYPES[p.dtype - 1])
-            for p in (c.pf_port_at(self._handle, role, k)[0] for k in range(count))
-        ]
-
-    def _check_inputs(self, leaves: list[Any]) -> dict[int, _arrays.Elements]:
-        """Gives those that are to be bound, by position."""
-        given = {}
-        for k, (port, leaf) in enumerate(zip(self._inputs, leaves, strict=True)):
+    def _sort_inputs(
+        self, leaves: list[Any]
+    ) -> tuple[dict[int, _arrays.Elements], dict[int, Tensor]]:
+        """Gives those that are to be bound, by position: from the host, and on the device."""
+        on_host, on_device = {}, {}
+        for k, (port, leaf) in enumerate(zip(self._executable.inputs, leaves, strict=True)):
             if leaf is None and port.kind == Kind.NONE:
                 continue
             if leaf is None or (
@@ -216,40 +190,81 @@ class Program:
                 raise BadInputError(
                     f"input '{port.name}' is {leaf!r}, but was a {wanted} at export"
                 )
-            given[k] = _arrays.elements_of(port.name, leaf)
+            if isinstance(leaf, Tensor) or is_on_gpu(leaf):
+                on_device[k] = imported(self._executable.place, port.name, leaf)
+            else:
+                on_host[k] = _arrays.elements_of(port.name, leaf)
+        return on_host, on_device
+
+    def _check_mutated(self, leaves: list[Any], on_host: dict[int, _arrays.Elements]) -> None:
+        ports = self._executable.inputs
         for k in self._mutated:
-            name = self._inputs[k].name
-            _arrays.check_writable(name, leaves[k])
-            for other in given.keys() - {k}:
-                if np.shares_memory(given[k].array, given[other].array):
+            _arrays.check_writable(ports[k].name, leaves[k])
+            for other in set(range(len(leaves))) - {k}:
+                if (
+                    np.shares_memory(on_host[k].array, on_host[other].array)
+                    if k in on_host and other in on_host
+                    else _arrays.overlap_on_gpu(leaves[k], leaves[other])
+                ):
                     raise BadInputError(
-                        f"the model writes to input '{name}', which shares memory with "
-                        f"'{self._inputs[other].name}'; give it a copy"
+                        f"the model writes to input '{ports[k].name}', which shares memory with "
+                        f"'{ports[other].name}'; give it a copy"
                     )
-        return given
 
-    def _output(self, index: int, as_torch: bool) -> Any:
-        kind = self._outputs[index].kind
-        if kind == Kind.NONE:
-            return None
-        tensor = library().pf_output(self._handle, index)[0]
-        if kind == Kind.TENSOR:
-            return _arrays.to_torch(tensor) if as_torch else _arrays.to_numpy(tensor)
-        array = _arrays.to_numpy(tensor)
-        return decode(array.tobytes()) if kind == Kind.STRING else array.item()
-
-    def _run(self, leaves: list[Any], as_torch: bool, seed: int | None = None) -> list[Any]:
-        given = self._check_inputs(leaves)
-        lent = {k: each.lend(self._inputs[k].dtype) for k, each in given.items()}
-        with self._turn() as c:
+    def _start(self, leaves: list[Any], form: Form | None) -> Flight:
+        own, c = self._executable, library()
+        on_host, on_device = self._sort_inputs(leaves)
+        self._check_mutated(leaves, on_host)
+        lent = {k: each.lend(own.inputs[k].dtype) for k, each in on_host.items()}
+        form = form or form_for(leaves, list(on_device))
+        stays = form in (Form.DEVICE, Form.TORCH_ON_GPU)
+        try:
             for k, (tensor, _) in lent.items():
-                c.pf_bind(self._handle, self._inputs[k].key, tensor)
+                c.pf_bind(own.handle, own.inputs[k].key, tensor)
+            for k, resident in on_device.items():
+                c.pf_bind_device(own.handle, own.inputs[k].key, resident._handle)
             # Before the run, so that a notice which is made an error leaves the state as it was.
-            self._pass_on_notices()
-            if seed is not None:
-                c.pf_seed(self._handle, seed)
-            c.pf_run(self._handle)
-            results = [self._output(k, as_torch) for k in range(len(self._outputs))]
-            for index, k in enumerate(self._mutated):
-                _arrays.write_back(leaves[k], c.pf_mutated_input(self._handle, index)[0])
-        return results
+            own.listener.pass_on()
+            flight = self._flights.pending = Flight(leaves, form, lent, [None] * len(own.outputs))
+            try:
+                c.pf_submit(own.handle, stays or own.place.shares_memory)
+            except Error:
+                self._flights.pending = None
+                raise
+        finally:
+            if on_device:
+                c.pf_unbind(own.handle)
+        for k, port in enumerate(own.outputs if stays else ()):
+            flight.results[k] = own.take(k) if port.kind == Kind.TENSOR else None
+        return flight
+
+    def _finish(self) -> None:
+        flight, self._flights.pending = self._flights.pending, None
+        if not flight:
+            return
+        try:
+            library().pf_wait(self._executable.handle)
+            self._collect(flight)
+        except Error as error:
+            flight.error = error
+            raise
+        finally:
+            flight.ended, flight.leaves, flight.lent = True, [], None
+
+    def _collect(self, flight: Flight) -> None:
+        own = self._executable
+        for k, port in enumerate(own.outputs):
+            if port.kind != Kind.TENSOR:
+                flight.results[k] = own.number(k)
+            elif flight.form == Form.TORCH_ON_GPU:
+                flight.results[k] = as_torch(flight.results[k], on_gpu=True)
+            elif flight.form != Form.DEVICE:
+                flight.results[k] = own.host_tensor(k, flight.form == Form.TORCH)
+        for index, k in enumerate(self._mutated):
+            leaf, role = flight.leaves[k], Role.MUTATED_INPUTS
+            if is_on_gpu(leaf):
+                leaf.detach().copy_(as_torch(own.take(index, role), on_gpu=True))
+            elif _arrays.is_torch(leaf):
+                leaf.detach().copy_(own.host_tensor(index, True, role))
+            else:
+                np.copyto(leaf, own.host_tensor(index, False, role), casting="unsafe")

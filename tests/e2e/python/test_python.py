@@ -361,7 +361,7 @@ def test_other_threads_run_during_a_run(counter):
     try:
         worker.start()
         while frame := sys._current_frames().get(worker.ident):
-            if "pf_run(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
+            if "pf_wait(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
                 seen.set()
             worker.join(1e-4)
     finally:

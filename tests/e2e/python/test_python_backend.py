@@ -8,6 +8,7 @@ from torch import nn
 
 import portfire
 from portfire import _backend
+from portfire._backend import graph
 
 pytestmark = pytest.mark.usefixtures("built_library")
 
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("built_library")
 @pytest.fixture(autouse=True)
 def inference():
     torch._dynamo.reset()
+    _backend.told.clear()
     with torch.no_grad():
         yield
 
@@ -22,18 +24,18 @@ def inference():
 @pytest.fixture
 def programs(monkeypatch):
     """Those that have been compiled."""
-    made, compile_exported = [], _backend.compile_exported
+    made, load_or_compile = [], graph.load_or_compile
 
     def record(*arguments):
-        made.append(compile_exported(*arguments))
+        made.append(load_or_compile(*arguments))
         return made[-1]
 
-    monkeypatch.setattr(_backend, "compile_exported", record)
+    monkeypatch.setattr(graph, "load_or_compile", record)
     return made
 
 
 def compiled(model, dynamic=None, **options):
-    options = {"device": "cpu"} | options
+    options = {"device": "cpu", "fallback": False} | options
     return torch.compile(model, backend=_backend.backend, dynamic=dynamic, options=options)
 
 
@@ -71,7 +73,7 @@ def test_sizes_and_numbers_that_choose_the_code():
         return torch.cat([x, y]).reshape(-1)[:count] * scale + count
 
     fast = compiled(model, dynamic=True)
-    for rows, count, scale in (3, 4, 0.5), (5, 7, 1.5), (4, 2, 1.5), (1, 1, 2.5):
+    for rows, count, scale in (3, 4, 0.5), (5, 7, 1.5), (4, 2, 1.5), (1, 1, 2.5), (5, -2, 1.5):
         x, y = torch.randn(2, rows, 2)
         assert_close(fast(x, y, count, scale), model(x, y, count, scale))
 
@@ -94,31 +96,31 @@ def test_writes_and_views_across_graph_breaks(programs):
     assert len(programs) == 3
 
 
-@pytest.mark.parametrize(
-    ("change", "check_weights"),
-    [
-        (lambda model: model.weight.data[2, 3].add_(1), True),
-        (lambda model: model.load_state_dict(nn.Linear(4, 3).state_dict()), False),
-    ],
-    ids=["unseen by the version", "in place"],
-)
-def test_a_weight_that_changes_becomes_an_input(programs, change, check_weights):
-    model, x = nn.Linear(4, 3), torch.randn(2, 4)
-    fast = compiled(model, check_weights=check_weights)
-    for _ in range(4):
+def test_a_weight_is_never_stale(programs):
+    model, x = nn.Linear(128, 64), torch.randn(2, 128)
+    fast, alias = compiled(model), model.weight.detach().numpy()
+    changes = [
+        lambda: model.weight.data[2, 3].add_(1),
+        lambda: alias.fill(0.5),
+        lambda: setattr(model.weight, "data", torch.randn(64, 128)),
+        lambda: setattr(model, "weight", nn.Parameter(torch.randn(64, 128))),
+    ]
+    for change in [int, *changes]:
+        change()
         assert_close(fast(x), model(x))
-        change(model)
-    assert len(programs) == 2
+    assert len(programs) == 1
 
 
-def test_modules_that_share_a_graph_keep_their_own_weights(programs):
+def test_unchecked_weights_are_packed_until_their_versions_change(programs):
     models, x = [nn.Linear(4, 3), nn.Linear(4, 3)], torch.randn(2, 4)
-    fast = compiled(lambda model, x: model(x))
+    fast = compiled(lambda model, x: model(x), check_weights=False)
     for model in models * 2:
         assert_close(fast(model, x), model(x))
-    assert len(programs) == 2
-    models[0].weight = nn.Parameter(torch.randn(3, 4))
-    assert_close(fast(models[0], x), models[0](x))
+    assert [len(program.inputs) for program in programs] == [1, 1]
+    for _ in range(3):
+        models[0].weight.mul_(2)
+        assert_close(fast(models[0], x), models[0](x))
+    assert [len(program.inputs) for program in programs] == [1, 1, 2]
 
 
 def test_buffers_and_random_numbers_follow_pytorchs(programs):
@@ -135,32 +137,75 @@ def test_buffers_and_random_numbers_follow_pytorchs(programs):
     assert len(programs) == 1
 
 
-def test_layouts_that_dynamo_does_not_guard_are_refused():
+def test_layouts_that_dynamo_does_not_guard_stay_in_pytorch():
     def write_then_read(a, b):
         a.add_(1)
         return b * 2
 
-    fast, x = compiled(write_then_read), torch.arange(8.0)
+    fast, x = compiled(write_then_read, fallback=True), torch.arange(8.0)
     assert fast(x[:3], torch.ones(3)).tolist() == [2, 2, 2]
     assert fast(x[4:7], x[:3]).tolist() == [2, 4, 6]
-    with pytest.raises(portfire.UnsupportedError, match="overlap in another way"):
-        fast(x[:3], x[1:4])
+    with pytest.warns(portfire.Notice, match="overlap in another way"):
+        assert fast(x[:3], x[1:4]).tolist() == [6, 8, 6]
 
-    fast, x = compiled(lambda x: x.as_strided((2,), (2,), 2) + 1), torch.arange(8.0)
+    strided, x = lambda x: x.as_strided((2,), (2,), 2) + 1, torch.arange(8.0)
+    fast = compiled(strided, fallback=True)
     assert fast(x[:6]).tolist() == [3, 5]
-    for view in x[1:7], x[::2]:
-        with pytest.raises(portfire.UnsupportedError, match="as_strided"):
-            fast(view)
+    with pytest.warns(portfire.Notice, match="as_strided"):
+        assert fast(x[1:7]).tolist() == [3, 5]
 
 
-def test_refusals():
-    model, x = nn.Linear(4, 3), torch.randn(2, 4)
-    failed = torch._dynamo.exc.BackendCompilerFailed
-    with torch.enable_grad(), pytest.raises(failed, match=r"not compute gradients.*no_grad"):
-        compiled(model)(x)
-    with pytest.raises(failed, match="no option 'devise'"):
-        compiled(model, devise="cpu")(x)
-    with pytest.raises(failed, match="is on meta"):
-        compiled(lambda x: x + 1)(x.to("meta"))
-    with pytest.raises(portfire.UnsupportedError, match="eigvals"):
-        compiled(lambda x: torch.linalg.eigvals(x.flatten().diag()).abs())(x)
+@torch.library.custom_op("tests::halve", mutates_args=())
+def halve(a: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(a).copy_(a / 2)
+
+
+halve.register_fake(torch.empty_like)
+halve.register_autograd(lambda _, gradient: halve(gradient))
+
+
+def around_halve(a):
+    b = (a @ a.t()).relu().t()
+    return halve(b).flatten() + halve(b[0]).sum() + a.sin().sum(), b
+
+
+def test_what_is_not_supported_stays_in_pytorch_with_one_notice(programs):
+    fast, line = compiled(around_halve, True, fallback=True), around_halve.__code__.co_firstlineno
+    with pytest.warns(portfire.Notice) as heard:
+        pairs = [(fast(a), around_halve(a)) for a in (torch.randn(3, 4), torch.randn(5, 2))]
+    for got, want in pairs:
+        assert_close(got, want)
+    assert [f"tests.halve.default at {__file__}:{line + 2}" in str(x.message) for x in heard] == [
+        True
+    ]
+    assert len(programs) == 2
+    with pytest.raises(portfire.UnsupportedError, match=rf"halve.* at {__file__}:{line + 2}"):
+        compiled(around_halve)(torch.randn(3, 4))
+
+
+def test_errors():
+    def lookup(table, index):
+        return table[index]
+
+    table, place = torch.randn(4, 3), f"backend.py:{lookup.__code__.co_firstlineno + 1}"
+    with pytest.raises(portfire.BadInputError, match=place):
+        compiled(lookup, fallback=True)(table, torch.tensor([4]))
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="no option 'devise'"):
+        compiled(torch.sin, devise="cpu")(table)
+    with pytest.raises(portfire.UnsupportedError, match="on meta"):
+        compiled(lambda x: x + 1)(table.to("meta"))
+
+
+def test_control_flow_and_sizes_from_data():
+    def model(x):
+        y = torch.cond(x.sum() > 0, lambda x: x.cos(), lambda x: -x, (x,))
+        kept = y[y > 0]
+        return halve(kept).cumsum(0) * x.shape[0] ** -0.5
+
+    fast = compiled(model, True, fallback=True)
+    capturing = torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+    with capturing, pytest.warns(portfire.Notice) as heard:
+        results = [(fast(x), model(x)) for x in (torch.rand(5), -torch.rand(7))]
+    assert [str(each.message).count("\n") for each in heard] == [1]
+    for got, want in results:
+        assert_close(got, want)

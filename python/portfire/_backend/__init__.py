@@ -1,0 +1,70 @@
+"""torch.compile(model, backend="portfire").
+
+AOTAutograd hands over graphs without writes, whose weights are inputs: one for inference, or a
+forward and a backward one for training. Each is compiled at its first call.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as aot_config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from .decompositions import decompositions
+from .graph import CompiledGraph, Purpose
+from .layouts import holding_overlaps
+from .settings import Settings, told
+
+
+class Compilers:
+    """What AOTAutograd calls for one of Dynamo's graphs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.results = 0  # of the forward graph; the rest of its outputs are saved for backward
+        self.writes = False
+
+    def partition(self, joint: GraphModule, inputs: Any, **keywords: Any) -> Any:
+        self.results = keywords["num_fwd_outputs"]
+        # A view costs nothing to take again, and its base can stay in any layout, on any device.
+        with aot_config.patch(recompute_views=True):
+            return min_cut_rematerialization_partition(joint, inputs, **keywords)
+
+    def compile(self, purpose: Purpose, module: GraphModule, _: object) -> CompiledGraph:
+        if purpose == Purpose.BACKWARD:
+            return CompiledGraph(module, self.settings, purpose, [], 0)
+        facts = torch._guards.TracingContext.get().fw_metadata
+        assert facts
+        written = set(facts.mutated_inp_runtime_indices)
+        self.writes |= bool(written)
+        weights = [k for k in facts.static_input_indices if k not in written]
+        return CompiledGraph(module, self.settings, purpose, weights, self.results)
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: list[Any],
+    options: dict[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` are load()'s, and fallback and check_weights. Every `mode` compiles alike."""
+    settings = Settings.of(options or {}, example_inputs)
+    compilers = Compilers(settings)
+    function = aot_autograd(
+        inference_compiler=functools.partial(compilers.compile, Purpose.INFERENCE),
+        fw_compiler=functools.partial(compilers.compile, Purpose.FORWARD),
+        bw_compiler=functools.partial(compilers.compile, Purpose.BACKWARD),
+        partition_fn=compilers.partition,
+        decompositions=dict(decompositions()),
+    )(module, example_inputs)
+    if compilers.writes:
+        return holding_overlaps(function, module, example_inputs, settings)
+    return function
+
+
+# torch.compiler.reset() calls this.
+backend.reset = told.clear  # type: ignore[attr-defined]

@@ -1,0 +1,76 @@
+"""What the nodes of a functional ATen graph are."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+# The dimensions of a tensor from outermost to innermost; None if they are in order.
+Order = tuple[int, ...] | None
+
+aten = torch.ops.aten
+
+
+def value_of(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    """Its results, and its operands."""
+    values = [value_of(each) for each in (node, *node.all_input_nodes)]
+    return [each for each in pytree.tree_leaves(values) if isinstance(each, torch.Tensor)]
+
+
+def is_item(node: Node) -> bool:
+    """Of the results of another."""
+    return node.target is operator.getitem
+
+
+def is_view(node: Node) -> bool:
+    if is_item(node):
+        return is_view(node.all_input_nodes[0])
+    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
+def is_symbolic(size: object) -> bool:
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_number
+
+
+def is_strided(node: Node) -> bool:
+    """Whether it addresses its operand's storage."""
+    return node.op == "call_function" and "as_strided" in str(node.target)
+
+
+def draws_random_numbers(module: GraphModule) -> bool:
+    graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
+    targets = {node.target for graph in graphs for node in graph.nodes}
+    # It is tagged as random, but has no dropout.
+    targets.discard(aten._scaled_dot_product_flash_attention_for_cpu.default)
+    return any(torch.Tag.nondeterministic_seeded in getattr(each, "tags", ()) for each in targets)
+
+
+def memory_order(tensor: object) -> Order:
+    if not isinstance(tensor, torch.Tensor):
+        return None
+    strides: list[Any] = [
+        s.node.hint if isinstance(s, torch.SymInt) else s for s in tensor.stride()
+    ]
+    if None in strides or 0 in strides:
+        return None
+    order = sorted(range(len(strides)), key=lambda dim: -strides[dim])
+    return None if order == sorted(order) else tuple(order)
+
+
+def inverse(order: Iterable[int]) -> list[int]:
+    return [position for _, position in sorted((dim, k) for k, dim in enumerate(order))]
+
+
+def replace_casts(module: GraphModule) -> None:
+    """Dynamo passes a float that varies as a tensor, and casts it with an operator outside ATen."""
+    for node in module.graph.nodes:
+        if node.target is torch.ops.prims.convert_element_type.default:
+            node.target = aten._to_copy.default
+            node.args, node.kwargs = node.args[:1], {"dtype": value_of(node).dtype}

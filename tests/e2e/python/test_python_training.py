@@ -1,0 +1,89 @@
+"""Training through torch.compile."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import training_models
+from portfire import _backend
+
+pytestmark = pytest.mark.usefixtures("built_library")
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch._dynamo.reset()
+
+
+def compiled(model, **options):
+    options = {"device": "cpu", "fallback": False} | options
+    return torch.compile(model, backend=_backend.backend, options=options)
+
+
+def gradients(model):
+    return {name: each.grad for name, each in model.named_parameters()}
+
+
+def test_losses_gradients_and_statistics_follow_eagers():
+    layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+    ours = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 3))
+    theirs = copy.deepcopy(ours)
+    fast = compiled(ours)
+    for _ in range(3):
+        x, labels, losses = torch.randn(5, 2, 6, 6), torch.randint(3, (5,)), []
+        torch._dynamo.mark_dynamic(x, 0)
+        for model, call in (ours, fast), (theirs, theirs):
+            model.zero_grad()
+            losses.append(nn.functional.cross_entropy(call(x), labels))
+            losses[-1].backward()
+            torch.optim.SGD(model.parameters(), 0.1).step()
+        assert_close(
+            (losses[0], gradients(ours)), (losses[1], gradients(theirs)), rtol=1e-4, atol=1e-5
+        )
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_dropout_agrees_between_the_passes_and_calls_may_interleave():
+    fast = compiled(lambda x: nn.functional.dropout(x.t(), 0.5).exp())
+    inputs = [torch.rand(200, 100).add(1).requires_grad_() for _ in range(2)]
+    results = [fast(x) for x in inputs]
+    assert not (results[0] == 1).equal(results[1] == 1)
+    for x, y in zip(inputs, results, strict=True):
+        y.sum().backward()
+        assert 0.45 < (y == 1).float().mean() < 0.55
+        assert_close(x.grad.t(), torch.where(y == 1, 0, 2 * y))
+
+
+def test_autocast():
+    ours, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.LayerNorm(8)), torch.randn(4, 8)
+    theirs, results = copy.deepcopy(ours), []
+    for call in compiled(ours), theirs:
+        with torch.autocast("cpu", torch.bfloat16):
+            results.append(call(x))
+        (results[-1] * x).sum().backward()
+    assert_close(
+        (results[0], gradients(ours)), (results[1], gradients(theirs)), rtol=0.03, atol=0.03
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", training_models.MODELS)
+def test_twenty_steps(name):
+    """Both start each step from the same weights, since training magnifies any rounding."""
+    ours, batch = training_models.MODELS[name]()
+    theirs, losses = copy.deepcopy(ours), []
+    fast, optimiser = compiled(ours), torch.optim.AdamW(ours.parameters(), 1e-3)
+    for _ in range(20):
+        theirs.load_state_dict(ours.state_dict())
+        for model, call in (theirs, theirs), (ours, fast):
+            model.zero_grad()
+            losses.append(call(*batch))
+            losses[-1].backward()
+        assert_close(losses[-1], losses[-2], rtol=1e-3, atol=1e-5)
+        assert_close(dict(ours.named_buffers()), dict(theirs.named_buffers()), rtol=1e-3, atol=1e-4)
+        assert training_models.gradient_error(ours, theirs) < 1e-2
+        optimiser.step()
+    assert losses[-1] < 0.9 * losses[0]
