@@ -65,7 +65,8 @@ static void code_program(Record *record, void *item) {
     pfx->summary = code_count(record, 6, pfx->summary);
     pfx->json = code_count(record, 7, pfx->json);
     record->optional = true;
-    const char *name = code_optional_string(record, 8, pfx->name);
+    const char *name =
+        code_optional_string(record, 8, string_equal(pfx->name, "model") ? NULL : pfx->name);
     pfx->name = name ? name : "model";
     CODE_LIST(record, 9, (&(Serializer){"a weight's name", code_name}), pfx->weight_names);
 }
