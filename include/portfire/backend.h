@@ -68,6 +68,7 @@ enum {
     PF_HAS_ASYNC_COPY = 1 << 9,
     PF_HAS_HALF_DOT = 1 << 10,
     PF_HAS_FAST_EXP2 = 1 << 11,
+    PF_HAS_SCHEDULE_FENCE = 1 << 15,
     PF_HAS_MAX_NUMBER = 1 << 12,
     PF_HAS_BYTE_DOT = 1 << 13
 };
@@ -115,6 +116,8 @@ typedef struct pf_dialect {
     /* In place of local_declarator: a statement that makes $r point to the $T that is $i bytes into
      * the group's local memory. The arrays lie in order, each at the next multiple of 64. */
     const char *local_array;
+    /* Without vector_type: declares the member `e` of a vector's struct, for $N lanes of $A. */
+    const char *vector_member;
 } pf_dialect;
 
 /* Schedules follow these facts, never the names. */

@@ -129,6 +129,8 @@ typedef enum pf_op {
     PF_OP_HALF_DOT,   /* float32 c + a[0] b[0] + a[1] b[1]; a and b are the bits of two float16 */
     PF_OP_FAST_EXP2,  /* of float32, within 2 ulp; a subnormal result may become 0 */
     PF_OP_MAX_NUMBER, /* C's fmax on float32: a NaN loses */
+    /* Does nothing, but the compiler should move nothing across it, to save registers. */
+    PF_OP_SCHEDULE_FENCE,
 
     /* c plus the four products of a's bytes, unsigned, with b's, signed. All are int32; on a CPU,
      * scalars or vectors of 16 to vector_bytes bytes. */

@@ -104,9 +104,8 @@ static void print_vector_type(Printer *p, DType dtype, int lanes) {
     if (!text) {
         /* No GPU moves more than 16 bytes at once. */
         const int bytes = dtype_bytes(dtype) * lanes;
-        text =
-            string_printf(p->arena, "typedef struct __attribute__((aligned(%d))) { $A e[$N]; } $T;",
-                          bytes < 16 ? bytes : 16);
+        text = string_printf(p->arena, "typedef struct __attribute__((aligned(%d))) { %s; } $T;",
+                             bytes < 16 ? bytes : 16, p->dialect->vector_member);
     }
     text_printf(&p->source->text, "%s\n", fill_holes(p, text, &holes));
 }
@@ -143,6 +142,7 @@ static const pf_dialect *completed(Arena *arena, const pf_dialect *given) {
     default_to(&dialect->local_qualifier, "");
     default_to(&dialect->restrict_qualifier, "");
     default_to(&dialect->local_declarator, "");
+    default_to(&dialect->vector_member, "$A e[$N]");
     default_to(&dialect->function32, "$Ff");
     default_to(&dialect->function64, "$F");
     return dialect;

@@ -165,15 +165,17 @@ static CExpression print_load(Printer *p, const pf_instruction *load, const char
     return define(p, name, value);
 }
 
-static void print_store(Printer *p, const pf_instruction *store) {
+static void print_store(Printer *p, int position) {
+    const pf_instruction *store = &p->kernel->instructions[position];
     const int lanes = p->kernel->instructions[store->b].lanes;
-    const Holes holes = access_holes(p, store, lanes);
+    Holes holes = access_holes(p, store, lanes);
     ENSURE(holes.a.dtype == p->kernel->instructions[store->b].dtype);
     if (lanes == 1) {
         line(p, "%s = %s;", element(p, store, ""), holes.b.text);
     } else if (!is_struct(p, lanes)) {
         line(p, "%s;", fill_holes(p, need_spelling(p, PF_OP_STORE, holes.b.dtype, lanes), &holes));
-    } else if ((store->flags & PF_ALIGNED) && holes.b.lanes == lanes) {
+    } else if (store->flags & PF_ALIGNED) {
+        holes.b = whole_operand(p, store->b, position, 'b');
         line(p, "%s;", fill_holes(p, "*($T *)($a) = $b", &holes));
     } else {
         assign_lanes(p, lanes, element(p, store, " + l"), lane_of(p, holes.b, "l").text);
@@ -274,7 +276,7 @@ static CExpression print_instruction(Printer *p, int position, bool folded) {
     case PF_OP_LOAD_MATRICES: return print_load_matrices(p, instruction, name);
     case PF_OP_VAR: return print_variable(p, instruction, name);
     case PF_OP_LOOP: return print_loop(p, instruction, name);
-    case PF_OP_STORE: print_store(p, instruction); break;
+    case PF_OP_STORE: print_store(p, position); break;
     case PF_OP_PREFETCH: print_prefetch(p, instruction); break;
     case PF_OP_SET: print_set(p, instruction); break;
     case PF_OP_IF:
@@ -282,6 +284,7 @@ static CExpression print_instruction(Printer *p, int position, bool folded) {
     case PF_OP_END: print_control(p, instruction); break;
     case PF_OP_BARRIER: print_wait(p, op, (instruction->flags & PF_LOCAL_ONLY) != 0); break;
     case PF_OP_COPY_ASYNC: print_copy(p, instruction); break;
+    case PF_OP_SCHEDULE_FENCE:
     case PF_OP_AWAIT_COPIES: print_wait(p, op, instruction->imm.integer); break;
     default: return print_operation(p, position, name, folded);
     }

@@ -33,6 +33,9 @@ static const Extension basics = {
               {PF_OP_MAX_NUMBER, 0, 0, "greater_number($a, $b)"},
               {PF_OP_SHUFFLE_XOR, 0, 0, "bits_as<$T>(shuffle_xor<$i>(bits_as<i32>($a)))"})};
 
+static const Extension amd = {
+    PF_HAS_SCHEDULE_FENCE, SPELLINGS({PF_OP_SCHEDULE_FENCE, 0, 0, "schedule_fence()"})};
+
 static const Extension half_dot = {
     PF_HAS_HALF_DOT,
     SPELLINGS({PF_OP_HALF_DOT, 0, 0,
@@ -107,14 +110,18 @@ static pf_dialect *new_dialect(Arena *arena, const Target *target) {
                             .unroll_never = "_Pragma(\"unroll 1\")"};
     if (target->vendor == VENDOR_NVIDIA) {
         dialect->local_array = "$T *const $r = ($T *)(local_memory + $i);";
+    } else {
+        dialect->vector_member = "Member<$A, $N>::Type e";
     }
     return dialect;
 }
 
 void hip_describe_instructions(Arena *arena, const Target *target, pf_device_info *info) {
-    const Extension *const extensions[] = {&basics, &units[target->matrix_unit],
+    const Extension *const extensions[] = {&basics,
+                                           &units[target->matrix_unit],
                                            has_half_dot(target->name) ? &half_dot : NULL,
                                            string_equal(target->name, "gfx950") ? &long_mfma : NULL,
+                                           target->vendor == VENDOR_AMD ? &amd : NULL,
                                            target_has_mma(target) ? &mma : NULL};
     VEC(pf_spelling) spellings = {0};
     VEC(pf_matrix_form) forms = {0};

@@ -101,13 +101,21 @@ static const char amd_maths[] =
     "#else\n"
     "#define fast_exp2 __builtin_exp2f\n"
     "#endif\n"
+    "#if __has_builtin(__builtin_amdgcn_sched_barrier)\n"
+    "#define schedule_fence() __builtin_amdgcn_sched_barrier(0)\n"
+    "#else\n"
+    "#define schedule_fence()\n"
+    "#endif\n"
     "#define greater_number __builtin_fmaxf\n"
     "HELPER f32 from_half(u16 h) { return bits_as<_Float16>(h); }\n"
     "HELPER u16 to_half(f32 x) { return bits_as<u16>((_Float16)x); }\n";
 
-/* LLVM would cut the load of a struct into narrow ones, or leave its copy in scratch memory. */
+/* LLVM would cut the load of a struct into narrow ones, or leave its copy in scratch memory. It
+ * would also take an array of halves apart, and load some of them twice. */
 static const char amd_vectors[] =
     "template <class E, int n> using Native = E __attribute__((ext_vector_type(n)));\n"
+    "template <class E, int n> struct Member { typedef E Type[n]; };\n"
+    "template <int n> struct Member<u16, n> { typedef Native<u16, n> Type; };\n"
     "template <class E, class A> HELPER auto native(A a) {\n"
     "    return bits_as<Native<E, sizeof a / sizeof(E)>>(a);\n"
     "}\n"

@@ -47,7 +47,7 @@ Ref k_instruction(Kernel *k, pf_instruction instruction) {
     struct {
         pf_instruction instruction;
         int64_t epoch;
-    } key = {instruction, instruction.op == PF_OP_LOAD ? k->memory_epoch : 0};
+    } key = {instruction, op_has(instruction.op, KOP_ACCESSES) ? k->memory_epoch : 0};
     void **slot = map_slot(&k->known, &key, sizeof key);
     if (!*slot || !k_in_scope(k, *(Ref *)*slot)) {
         Ref made = append(k, instruction);
@@ -173,6 +173,18 @@ Ref k_pack(Kernel *k, const Ref *parts, int count) {
     return pure(k, PF_OP_CONCAT, k_dtype(k, low), 2 * k_lanes(k, low), low, high, NO_REF);
 }
 
+Ref k_collect(Kernel *k, const LaneOf *lanes, int count) {
+    bool is_one_stretch = count <= k_lanes(k, lanes[0].vector);
+    for (int i = 1; i < count; i++) {
+        is_one_stretch &= lanes[i].vector == lanes[0].vector && lanes[i].lane == lanes[0].lane + i;
+    }
+    if (is_one_stretch) {
+        return k_extract(k, lanes[0].vector, lanes[0].lane, count);
+    }
+    const Ref low = k_collect(k, lanes, count / 2);
+    return k_pack(k, (Ref[]){low, k_collect(k, lanes + count / 2, count / 2)}, 2);
+}
+
 static Ref like(Kernel *k, pf_op op, Ref a) {
     return append(k, (pf_instruction){op, k_dtype(k, a), k_lanes(k, a), 0, a, NO_REF, NO_REF, {0}});
 }
@@ -220,7 +232,7 @@ static pf_instruction access(Kernel *k, pf_op op, const Buffer *buffer, Size add
         PUSH(k->arena, k->memories,
              (KernelMemory){buffer, false, offset_as_argument(k, buffer, address.constant)});
     }
-    k->memories.items[position].written |= op == PF_OP_STORE;
+    k->memories.items[position].written |= op == PF_OP_STORE || op == PF_OP_COPY_ASYNC;
     bool aligned = lanes > 1 && lanes * dtype_bytes(buffer->plan.dtype) <= 64 &&
                    size_is(size_mod(address, size_of(lanes)), 0);
     Ref element = k_index(k, size_add(address, k->memories.items[position].shift));
@@ -260,6 +272,39 @@ void k_prefetch(Kernel *k, const Buffer *buffer, Size address, int64_t count, bo
 void k_barrier(Kernel *k) {
     statement(k, PF_OP_BARRIER, NO_REF, NO_REF);
     k->memory_epoch++;
+}
+
+void k_local_barrier(Kernel *k) {
+    k_barrier(k);
+    k->code.items[k->code.count - 1].flags = PF_LOCAL_ONLY;
+}
+
+Ref k_load_matrices(Kernel *k, const Buffer *array, Size row, bool transposed) {
+    pf_instruction load = access(k, PF_OP_LOAD_MATRICES, array, row, 1);
+    load.dtype = PF_UINT16;
+    load.lanes = 8;
+    load.flags = transposed ? PF_TRANSPOSED : 0;
+    return k_instruction(k, load);
+}
+
+void k_copy_async(Kernel *k, const Buffer *array, Size to, const Buffer *buffer, Size from) {
+    const int lanes = 16 / dtype_bytes(buffer->plan.dtype);
+    pf_instruction copy = access(k, PF_OP_COPY_ASYNC, array, to, lanes);
+    copy.b = k_load(k, buffer, from, lanes);
+    append(k, copy);
+    k->memory_epoch++;
+}
+
+void k_await_copies(Kernel *k, int pending) {
+    append(k, (pf_instruction){PF_OP_AWAIT_COPIES, .a = NO_REF, .b = NO_REF, .c = NO_REF,
+                               .imm = {pending}});
+    k->memory_epoch++;
+}
+
+void k_schedule_fence(Kernel *k) {
+    if (k->g->device->features & PF_HAS_SCHEDULE_FENCE) {
+        statement(k, PF_OP_SCHEDULE_FENCE, NO_REF, NO_REF);
+    }
 }
 
 static Size open_loop(Kernel *k, const Size bounds[3], Size limit, pf_unroll unroll) {

@@ -59,6 +59,14 @@ Ref k_extract(Kernel *k, Ref a, int first, int lanes);
 /* A power of two of equally wide values, side by side. */
 Ref k_pack(Kernel *k, const Ref *parts, int count);
 
+typedef struct LaneOf {
+    Ref vector;
+    int lane;
+} LaneOf;
+
+/* A vector of these lanes, of which there is a power of two. */
+Ref k_collect(Kernel *k, const LaneOf *lanes, int count);
+
 Ref k_variable(Kernel *k, Ref initial);
 Ref k_get(Kernel *k, Ref variable);
 void k_set(Kernel *k, Ref variable, Ref value);
@@ -72,6 +80,14 @@ void k_store(Kernel *k, const Buffer *buffer, Size address, Ref value);
 /* `count` elements, to the nearest cache if `soon`, else to the second. */
 void k_prefetch(Kernel *k, const Buffer *buffer, Size address, int64_t count, bool soon);
 void k_barrier(Kernel *k);
+/* Orders local memory alone, so that loads from global memory can stay in flight across it. */
+void k_local_barrier(Kernel *k);
+/* These three are for devices with the feature: see their operations in kernel.h. */
+Ref k_load_matrices(Kernel *k, const Buffer *array, Size row, bool transposed);
+void k_copy_async(Kernel *k, const Buffer *array, Size to, const Buffer *buffer, Size from);
+void k_await_copies(Kernel *k, int pending);
+/* Nothing on a device without that operation. */
+void k_schedule_fence(Kernel *k);
 
 /* Each of these four opens a level that k_end closes. */
 Size k_loop(Kernel *k, Size count, pf_unroll unroll);

@@ -1,258 +1,376 @@
 /* Attention on a GPU. A group takes a block of queries through the keys, block by block, with an
- * online softmax between two tiled products. The scores never leave the group. */
+ * online softmax between two tiled products. With a matrix unit, the queries and the scores stay
+ * in registers. */
+#include "codegen/gpu/attention.h"
+
 #include "codegen/gpu/product.h"
-#include "codegen/gpu/softmax.h"
 
-enum {
-    MOST_FEATURES = 256,
-    FEW_QUERIES = 4, /* up to here, each gets a group to itself */
-    ACCUMULATOR_REGISTERS = 64
-};
+#include <math.h>
 
-/* The two products have the same rows in the same threads. */
-typedef struct Blocks {
-    Tiling scores, outputs;
-    int depth;
-} Blocks;
-
-static int round_up(int64_t value, int unit) {
-    return (int)ceil_div(value, unit) * unit;
-}
-
-static Blocks blocks_of(const Stage *stage, DType half, int queries, int keys) {
-    Tiling scores = {
-        stage_result_dtype(stage),     half, queries, keys, half ? queries / FRAGMENT : FRAGMENT,
-        half ? 1 : keys / THREAD_LANES};
-    Blocks blocks = {scores, scores,
-                     round_up(stage->attention.depth->limit.constant, tiling_depth(&scores))};
-    blocks.outputs.columns =
-        round_up(stage->attention.feature->limit.constant, half ? FRAGMENT : keys);
-    return blocks;
-}
-
-static bool fits_device(const Codegen *g, const Blocks *b) {
-    const Tiling *scores = &b->scores;
-    int threads = tiling_threads(g, scores);
-    int64_t bytes = local_tile_bytes(scores, scores->rows, b->depth) +
-                    local_tile_bytes(scores, scores->columns, b->depth) +
-                    local_tile_bytes(scores, scores->rows, scores->columns) +
-                    local_tile_bytes(scores, b->outputs.columns, scores->columns);
-    if (!(g->device->features & PF_HAS_SHUFFLE)) { /* for the maxima, and for the totals */
-        bytes += 2 * (int64_t)threads * (scores->rows / FRAGMENT) * dtype_bytes(scores->dtype);
-    }
-    return threads <= gpu_most_threads(g) && bytes <= g->device->local_memory_bytes &&
-           tiling_registers(g, &b->outputs) <= ACCUMULATOR_REGISTERS;
-}
-
-/* The largest of the usual blocks that fit, less the tile_reductions as far as there are others. */
-static Blocks choose_blocks(Codegen *g, const Stage *stage) {
-    static const struct {
-        int queries, keys;
-        bool by_matrix_unit, usual;
-    } sizes[] = {{64, 64, true, true},   {64, 32, true, true},   {32, 64, true, false},
-                 {32, 32, true, false},  {128, 32, true, false}, {128, 64, true, false},
-                 {64, 32, false, true},  {32, 32, false, true},  {16, 32, false, true},
-                 {16, 16, false, true},  {64, 64, false, false}, {32, 64, false, false},
-                 {64, 16, false, false}, {32, 16, false, false}};
-    /* A matrix unit rounds the weights to the half type, which only such a result can hide. */
-    DType half = matrix_dtype(g, stage->operands, OPERAND_SCORE);
-    half = half == stage->target->plan.dtype ? half : NO_DTYPE;
-    int64_t queries = size_range(stage->attention.query->limit).max;
-    Knob knob = knob_new(g, "blocks");
-    int found = 0;
-    for (int i = 0; i < COUNT_OF(sizes); i++) {
-        bool by_unit = sizes[i].by_matrix_unit;
-        bool wanted = by_unit ? half != NO_DTYPE
-                              : sizes[i].queries == FRAGMENT || sizes[i].queries / 2 < queries;
-        Blocks blocks =
-            blocks_of(stage, by_unit ? half : NO_DTYPE, sizes[i].queries, sizes[i].keys);
-        Option option = {{sizes[i].queries, sizes[i].keys, by_unit}};
-        if (!wanted || !fits_device(g, &blocks)) {
-            continue;
-        }
-        if (sizes[i].usual && found++ <= gpu_tile_reduction(g)) {
-            knob_offer(&knob, -i, option);
-        } else {
-            knob_offer_to_tuning(&knob, i, option);
-        }
-    }
-    ENSURE(found);
-    Option picked = knob_choose(&knob);
-    return blocks_of(stage, picked.n[2] ? half : NO_DTYPE, picked.n[0], picked.n[1]);
-}
-
-static bool has_few_queries(const Stage *stage) {
-    return size_range(stage->attention.query->limit).max <= FEW_QUERIES;
-}
-
-static bool is_modest(Size size) {
-    return size_is_constant(size) && size.constant > 0 && size.constant <= MOST_FEATURES;
-}
-
-bool gpu_fuses_attention(const Codegen *g, const Stage *stage) {
-    const Attention *attention = &stage->attention;
-    if (!is_modest(attention->depth->limit) || !is_modest(attention->feature->limit) ||
-        size_is(attention->key->limit, 0)) {
-        return false;
-    }
-    Blocks smallest = blocks_of(stage, NO_DTYPE, FRAGMENT, FRAGMENT);
-    return fits_device(g, &smallest);
-}
+enum { FLOAT16_LIFT = 15 };
 
 typedef struct GpuAttention {
     Kernel *k;
-    const Stage *stage;
-    Blocks blocks;
-    Substitution point; /* the batch */
-    Size thread, first_query;
+    const AttentionWork *work;
+    AttentionBlocks blocks;
+    AttentionGroup group;
+    Size thread;
     Softmax softmax;
     Accumulators outputs;
-    LocalTile weights;
+    LocalTile tiles[OPERAND_SCORE], weights;
+    TileLoader *loaders[OPERAND_SCORE];
+    ProductInput queries;
 } GpuAttention;
 
-static TileLoader operand_loader(const GpuAttention *a, int position, const Symbol *line, int lines,
-                                 const Symbol *step, int depth) {
-    MatrixOperand source = {
-        substitute(a->stage->operands[position], &a->point), {1, {line}}, {1, {step}}};
-    return loader_new(a->k, a->thread, &source,
-                      local_tile_new(a->k, &a->blocks.scores, lines, depth));
+/* One block's scores, and then its weights: a vector for each run of each of the thread's rows. */
+typedef struct ScoreBlock {
+    const GpuAttention *a;
+    Accumulators dots;
+    Size first_key;
+    Ref *runs;
+    Ref *upper_runs; /* after an exchange, those of the thread with the higher number */
+} ScoreBlock;
+
+static void add_loader(GpuAttention *a, int position, const Tiling *tiling, int side, int steps) {
+    MatrixOperand source = attention_operand(a->work, position);
+    const OperandAccess access = a->blocks.accesses[position];
+    source.term = substitute(source.term, &a->group.point);
+    a->tiles[position] = local_tile_new(a->k, tiling, side, steps, access.minor, 1);
+    a->loaders[position] = loader_new(a->k, a->thread, &source, access, &a->tiles[position]);
 }
 
-/* Queries and keys beyond the last read the last one's mask. */
-static Ref score_run(const GpuAttention *a, const Accumulators *dots, int row, int run,
-                     Size first_key) {
-    Kernel *k = a->k;
-    const Attention *attention = &a->stage->attention;
-    Lanes lanes = k_new_lanes(k, dots->lanes);
-    Size keys = attention->key->limit;
-    Size first = size_add(first_key, accumulators_column(dots, size_of(run)));
-    Size key = size_add(first, lane_index(lanes));
-    bool whole = size_is(size_mod(keys, size_of(lanes.count)), 0);
-    Size unit = size_of(whole ? lanes.count : 1);
-    Size start = whole ? size_div(first, unit) : key;
-    Size within = size_mul(size_min(start, size_plus(size_div(keys, unit), -1)), unit);
-    Substitution at = a->point;
-    substitution_add(&at, attention->key, whole ? size_add(within, lane_index(lanes)) : within);
-    substitution_add(&at, attention->query,
-                     size_min(size_add(a->first_query, accumulators_row(dots, size_of(row))),
-                              size_plus(attention->query->limit, -1)));
-    return emit_score(k, a->stage, &at, k_get(k, dots->variables[row * dots->runs + run]),
-                      size_lt(start, size_div(keys, unit)), lanes);
-}
-
-static void scale_outputs(const GpuAttention *a, Ref factors) {
-    Kernel *k = a->k;
-    for (int i = 0; i < a->outputs.rows * a->outputs.runs; i++) {
-        Ref sum = a->outputs.variables[i];
-        k_set(k, sum,
-              k_binary(k, PF_OP_MUL, k_get(k, sum), k_extract(k, factors, i / a->outputs.runs, 1)));
+/* An asynchronous copy starts where a fetch would, so the tile must be free by then. */
+static void begin_load(const GpuAttention *a, int position, Size line, Size step) {
+    if (a->blocks.accesses[position].is_async) {
+        loader_store(a->loaders[position], line, step, size_of(0));
+    } else {
+        loader_fetch(a->loaders[position], line, step);
     }
 }
 
-static void put_weights(const GpuAttention *a, const Accumulators *dots, int row, int run,
-                        Ref powers) {
+static void finish_load(const GpuAttention *a, int position, Size line, Size step) {
+    if (a->blocks.accesses[position].is_async) {
+        k_await_copies(a->k, 0);
+    } else {
+        loader_store(a->loaders[position], line, step, size_of(0));
+    }
+}
+
+typedef struct QueryReader {
+    const GpuAttention *a;
+    const Term *query; /* as the matrix unit takes it */
+    Size line, step;   /* the thread's first */
+    Lanes lanes;
+    Emission *emission;
+} QueryReader;
+
+static LaneOf read_query(void *data, int line, int step) {
+    const QueryReader *reader = data;
+    const GpuAttention *a = reader->a;
+    const Symbol *depth = a->work->stage->attention.depth;
+    const Size width = size_of(reader->lanes.count);
+    const Size vector = size_div(size_plus(reader->step, step - step % width.constant), width);
+    Substitution at = attention_row(a->work, &a->group, size_plus(reader->line, line));
+    place_vector(&(Loops){1, {depth}}, vector, reader->lanes, &at);
+    const Term *term = term_guard(size_lt(vector, size_div(depth->limit, width)),
+                                  substitute(reader->query, &at), term_like(reader->query, 0));
+    return (LaneOf){emit_term(reader->emission, term), step % reader->lanes.count};
+}
+
+static ProductInput load_queries(GpuAttention *a) {
     Kernel *k = a->k;
-    Lanes lanes = k_new_lanes(k, dots->lanes);
-    const Term *value = as_term(k, powers, lanes);
-    value = a->weights.half ? half_bits(value, a->weights.half) : value;
-    emit_store(
-        k,
-        local_tile_element(k, &a->weights, accumulators_row(dots, size_of(row)),
-                           size_add(accumulators_column(dots, size_of(run)), lane_index(lanes))),
-        emit(k, value, lanes), lanes);
+    const Tiling *scores = &a->blocks.scores;
+    if (!a->blocks.holds_queries) {
+        add_loader(a, OPERAND_QUERY, scores, ROWS, a->blocks.depth);
+        begin_load(a, OPERAND_QUERY, a->group.first_row, size_of(0));
+        finish_load(a, OPERAND_QUERY, a->group.first_row, size_of(0));
+        return (ProductInput){&a->tiles[OPERAND_QUERY]};
+    }
+    const ProductForm *form = &scores->form;
+    const Spread *operand = &form->operands[ROWS];
+    const Stage *stage = a->work->stage;
+    const Term *query = stage->operands[OPERAND_QUERY];
+    const Lanes lanes = k_new_lanes(k, dividing_lanes(&(Loops){1, {stage->attention.depth}},
+                                                      form->loads_matrices ? 2 : form->chunk));
+    QueryReader reader = {
+        a,
+        dtype_is_half(form->factors) ? raw_bits(k->g, query, form->factors) : query,
+        thread_start(scores, ROWS, operand->thread[LINES], NULL, a->thread),
+        weigh_bits(size_mod(a->thread, size_of(form->threads)), operand->thread[STEPS], WAVE_BITS),
+        lanes,
+        emission_new(k, lanes)};
+    return (ProductInput){.fragments =
+                              hold_row_fragments(k, scores, a->blocks.depth, read_query, &reader)};
+}
+
+static Substitution row_point(const ScoreBlock *block, int row) {
+    return attention_row(block->a->work, &block->a->group,
+                         accumulators_row(&block->dots, size_of(row)));
+}
+
+static Size first_key_of(const ScoreBlock *block, int run) {
+    return size_add(block->first_key, accumulators_column(&block->dots, size_of(run)));
+}
+
+/* Keys beyond the last read the last one's mask. */
+static Ref score_run(const ScoreBlock *block, int row, int run) {
+    const GpuAttention *a = block->a;
+    const Symbol *key = a->work->stage->attention.key;
+    const Lanes lanes = k_new_lanes(a->k, block->dots.lanes);
+    const Size first = first_key_of(block, run), width = size_of(lanes.count);
+    const Size last_vector = size_plus(size_div(key->limit, width), -1);
+    Substitution at = row_point(block, row);
+    substitution_add(&at, key,
+                     size_is(size_mod(key->limit, width), 0)
+                         ? size_add(size_mul(size_min(size_div(first, width), last_vector), width),
+                                    lane_index(lanes))
+                         : size_min(size_add(first, lane_index(lanes)), size_plus(key->limit, -1)));
+    return emit_score(a->k, a->work, &at, accumulators_run(&block->dots, row, run), lanes);
+}
+
+/* Only a block that the diagonal or the last key runs through needs this. */
+static void hide_keys_out_of_sight(const ScoreBlock *block) {
+    const GpuAttention *a = block->a;
+    Kernel *k = a->k;
+    const Accumulators *dots = &block->dots;
+    const Substitution first_row = attention_row(a->work, &a->group, size_of(0));
+    const Size on_edge = size_lt(keys_in_sight(a->work, &first_row),
+                                 size_plus(block->first_key, dots->tiling.sides[COLUMNS]));
+    const int count = dots->rows * dots->runs;
+    if (size_is(on_edge, 0)) {
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        block->runs[i] = k_variable(k, block->runs[i]);
+    }
+    k_if(k, on_edge);
+    const Lanes lanes = k_new_lanes(k, dots->lanes);
+    const Ref hidden = k_real(k, dots->tiling.form.sums, -INFINITY);
+    for (int i = 0; i < count; i++) {
+        const Substitution row = row_point(block, i / dots->runs);
+        const Ref left = k_index(k, size_sub(keys_in_sight(a->work, &row), first_key_of(block, 0)));
+        const int offset = dots->offsets[COLUMNS][(ptrdiff_t)(i % dots->runs) * dots->lanes];
+        const Ref keys =
+            k_cast(k, k_index(k, size_plus(lane_index(lanes), offset)), k_dtype(k, left));
+        k_set(k, block->runs[i],
+              k_select(k, k_binary(k, PF_OP_LT, keys, left), k_get(k, block->runs[i]), hidden));
+    }
+    k_end(k);
+    for (int i = 0; i < count; i++) {
+        block->runs[i] = k_get(k, block->runs[i]);
+    }
+}
+
+static Ref greatest_of_rows(const ScoreBlock *block) {
+    Kernel *k = block->a->k;
+    const Accumulators *dots = &block->dots;
+    const Ref tops = k_get(k, block->a->softmax.top);
+    Ref by_row[MAX_LANES];
+    for (int r = 0; r < dots->rows; r++) {
+        by_row[r] = k_extract(k, tops, r, 1);
+        for (int i = 0; i < dots->runs * dots->lanes; i++) {
+            const Ref run = block->runs[r * dots->runs + i / dots->lanes];
+            by_row[r] = greater_score(k, k_extract(k, run, i % dots->lanes, 1), by_row[r]);
+        }
+    }
+    return team_combine(k, form_row_team(&dots->tiling.form, dots->thread), COMBINE_MAX,
+                        k_pack(k, by_row, dots->rows));
+}
+
+/* A weight is not negative, and if it is NaN then so is its row's total. So rounding to bfloat16
+ * needs none of the usual care. */
+static Ref as_factors(Kernel *k, Ref weights, DType factors) {
+    if (factors != PF_BFLOAT16) {
+        return factors == PF_FLOAT16 ? k_convert(k, PF_OP_FLOAT_TO_HALF, weights, PF_UINT16)
+                                     : weights;
+    }
+    const Ref bits = k_binary(k, PF_OP_ADD, k_convert(k, PF_OP_BITCAST, weights, PF_UINT32),
+                              k_integer(k, PF_UINT32, 0x8000));
+    return k_cast(k, k_binary(k, PF_OP_SHR, bits, k_integer(k, PF_UINT32, 16)), PF_UINT16);
 }
 
 /* Turns a block's dot products into weights, against the greatest score so far. */
-static void soften_block(const GpuAttention *a, const Accumulators *dots, Size first_key) {
+static void soften(const ScoreBlock *block) {
+    const GpuAttention *a = block->a;
     Kernel *k = a->k;
-    Ref scores[MAX_ACCUMULATORS];
-    Ref by_row[MAX_LANES];
-    for (int r = 0; r < dots->rows; r++) {
-        Ref top = NO_REF;
-        for (int c = 0; c < dots->runs; c++) {
-            Ref score = scores[r * dots->runs + c] = score_run(a, dots, r, c, first_key);
-            top = c ? k_binary(k, PF_OP_MAX, score, top) : score;
-        }
-        by_row[r] = emit_fold_lanes(k, COMBINE_MAX, top);
+    const Accumulators *dots = &block->dots;
+    for (int i = 0; i < dots->rows * dots->runs; i++) {
+        block->runs[i] = score_run(block, i / dots->runs, i % dots->runs);
     }
-    Ref greatest =
-        team_combine(k, accumulators_row_team(dots), COMBINE_MAX, k_pack(k, by_row, dots->rows));
+    hide_keys_out_of_sight(block);
     Ref rescale = NO_REF;
-    Ref shifts = softmax_raise(&a->softmax, greatest, &rescale);
-    scale_outputs(a, rescale);
+    const Ref shifts = softmax_raise(&a->softmax, greatest_of_rows(block), &rescale);
+    accumulators_scale(&a->outputs, rescale);
+    Ref totals[MAX_LANES];
     for (int r = 0; r < dots->rows; r++) {
         Ref sum = NO_REF;
-        for (int c = 0; c < dots->runs; c++) {
-            Ref powers = k_unary(
-                k, PF_OP_EXP,
-                k_binary(k, PF_OP_SUB, scores[r * dots->runs + c], k_extract(k, shifts, r, 1)));
-            put_weights(a, dots, r, c, powers);
-            sum = c ? k_binary(k, PF_OP_ADD, sum, powers) : powers;
+        for (int i = r * dots->runs; i < (r + 1) * dots->runs; i++) {
+            const Ref powers =
+                softmax_power(&a->softmax, block->runs[i], k_extract(k, shifts, r, 1));
+            sum = sum == NO_REF ? powers : k_binary(k, PF_OP_ADD, sum, powers);
+            block->runs[i] = as_factors(k, powers, dots->tiling.form.factors);
         }
-        by_row[r] = emit_fold_lanes(k, COMBINE_SUM, sum);
+        totals[r] = emit_fold_lanes(k, COMBINE_SUM, sum);
     }
     k_set(k, a->softmax.total,
-          k_binary(k, PF_OP_ADD, k_get(k, a->softmax.total), k_pack(k, by_row, dots->rows)));
+          k_binary(k, PF_OP_ADD, k_get(k, a->softmax.total), k_pack(k, totals, dots->rows)));
 }
 
-/* Values are on their way while the scores are made, and the next keys while those are used. */
-static void attend_to_keys(const GpuAttention *a, const LocalTile *queries) {
+/* Gives both threads of a pair the halves of both, two to a shuffle. */
+static void exchange_run(const GpuAttention *a, Ref *lower, Ref *upper) {
     Kernel *k = a->k;
-    const Attention *attention = &a->stage->attention;
-    const Blocks *b = &a->blocks;
-    int block = b->scores.columns;
-    TileLoader keys =
-        operand_loader(a, OPERAND_KEY, attention->key, block, attention->depth, b->depth);
-    TileLoader values = operand_loader(a, OPERAND_VALUE, attention->feature, b->outputs.columns,
-                                       attention->key, block);
-    Size reach = attention->key->limit;
-    reach = attention->causal ? size_min(reach, size_plus(a->first_query, b->scores.rows)) : reach;
-    k_if(k, size_lt(size_of(0), reach));
-    loader_fetch(&keys, size_of(0), size_of(0));
-    k_end(k);
+    const int mask = a->blocks.exchange, lanes = k_lanes(k, *lower);
+    const Ref is_upper = k_condition(k, size_mod(size_div(a->thread, size_of(mask)), size_of(2)));
+    const Ref sixteen = k_integer(k, PF_UINT32, 16);
+    Ref halves[2][MAX_LANES];
+    for (int i = 0; i < lanes; i += 2) {
+        const Ref low = k_cast(k, k_extract(k, *lower, i, 1), PF_UINT32);
+        const Ref high = k_cast(k, k_extract(k, *lower, i + 1, 1), PF_UINT32);
+        const Ref own = k_binary(k, PF_OP_OR, low, k_binary(k, PF_OP_SHL, high, sixteen));
+        const Ref other = k_instruction(
+            k, (pf_instruction){PF_OP_SHUFFLE_XOR, PF_UINT32, 1, 0, own, NO_REF, NO_REF, {mask}});
+        for (int side = 0; side < 2; side++) {
+            const Ref word = k_select(k, is_upper, side ? own : other, side ? other : own);
+            halves[side][i] = k_cast(k, word, PF_UINT16);
+            halves[side][i + 1] = k_cast(k, k_binary(k, PF_OP_SHR, word, sixteen), PF_UINT16);
+        }
+    }
+    *lower = k_pack(k, halves[0], lanes);
+    *upper = k_pack(k, halves[1], lanes);
+}
 
-    Size first_key =
-        size_times(k_loop(k, size_ceil_div(reach, size_of(block)), PF_UNROLL_NEVER), block);
-    loader_store(&keys, first_key, size_of(0));
-    k_barrier(k);
-    loader_fetch(&values, size_of(0), first_key);
-    Accumulators dots = accumulators_begin(k, &b->scores, a->thread);
-    accumulators_add_product(&dots, queries, &keys.local_tile);
-    soften_block(a, &dots, first_key);
-    loader_store(&values, size_of(0), first_key);
-    k_barrier(k);
-    loader_fetch(&keys, size_plus(first_key, block), size_of(0));
-    accumulators_add_product(&a->outputs, &a->weights, &values.local_tile);
+static int rank_of(const int *offsets, int count, int offset) {
+    int rank = 0;
+    while (rank < count && offsets[rank] != offset) {
+        rank++;
+    }
+    ENSURE(rank < count);
+    return rank;
+}
+
+static LaneOf read_weight(void *data, int line, int step) {
+    const ScoreBlock *block = data;
+    const Accumulators *dots = &block->dots;
+    const Tiling *tiling = &dots->tiling;
+    const int upper = weigh_constant(
+        weigh_constant(block->a->blocks.exchange, tiling->form.result.thread[COLUMNS]),
+        tiling->orders[COLUMNS].weights);
+    const int row = rank_of(dots->offsets[ROWS], dots->rows, line);
+    const int column = rank_of(dots->offsets[COLUMNS], dots->runs * dots->lanes, step & ~upper);
+    const Ref *runs = step & upper ? block->upper_runs : block->runs;
+    return (LaneOf){runs[row * dots->runs + column / dots->lanes], column % dots->lanes};
+}
+
+/* The weights as the rows of the second product. If they are in memory, a barrier must follow. */
+static ProductInput pass_weights(ScoreBlock *block) {
+    const GpuAttention *a = block->a;
+    Kernel *k = a->k;
+    const Accumulators *dots = &block->dots;
+    const int count = dots->rows * dots->runs;
+    if (a->blocks.holds_weights) {
+        block->upper_runs = NEW_ARRAY(k->arena, Ref, count);
+        for (int i = 0; a->blocks.exchange && i < count; i++) {
+            exchange_run(a, &block->runs[i], &block->upper_runs[i]);
+        }
+        return (ProductInput){.fragments = hold_row_fragments(k, &a->blocks.outputs,
+                                                              dots->tiling.sides[COLUMNS],
+                                                              read_weight, block)};
+    }
+    const int width = dots->lanes < a->weights.chunk ? dots->lanes : a->weights.chunk;
+    for (int i = 0; i < count; i++) {
+        const Size row = accumulators_row(dots, size_of(i / dots->runs));
+        const Size key = accumulators_column(dots, size_of(i % dots->runs));
+        for (int lane = 0; lane < dots->lanes; lane += width) {
+            k_store(k, a->weights.array,
+                    local_tile_address(k, &a->weights, size_of(0), row, size_plus(key, lane)),
+                    k_extract(k, block->runs[i], lane, width));
+        }
+    }
+    return (ProductInput){&a->weights};
+}
+
+static bool values_are_copied(const GpuAttention *a) {
+    return a->blocks.accesses[OPERAND_VALUE].is_async;
+}
+
+/* Starts to load that block, if there is one. Values that are copied must wait for their tile. */
+static void begin_block(const GpuAttention *a, Size block) {
+    Kernel *k = a->k;
+    const Size exists = size_lt(block, a->group.end_block);
+    if (size_is(exists, 0)) {
+        return;
+    }
+    k_if(k, exists);
+    const Size first_key =
+        size_times(k_narrow(k, block, a->group.blocks), a->blocks.scores.sides[COLUMNS]);
+    begin_load(a, OPERAND_KEY, first_key, size_of(0));
+    if (!values_are_copied(a)) {
+        begin_load(a, OPERAND_VALUE, size_of(0), first_key);
+    }
     k_end(k);
+}
+
+/* The next block is on its way during the second product. A fetch within the same turn of the loop
+ * would not be: LLVM moves it down to its use. */
+static void attend_to_keys(const GpuAttention *a) {
+    Kernel *k = a->k;
+    const AttentionGroup *group = &a->group;
+    begin_block(a, group->first_block);
+    const Size number =
+        k_loop_between(k, group->first_block, group->end_block, size_of(1), group->blocks);
+    const Size first_key = size_times(number, a->blocks.scores.sides[COLUMNS]);
+    finish_load(a, OPERAND_KEY, first_key, size_of(0));
+    k_local_barrier(k);
+    if (values_are_copied(a)) {
+        begin_load(a, OPERAND_VALUE, size_of(0), first_key);
+    }
+    ScoreBlock block = {a, accumulators_begin(k, &a->blocks.scores, a->thread), first_key};
+    block.runs = NEW_ARRAY(k->arena, Ref, block.dots.rows * block.dots.runs);
+    accumulators_add_product(&block.dots, a->queries, (ProductInput){&a->tiles[OPERAND_KEY]});
+    soften(&block);
+    const ProductInput weights = pass_weights(&block);
+    finish_load(a, OPERAND_VALUE, size_of(0), first_key);
+    k_local_barrier(k);
+    begin_block(a, size_plus(number, 1));
+    accumulators_add_product(&a->outputs, weights, (ProductInput){&a->tiles[OPERAND_VALUE]});
+    k_end(k);
+}
+
+static void store_outputs(const GpuAttention *a) {
+    Kernel *k = a->k;
+    const Team team = form_row_team(&a->blocks.outputs.form, a->thread);
+    const Ref totals = team_combine(k, team, COMBINE_SUM, k_get(k, a->softmax.total));
+    Size rows[MAX_LANES];
+    for (int r = 0; r < a->outputs.rows; r++) {
+        rows[r] = accumulators_row(&a->outputs, size_of(r));
+    }
+    accumulators_scale(&a->outputs, finish_rows(a->work, &a->group, &a->softmax, totals, rows,
+                                                size_eq(team_member(team), size_of(0))));
+    accumulators_store(&a->outputs, attention_output(a->work), &a->group.point, &a->work->rows,
+                       a->group.first_row, &(Loops){1, {a->work->stage->attention.feature}},
+                       size_of(0));
 }
 
 void gpu_schedule_attention(Codegen *g, Stage *stage) {
-    if (has_few_queries(stage)) {
-        gpu_schedule_decoding(g, stage);
+    AttentionWork work = attention_work(g, stage);
+    if (size_guess(loops_total(&work.rows)) <= FEW_ROWS) {
+        schedule_decoding(&work);
         return;
     }
-    const Attention *attention = &stage->attention;
-    GpuAttention a = {.stage = stage, .blocks = choose_blocks(g, stage)};
-    const Tiling *scores = &a.blocks.scores;
-    Kernel *k = a.k = kernel_new(g, tiling_threads(g, scores), false);
+    GpuAttention a = {.work = &work, .blocks = plan_attention(&work)};
+    const Tiling *scores = &a.blocks.scores, *outputs = &a.blocks.outputs;
+    const int keys = scores->sides[COLUMNS];
+    Kernel *k = a.k = kernel_new(g, tiling_threads(scores), false);
     a.thread = k_local_id(k);
-    Loops groups = stage->loops;
-    groups.count -= 2;
-    Size blocks = size_ceil_div(attention->query->limit, size_of(scores->rows));
-    Size block = loops_add(g, &groups, blocks);
-    loops_unflatten(&groups, k_group_id(k, loops_total(&groups)), &a.point);
-    a.first_query = size_times(k_narrow(k, substitute_size(block, &a.point), blocks), scores->rows);
-
-    TileLoader queries = operand_loader(&a, OPERAND_QUERY, attention->query, scores->rows,
-                                        attention->depth, a.blocks.depth);
-    loader_fetch(&queries, a.first_query, size_of(0));
-    loader_store(&queries, a.first_query, size_of(0));
-    a.weights = local_tile_new(k, scores, scores->rows, scores->columns);
-    a.outputs = accumulators_begin(k, &a.blocks.outputs, a.thread);
-    a.softmax = softmax_begin(k, scores->dtype, a.outputs.rows);
-    attend_to_keys(&a, &queries.local_tile);
-    scale_outputs(&a, softmax_share(&a.softmax, stage, accumulators_row_team(&a.outputs)));
-    accumulators_store(&a.outputs, stage, &a.point, &(Loops){1, {attention->query}}, a.first_query,
-                       &(Loops){1, {attention->feature}}, size_of(0));
-    kernel_launch(k, "attention", &stage, 1);
+    a.group = place_attention_group(k, &work, scores->sides[ROWS], keys);
+    a.queries = load_queries(&a);
+    add_loader(&a, OPERAND_KEY, scores, COLUMNS, a.blocks.depth);
+    add_loader(&a, OPERAND_VALUE, outputs, COLUMNS, keys);
+    a.weights = local_tile_new(k, outputs, ROWS, keys, STEPS, 1);
+    a.outputs = accumulators_begin(k, outputs, a.thread);
+    a.softmax = softmax_begin(k, scores->form.sums, a.outputs.rows, work.scale,
+                              scores->form.factors == PF_FLOAT16 ? FLOAT16_LIFT : 0);
+    attend_to_keys(&a);
+    store_outputs(&a);
+    launch_attention(k, &work, "attention");
 }

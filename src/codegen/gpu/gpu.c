@@ -13,13 +13,12 @@ static bool is_padded_load(const Term *term) {
 
 /* Weights may be converted as they are used, so that int8 and half types stay small in memory. */
 static bool takes_operand(Codegen *g, const Stage *stage, int position, const Term *operand) {
-    (void)g;
     if (stage->kind == STAGE_ATTENTION) {
         return position == OPERAND_SCORE
                    ? term_count(operand, TERM_OP) < 16 && !term_count(operand, TERM_BIND)
                    : operand->kind == TERM_LOAD;
     }
-    return is_padded_load(operand) ||
+    return (is_padded_load(operand) && !gpu_would_gather(g, stage, position, operand)) ||
            (term_count(operand, TERM_OP) <= 4 && can_pack(stage, operand));
 }
 
@@ -35,6 +34,10 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
         return;
     }
     reduce_unless_tiled(g, stage);
+    Stage *copy = gpu_put_channels_last(g, stage);
+    if (copy) {
+        PUSH(g->arena, *before, copy);
+    }
     if (stage->kind > STAGE_REDUCE) {
         return;
     }

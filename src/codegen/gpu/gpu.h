@@ -20,6 +20,8 @@ pf_unroll gpu_unroll(const Codegen *g);
 int power_of_two_from(int64_t least, int most);
 const Symbol *innermost_loop(const Loops *loops);
 
+/* The loads and guards that every point evaluates. Others may be out of bounds if read ahead. */
+Terms unconditional_leaves(Codegen *g, const Term *value);
 /* The lanes that suit these terms along the variable: 1 unless all their loads run along it. */
 int vector_lanes(Terms parts, const Symbol *variable);
 /* Likewise for all that a stage reads and writes. */
@@ -71,10 +73,14 @@ void gpu_schedule_reduction(Codegen *g, Stage *stage);
 /* Returns how many stages it put into one kernel, which may be 0. */
 int gpu_schedule_rows(Codegen *g, int first);
 
-/* Contractions: matmul.c, depthwise.c */
+/* Contractions: matmul.c, matmul_plan.c, windows.c, depthwise.c */
 
 bool gpu_tiles_contraction(Codegen *g, const Stage *stage);
 void gpu_schedule_contraction(Codegen *g, Stage *stage);
+/* Whether this operand would have to be read element by element, so that a copy of it is better. */
+bool gpu_would_gather(Codegen *g, const Stage *stage, int position, const Term *operand);
+/* A map to run before the stage, which then reads what that writes; or NULL. */
+Stage *gpu_put_channels_last(Codegen *g, Stage *stage);
 bool gpu_slides_window(const Stage *stage);
 void gpu_schedule_depthwise(Codegen *g, Stage *stage);
 
@@ -83,10 +89,9 @@ void gpu_schedule_depthwise(Codegen *g, Stage *stage);
 /* Does nothing, and returns false, unless the stage is a product with a packed weight. */
 bool gpu_schedule_packed(Codegen *g, Stage *stage);
 
-/* attention.c, decoding.c */
+/* See attention.h */
 
 bool gpu_fuses_attention(const Codegen *g, const Stage *stage);
 void gpu_schedule_attention(Codegen *g, Stage *stage);
-void gpu_schedule_decoding(Codegen *g, Stage *stage);
 
 #endif

@@ -55,6 +55,27 @@ const Symbol *innermost_loop(const Loops *loops) {
     return loops->count ? loops->items[loops->count - 1] : NULL;
 }
 
+Terms unconditional_leaves(Codegen *g, const Term *value) {
+    Terms parts = term_parts(value);
+    Map reached = {.arena = g->arena};
+    *map_slot(&reached, &value, sizeof value) = g;
+    Terms leaves = {0};
+    for (int i = parts.count - 1; i >= 0; i--) {
+        const Term *term = parts.items[i];
+        if (!map_get(&reached, &term, sizeof term)) {
+            continue;
+        }
+        const Term *operands[] = {term->a, term->b, term->c};
+        for (int o = 0; o < 3 && (term->kind == TERM_OP || term->kind == TERM_ROUND); o++) {
+            *map_slot(&reached, &operands[o], sizeof term) = g;
+        }
+        if (term->kind == TERM_LOAD || term->kind == TERM_GUARD) {
+            PUSH(g->arena, leaves, term);
+        }
+    }
+    return leaves;
+}
+
 int vector_lanes(Terms parts, const Symbol *variable) {
     int widest = 0;
     EACH(part, parts) {

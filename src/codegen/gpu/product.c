@@ -1,221 +1,293 @@
-/* The accumulators of a tile, by multiply-adds or by a matrix unit.
- *
- * A matrix unit gives each thread several rows of one column. So it is handed the operands the
- * other way round, and each thread gets neighbouring columns of a row, which it can store whole. */
 #include "codegen/gpu/product.h"
 
-enum { UNROLLED_DEPTH = 8, READ_HALVES = 8 /* 16 bytes, the widest read of local memory */ };
+#include <string.h>
 
-DType matrix_dtype(const Codegen *g, const Term *const *terms, int count) {
-    const pf_device_info *device = g->device;
-    bool usable = device->matrix_unit && gpu_most_threads(g) >= device->wave_size;
-    bool float16 = usable;
-    bool bfloat16 = usable && device->features & PF_HAS_BFLOAT16_MATRIX;
-    for (int i = 0; i < count; i++) {
-        float16 &= is_exactly(terms[i], PF_FLOAT16);
-        bfloat16 &= is_exactly(terms[i], PF_BFLOAT16);
+/* Slices between two turns of a loop that is kept rolled, since multiply-adds make long code. */
+enum { UNROLLED_SLICES = 2 };
+
+/* From the thread's first row or column. */
+static int result_offset(const Tiling *tiling, int side, int fragment, int lane) {
+    const int line = fragment_start(tiling, side, fragment) +
+                     weigh_constant(lane, tiling->form.result.lane[side]);
+    return weigh_constant(line, tiling->orders[side].weights);
+}
+
+/* Lists the thread's rows or columns. `ranks` gets the position of each offset. */
+static int list_offsets(const Tiling *tiling, int side, int *offsets, int *ranks) {
+    bool is_held[MOST_SIDE] = {0};
+    for (int f = 0; f < tiling_fragments(tiling, side); f++) {
+        for (int lane = 0; lane < tiling->form.result.lanes; lane++) {
+            is_held[result_offset(tiling, side, f, lane)] = true;
+        }
     }
-    return float16 ? PF_FLOAT16 : bfloat16 ? PF_BFLOAT16 : NO_DTYPE;
-}
-
-int tiling_threads(const Codegen *g, const Tiling *tiling) {
-    return tiling->down * tiling->across * (tiling->half ? g->device->wave_size : 1);
-}
-
-int tiling_registers(const Codegen *g, const Tiling *tiling) {
-    return tiling->rows * tiling->columns / tiling_threads(g, tiling) *
-           (dtype_bytes(tiling->dtype) > 4 ? 2 : 1);
-}
-
-int tiling_depth(const Tiling *tiling) {
-    return tiling->half ? 2 * FRAGMENT : FRAGMENT;
+    int count = 0;
+    for (int offset = 0; offset < MOST_SIDE; offset++) {
+        if (is_held[offset]) {
+            ranks[offset] = count;
+            offsets[count++] = offset;
+        }
+    }
+    return count;
 }
 
 Accumulators accumulators_begin(Kernel *k, const Tiling *tiling, Size thread) {
-    Accumulators accumulators = {k, *tiling, thread};
-    accumulators.lanes =
-        tiling->half ? FRAGMENT * FRAGMENT / k->g->device->wave_size : THREAD_LANES;
-    accumulators.rows = tiling->rows / tiling->down / (tiling->half ? FRAGMENT : 1);
-    accumulators.runs = tiling->columns / tiling->across / (tiling->half ? FRAGMENT : THREAD_LANES);
-    ENSURE(accumulators.rows && accumulators.runs &&
-           accumulators.rows * accumulators.runs <= MAX_ACCUMULATORS);
-    for (int i = 0; i < accumulators.rows * accumulators.runs; i++) {
-        accumulators.variables[i] =
-            emit_accumulator(k, COMBINE_SUM, tiling->dtype, accumulators.lanes);
+    ENSURE(tiling_registers(tiling) <= MOST_ACCUMULATOR_REGISTERS);
+    Accumulators all = {k, *tiling, thread, .lanes = MOST_CHUNK};
+    int ranks[2][MOST_SIDE];
+    all.rows = list_offsets(tiling, ROWS, all.offsets[ROWS], ranks[ROWS]);
+    const int columns = list_offsets(tiling, COLUMNS, all.offsets[COLUMNS], ranks[COLUMNS]);
+    while (columns % all.lanes || all.offsets[COLUMNS][all.lanes - 1] != all.lanes - 1) {
+        all.lanes /= 2;
     }
-    return accumulators;
-}
+    all.runs = columns / all.lanes;
 
-/* The place of this thread, or of its wave, in the tiling's grid. */
-static Size grid_cell(const Accumulators *accumulators) {
-    return size_div(accumulators->thread,
-                    size_of(accumulators->tiling.half ? accumulators->k->g->device->wave_size : 1));
-}
-
-/* The r and g of pf_matrix_unit. */
-static Size fragment_line(const Accumulators *accumulators) {
-    return size_mod(accumulators->thread, size_of(FRAGMENT));
-}
-
-static Size fragment_part(const Accumulators *accumulators) {
-    return size_div(size_mod(accumulators->thread, size_of(accumulators->k->g->device->wave_size)),
-                    size_of(FRAGMENT));
-}
-
-static int rows_side_by_side(const Accumulators *accumulators) {
-    return accumulators->rows < THREAD_LANES ? accumulators->rows : THREAD_LANES;
-}
-
-/* The grid's cells take turns, so that a wave reads one stretch of local memory. */
-Size accumulators_row(const Accumulators *accumulators, Size row) {
-    const Tiling *tiling = &accumulators->tiling;
-    Size cell = size_div(grid_cell(accumulators), size_of(tiling->across));
-    if (tiling->half) {
-        return size_add(size_times(size_add(size_times(row, tiling->down), cell), FRAGMENT),
-                        fragment_line(accumulators));
-    }
-    Size run = size_of(rows_side_by_side(accumulators));
-    return size_add(size_mul(size_add(size_times(size_div(row, run), tiling->down), cell), run),
-                    size_mod(row, run));
-}
-
-/* Where the run starts, or the fragment that holds it. */
-static Size run_origin(const Accumulators *accumulators, Size run) {
-    Size across = size_of(accumulators->tiling.across);
-    return size_times(size_add(size_mul(run, across), size_mod(grid_cell(accumulators), across)),
-                      accumulators->tiling.half ? FRAGMENT : THREAD_LANES);
-}
-
-Size accumulators_column(const Accumulators *accumulators, Size run) {
-    Size within = accumulators->tiling.half
-                      ? size_times(fragment_part(accumulators), accumulators->lanes)
-                      : size_of(0);
-    return size_add(run_origin(accumulators, run), within);
-}
-
-Team accumulators_row_team(const Accumulators *accumulators) {
-    return accumulators->tiling.half
-               ? (Team){accumulators->thread, FRAGMENT / accumulators->lanes, FRAGMENT}
-               : (Team){accumulators->thread, accumulators->tiling.across, 1};
-}
-
-static Ref read_run(Kernel *k, const LocalTile *local_tile, Size line, Size step, int lanes) {
-    return k_load(k, local_tile->array, local_tile_element(k, local_tile, line, step)->size, lanes);
-}
-
-static void add_by_threads(const Accumulators *accumulators, const LocalTile *rows,
-                           const LocalTile *columns) {
-    Kernel *k = accumulators->k;
-    Size step = size_times(k_loop(k, size_of(rows->depth / UNROLLED_DEPTH), PF_UNROLL_NEVER),
-                           UNROLLED_DEPTH);
-    step = size_add(step, k_loop(k, size_of(UNROLLED_DEPTH), gpu_unroll(k->g)));
-    int together = rows_side_by_side(accumulators);
-    for (int r = 0; r < accumulators->rows; r++) {
-        Ref run = read_run(k, rows, accumulators_row(accumulators, size_of(r - r % together)), step,
-                           together);
-        Ref scalar = k_extract(k, run, r % together, 1);
-        for (int c = 0; c < accumulators->runs; c++) {
-            Ref sum = accumulators->variables[r * accumulators->runs + c];
-            Ref vector = read_run(k, columns, accumulators_column(accumulators, size_of(c)), step,
-                                  accumulators->lanes);
-            k_set(k, sum, k_fma(k, scalar, vector, k_get(k, sum)));
+    const int across = tiling_fragments(tiling, COLUMNS), lanes = tiling->form.result.lanes;
+    const int count = tiling_fragments(tiling, ROWS) * across;
+    all.variables = NEW_ARRAY(k->arena, Ref, count);
+    all.places = NEW_ARRAY(k->arena, int, count *lanes);
+    for (int f = 0; f < count; f++) {
+        all.variables[f] = emit_accumulator(k, COMBINE_SUM, tiling->form.sums, lanes);
+        for (int lane = 0; lane < lanes; lane++) {
+            const int row = ranks[ROWS][result_offset(tiling, ROWS, f / across, lane)];
+            const int column = ranks[COLUMNS][result_offset(tiling, COLUMNS, f % across, lane)];
+            all.places[row * columns + column] = f * lanes + lane;
         }
     }
+    return all;
 }
 
-/* Operand number `which` of the two that a line gives from `step` on. A sum does not mind the order
- * of its steps, so MFMA takes both from one wide read. */
-static Ref read_fragment(const Accumulators *accumulators, const LocalTile *local_tile, Size line,
-                         Size step, int which) {
-    Kernel *k = accumulators->k;
-    Size part = size_times(fragment_part(accumulators), READ_HALVES);
-    if (k->g->device->matrix_unit == PF_MATRIX_MFMA) {
-        Ref both = read_run(k, local_tile, line, size_add(step, part), READ_HALVES);
-        return k_extract(k, both, which * READ_HALVES / 2, READ_HALVES / 2);
+/* The position of the thread's row or column of this number. */
+static Size position_of(const Accumulators *all, int side, Size number, int count) {
+    const Tiling *tiling = &all->tiling;
+    int weights[SIDE_BITS], bits = 0;
+    for (; 1 << bits < count; bits++) {
+        weights[bits] = all->offsets[side][1 << bits];
     }
-    step = size_plus(step, (int64_t)which * FRAGMENT);
-    if (k->g->device->matrix_unit == PF_MATRIX_WMMA_HALF) {
-        return read_run(k, local_tile, line, size_add(step, part), READ_HALVES);
+    return size_add(thread_start(tiling, side, tiling->form.result.thread[side],
+                                 &tiling->orders[side], all->thread),
+                    weigh_bits(number, weights, bits));
+}
+
+Size accumulators_row(const Accumulators *all, Size row) {
+    return position_of(all, ROWS, row, all->rows);
+}
+
+Size accumulators_column(const Accumulators *all, Size run) {
+    return position_of(all, COLUMNS, size_times(run, all->lanes), all->runs * all->lanes);
+}
+
+Ref accumulators_run(const Accumulators *all, int row, int run) {
+    const int lanes = all->tiling.form.result.lanes;
+    const int *places = &all->places[(ptrdiff_t)(row * all->runs + run) * all->lanes];
+    LaneOf parts[MAX_LANES];
+    for (int i = 0; i < all->lanes; i++) {
+        const bool is_new = i == 0 || places[i] / lanes != places[i - 1] / lanes;
+        parts[i] = (LaneOf){is_new ? k_get(all->k, all->variables[places[i] / lanes])
+                                   : parts[i - 1].vector,
+                            places[i] % lanes};
     }
-    Ref low = read_run(k, local_tile, line, step, READ_HALVES);
-    return k_pack(
-        k, (Ref[]){low, read_run(k, local_tile, line, size_plus(step, READ_HALVES), READ_HALVES)},
-        2);
+    return k_collect(all->k, parts, all->lanes);
 }
 
-/* WMMA_FULL gives a thread every other line, so the lines are dealt to it in that order. */
-static Size column_to_read(const Accumulators *accumulators, int run) {
-    Size line = fragment_line(accumulators);
-    if (accumulators->k->g->device->matrix_unit == PF_MATRIX_WMMA_FULL) {
-        line = size_add(size_times(size_mod(line, size_of(2)), accumulators->lanes),
-                        size_div(line, size_of(2)));
-    }
-    return size_add(run_origin(accumulators, size_of(run)), line);
-}
-
-static void add_by_matrix_unit(const Accumulators *accumulators, const LocalTile *rows,
-                               const LocalTile *columns) {
-    Kernel *k = accumulators->k;
-    int depth = tiling_depth(&accumulators->tiling);
-    Size step = size_times(k_loop(k, size_of(rows->depth / depth), gpu_unroll(k->g)), depth);
-    for (int which = 0; which < depth / FRAGMENT; which++) {
-        for (int i = 0; i < accumulators->rows * accumulators->runs; i++) {
-            Ref a =
-                read_fragment(accumulators, columns,
-                              column_to_read(accumulators, i % accumulators->runs), step, which);
-            Ref b = read_fragment(accumulators, rows,
-                                  accumulators_row(accumulators, size_of(i / accumulators->runs)),
-                                  step, which);
-            Ref c = k_get(k, accumulators->variables[i]);
-            k_set(k, accumulators->variables[i],
-                  k_instruction(k, (pf_instruction){PF_OP_MATRIX,
-                                                    PF_FLOAT32,
-                                                    accumulators->lanes,
-                                                    0,
-                                                    a,
-                                                    b,
-                                                    c,
-                                                    {accumulators->tiling.half}}));
-        }
-    }
-}
-
-void accumulators_add_product(const Accumulators *accumulators, const LocalTile *rows,
-                              const LocalTile *columns) {
-    int depth = k_depth(accumulators->k);
-    (accumulators->tiling.half ? add_by_matrix_unit : add_by_threads)(accumulators, rows, columns);
-    k_end_until(accumulators->k, depth);
-}
-
-void accumulators_store(const Accumulators *accumulators, const Stage *stage,
-                        const Substitution *point, const Loops *rows, Size first_row,
-                        const Loops *columns, Size first_column) {
-    Kernel *k = accumulators->k;
-    int depth = k_depth(k);
-    int count = accumulators->rows * accumulators->runs;
-    Buffer *array = k_array(k, PF_SPACE_PRIVATE, accumulators->tiling.dtype,
-                            (int64_t)count * accumulators->lanes);
+void accumulators_scale(const Accumulators *all, Ref factors) {
+    Kernel *k = all->k;
+    const int columns = all->runs * all->lanes, count = all->rows * columns;
+    const int lanes = all->tiling.form.result.lanes;
+    LaneOf *by_place = NEW_ARRAY(k->arena, LaneOf, count);
     for (int i = 0; i < count; i++) {
-        k_store(k, array, size_of((int64_t)i * accumulators->lanes),
-                k_get(k, accumulators->variables[i]));
+        by_place[all->places[i]] = (LaneOf){factors, i / columns};
+    }
+    for (int place = 0; place < count; place += lanes) {
+        const Ref sum = all->variables[place / lanes], own = k_collect(k, &by_place[place], lanes);
+        k_set(k, sum, k_binary(k, PF_OP_MUL, k_get(k, sum), own));
+    }
+}
+
+Team form_row_team(const ProductForm *form, Size thread) {
+    unsigned bits = 0;
+    for (int b = 0; b < WAVE_BITS; b++) {
+        bits |= form->result.thread[COLUMNS][b] ? 1U << b : 0;
+    }
+    const int stride = bits ? 1 << bit_number((int)bits) : 1, size = (int)bits / stride + 1;
+    return (Team){thread, size & (size - 1) ? 0 : size, stride};
+}
+
+/* The lanes of an operand of one instruction, which is given by its first step. */
+static Ref gather_fragment(Kernel *k, const Tiling *tiling, int side, int fragment, int step,
+                           ElementSource source, void *data) {
+    const Spread *operand = &tiling->form.operands[side];
+    LaneOf lanes[MAX_LANES];
+    for (int i = 0; i < operand->lanes; i++) {
+        lanes[i] = source(
+            data, fragment_start(tiling, side, fragment) + weigh_constant(i, operand->lane[LINES]),
+            step + weigh_constant(i, operand->lane[STEPS]));
+    }
+    return k_collect(k, lanes, operand->lanes);
+}
+
+static int first_step_of(const ProductForm *form, int instruction) {
+    const int in_a_slice = form->slice / form->depth;
+    return instruction / in_a_slice * form->slice + instruction % in_a_slice * form->stagger;
+}
+
+const Ref *hold_row_fragments(Kernel *k, const Tiling *tiling, int depth, ElementSource source,
+                              void *data) {
+    const int down = tiling_fragments(tiling, ROWS), count = depth / tiling->form.depth * down;
+    Ref *fragments = NEW_ARRAY(k->arena, Ref, count);
+    for (int i = 0; i < count; i++) {
+        fragments[i] = gather_fragment(k, tiling, ROWS, i % down,
+                                       first_step_of(&tiling->form, i / down), source, data);
+    }
+    return fragments;
+}
+
+/* Reads one side's fragments from local memory. */
+typedef struct FragmentReader {
+    Kernel *k;
+    ProductInput input;
+    Size line, step; /* the thread's first */
+    Map chunks;      /* that have been read */
+} FragmentReader;
+
+static FragmentReader reader_new(const Accumulators *all, int side, ProductInput input, Size step) {
+    const ProductForm *form = &all->tiling.form;
+    const Spread *operand = &form->operands[side];
+    int weights[2][WAVE_BITS];
+    memcpy(weights, operand->thread, sizeof weights);
+    /* Thread 8j + r names row r of block j, and the blocks are told apart by the upper lane bits.
+     */
+    for (int axis = LINES; form->loads_matrices && input.tile && axis <= STEPS; axis++) {
+        const int across = axis != input.tile->minor;
+        const int naming[WAVE_BITS] = {across, 2 * across, 4 * across, operand->lane[axis][1],
+                                       operand->lane[axis][2]};
+        memcpy(weights[axis], naming, sizeof naming);
+    }
+    const Size in_cell = size_mod(all->thread, size_of(form->threads));
+    return (FragmentReader){all->k,
+                            input,
+                            thread_start(&all->tiling, side, weights[LINES], NULL, all->thread),
+                            size_add(step, weigh_bits(in_cell, weights[STEPS], WAVE_BITS)),
+                            {.arena = all->k->arena}};
+}
+
+static Size reader_address(const FragmentReader *reader, int line, int step) {
+    return local_tile_address(reader->k, reader->input.tile, reader->input.buffer,
+                              size_plus(reader->line, line), size_plus(reader->step, step));
+}
+
+static LaneOf read_element(void *data, int line, int step) {
+    FragmentReader *reader = data;
+    const LocalTile *tile = reader->input.tile;
+    const int place[] = {line, step - step % tile->chunk};
+    void **slot = map_slot(&reader->chunks, place, sizeof place);
+    if (!*slot) {
+        const Ref chunk =
+            k_load(reader->k, tile->array, reader_address(reader, line, place[1]), tile->chunk);
+        *slot = arena_copy(reader->k->arena, &chunk, 1, sizeof chunk);
+    }
+    return (LaneOf){*(Ref *)*slot, step % tile->chunk};
+}
+
+static Ref read_fragment(FragmentReader *reader, const Tiling *tiling, int side, int fragment,
+                         int instruction) {
+    const ProductInput *input = &reader->input;
+    const int step = first_step_of(&tiling->form, instruction);
+    if (input->fragments) {
+        return input->fragments[instruction * tiling_fragments(tiling, side) + fragment];
+    }
+    if (tiling->form.loads_matrices) {
+        return k_load_matrices(reader->k, input->tile->array,
+                               reader_address(reader, fragment_start(tiling, side, fragment), step),
+                               input->tile->minor == LINES);
+    }
+    return gather_fragment(reader->k, tiling, side, fragment, step, read_element, reader);
+}
+
+static Ref multiply_add(Kernel *k, const ProductForm *form, Ref row, Ref column, Ref sum) {
+    if (form->kind == BY_MULTIPLY_ADDS) {
+        return k_fma(k, row, column, sum);
+    }
+    if (form->kind == BY_MATRIX_UNIT) {
+        const Ref a = form->is_swapped ? column : row, b = form->is_swapped ? row : column;
+        return k_instruction(
+            k, (pf_instruction){
+                   PF_OP_MATRIX, PF_FLOAT32, form->result.lanes, 0, a, b, sum, {form->immediate}});
+    }
+    Ref lanes[FMA_LANES];
+    for (int i = 0; i < FMA_LANES; i++) {
+        const Ref pair = k_extract(k, column, 2 * i, 2), old = k_extract(k, sum, i, 1);
+        lanes[i] =
+            k_instruction(k, (pf_instruction){PF_OP_HALF_DOT, PF_FLOAT32, 1, 0, row, pair, old});
+    }
+    return k_pack(k, lanes, FMA_LANES);
+}
+
+/* The rows' fragments of a slice stay in registers while the columns' pass by. */
+static void add_slice(const Accumulators *all, FragmentReader readers[2], int slice) {
+    const Tiling *tiling = &all->tiling;
+    const int down = tiling_fragments(tiling, ROWS), across = tiling_fragments(tiling, COLUMNS);
+    const int instructions = tiling->form.slice / tiling->form.depth;
+    for (int c = 0; c < across; c++) {
+        const int fenced = tiling->fenced_columns;
+        if (fenced && (slice || c) && (slice * across + c) % fenced == 0) {
+            k_schedule_fence(all->k);
+        }
+        for (int i = slice * instructions; i < (slice + 1) * instructions; i++) {
+            const Ref column = read_fragment(&readers[COLUMNS], tiling, COLUMNS, c, i);
+            for (int r = 0; r < down; r++) {
+                const Ref row = read_fragment(&readers[ROWS], tiling, ROWS, r, i);
+                const Ref sum = all->variables[r * across + c];
+                k_set(all->k, sum,
+                      multiply_add(all->k, &tiling->form, row, column, k_get(all->k, sum)));
+            }
+        }
+    }
+}
+
+void accumulators_add_product(const Accumulators *all, ProductInput rows, ProductInput columns) {
+    Kernel *k = all->k;
+    const ProductForm *form = &all->tiling.form;
+    const int slices = columns.tile->sides[STEPS] / form->slice;
+    const int unrolled = form->kind == BY_MATRIX_UNIT          ? slices
+                         : gpu_unroll(k->g) == PF_UNROLL_NEVER ? 1
+                                                               : UNROLLED_SLICES;
+    const Size step = size_times(k_loop(k, size_of(slices / unrolled), PF_UNROLL_NEVER),
+                                 (int64_t)unrolled * form->slice);
+    FragmentReader readers[] = {reader_new(all, ROWS, rows, step),
+                                reader_new(all, COLUMNS, columns, step)};
+    for (int slice = 0; slice < unrolled; slice++) {
+        add_slice(all, readers, slice);
+    }
+    k_end(k);
+}
+
+void accumulators_store(const Accumulators *all, const Stage *stage, const Substitution *point,
+                        const Loops *rows, Size first_row, const Loops *columns,
+                        Size first_column) {
+    Kernel *k = all->k;
+    const int depth = k_depth(k), count = all->rows * all->runs;
+    Buffer *array =
+        k_array(k, PF_SPACE_PRIVATE, all->tiling.form.sums, (int64_t)count * all->lanes);
+    for (int i = 0; i < count; i++) {
+        k_store(k, array, size_of((int64_t)i * all->lanes),
+                accumulators_run(all, i / all->runs, i % all->runs));
     }
     Substitution at = *point;
-    Size row = k_loop(k, size_of(accumulators->rows), gpu_unroll(k->g));
-    Size position = size_add(first_row, accumulators_row(accumulators, row));
+    const Size row = k_loop(k, size_of(all->rows), gpu_unroll(k->g));
+    Size position = size_add(first_row, accumulators_row(all, row));
     k_if(k, size_lt(position, loops_total(rows)));
     place_vector(rows, k_narrow(k, position, loops_total(rows)), SCALAR, &at);
 
-    Lanes lanes = k_new_lanes(k, dividing_lanes(columns, accumulators->lanes));
-    Size run = k_loop(k, size_of(accumulators->runs), gpu_unroll(k->g));
-    Size part = k_loop(k, size_of(accumulators->lanes / lanes.count), gpu_unroll(k->g));
-    position = size_add(size_div(size_add(first_column, accumulators_column(accumulators, run)),
-                                 size_of(lanes.count)),
-                        part);
+    const Lanes lanes = k_new_lanes(k, dividing_lanes(columns, all->lanes));
+    const Size run = k_loop(k, size_of(all->runs), gpu_unroll(k->g));
+    const Size part = k_loop(k, size_of(all->lanes / lanes.count), gpu_unroll(k->g));
+    position = size_add(
+        size_div(size_add(first_column, accumulators_column(all, run)), size_of(lanes.count)),
+        part);
     k_if(k, size_lt(position, vector_count(columns, lanes.count)));
     place_vector(columns, position, lanes, &at);
-    Size held = size_add(
-        size_times(size_add(size_times(row, accumulators->runs), run), accumulators->lanes),
-        size_add(size_times(part, lanes.count), lane_index(lanes)));
+    const Size held = size_add(size_times(size_add(size_times(row, all->runs), run), all->lanes),
+                               size_add(size_times(part, lanes.count), lane_index(lanes)));
     emit_stage_store(k, stage, &at, term_load(k->g->terms, array, held), lanes);
     k_end_until(k, depth);
 }

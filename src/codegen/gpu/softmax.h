@@ -4,22 +4,25 @@
 
 #include "codegen/gpu/gpu.h"
 
-/* Variables: the greatest score so far, and this thread's sum of powers against it. Each lane is a
- * row of its own. */
+/* Each lane of its variables is a row of its own. */
 typedef struct Softmax {
     Kernel *k;
-    Ref top, total;
+    Ref top;      /* the greatest score so far */
+    Ref total;    /* this thread's sum of powers against it */
+    double scale; /* a positive factor that the scores still lack */
+    /* Every power is 2^lift times too large, and so is their total. That keeps small weights normal
+     * in float16, where some matrix units would take them for zero. */
+    int lift;
 } Softmax;
 
-Softmax softmax_begin(Kernel *k, DType dtype, int rows);
+Softmax softmax_begin(Kernel *k, DType dtype, int rows, double scale, int lift);
+/* The greater score. A NaN may lose, since its own power spoils the row as it should. */
+Ref greater_score(Kernel *k, Ref a, Ref b);
 /* Takes in a new greatest score. Gives what to subtract from scores, and in *rescale the factor for
  * all that was weighted before. */
 Ref softmax_raise(const Softmax *softmax, Ref greatest, Ref *rescale);
-/* The factor that finishes the weighted accumulators, once the team's totals are put together. */
-Ref softmax_share(const Softmax *softmax, const Stage *stage, Team team);
-
-/* The stage's score for this dot product, or -inf where `exists` does not hold. */
-Ref emit_score(Kernel *k, const Stage *stage, const Substitution *point, Ref dot, Size exists,
-               Lanes lanes);
+Ref softmax_power(const Softmax *softmax, Ref score, Ref shift);
+/* The factor that finishes the weighted sums, given a row's whole total. */
+Ref softmax_share(Kernel *k, const Stage *stage, Ref total);
 
 #endif

@@ -24,28 +24,6 @@ static const Symbol *loop_along(const Term *term, const Loops *loops) {
     return NULL;
 }
 
-/* The loads and guards that every point evaluates. Others may be out of bounds if read ahead. */
-static Terms unconditional_leaves(Codegen *g, const Term *value) {
-    Terms parts = term_parts(value);
-    Map reached = {.arena = g->arena};
-    *map_slot(&reached, &value, sizeof value) = g;
-    Terms leaves = {0};
-    for (int i = parts.count - 1; i >= 0; i--) {
-        const Term *term = parts.items[i];
-        if (!map_get(&reached, &term, sizeof term)) {
-            continue;
-        }
-        const Term *operands[] = {term->a, term->b, term->c};
-        for (int o = 0; o < 3 && (term->kind == TERM_OP || term->kind == TERM_ROUND); o++) {
-            *map_slot(&reached, &operands[o], sizeof term) = g;
-        }
-        if (term->kind == TERM_LOAD || term->kind == TERM_GUARD) {
-            PUSH(g->arena, leaves, term);
-        }
-    }
-    return leaves;
-}
-
 static Transpose plan_transpose(Codegen *g, const Stage *stage) {
     Transpose plan = {.written = innermost_loop(&stage->loops)};
     if (stage->kind != STAGE_MAP || stage->loops.count < 2 ||

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_LANES = 64, WORD = 4, WIDEST = 16, SECTOR = 32, MOST_SITES = 1 << 17 };
+enum { MOST_LANES = 64, WORD = 4, WIDEST = 16, SECTOR = 32, BUCKETS = 8191 };
 
 /* The address of each lane, or 0 if it took no part. */
 typedef struct WaveAccess {
@@ -17,6 +17,8 @@ typedef struct WaveAccess {
 } WaveAccess;
 
 typedef struct AccessSite {
+    long number;
+    struct AccessSite *in_bucket;
     int bytes, count, capacity;
     bool writes, is_global;
     int visits[MOST_LANES];
@@ -24,7 +26,7 @@ typedef struct AccessSite {
     struct AccessSite *next; /* of those that the wave has reached since it last stopped */
 } AccessSite;
 
-static AccessSite *sites[MOST_SITES], *reached;
+static AccessSite *sites[BUCKETS], *reached;
 static struct { long local, conflicts, global, uncoalesced; } totals;
 
 static void *resized(void *memory, size_t bytes) {
@@ -34,14 +36,20 @@ static void *resized(void *memory, size_t bytes) {
     return memory;
 }
 
-void counters_note(unsigned lane, int number, const void *address, int bytes, bool writes) {
-    if (number >= MOST_SITES) {
-        abort();
+static AccessSite *find_site(long number) {
+    AccessSite **slot = &sites[(unsigned long)number % BUCKETS];
+    while (*slot && (*slot)->number != number) {
+        slot = &(*slot)->in_bucket;
     }
-    if (!sites[number]) {
-        sites[number] = memset(resized(NULL, sizeof(AccessSite)), 0, sizeof(AccessSite));
+    if (!*slot) {
+        *slot = resized(NULL, sizeof(AccessSite));
+        **slot = (AccessSite){number};
     }
-    AccessSite *site = sites[number];
+    return *slot;
+}
+
+void counters_note(unsigned lane, long number, const void *address, int bytes, bool writes) {
+    AccessSite *site = find_site(number);
     if (!site->count) {
         site->bytes = bytes;
         site->writes = writes;

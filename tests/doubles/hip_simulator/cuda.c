@@ -23,7 +23,7 @@ EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
     switch (attribute) {
     case THREADS: *value = 1024; break;
     case WARP_SIZE: *value = 32; break;
-    case UNITS: *value = 48; break;
+    case UNITS: *value = compute_units(); break;
     case MAJOR: *value = capability / 10; break;
     case MINOR: *value = capability % 10; break;
     case SHARED_OPT_IN: *value = MOST_LOCAL_BYTES; break;

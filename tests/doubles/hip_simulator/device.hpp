@@ -32,7 +32,8 @@ template <class Element, int n> using Lanes = Element __attribute__((ext_vector_
 // A memory at one place in the source, whose accesses are counted.
 template <class Element> struct Counted {
     Element *start;
-    int site, bytes, writes;
+    long site;
+    int bytes, writes;
 
     Element *operator+(long index) const {
         machine->count(site, start + index, bytes ? bytes : sizeof(Element), writes);
@@ -44,7 +45,7 @@ template <class Element> struct Counted {
 };
 
 template <class Element>
-static Counted<Element> counted(Element *start, int site, int bytes, int writes) {
+static Counted<Element> counted(Element *start, long site, int bytes, int writes) {
     return {start, site, bytes, writes};
 }
 

@@ -76,6 +76,10 @@ const char *simulated_target(void) {
     return target_of(current_device);
 }
 
+int compute_units(void) {
+    return (int)strtol(setting("HIP_STAND_IN_UNITS", "48"), NULL, 10);
+}
+
 static size_t memory_bytes(void) {
     return strtoull(setting("HIP_STAND_IN_MEMORY", "8589934592"), NULL, 10);
 }
@@ -171,7 +175,7 @@ EXPORT int hipDeviceGetAttribute(int *value, int attribute, int device) {
     case KILOHERTZ: *value = 2000000; break;
     case INTEGRATED: *value = strcmp(target_of(device), "gfx801") == 0; break;
     case THREADS_PER_BLOCK: *value = 1024; break;
-    case COMPUTE_UNITS: *value = 48; break;
+    case COMPUTE_UNITS: *value = compute_units(); break;
     case SHARED_PER_BLOCK:
         *value = (strcmp(target_of(device), "gfx950") == 0 ? 160 : 64) * 1024;
         break;

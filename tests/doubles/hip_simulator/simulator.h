@@ -3,6 +3,7 @@
  *   HIP_STAND_IN_FAIL     a function that fails; a number n, and the n-th call from now does; or
  *                         "abort", which hipInit then does
  *   HIP_STAND_IN_MEMORY   the device's bytes
+ *   HIP_STAND_IN_UNITS    its compute units: with few, small problems get large tiles
  *   HIP_STAND_IN_VERSION  as hipRuntimeGetVersion gives it
  *   HIP_STAND_IN_LOADS    a library that hipInit loads
  *   HIP_STAND_IN_COUNTS   a file that gets a line of JSON for each launch: see counters.c */
@@ -45,6 +46,7 @@ const char *counts_path(void); /* or NULL */
 EXPORT const char *hipGetErrorName(int code);
 const char *simulated_target(void);
 unsigned wave_size(void);
+int compute_units(void);
 bool is_device_memory(const void *address, size_t bytes);
 /* Zeroed, and counted by simulator_live_objects. */
 void *new_object(size_t bytes);
@@ -55,7 +57,7 @@ const char *run_kernel(const Kernel *kernel, unsigned groups, unsigned local_byt
                        const long *arguments);
 
 /* counters.c */
-void counters_note(unsigned lane, int number, const void *address, int bytes, bool writes);
+void counters_note(unsigned lane, long number, const void *address, int bytes, bool writes);
 /* Adds up what a wave has noted, once all its lanes have stopped. */
 void counters_settle(void);
 void counters_report(const char *kernel);

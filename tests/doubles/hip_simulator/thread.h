@@ -18,7 +18,7 @@ typedef struct Machine {
     /* Waits for the whole wave, and gives the offers by lane. */
     const Offer *(*exchange)(void);
     /* Notes an access at that place in the source, for counters.c. */
-    void (*count)(int site, const void *address, int bytes, int writes);
+    void (*count)(long site, const void *address, int bytes, int writes);
 } Machine;
 
 /* A module exports one as NAME_kernel for each kernel. */

@@ -61,7 +61,7 @@ static const Offer *exchange(void) {
 }
 
 /* Private arrays lie on the fiber's stack. */
-static void count_access(int site, const void *address, int bytes, int writes) {
+static void count_access(long site, const void *address, int bytes, int writes) {
     if ((uintptr_t)address - (uintptr_t)fibers[machine.thread].stack >= STACK_BYTES) {
         counters_note(machine.thread % machine.wave_size, site, address, bytes, writes);
     }

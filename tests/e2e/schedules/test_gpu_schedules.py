@@ -204,12 +204,12 @@ def test_a_spill_goes_away(tmp_path):
         lambda q, k: attention(q, k.mT, k.mT),
         torch.randn(1, 1, 9, 255),
         torch.randn(1, 1, 255, 9),
-        dynamic_shapes=({2: Dim.DYNAMIC}, {3: Dim.DYNAMIC}),
+        dynamic_shapes=(None, {3: Dim.DYNAMIC}),
     )
     done = portfire("compile", program.path, "--target", "hip:gfx900", "--emit", tmp_path)
-    assert "attention_0 spills registers, so trying smaller tiles" in done.stderr
-    (kernel,) = json.loads((tmp_path / "plan.json").read_text())["kernels"]
-    assert kernel["spilled_vector_registers"] == kernel["scratch_bytes"] == 0
+    assert re.search(r"attention_\d spills registers, so trying smaller tiles", done.stderr)
+    for kernel in json.loads((tmp_path / "plan.json").read_text())["kernels"]:
+        assert kernel["spilled_vector_registers"] == kernel["scratch_bytes"] == 0
 
 
 def test_the_smallest_tiles_on_a_small_device():

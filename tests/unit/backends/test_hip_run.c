@@ -62,6 +62,31 @@ START_TEST(the_simulator_exposes_a_missing_barrier) {
     ck_assert_int_gt(count_group_faults(&draft, &rig->info), 0);
 }
 
+/* Each thread of a wave passes a word through local memory, `stride` words from its neighbour's. */
+static Draft draft_strided(int stride) {
+    Draft draft = {test_arena, .group_size = 32};
+    const int global = draft_memory(&draft, PF_SPACE_GLOBAL, PF_INT32, 32L * stride, true);
+    const int local = draft_memory(&draft, PF_SPACE_LOCAL, PF_INT32, 32L * stride, true);
+    const int thread = draft_leaf(&draft, PF_OP_LOCAL_ID, PF_INT32, 0);
+    const int own = draft_like(&draft, PF_OP_MUL, thread, draft_index(&draft, stride));
+    draft_store(&draft, local, own, thread);
+    draft_store(&draft, global, own, draft_load(&draft, local, own, 1));
+    return draft;
+}
+
+START_TEST(the_simulator_counts_conflicts_and_uncoalesced_accesses) {
+    const char *path = string_printf(test_arena, "%s/counts", temporary_directory(test_arena));
+    set("HIP_STAND_IN_COUNTS", path);
+    Draft drafts[] = {draft_strided(1), draft_strided(8)};
+    rig_run(simulate("gfx1100"), drafts, COUNT_OF(drafts));
+    const Bytes counts = file_read(test_arena, path);
+    ck_assert_str_eq(
+        string_printf(test_arena, "%.*s", (int)counts.size, counts.data),
+        "{\"kernel\": \"k0\", \"local\": 2, \"conflicts\": 0, \"global\": 1, \"uncoalesced\": 0}\n"
+        "{\"kernel\": \"k1\", \"local\": 2, \"conflicts\": 14, \"global\": 1, \"uncoalesced\": "
+        "1}\n");
+}
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/common_interface_defs.h>
 
@@ -187,6 +212,7 @@ START_TEST(refuses_code_for_another_target) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, runs_waves_and_matrix_units, 0, 5);
     tcase_add_test(tests, the_simulator_exposes_a_missing_barrier);
+    tcase_add_test(tests, the_simulator_counts_conflicts_and_uncoalesced_accesses);
 #ifdef __SANITIZE_ADDRESS__
     tcase_add_test_raise_signal(tests, the_simulator_exposes_a_write_past_a_buffer, SIGABRT);
 #endif

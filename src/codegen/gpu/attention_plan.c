@@ -1,0 +1,223 @@
+/* Chooses the blocks of queries and keys that a group of attention works on. */
+#include "codegen/gpu/attention.h"
+#include "codegen/gpu/product.h"
+
+#include <math.h>
+
+enum {
+    MOST_FEATURES = MOST_SIDE,
+    MOST_QUERIES = 256,
+    MOST_KEYS = 64,
+    MOST_THREADS = 512,
+    FMA_CELLS = 16,
+    FMA_REGISTERS = 64,
+    SPARE_REGISTERS = 40
+};
+
+/* The numbers of the knob "blocks". With no waves, the products are not a matrix unit's. */
+enum { QUERIES, KEYS, WAVES, QUERIES_IN_MEMORY };
+
+static int round_up(int64_t value, int unit) {
+    return (int)ceil_div(value, unit) * unit;
+}
+
+MatrixOperand attention_operand(const AttentionWork *work, int position) {
+    const Attention *attention = &work->stage->attention;
+    const Loops keys = {1, {attention->key}}, depth = {1, {attention->depth}};
+    const Term *term = work->stage->operands[position];
+    return position == OPERAND_VALUE
+               ? (MatrixOperand){term, {{1, {attention->feature}}, keys}}
+               : (MatrixOperand){term, {position == OPERAND_KEY ? keys : work->rows, depth}};
+}
+
+/* Whether the scores that a thread gets are the weights that it must give to the next product. Two
+ * threads that must give the same ones may first exchange theirs. */
+static bool feeds_itself(const Codegen *g, const Tiling *scores, int *exchange) {
+    const ProductForm *form = &scores->form;
+    const Spread *operand = &form->operands[ROWS];
+    bool feeds = form->kind == BY_MATRIX_UNIT;
+    for (int b = 0; feeds && b < WAVE_BITS; b++) {
+        const int key =
+            weigh_constant(form->result.thread[COLUMNS][b], scores->orders[COLUMNS].weights);
+        feeds = form->result.thread[ROWS][b] == operand->thread[LINES][b];
+        if (key != operand->thread[STEPS][b]) {
+            feeds &= !*exchange && !operand->thread[STEPS][b] && dtype_is_half(form->factors) &&
+                     g->device->features & PF_HAS_SHUFFLE;
+            *exchange = 1 << b;
+        }
+    }
+    return feeds;
+}
+
+static AttentionBlocks blocks_of(const Codegen *g, const Attention *attention, ProductForm form,
+                                 const OperandAccess *accesses, Option option) {
+    form = form_within(form, option.n[KEYS]);
+    const int least = form_least_depth(&form);
+    const int unit = form.kind == BY_MATRIX_UNIT ? 2 * MATRIX_SIDE : form.sides[COLUMNS];
+    AttentionBlocks b = {
+        tiling_new(&form, option.n[QUERIES], option.n[KEYS]),
+        tiling_new(&form, option.n[QUERIES], round_up(attention->feature->limit.constant, unit)),
+        round_up(attention->depth->limit.constant, least),
+        {accesses[OPERAND_QUERY], accesses[OPERAND_KEY], accesses[OPERAND_VALUE]},
+        option.n[WAVES] && !option.n[QUERIES_IN_MEMORY]};
+    b.scores.cells[ROWS] = b.outputs.cells[ROWS] = option.n[WAVES] ? option.n[WAVES] : FMA_CELLS;
+    /* The order of the keys must suit the second product, whatever their loader would like. */
+    if (!form.loads_matrices) {
+        deal_for_stores(&b.scores);
+    }
+    deal_for_access(&b.outputs, COLUMNS, option.n[KEYS], &b.accesses[OPERAND_VALUE]);
+    b.holds_weights = feeds_itself(g, &b.scores, &b.exchange);
+    return b;
+}
+
+static StepCost block_cost(const Codegen *g, const AttentionBlocks *b) {
+    const double barriers = 200, cycles_a_score = 24;
+    const ProductForm *form = &b->scores.form;
+    const int queries = b->scores.sides[ROWS], keys = b->scores.sides[COLUMNS];
+    const int features = b->outputs.sides[COLUMNS], scores = tiling_registers(&b->scores);
+    const int down = tiling_fragments(&b->scores, ROWS);
+    StepCost cost = product_cost(g, &b->outputs, keys, !b->holds_weights);
+    const StepCost first = product_cost(g, &b->scores, b->depth, !b->holds_queries);
+    cost.wave_cycles += first.wave_cycles + cycles_a_score * scores + 2 * cost.registers;
+    cost.local_bytes += first.local_bytes;
+    const int for_keys = add_loading_cost(&cost, form, b->accesses[OPERAND_KEY], keys, b->depth);
+    const int for_values =
+        add_loading_cost(&cost, form, b->accesses[OPERAND_VALUE], features, keys);
+    cost.registers +=
+        scores + scores / 2 + for_keys + for_values +
+        down * slice_registers(form, ROWS) * (b->holds_queries ? b->depth / form->slice : 1) +
+        2 * slice_registers(form, COLUMNS) + SPARE_REGISTERS;
+    cost.local_capacity = local_tile_bytes(form, keys, b->depth + features) +
+                          local_tile_bytes(form, queries, b->holds_queries ? 0 : b->depth) +
+                          local_tile_bytes(form, queries, b->holds_weights ? 0 : keys);
+    if (team_needs_barrier(g,
+                           form_row_team(form, size_of(0)))) { /* for the maxima and the totals */
+        cost.local_capacity +=
+            2 * (int64_t)cost.threads * (queries / b->scores.cells[ROWS]) * dtype_bytes(form->sums);
+    }
+    /* Tiles with fewer than 8 threads to a row have conflicts in their writes. */
+    cost.local_bytes *= form->threads < MOST_CHUNK ? 2 : 1;
+    cost.stall_cycles = barriers;
+    return cost;
+}
+
+static const Option smallest_blocks = {{MATRIX_SIDE, MATRIX_SIDE}};
+
+static bool is_modest(Size size) {
+    return size_is_constant(size) && size.constant > 0 && size.constant <= MOST_FEATURES;
+}
+
+bool gpu_fuses_attention(const Codegen *g, const Stage *stage) {
+    static const OperandAccess plain[] = {{STEPS, 1, STEPS}, {STEPS, 1, STEPS}, {STEPS, 1, STEPS}};
+    const Attention *attention = &stage->attention;
+    if (!is_modest(attention->depth->limit) || !is_modest(attention->feature->limit) ||
+        size_is(attention->key->limit, 0)) {
+        return false;
+    }
+    const AttentionBlocks b = blocks_of(
+        g, attention, product_form(g, stage_result_dtype(stage), false), plain, smallest_blocks);
+    const StepCost cost = block_cost(g, &b);
+    return cost.threads <= gpu_most_threads(g) &&
+           tiling_registers(&b.outputs) <= MOST_ACCUMULATOR_REGISTERS &&
+           cost.local_capacity <= g->device->local_memory_bytes;
+}
+
+/* One kind of product, and how it would read the operands. */
+typedef struct AttentionForm {
+    ProductForm form;
+    OperandAccess accesses[OPERAND_SCORE];
+} AttentionForm;
+
+static AttentionForm attention_form(const AttentionWork *work, DType factors, bool by_unit) {
+    AttentionForm made = {product_form(work->g, factors, by_unit)};
+    for (int i = 0; i < OPERAND_SCORE; i++) {
+        const MatrixOperand operand = attention_operand(work, i);
+        made.accesses[i] = operand_access(work->g, &operand, &made.form);
+    }
+    return made;
+}
+
+static AttentionBlocks blocks_in(const AttentionWork *work, const AttentionForm *form,
+                                 Option option) {
+    return blocks_of(work->g, &work->stage->attention, form->form, form->accesses, option);
+}
+
+/* Infinite if the blocks do not fit, or need more registers than `most`. */
+static double estimate(const AttentionWork *work, const AttentionBlocks *b, int most_registers) {
+    const Codegen *g = work->g;
+    const bool by_unit = b->scores.form.kind == BY_MATRIX_UNIT;
+    const StepCost cost = block_cost(g, b);
+    if (!step_fits(g, &cost) || cost.registers > most_registers ||
+        cost.threads > (by_unit ? MOST_THREADS : gpu_most_threads(g)) ||
+        b->outputs.sides[COLUMNS] > MOST_SIDE ||
+        tiling_registers(&b->outputs) > (by_unit ? MOST_ACCUMULATOR_REGISTERS : FMA_REGISTERS)) {
+        return INFINITY;
+    }
+    const int64_t groups = size_guess(loops_total(&work->batch)) *
+                           ceil_div(size_guess(loops_total(&work->rows)), b->scores.sides[ROWS]);
+    const int64_t steps =
+        ceil_div(size_guess(work->stage->attention.key->limit), b->scores.sides[COLUMNS]);
+    return (double)(steps + 1) * step_cycles(g, &cost, groups);
+}
+
+static void offer_blocks(Knob *knob, const AttentionWork *work, const AttentionForm *form,
+                         Option option, int most_registers) {
+    enum { CPU_QUERIES = 64, CPU_KEYS = 32 }; /* a CPU's compiler is slow on more */
+    const AttentionBlocks b = blocks_in(work, form, option);
+    const bool is_usual = work->g->device->kind != PF_DEVICE_CPU ||
+                          (option.n[QUERIES] <= CPU_QUERIES && option.n[KEYS] <= CPU_KEYS);
+    (is_usual ? knob_offer : knob_offer_to_tuning)(knob, estimate(work, &b, most_registers),
+                                                   option);
+}
+
+/* forms[1] is the matrix unit's, if there is one. All zeroes if nothing fits. */
+static Option choose_blocks(const AttentionWork *work, const AttentionForm forms[2],
+                            int most_registers) {
+    const ProductForm *unit = &forms[1].form;
+    const bool has_unit = unit->kind == BY_MATRIX_UNIT && form_row_team(unit, size_of(0)).size;
+    const int64_t rows = size_range(loops_total(&work->rows)).max;
+    Knob knob = knob_new(work->g, "blocks");
+    for (int queries = MATRIX_SIDE;
+         queries <= MOST_QUERIES && (queries == MATRIX_SIDE || queries / 2 < rows); queries *= 2) {
+        for (int keys = MATRIX_SIDE; keys <= MOST_KEYS; keys *= 2) {
+            if (queries <= FMA_CELLS * FMA_LANES && keys >= form_least_depth(&forms[0].form)) {
+                offer_blocks(&knob, work, &forms[0], (Option){{queries, keys}}, most_registers);
+            }
+            /* A wave has one or two fragments of queries. */
+            for (int i = 0; has_unit && keys >= form_least_depth(unit) && i < 4; i++) {
+                const Option option = {{queries, keys, queries / MATRIX_SIDE >> i % 2, i / 2}};
+                if (option.n[WAVES]) {
+                    offer_blocks(&knob, work, &forms[1], option, most_registers);
+                }
+            }
+        }
+    }
+    return knob_choose(&knob);
+}
+
+AttentionBlocks plan_attention(AttentionWork *work) {
+    Codegen *g = work->g;
+    const Stage *stage = work->stage;
+    /* Half factors mean weights that are rounded to that type, which only such a result can hide.
+     */
+    DType factors = narrowest_factors(stage->operands, OPERAND_SCORE);
+    factors = factors == stage->target->plan.dtype ? factors : stage_result_dtype(stage);
+    const AttentionForm forms[] = {attention_form(work, factors, false),
+                                   attention_form(work, factors, true)};
+    Option option = choose_blocks(work, forms, INT32_MAX);
+    split_keys_if_idle(work, option.n[QUERIES] ? option.n[QUERIES] : MATRIX_SIDE);
+    /* After a spill, each try is the best that needs an eighth fewer registers. */
+    for (int i = 0; i < gpu_tile_reduction(g) && option.n[QUERIES]; i++) {
+        const AttentionBlocks b = blocks_in(work, &forms[option.n[WAVES] > 0], option);
+        option = choose_blocks(work, forms, block_cost(g, &b).registers * 7 / 8);
+    }
+    if (!option.n[QUERIES]) {
+        const AttentionForm widened = attention_form(work, stage_result_dtype(stage), false);
+        return blocks_in(work, &widened, smallest_blocks);
+    }
+    AttentionBlocks b = blocks_in(work, &forms[option.n[WAVES] > 0], option);
+    const StepCost step = block_cost(g, &b);
+    fence_if_tight(&b.scores, &step);
+    fence_if_tight(&b.outputs, &step);
+    return b;
+}

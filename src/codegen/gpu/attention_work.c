@@ -1,0 +1,217 @@
+#include "codegen/gpu/attention.h"
+
+#include <math.h>
+
+enum {
+    LEAST_PART = 256, /* keys */
+    MOST_PARTS = 128,
+    GROUPS_A_UNIT = 2,
+    MERGE_TEAM = 16,
+    MERGE_LANES = 4
+};
+
+/* Takes out of the score what the kernels do more cheaply by themselves. */
+static void simplify_score(AttentionWork *work) {
+    const Attention *attention = &work->stage->attention;
+    TermPool *pool = work->g->terms;
+    const Term *score = work->stage->operands[OPERAND_SCORE];
+    const Term *in_sight = term_binary(PF_OP_LE, term_size(pool, size_of_atom(attention->key)),
+                                       term_size(pool, size_of_atom(attention->query)));
+    if (attention->causal && score->kind == TERM_OP && score->op == PF_OP_SELECT &&
+        score->a == in_sight) {
+        score = score->b;
+    }
+    const bool is_scaled = score->kind == TERM_OP && score->op == PF_OP_MUL &&
+                           score->a->kind == TERM_RESULT && score->b->kind == TERM_CONSTANT &&
+                           score->b->real > 1e-30 && score->b->real < 1e30;
+    work->score = is_scaled ? score->a : score;
+    work->scale = is_scaled ? score->b->real : 1;
+}
+
+AttentionWork attention_work(Codegen *g, Stage *stage) {
+    const Attention *attention = &stage->attention;
+    AttentionWork work = {g, stage, .rows = {1, {attention->query}}, .sharing = 1,
+                          .parts = size_of(1)};
+    Loops heads = stage->loops;
+    heads.count -= 2;
+    split_loops(g, stage, &heads);
+    stage->loops = heads;
+    loops_push(&stage->loops, attention->query);
+    loops_push(&stage->loops, attention->feature);
+    EACH(loop, heads) {
+        const bool shares = size_is_constant((*loop)->limit) && (*loop)->limit.constant > 0 &&
+                            !term_uses(stage->operands[OPERAND_KEY], *loop) &&
+                            !term_uses(stage->operands[OPERAND_VALUE], *loop);
+        loops_push(shares ? &work.rows : &work.batch, *loop);
+        work.sharing *= shares ? (*loop)->limit.constant : 1;
+    }
+    simplify_score(&work);
+    return work;
+}
+
+static Size row_blocks(const AttentionWork *work, int rows_a_group) {
+    return size_ceil_div(loops_total(&work->rows), size_of(rows_a_group));
+}
+
+void split_keys_if_idle(AttentionWork *work, int rows_a_group) {
+    Codegen *g = work->g;
+    const Stage *stage = work->stage;
+    const Size keys = stage->attention.key->limit;
+    const Size groups = size_mul(loops_total(&work->batch), row_blocks(work, rows_a_group));
+    /* A few queries over a length that varies are a decoder's, whose keys grow. */
+    const bool decodes = size_guess(stage->attention.query->limit) <= FEW_ROWS;
+    const int64_t length = decodes ? size_range(keys).max : size_guess(keys);
+    if (stage->attention.causal || length < 2 * (int64_t)LEAST_PART ||
+        !knob_flag(g, "split", 2 * size_guess(groups) <= g->device->compute_units)) {
+        return;
+    }
+    const Size wanted = size_ceil_div(size_of((int64_t)GROUPS_A_UNIT * g->device->compute_units),
+                                      size_max(groups, size_of(1)));
+    const Size most = size_min(size_div(keys, size_of(LEAST_PART)), size_of(MOST_PARTS));
+    work->parts = size_max(size_of(1), size_min(wanted, most));
+
+    const DType dtype = stage_result_dtype(stage);
+    Loops loops = {1, {symbol_below(g->sizes, "part", work->parts)}};
+    EACH(loop, stage->loops) {
+        loops_push(&loops, *loop);
+    }
+    work->sums = stage_filling(g, dtype, &loops, term_result(g->terms, dtype));
+    loops.count--;
+    work->tops = stage_filling(g, dtype, &loops, work->sums->value);
+    work->totals = stage_filling(g, dtype, &loops, work->sums->value);
+}
+
+AttentionGroup place_attention_group(Kernel *k, const AttentionWork *work, int rows, int keys) {
+    const Attention *attention = &work->stage->attention;
+    const Size count = row_blocks(work, rows);
+    Loops groups = work->batch;
+    const Symbol *part = work->sums ? work->sums->loops.items[0] : NULL;
+    if (part) {
+        loops_push(&groups, part);
+    }
+    Size block = loops_add(k->g, &groups, count);
+    /* Under a causal mask later rows have more work, so each cache's units should get whole heads.
+     */
+    const int domains = k->g->device->cache_domains;
+    const bool is_even =
+        !attention->causal || (domains && size_guess(loops_total(&work->batch)) % domains == 0);
+    AttentionGroup group = {.blocks = size_ceil_div(attention->key->limit, size_of(keys))};
+    loops_unflatten(&groups, (is_even ? group_by_cache : k_group_id)(k, loops_total(&groups)),
+                    &group.point);
+    block = substitute_size(block, &group.point);
+    /* The longest go first, so that the last to start are short. */
+    block = attention->causal ? size_sub(size_plus(count, -1), block) : block;
+    group.first_row = size_times(k_name(k, k_index(k, block), count), rows);
+
+    const Substitution last = attention_row(work, &group, size_of(rows - 1));
+    group.end_block = size_ceil_div(keys_in_sight(work, &last), size_of(keys));
+    if (part) {
+        const Size share = size_ceil_div(group.blocks, work->parts);
+        group.first_block = size_mul(substitute_size(size_of_atom(part), &group.point), share);
+        group.end_block = size_min(group.end_block, size_add(group.first_block, share));
+    }
+    return group;
+}
+
+Substitution attention_row(const AttentionWork *work, const AttentionGroup *group, Size row) {
+    Substitution point = group->point;
+    const Size last = size_plus(loops_total(&work->rows), -1);
+    loops_unflatten(&work->rows, size_min(size_add(group->first_row, row), last), &point);
+    return point;
+}
+
+Size keys_in_sight(const AttentionWork *work, const Substitution *row) {
+    const Attention *attention = &work->stage->attention;
+    const Size query = substitute_size(size_of_atom(attention->query), row);
+    return attention->causal ? size_min(attention->key->limit, size_plus(query, 1))
+                             : attention->key->limit;
+}
+
+Ref emit_score(Kernel *k, const AttentionWork *work, const Substitution *point, Ref dots,
+               Lanes lanes) {
+    const Term *score =
+        term_replace(substitute(work->score, point), term_result(k->g->terms, k_dtype(k, dots)),
+                     as_term(k, dots, lanes));
+    return k_splat(k, emit(k, score, lanes), lanes.count);
+}
+
+Ref finish_rows(const AttentionWork *work, const AttentionGroup *group, const Softmax *softmax,
+                Ref totals, const Size *rows, Size stores) {
+    Kernel *k = softmax->k;
+    const DType dtype = k_dtype(k, totals);
+    if (!work->sums) {
+        return softmax_share(k, work->stage, totals);
+    }
+    const Ref tops = k_get(k, softmax->top);
+    for (int r = 0; r < k_lanes(k, totals); r++) {
+        const Substitution at = attention_row(work, group, rows[r]);
+        k_if(k, size_and(stores,
+                         size_lt(size_add(group->first_row, rows[r]), loops_total(&work->rows))));
+        emit_stage_store(k, work->tops, &at, as_term(k, k_extract(k, tops, r, 1), SCALAR), SCALAR);
+        emit_stage_store(k, work->totals, &at, as_term(k, k_extract(k, totals, r, 1), SCALAR),
+                         SCALAR);
+        k_end(k);
+    }
+    return k_splat(k, k_real(k, dtype, 1), k_lanes(k, totals));
+}
+
+const Stage *attention_output(const AttentionWork *work) {
+    return work->sums ? work->sums : work->stage;
+}
+
+/* Takes the parts that this member of a team is dealt into its softmax and its sum. */
+static void merge_own_parts(const AttentionWork *work, const Softmax *softmax, Ref sum, Team team,
+                            Substitution at, Lanes lanes) {
+    Kernel *k = softmax->k;
+    Codegen *g = k->g;
+    const int depth = k_depth(k);
+    team_spread(k, team, &(Loops){1, {work->sums->loops.items[0]}}, SCALAR, &at);
+    const Ref top = emit(k, substitute(stage_load(g, work->tops), &at), SCALAR);
+    Ref rescale = NO_REF;
+    const Ref weight = softmax_power(softmax, top, softmax_raise(softmax, top, &rescale));
+    const Ref total = emit(k, substitute(stage_load(g, work->totals), &at), SCALAR);
+    k_set(k, softmax->total, k_fma(k, weight, total, k_get(k, softmax->total)));
+    const Ref part = emit(k, substitute(stage_load(g, work->sums), &at), lanes);
+    k_set(k, sum, k_fma(k, weight, part, k_binary(k, PF_OP_MUL, k_get(k, sum), rescale)));
+    k_end_until(k, depth);
+}
+
+/* A team for each vector of outputs. Its members lie apart, so that neighbours read neighbours. */
+static void merge_parts(const AttentionWork *work) {
+    Codegen *g = work->g;
+    Stage *stage = work->stage;
+    const DType dtype = stage_result_dtype(stage);
+    Kernel *k = kernel_new(g, gpu_most_threads(g), false);
+    const int members = power_of_two_from(size_range(work->parts).max / 2,
+                                          power_of_two_from(k->group_size / 8, MERGE_TEAM));
+    const Team team = {k_local_id(k), members, k->group_size / members};
+    const Lanes lanes = k_new_lanes(k, dividing_lanes(&stage->loops, MERGE_LANES));
+    const Size count = vector_count(&stage->loops, lanes.count), teams = size_of(team.stride);
+    const Size vector =
+        size_add(size_mul(k_group_id(k, size_ceil_div(count, teams)), teams), team_number(team));
+    Substitution point = {0};
+    place_vector(&stage->loops, k_narrow(k, size_min(vector, size_plus(count, -1)), count), lanes,
+                 &point);
+
+    const Softmax softmax = softmax_begin(k, dtype, 1, work->scale, 0);
+    const Ref sum = emit_accumulator(k, COMBINE_SUM, dtype, lanes.count);
+    merge_own_parts(work, &softmax, sum, team, point, lanes);
+    Ref rescale = NO_REF;
+    softmax_raise(&softmax, team_combine(k, team, COMBINE_MAX, k_get(k, softmax.top)), &rescale);
+    const Ref total = team_combine(k, team, COMBINE_SUM, k_get(k, softmax.total));
+    const Ref factor = k_binary(k, PF_OP_MUL, rescale, softmax_share(k, stage, total));
+    const Ref result =
+        team_combine(k, team, COMBINE_SUM, k_binary(k, PF_OP_MUL, k_get(k, sum), factor));
+    k_if(k, size_and(size_lt(vector, count), size_eq(team_member(team), size_of(0))));
+    emit_stage_store(k, stage, &point, as_term(k, result, lanes), lanes);
+    Stage counted = {
+        .kind = STAGE_MAP, .loops = stage->loops, .value = stage->value, .origins = stage->origins};
+    kernel_launch(k, "merge_attention", &(Stage *){&counted}, 1);
+}
+
+void launch_attention(Kernel *k, const AttentionWork *work, const char *kind) {
+    kernel_launch(k, kind, &(Stage *){work->stage}, 1);
+    if (work->sums) {
+        merge_parts(work);
+    }
+}
