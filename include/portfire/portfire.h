@@ -144,7 +144,8 @@ typedef struct pf_device pf_device;
 typedef enum pf_message {
     PF_MESSAGE_NOTICE = 0,   /* a choice made for the user, such as a converted input */
     PF_MESSAGE_PROGRESS = 1, /* the stage that is starting; "" when the last one has ended */
-    PF_MESSAGE_DUMP = 2      /* the graph after a pass named in print_after */
+    PF_MESSAGE_DUMP = 2,     /* the graph after a pass named in print_after */
+    PF_MESSAGE_ROWS = 3      /* the next lines of pf_conform's table, with their line ends */
 } pf_message;
 
 typedef enum pf_schedule {

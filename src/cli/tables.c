@@ -12,7 +12,7 @@ const FlagRow flag_rows[FLAG_COUNT] = {
                     "inputs: .safetensors, .npz, NAME=FILE.npy, or NAME=3", true},
     [FLAG_OUTPUT] = {"--output", "-o", "FILE", "where to write the result"},
     [FLAG_DEVICE] = {"--device", NULL, "DEVICE",
-                     "opencl:N, hip:N or cpu (default: the first GPU, else the CPU)"},
+                     "opencl:N, hip:N or cpu (default: the best GPU, else the CPU)"},
     [FLAG_SCHEDULE] = {"--schedule", NULL, "cpu|gpu", "force a family of kernel schedules"},
     [FLAG_MATMUL] = {"--matmul", NULL, "HOW", "generated (the default) or library"},
     [FLAG_TUNE] = {"--tune", NULL, "SECONDS",

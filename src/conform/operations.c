@@ -230,12 +230,27 @@ void draft_operations(Draft *draft, const pf_device_info *device, DType dtype, i
     make(draft, device, dtype, lanes);
 }
 
-static bool agree(pf_op op, DType dtype, const uint8_t *got, const uint8_t *want) {
+/* What OpenCL C allows in float32, for a device that says that it takes these liberties. */
+static bool is_within_claims(uint32_t features, pf_op op, double got, double want) {
+    if ((features & PF_FLUSHES_FLOAT32) && fabs(want) < FLT_MIN &&
+        (got == 0 || (op == PF_OP_NEXTAFTER && want != 0 && got == copysign(FLT_MIN, want)))) {
+        return want != 0 || op == PF_OP_NEXTAFTER;
+    }
+    if (!(features & PF_APPROXIMATES_FLOAT32) || !isnormal(want)) {
+        return false;
+    }
+    /* Half a unit more than it allows, since `want` is itself rounded. */
+    const double units = op == PF_OP_DIV ? 3 : op == PF_OP_SQRT ? 3.5 : 0;
+    return fabs(got - want) <= units * ldexp(FLT_EPSILON, ilogb(want));
+}
+
+static bool agree(uint32_t features, pf_op op, DType dtype, const uint8_t *got,
+                  const uint8_t *want) {
     if (memcmp(got, want, (size_t)dtype_bytes(dtype)) == 0) {
         return true;
     }
     const double x = element_real(dtype, got), y = element_real(dtype, want);
-    if (isnan(x) && isnan(y)) {
+    if ((isnan(x) && isnan(y)) || (dtype == PF_FLOAT32 && is_within_claims(features, op, x, y))) {
         return true;
     }
     /* OpenCL allows library functions up to 16 units in the last place. */
@@ -327,7 +342,7 @@ static void compare(const Maker *m, const Draft *expected, Kept kept) {
     const uint8_t *got = (uint8_t *)m->draft->data.items[m->dtype_count + kept.d] + start;
     const uint8_t *want = (uint8_t *)expected->data.items[m->dtype_count + kept.d] + start;
     for (int i = 0; i < ROUNDS * MAX_LANES; i++) {
-        if (!agree(code->op, dtype, got, want)) {
+        if (!agree(m->device->features, code->op, dtype, got, want)) {
             fail(PF_MISMATCH, "PF_OP_%s gave the %s %s in lane %d of group %d, not %s",
                  op_name(code->op), dtype_name(code->dtype),
                  element_text(expected->arena, dtype, got), i % MAX_LANES, i / MAX_LANES,

@@ -26,6 +26,13 @@ const char *suite_attempt(Suite *suite, void (*body)(Arena *arena, void *data), 
     return error ? pf_error_message(error) : NULL;
 }
 
+/* The listener gets the table as it grows, so that a driver's crash leaves a trail. */
+static void tell_new_lines(Suite *suite) {
+    const Listener listener = listener_of(suite->subject->options);
+    tell(&listener, suite->arena, PF_MESSAGE_ROWS, "%s", text_string(suite->table) + suite->told);
+    suite->told = suite->table->length;
+}
+
 void suite_start_group(Suite *suite, const char *group) {
     const pf_options *options = suite->subject->options;
     suite->group = group;
@@ -47,12 +54,14 @@ void suite_report(Suite *suite, const char *name, const char *failure) {
         text_printf(suite->table, "    %.*s\n", length, failure);
         failure += length + (failure[length] == '\n');
     }
+    tell_new_lines(suite);
 }
 
 void suite_skip(Suite *suite, const char *name, const char *lacking) {
     start_row(suite, name);
     text_printf(suite->table, "skipped: no %s\n", lacking);
     suite->skipped++;
+    tell_new_lines(suite);
 }
 
 int conform(Text *table, const Subject *subject) {
@@ -63,12 +72,14 @@ int conform(Text *table, const Subject *subject) {
     }
     Suite suite = {arena_new(device->arena), subject, device, table};
     text_printf(table, "%s: %s; %s\n\n", device->name, device->info.name, device->info.driver);
+    tell_new_lines(&suite);
     check_entries(&suite);
     check_operations(&suite);
     check_structures(&suite);
     check_graphs(&suite);
     text_printf(table, "\n%d passed, %d failed, %d skipped\n", suite.passed, suite.failed,
                 suite.skipped);
+    tell_new_lines(&suite);
     arena_free(device->arena);
     return suite.failed;
 }

@@ -11,6 +11,7 @@ typedef struct Suite {
     Text *table;
     const char *group; /* of the rows that come next */
     int passed, failed, skipped;
+    size_t told; /* how much of the table the listener has had */
 } Suite;
 
 void suite_start_group(Suite *suite, const char *group);

@@ -1,12 +1,14 @@
 """`portfire conform` passes on every backend here, and finds planted faults."""
 
 import re
+import signal
 
 import pytest
 
-from harness import COMMAND, MISMATCH, USAGE, portfire, refused
+from harness import COMMAND, MISMATCH, USAGE, new_folder, portfire, refused
 
 PLUGIN = COMMAND.parent / "examples/plain_c.so"
+FAULTY = "--plugin", COMMAND.parent / "tests/faulty.so", "--device", "faulty"
 
 
 def verdicts(*flags, **options):
@@ -41,8 +43,7 @@ def test_the_example_plugin_conforms():
 
 
 def test_planted_faults_are_found():
-    flags = "--plugin", COMMAND.parent / "tests/faulty.so", "--device", "faulty"
-    rows = verdicts(*flags, status=MISMATCH, env={"SOUND_PLUGIN": str(PLUGIN)})
+    rows = verdicts(*FAULTY, status=MISMATCH, env={"SOUND_PLUGIN": str(PLUGIN)})
     faults = {
         "int16, 1 lane": "PF_OP_SHR gave the int16 ",
         "int16, 4 lanes": "PF_OP_SHR gave the int16 ",
@@ -54,6 +55,23 @@ def test_planted_faults_are_found():
     assert rows["uint16, 4 lanes"] == rows["time a launch"] == rows["gather, float32"] == "ok"
     for name, words in faults.items():
         assert words in rows[name]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("fault", "verdict"), [("inexact", "PF_OP_DIV gave"), ("admitted", "ok")])
+def test_a_device_is_held_to_what_it_claims(fault, verdict):
+    rows = verdicts(*FAULTY, status=MISMATCH, env={"SOUND_PLUGIN": str(PLUGIN), "FAULT": fault})
+    assert verdict in rows["float32, 1 lane"]
+
+
+def test_a_crash_leaves_the_earlier_rows():
+    report = new_folder() / "report.txt"
+    env = {"SOUND_PLUGIN": str(PLUGIN), "FAULT": "abort", "ROCM_PATH": "/x", "A_SECRET": "hidden"}
+    rows = portfire("conform", *FAULTY, "-o", report, status=-signal.SIGABRT, env=env).stdout
+    assert rows.count(" ok\n") > 2
+    assert report.read_text().endswith(rows)
+    assert all(words in report.read_text() for words in ["Portfire 0.", "ROCM_PATH=/x", "opencl:0"])
+    assert "hidden" not in report.read_text()
 
 
 def test_only_a_device_can_be_tested():
