@@ -165,3 +165,20 @@ Value *expand_rnn_tanh(Builder *b, const Node *node) {
 Value *expand_rnn_relu(Builder *b, const Node *node) {
     return run_layers(b, node, relu_step);
 }
+
+static Value *biased_gates(Builder *b, const Node *node, const char *gates, const char *bias) {
+    Value *x = widen(b, get_tensor(node, gates));
+    return has_arg(node, bias) ? add(b, x, widen(b, get_tensor(node, bias))) : x;
+}
+
+/* What a cell becomes on a GPU, after its products. Its last result, for training, is left out. */
+Value *expand_fused_cell(Builder *b, const Node *node) {
+    const bool has_cell = has_param(node, "cx");
+    Value *earlier = widen(b, get_tensor(node, has_cell ? "cx" : "hx"));
+    Value *fed = biased_gates(b, node, "input_gates", "input_bias");
+    const RecurrentState state = (has_cell ? lstm_step : gru_step)(
+        b, fed, biased_gates(b, node, "hidden_gates", "hidden_bias"),
+        (RecurrentState){earlier, earlier});
+    give(b, like_self(b, node, state.hidden));
+    return has_cell ? like_self(b, node, state.cell) : NULL;
+}
