@@ -171,6 +171,16 @@ void prepare_for_codegen(Program *program, bool optimise, const PassOptions *opt
     EACH(pass, pipeline) {
         run_pass(&run, *pass);
     }
+    const int64_t revision = program_revision(program);
+    if (run.options.largest_buffer_bytes > 0) {
+        static const Pass splitting = {"split-weights", "", split_large_weights};
+        run_pass(&run, &splitting);
+    }
+    const Pipeline tidying = parse_pipeline(
+        program, arena, program_revision(program) == revision ? "none" : "decompose,dce");
+    EACH(pass, tidying) {
+        run_pass(&run, *pass);
+    }
     each_graph(&run, program->graph, require_countable);
     arena_free(arena);
 }

@@ -37,6 +37,8 @@ typedef struct PassOptions {
     /* Called after each pass, once the verifier has accepted its result. */
     void (*after_pass)(void *data, const PassReport *report, const Program *program);
     void *data;
+    /* For prepare_for_codegen: weights of more bytes are cut into parts. 0 for no limit. */
+    int64_t largest_buffer_bytes;
 } PassOptions;
 
 /* Runs the passes in a list such as "functionalize,split-cat"; "none" is the empty list and NULL

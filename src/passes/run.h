@@ -25,6 +25,7 @@ void fold_batch_norm(PassRun *run, Graph *graph);
 void decompose(PassRun *run, Graph *graph);
 void drop_identities(PassRun *run, Graph *graph);
 void fold_constants(PassRun *run, Graph *graph);
+void split_large_weights(PassRun *run, Graph *graph);
 void merge_common_nodes(PassRun *run, Graph *graph);
 void remove_dead_code(PassRun *run, Graph *graph);
 /* The same, but it leaves the signature alone. */

@@ -31,10 +31,15 @@ int64_t device_slab_limit(const Device *device) {
 int64_t device_room_for(const Device *device, const PlanBuffer *buffer, int64_t count) {
     int64_t limit = device_slab_limit(device);
     if (count > limit / dtype_bytes(buffer->dtype)) {
-        fail(PF_SYSTEM,
-             "%s: a tensor of %" PRId64 " %s elements is larger than the device's largest buffer "
-             "(%" PRId64 " bytes); use smaller inputs or a larger device",
-             device->name, count, dtype_name(buffer->dtype), limit);
+        const char *what = buffer->name && *buffer->name   ? buffer->name
+                           : buffer->role == BUFFER_INPUT  ? "an input"
+                           : buffer->role == BUFFER_OUTPUT ? "an output"
+                                                           : "a tensor";
+        fail(PF_UNSUPPORTED,
+             "%s: %s of %" PRId64 " %s elements (%.0f bytes) is larger than the device's largest "
+             "buffer (%" PRId64 " bytes); use smaller inputs or another device",
+             device->name, what, count, dtype_name(buffer->dtype),
+             (double)count * dtype_bytes(buffer->dtype), limit);
     }
     int64_t bytes = count > 0 ? count * dtype_bytes(buffer->dtype) : 1;
     return (bytes + alignment(device) - 1) / alignment(device) * alignment(device);

@@ -1,6 +1,6 @@
 /* The OpenCL backend, describing its device as another CPU: one with VECTOR_BYTES to a register and
- * CORES cores, which lacks float64 if NO_FLOAT64 is set. So one machine runs the schedules that
- * others would get. */
+ * CORES cores, which lacks float64 if NO_FLOAT64 is set, and allocates at most BUFFER_BYTES. So one
+ * machine runs the schedules that others would get. */
 #include "backends/opencl/opencl.h"
 
 #include <stdlib.h>
@@ -15,6 +15,9 @@ static pf_status open_as_other(int32_t index, pf_backend_device **device, pf_dev
     pf_status status = opencl_backend.open(index, device, info, report);
     info->vector_bytes = setting("VECTOR_BYTES", info->vector_bytes);
     info->compute_units = setting("CORES", info->compute_units);
+    if (getenv("BUFFER_BYTES")) {
+        info->max_buffer_bytes = setting("BUFFER_BYTES", 0);
+    }
     if (getenv("NO_FLOAT64")) {
         info->features &= ~(uint32_t)PF_HAS_FLOAT64;
     }

@@ -149,7 +149,8 @@ def test_convolutions_and_norms(shape_rules):
     }
     sample = torch.randn(2, 4, 7, 6), torch.randn(4, 2, 3, 3), torch.randn(4)
     for name, (arguments, twin) in pairs.items():
-        shape_rules(name, lambda x, *_, shape=twin(*sample).shape: x.new_empty(shape))
+        shape = twin(*sample).shape
+        shape_rules(name, lambda x, *_, shape=shape: x.new_empty(shape))
         pairs[name] = (
             lambda *a, name=name, arguments=arguments: getattr(aten, name)(*arguments(*a)),
             twin,
@@ -161,6 +162,7 @@ def test_convolutions_and_norms(shape_rules):
     check_twins(pairs, *sample)
 
 
+@pytest.mark.full
 def test_a_batch_norm_that_trains_is_refused():
     def model(x, w):
         return aten.miopen_batch_norm(x, w, w, w + 1, w + 2, True, 0.1, 0.1)[0]
@@ -168,6 +170,7 @@ def test_a_batch_norm_that_trains_is_refused():
     export(model, torch.randn(2, 3, 4, 4), torch.ones(3)).refused(UNSUPPORTED, "eval mode")
 
 
+@pytest.mark.full
 def test_recurrent_layers():
     def layers(module, mode, miopen):
         module.requires_grad_(False)

@@ -263,7 +263,7 @@ START_TEST(buffers_spread_over_small_allocations) {
     run(executable);
     check_pattern_results(executable, 128, 11);
     bind_pattern(executable, 129);
-    expect_failure(run, executable, PF_SYSTEM, "larger than the device's largest buffer");
+    expect_failure(run, executable, PF_UNSUPPORTED, "larger than the device's largest buffer");
 }
 END_TEST
 
