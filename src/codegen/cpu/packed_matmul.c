@@ -112,7 +112,7 @@ static void unpack_block(const PackedStrips *m, Size start, Size length, Buffer 
 
 static void multiply_block(const PackedStrips *m, Size start, Size length, Buffer *block,
                            Tile *sums) {
-    enum { UNROLLING = 4 };
+    enum { UNROLLING = 2 };
     const PackedTile *tile = &m->tile;
     Kernel *k = tile->k;
     const Symbol *column = symbol_below(k->g->sizes, "column", size_of(m->width));
