@@ -1,20 +1,35 @@
 #include "codegen/emit/visible_keys.h"
 
-/* Opens a loop over the block's queries, if they differ in this term. Returns the term there. */
+/* Opens a loop over the runs that hold `count` items from `first`. Returns its run's start. */
+static Size for_each_run(Kernel *k, Size first, Size count, int length) {
+    const Size first_run = size_div(first, size_of(length));
+    const Size runs =
+        size_is(count, 1)
+            ? count
+            : size_sub(size_ceil_div(size_add(first, count), size_of(length)), first_run);
+    return size_times(size_add(first_run, k_loop(k, runs, PF_UNROLL_NEVER)), length);
+}
+
+/* Opens loops over the block's queries, where they differ in this term. Returns the term there. */
 static const Term *for_each_query(Kernel *k, const QueryBlock *block, const Term *term) {
     const Symbol *query = block->stage->attention.query;
-    const Size offset =
-        k_loop(k, term_uses(term, query) ? block->count : size_of(1), PF_UNROLL_NEVER);
-    return term_with(substitute(term, block->point), query, size_add(block->first, offset));
+    const Loops heads = loops_used_by(&block->heads, term);
+    Substitution point = *block->point;
+    k_loops(k, &heads, &point);
+    term = substitute(term, &point);
+    return term_uses(term, query)
+               ? term_with(term, query, for_each_run(k, block->first, block->count, QUERY_RUN))
+               : term;
 }
 
 static Size extreme_run(Kernel *k, const QueryBlock *block, int operand, Combiner combiner) {
     const Size runs = size_ceil_div(block->stage->attention.key->limit, size_of(KEY_RUN));
     const Ref all = k_cast(k, k_index(k, runs), PF_INT64);
     const Ref extreme = k_variable(k, combiner == COMBINE_MIN ? all : k_integer(k, PF_INT64, 0));
+    const int depth = k_depth(k);
     emit_accumulate(k, combiner, extreme, for_each_query(k, block, block->stage->operands[operand]),
                     SCALAR);
-    k_end(k);
+    k_end_until(k, depth);
     const Size limit = size_plus(runs, 1);
     return k_name(k, k_cast(k, k_get(k, extreme), k_index_dtype(k, limit)), limit);
 }
@@ -34,21 +49,22 @@ KeySpan emit_key_span(Kernel *k, const QueryBlock *block) {
     return span;
 }
 
-void k_if_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count) {
+Ref emit_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count) {
     const Stage *stage = block->stage;
-    if (!has_mask_summary(stage)) {
-        k_if(k, size_of(1));
-        return;
-    }
     const int depth = k_depth(k);
     const Ref seen = k_variable(k, k_integer(k, PF_BOOL, 0));
-    const Size first_run = size_div(first, size_of(KEY_RUN));
-    const Size runs = size_sub(size_ceil_div(size_add(first, count), size_of(KEY_RUN)), first_run);
-    const Size run = size_add(first_run, k_loop(k, runs, PF_UNROLL_NEVER));
+    const Size key = for_each_run(k, first, count, KEY_RUN);
     k_if_true(k, k_unary(k, PF_OP_NOT, k_get(k, seen)));
     const Term *term = for_each_query(k, block, stage->operands[OPERAND_SEEN]);
-    emit_accumulate(k, COMBINE_MAX, seen,
-                    term_with(term, stage->attention.key, size_times(run, KEY_RUN)), SCALAR);
+    emit_accumulate(k, COMBINE_MAX, seen, term_with(term, stage->attention.key, key), SCALAR);
     k_end_until(k, depth);
-    k_if_true(k, k_get(k, seen));
+    return k_get(k, seen);
+}
+
+void k_if_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count) {
+    if (has_mask_summary(block->stage)) {
+        k_if_true(k, emit_keys_seen(k, block, first, count));
+    } else {
+        k_if(k, size_of(1));
+    }
 }

@@ -9,6 +9,7 @@ typedef struct QueryBlock {
     const Stage *stage;
     const Substitution *point; /* the batch */
     Size first, count;         /* all of them exist */
+    Loops heads;               /* what is left of the batch: the block has each of these */
 } QueryBlock;
 
 /* No query of the block sees a key outside it. `first` is a multiple of KEY_RUN, and is not beyond
@@ -19,7 +20,9 @@ typedef struct KeySpan {
 
 /* This heeds a causal stage too, and serves a stage without a summary. */
 KeySpan emit_key_span(Kernel *k, const QueryBlock *block);
-/* Opens a level that runs if some query may see one of `count` keys, which exist, from `first`. */
+/* A bool: whether some query may see one of `count` keys, which exist, from `first`. */
+Ref emit_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count);
+/* Opens a level that runs if so. */
 void k_if_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count);
 
 #endif

@@ -68,32 +68,67 @@ static const Term *add_reduction(Codegen *g, const Stage *attention, Stages *sta
     return stage_load(g, stage);
 }
 
-static void add_summary(Codegen *g, const Stage *attention, Stages *stages, MaskSummary *summary) {
-    const Symbol *key = attention->attention.key;
-    const Term *never = term_like(summary->bias, -INFINITY);
-    const Symbol *run = symbol_below(g->sizes, "run", size_ceil_div(key->limit, size_of(KEY_RUN)));
-    Loops rows = summary->loops, runs = {1, {run}}, within = {0};
-    rows.count--;
-    Loops rows_and_runs = rows;
-    loops_push(&rows_and_runs, run);
-    const Size position =
-        size_add(size_times(size_of_atom(run), KEY_RUN), loops_add(g, &within, size_of(KEY_RUN)));
-    const Term *bias =
-        term_guard(size_lt(position, key->limit), term_with(summary->bias, key, position), never);
+/* Reduces a term over each run of one of its variables, which the last of `loops` numbers. */
+static const Term *reduce_runs(Codegen *g, const Stage *attention, Stages *stages,
+                               const Loops *loops, const Symbol *variable, int length,
+                               const Term *term, const Term *nothing) {
+    Loops within = {0};
+    const Size start = size_times(size_of_atom(loops->items[loops->count - 1]), length);
+    const Size position = size_add(start, loops_add(g, &within, size_of(length)));
+    term = term_guard(size_lt(position, variable->limit), term_with(term, variable, position),
+                      nothing);
+    return add_reduction(g, attention, stages, loops, &within, COMBINE_MAX, term);
+}
+
+static const Symbol *runs_of(Codegen *g, const Symbol *variable, int length) {
+    return symbol_below(g->sizes, "run", size_ceil_div(variable->limit, size_of(length)));
+}
+
+/* Whether the point `rows` may see a key of that run. */
+static const Term *find_seen(Codegen *g, const Stage *attention, Stages *stages, const Term *bias,
+                             const Loops *rows, const Symbol *run) {
+    const Term *never = term_like(bias, -INFINITY);
+    Loops loops = *rows;
+    loops_push(&loops, run);
     const Term *peak =
-        add_reduction(g, attention, stages, &rows_and_runs, &within, COMBINE_MAX, bias);
-    const Term *top = add_reduction(g, attention, stages, &rows, &runs, COMBINE_MAX, peak);
+        reduce_runs(g, attention, stages, &loops, attention->attention.key, KEY_RUN, bias, never);
+    const Term *top =
+        add_reduction(g, attention, stages, rows, &(Loops){1, {run}}, COMBINE_MAX, peak);
     const Term *far_below =
         term_binary(PF_OP_LT, peak, term_binary(PF_OP_SUB, top, term_like(top, hiding_gap)));
-    const Term *hidden = term_binary(PF_OP_OR, term_binary(PF_OP_EQ, peak, never), far_below);
+    return term_unary(PF_OP_NOT,
+                      term_binary(PF_OP_OR, term_binary(PF_OP_EQ, peak, never), far_below));
+}
+
+static void add_summary(Codegen *g, const Stage *attention, Stages *stages, MaskSummary *summary) {
+    const Symbol *query = attention->attention.query, *key = attention->attention.key;
+    const Symbol *run = runs_of(g, key, KEY_RUN), *query_run = runs_of(g, query, QUERY_RUN);
+    Loops rows = summary->loops;
+    rows.count--;
+    const Term *seen = find_seen(g, attention, stages, summary->bias, &rows, run);
+    if (term_uses(seen, query)) {
+        Loops loops = rows;
+        ENSURE(rows.items[rows.count - 1] == query);
+        loops.items[rows.count - 1] = run;
+        loops_push(&loops, query_run);
+        seen =
+            reduce_runs(g, attention, stages, &loops, query, QUERY_RUN, seen, term_like(seen, 0));
+        rows.items[rows.count - 1] = query_run;
+    }
+    const Loops runs = {1, {run}};
     const Term *number = term_size(g->terms, size_of_atom(run));
-    const Term *first = term_select(hidden, term_size(g->terms, run->limit), number);
-    const Term *end = term_select(hidden, term_like(number, 0),
-                                  term_binary(PF_OP_ADD, number, term_like(number, 1)));
-    summary->operands[0] = term_with(term_unary(PF_OP_NOT, hidden), run,
-                                     size_div(size_of_atom(key), size_of(KEY_RUN)));
+    const Term *first = term_select(seen, number, term_size(g->terms, run->limit));
+    const Term *end = term_select(seen, term_binary(PF_OP_ADD, number, term_like(number, 1)),
+                                  term_like(number, 0));
+    summary->operands[0] = seen;
     summary->operands[1] = add_reduction(g, attention, stages, &rows, &runs, COMBINE_MIN, first);
     summary->operands[2] = add_reduction(g, attention, stages, &rows, &runs, COMBINE_MAX, end);
+    Substitution numbers = {0};
+    substitution_add(&numbers, run, size_div(size_of_atom(key), size_of(KEY_RUN)));
+    substitution_add(&numbers, query_run, size_div(size_of_atom(query), size_of(QUERY_RUN)));
+    for (int i = 0; i < COUNT_OF(summary->operands); i++) {
+        summary->operands[i] = substitute(summary->operands[i], &numbers);
+    }
 }
 
 /* Gives `wanted` the operands of `known`, if the two are the same but for their variables. */

@@ -4,9 +4,10 @@
 
 #include "codegen/stages/stage.h"
 
-enum { KEY_RUN = 32 }; /* keys are skipped in runs of this many */
+/* A run of keys is skipped if it is hidden from a whole run of queries. */
+enum { KEY_RUN = 32, QUERY_RUN = 32 };
 
-/* Adds stages that find which runs of keys each query can see, and gives attention the operands
+/* Adds stages that find which runs of keys the queries can see, and gives attention the operands
  * from OPERAND_SEEN on. Layers with the same mask share those stages. */
 void summarise_masks(Codegen *g);
 

@@ -58,8 +58,8 @@ enum {
     OPERAND_KEY,
     OPERAND_VALUE,
     OPERAND_SCORE,
-    OPERAND_SEEN,      /* a bool: whether the query may see a key of this key's run */
-    OPERAND_FIRST_RUN, /* the first run that the query may see */
+    OPERAND_SEEN,      /* a bool: whether the query's run may see the key's run */
+    OPERAND_FIRST_RUN, /* the first run of keys that it may see */
     OPERAND_END_RUN,   /* one past the last */
     MAX_OPERANDS
 };

@@ -23,9 +23,8 @@ def random_runs(queries, keys):
     return mask
 
 
-@pytest.mark.parametrize(
-    "dtype", [torch.float32, pytest.param(torch.float16, marks=pytest.mark.full)], ids=str
-)
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_any_mask_gives_eagers_answer(dtype, schedule):
     def masked(query, key, value, mask):
         least = torch.zeros(mask.shape, dtype=dtype).masked_fill(~mask, torch.finfo(dtype).min)

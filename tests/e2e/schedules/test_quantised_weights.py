@@ -99,9 +99,8 @@ EIGHT_BITS = {
 }
 
 
-@pytest.mark.parametrize(
-    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.full)], ids=str
-)
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_eight_bits(dtype, schedule):
     floats = torch.randn(COLUMNS, DEPTH).to(torch.float8_e4m3fn)
     module = Layers(EIGHT_BITS, signed=codes(-128, 128), floats=floats, scales=per_group())
@@ -155,6 +154,7 @@ class Tied(nn.Module):
         return functional.linear(functional.embedding(ids, table), table)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("dtype", "bytes_each"), [(torch.int8, 0.63), (torch.float32, 4), (torch.bfloat16, 2)], ids=str
 )
