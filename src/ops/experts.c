@@ -30,15 +30,19 @@ static void multiply_group(Builder *b, Value *step, Value **result, const void *
     const ExpertGroups *g = data;
     Value *group = select_along(b, g->used, 0, step);
     const Size expert = size_from_data(b, group);
-    const Size start = size_from_data(b, select_along(b, g->bounds, 0, group));
-    const Size end = size_from_data(b, select_along(b, g->bounds, 0, add(b, group, 1)));
+    Value *first = select_along(b, g->bounds, 0, group);
+    const Size start = size_from_data(b, first);
+    /* A size of its own, which the schedules take a typical value for. */
+    const Size count =
+        size_from_data(b, sub(b, select_along(b, g->bounds, 0, add(b, group, 1)), first));
     if (rank_of(g->matrices) == 3) {
-        Value *rows = slice(b, g->x, 0, start, end);
+        /* A copy, so that converting the operand does not go through all the other rows. */
+        Value *rows = select_along(b, g->x, 0, add(b, iota(b, count), first));
         Value *product = matmul(b, rows, pick(b, g->matrices, 0, expert));
-        *result = CALL(b, OP_SLICE_SCATTER, *result, product, 0, start, end);
+        *result = CALL(b, OP_SLICE_SCATTER, *result, product, 0, start, size_add(start, count));
     } else { /* the groups divide the dimension that is summed over, as for a weight's gradient */
-        Value *columns = slice(b, g->x, 1, start, end);
-        Value *product = matmul(b, columns, slice(b, g->matrices, 0, start, end));
+        Value *columns = narrow(b, g->x, 1, start, count);
+        Value *product = matmul(b, columns, narrow(b, g->matrices, 0, start, count));
         *result = CALL(b, OP_SELECT_SCATTER, *result, product, 0, expert);
     }
 }

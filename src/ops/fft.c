@@ -66,14 +66,31 @@ static int64_t choose_radix(int64_t n) {
 
 static Value *transform(Builder *b, Value *x);
 
+/* The roots for each k below `radix`, times each of `count` multiples of `stride`. */
+static Value *root_table(Builder *b, Size count, Size stride, int64_t radix, Size n, DType dtype) {
+    Value *turns = mul(b, iota_along(b, count, 0, 3), stride);
+    return unit_roots(b, mul(b, turns, iota_along(b, size_of(radix), 1, 3)), n, dtype);
+}
+
+/* As [2, n / radix, radix, 1]. A long table is the product of two short ones, to save sines. */
+static Value *twiddles(Builder *b, Size n, int64_t radix, DType dtype) {
+    const Size rest = size_div(n, size_of(radix));
+    const int64_t coarse = rest.constant > LARGEST_RADIX ? choose_radix(rest.constant) : 0;
+    if (!coarse) {
+        return root_table(b, rest, size_of(1), radix, n, dtype);
+    }
+    const Size fine = size_div(rest, size_of(coarse));
+    Value *steps = unsqueeze(b, root_table(b, size_of(coarse), fine, radix, n, dtype), 2);
+    Value *within = unsqueeze(b, root_table(b, fine, size_of(1), radix, n, dtype), 1);
+    return flatten(b, multiplied(b, within, steps), 1, 2);
+}
+
 /* Stockham's order: each pass moves its frequencies into the columns, so none needs reversing. */
 static Value *by_factor(Builder *b, Value *x, int64_t radix) {
     const Size n = size_at(x, 1), columns = size_at(x, 2), rest = size_div(n, size_of(radix));
     Value *y = by_matrix(b, reshape(b, x, SHAPE(size_at(x, 0), radix, size_mul(rest, columns))));
     y = transpose(b, reshape(b, y, SHAPE(2, radix, rest, columns)), 1, 2);
-    Value *turns = iota_along(b, rest, 0, 3);
-    turns = mul(b, turns, iota_along(b, size_of(radix), 1, 3));
-    y = multiplied(b, y, unit_roots(b, turns, n, x->dtype));
+    y = multiplied(b, y, twiddles(b, n, radix, x->dtype));
     return reshape(b, transform(b, flatten(b, y, 2, 3)), SHAPE(2, n, columns));
 }
 
