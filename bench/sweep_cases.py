@@ -45,11 +45,11 @@ VOLUME, LABELS, INTEGERS = normal(1, 16, 24, 48, 48), below(1000, 1024), below(9
 HEADS = normal(2, 8, 256, 64)
 
 OF_ANY = "abs sign floor round exp expm1 exp2 sin cos tan tanh atan sinh asinh erf erfc sigmoid"
-OF_SHARES = "sqrt rsqrt reciprocal log log1p log2 asin acos atanh logit erfinv lgamma digamma i0"
+OF_SHARES = "sqrt rsqrt reciprocal log log1p log2 asin acos atanh logit erfinv lgamma digamma"
 ACTIVATIONS = "relu gelu silu mish elu softplus hardswish logsigmoid glu"
 OF_TWO = "add div maximum atan2 hypot pow fmod remainder floor_divide logaddexp xlogy lt"
 REDUCTIONS = "sum mean amax argmax max var logsumexp norm prod count_nonzero nansum median"
-ALONG_ROWS = "softmax log_softmax cumsum cummax logcumsumexp sort"
+ALONG_ROWS = "softmax log_softmax cumsum cummax logcumsumexp"
 
 
 def along(name: str, dim: int) -> Callable[[Tensor], Any]:
@@ -83,6 +83,8 @@ REDUCING = {
     "argmax_all": call(torch.argmax, FLAT),
     "argmax_channels": call(along("argmax", 1), normal(1, 21, 256, 256)),
     "any": call(along("any", 1), mask(4096, 1000)),
+    "sort_rows": call(lambda x: x.sort(dim=1, stable=True), ROWS),
+    "sort_columns": call(lambda x: x.sort(dim=0, stable=True), ROWS),
     "topk": call(lambda x: x.topk(10), ROWS),
     "kthvalue": call(lambda x: x.kthvalue(100).values, ROWS),
     "quantile": call(lambda x: x.quantile(0.9, 1), ROWS),

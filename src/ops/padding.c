@@ -16,6 +16,12 @@ static Value *padded_positions(Builder *b, Size size, Size before, Size after) {
 static Value *reflect(Builder *b, Value *x, int dim, Size before, Size after) {
     Size last = size_plus(size_at(x, dim), -1);
     require(b, size_le(size_max(before, after), last), "reflected padding must be below the size");
+    if (before.constant > 0 && after.constant > 0 && size_is_constant(before) &&
+        size_is_constant(after)) { /* slices need no indices */
+        Value *parts[] = {flip(b, narrow(b, x, dim, size_of(1), before), dim), x,
+                          flip(b, narrow(b, x, dim, size_sub(last, after), after), dim)};
+        return cat_all(b, parts, COUNT_OF(parts), dim);
+    }
     Value *at = absolute(b, padded_positions(b, size_at(x, dim), before, after));
     return CALL(b, OP_INDEX_SELECT, x, dim, sub(b, last, absolute(b, sub(b, at, last))));
 }

@@ -187,16 +187,20 @@ Value *search_sorted(Builder *b, Value *rows, Value *values, bool right) {
     int64_t longest = size_range(size_min(length, size_of(longest_searched))).max;
     /* A finished search may point at this spare element. */
     rows = pad_dim(b, rows, -1, size_of(0), size_of(1), 0);
-    Value *low = full(b, values->shape, 0, PF_INT64), *high = full_like(b, low, length);
+    /* Both bounds are in one number, so that a round has one result and all rounds fuse. */
+    const int64_t upper_half = (int64_t)1 << 32;
+    Value *bounds = full(b, values->shape, length, PF_INT64);
     for (; longest > 0; longest /= 2) {
-        Value *middle = floor_divide(b, add(b, low, high), 2);
+        Value *low = CALL(b, OP_RSHIFT_SCALAR, bounds, 32),
+              *high = CALL(b, OP_BITWISE_AND_SCALAR, bounds, upper_half - 1);
+        Value *middle = CALL(b, OP_RSHIFT_SCALAR, add(b, low, high), 1);
         Value *found = rank_of(rows) == 1 ? select_along(b, rows, 0, middle)
                                           : CALL(b, OP_GATHER, rows, -1, middle);
         Value *beyond = binary(b, right ? OP_GT : OP_GE, found, values);
         low = where(b, beyond, low, minimum(b, add(b, middle, 1), high));
-        high = where(b, beyond, middle, high);
+        bounds = add(b, mul(b, low, upper_half), where(b, beyond, middle, high));
     }
-    return low;
+    return CALL(b, OP_RSHIFT_SCALAR, bounds, 32);
 }
 
 static Value *search(Builder *b, const Node *node, Value *rows, bool right) {

@@ -32,8 +32,35 @@ static Value *inverse_erf(Builder *b, Value *level, Value *rest) {
     return where(b, eq(b, rest, 0), INFINITY, y);
 }
 
+/* The highest power comes first. */
+static Value *power_series(Builder *b, Value *x, const double *coefficients, int count) {
+    Value *sum = full_like(b, x, coefficients[0]);
+    for (int i = 1; i < count; i++) {
+        sum = add(b, mul(b, sum, x), coefficients[i]);
+    }
+    return sum;
+}
+
+/* By Giles's method: the result over x is smooth in w = -log(1 - x^2), and in the tails in its
+ * root. The coefficients are least-squares fits, within 7e-8, over all that float32 can reach. */
+static Value *inverse_erf_in_float32(Builder *b, Value *x) {
+    static const double middle[] = {
+        -8.94120761e-09, 2.32654309e-08, 4.68264681e-07, -3.46309994e-06, -4.97306179e-06,
+        0.00021834591,   -0.00125272524, -0.0041773885,  0.246640278,     1.50140936};
+    static const double tail[] = {-0.000199660973, 0.000100773771, 0.00134855956,
+                                  -0.00367327463,  0.00573985906,  -0.00762249251,
+                                  0.00943881984,   1.0016741,      2.83297692};
+    Value *w = negate(b, CALL(b, OP_LOG, mul(b, add(b, negate(b, x), 1), add(b, x, 1))));
+    Value *ratio = where(b, lt(b, w, 5), power_series(b, sub(b, w, 2.5), middle, COUNT_OF(middle)),
+                         power_series(b, sub(b, CALL(b, OP_SQRT, w), 3), tail, COUNT_OF(tail)));
+    return mul(b, where(b, eq(b, w, INFINITY), INFINITY, ratio), x);
+}
+
 Value *expand_erfinv(Builder *b, const Node *node) {
     Value *x = wide_self(b, node);
+    if (x->dtype == PF_FLOAT32) {
+        return like_self(b, node, inverse_erf_in_float32(b, x));
+    }
     Value *level = absolute(b, x);
     Value *y = inverse_erf(b, level, add(b, negate(b, level), 1));
     return like_self(b, node, binary(b, OP_COPYSIGN, y, x));

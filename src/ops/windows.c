@@ -165,7 +165,48 @@ Value *tap_positions(Builder *b, const Windows *w) {
     return take_windows(b, w, reshape(b, iota(b, area), w->extent), arg_size(area));
 }
 
+/* The windows of dimension i add up as so many layers, in each of which no two taps meet; or 0. */
+static int64_t layer_count(const Windows *w, int i) {
+    enum { MOST_LAYERS = 8 };
+    if (w->adaptive || !size_is_constant(w->taps.dims[i]) || !size_is_constant(w->stride.dims[i]) ||
+        !(size_is(w->stride.dims[i], 1) || size_is(w->dilation.dims[i], 1))) {
+        return 0;
+    }
+    const int64_t layers = size_ceil_div(w->taps.dims[i], w->stride.dims[i]).constant;
+    return layers <= MOST_LAYERS ? layers : 0;
+}
+
+/* `x` has the windows of dimension i at `dim`, and their taps last. */
+static Value *add_up_layers(Builder *b, const Windows *w, int i, Value *x, int dim) {
+    const Size stride = w->stride.dims[i], step = size_mul(stride, w->dilation.dims[i]);
+    const int64_t layers = layer_count(w, i);
+    const Size reach = size_add(size_mul(w->count.dims[i], stride), size_times(step, layers - 1));
+    const Size spare =
+        size_max(size_sub(size_add(w->padding.dims[i], w->extent.dims[i]), reach), size_of(0));
+    x = pad_dim(b, x, -1, size_of(0), size_sub(size_times(stride, layers), w->taps.dims[i]), 0);
+    Value *sum = NULL;
+    for (int64_t layer = 0; layer < layers; layer++) {
+        Value *part = move_dim(b, narrow(b, x, -1, size_times(stride, layer), stride), -1, dim + 1);
+        part = pad_dim(b, flatten(b, part, dim, dim + 1), dim, size_times(step, layer),
+                       size_add(size_times(step, layers - 1 - layer), spare), 0);
+        part = narrow(b, part, dim, w->padding.dims[i], w->extent.dims[i]);
+        sum = sum ? add(b, sum, part) : add(b, part, 0); /* which makes -0 into 0, as eager does */
+    }
+    return sum;
+}
+
 Value *add_up_windows(Builder *b, const Windows *w, Value *taps) {
+    const int rank = w->extent.rank, first = rank_of(taps) - 2 * rank;
+    bool has_layers = taps->dtype != PF_BOOL;
+    for (int i = 0; i < rank; i++) {
+        has_layers &= layer_count(w, i) > 0;
+    }
+    if (has_layers) {
+        for (int i = rank - 1; i >= 0; i--) {
+            taps = add_up_layers(b, w, i, taps, first + i);
+        }
+        return taps;
+    }
     Size area = shape_count(&w->extent);
     Value *positions = flatten(b, tap_positions(b, w), 0, -1);
     taps = flatten(b, taps, -2 * w->extent.rank, -1);

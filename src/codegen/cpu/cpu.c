@@ -60,6 +60,24 @@ static bool takes_operand(Codegen *g, const Stage *stage, int position, const Te
            (position == 1 && term_count(operand, TERM_OP) <= 4 && can_pack(stage, operand));
 }
 
+/* A result that goes across memory is stored an element at a time. Unless the sums are long, it is
+ * quicker to store them in order and transpose them afterwards. */
+static bool takes_epilogue(const Stage *contraction, const Stage *fused) {
+    enum { LEAST_RESULTS = 1 << 16, LONG_ENOUGH = 1024, LEAST_SIDE = 16 };
+    const Loops *loops = &contraction->loops;
+    const Term *weight = contraction->operands[1];
+    if (loops->count < 2 || !fused->loops.count || !can_pack(contraction, weight)) {
+        return true;
+    }
+    const Symbol *before = loops->items[loops->count - 1];
+    const Symbol *after = fused->loops.items[fused->loops.count - 1];
+    return !term_uses(weight, before) || term_uses(fused->operands[1], after) ||
+           size_range(before->limit).min < LEAST_SIDE ||
+           size_range(after->limit).min < LEAST_SIDE ||
+           size_guess(loops_total(loops)) < LEAST_RESULTS ||
+           size_guess(loops_total(&contraction->inner)) >= LONG_ENOUGH;
+}
+
 /* An operand that is read one scalar at a time, over and over, is converted once beforehand. */
 static void widen_operand(Codegen *g, Stage *stage, int position, Stages *before) {
     const Term *load = stage->operands[position];
@@ -184,5 +202,9 @@ static int schedule(Codegen *g, int first) {
     return 1;
 }
 
-const Schedules cpu_schedules = {cpu_fuses_attention, takes_operand, prepare, schedule,
-                                 cpu_schedule_alone};
+const Schedules cpu_schedules = {cpu_fuses_attention,
+                                 takes_operand,
+                                 prepare,
+                                 schedule,
+                                 cpu_schedule_alone,
+                                 .takes_epilogue = takes_epilogue};

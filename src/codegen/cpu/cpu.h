@@ -19,6 +19,8 @@ void cpu_schedule_nest(Codegen *g, Stage *stage);
 void cpu_schedule_rows(Codegen *g, RowGroup *group, Stage *const *whole);
 /* The loop that a map or reduction is vectorised along, or NULL. */
 const Symbol *cpu_vector_loop(const Stage *stage);
+/* Whether it reads its own target, so that no point may be run twice. */
+bool cpu_works_in_place(Codegen *g, const Stage *stage);
 /* The store and the loads of the stage's value that run through large buffers, along this loop. */
 Terms cpu_streams(Codegen *g, const Stage *stage, const Symbol *along);
 /* Stores the stage's value for `count` steps of `variable` from `start`, in vectors of `width` as

@@ -112,7 +112,7 @@ static void prefetch_next_tile(CpuMatmul *m, const Term *scalar, TileProgress p)
 /* The steps in one turn of the innermost loop, which goes over `limit` in parts of `length`. Where
  * a core runs two threads, every instruction counts; but a longer loop compiles more slowly. */
 static int choose_unrolling(const CpuMatmul *m, Size limit, Size length) {
-    enum { MOST = 4, LEAST_STEPS = 32, LEAST_PRODUCTS = 1 << 24 };
+    enum { MOST = 4, LEAST_STEPS = 32, LEAST_PRODUCTS = 1 << 27 };
     int most = MOST;
     while (most > 1 && !(size_is(size_mod(limit, size_of(most)), 0) &&
                          size_is(size_mod(length, size_of(most)), 0))) {

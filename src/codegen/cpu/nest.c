@@ -39,16 +39,30 @@ static int vector_width(const Codegen *g, Size extent) {
     return half_fits ? width / 2 : width;
 }
 
+static int most_chains(const Stage *stage, Size extent) {
+    const bool waits = stage->kind == STAGE_REDUCE && term_count(stage->operands[0], TERM_OP) <= 12;
+    return waits && size_is_constant(extent) ? MAX_CHAINS : 1;
+}
+
 static int chain_count(const Stage *stage, Size extent, int width) {
-    if (stage->kind != STAGE_REDUCE || !size_is_constant(extent) ||
-        term_count(stage->operands[0], TERM_OP) > 12) {
-        return 1;
-    }
-    int chains = MAX_CHAINS;
+    int chains = most_chains(stage, extent);
     while (extent.constant / width % chains) {
         chains--;
     }
     return chains;
+}
+
+/* Where the last step overlaps, more chains repeat more work, but fewer wait on each other. */
+static int overlapping_chain_count(const Stage *stage, Size extent, int width) {
+    int best = 1;
+    int64_t least = INT64_MAX;
+    const int most = most_chains(stage, extent);
+    for (int chains = 1; chains <= most && (int64_t)chains * width <= extent.constant; chains++) {
+        const int64_t cost = ceil_div(extent.constant, (int64_t)chains * width) * (chains + 2);
+        best = cost < least ? chains : best;
+        least = cost < least ? cost : least;
+    }
+    return best;
 }
 
 static Substitution with_variable(const Substitution *point, const Symbol *variable, Size value) {
@@ -187,7 +201,7 @@ typedef struct VectorRun {
     bool overlaps; /* the rest is one more step */
 } VectorRun;
 
-static bool works_in_place(Codegen *g, const Stage *stage) {
+bool cpu_works_in_place(Codegen *g, const Stage *stage) {
     const Terms terms = stage_terms(g, stage);
     EACH(term, terms) {
         if ((*term)->kind == TERM_LOAD && (*term)->buffer == stage->target) {
@@ -205,11 +219,10 @@ static VectorRun plan_run(Codegen *g, const Stage *stage) {
     const Size extent = run.variable->limit;
     const int widest = widest_vector(g, extent);
     run.overlaps = size_range(extent).min >= widest &&
-                   !size_is(size_mod(extent, size_of(widest)), 0) && !works_in_place(g, stage);
+                   !size_is(size_mod(extent, size_of(widest)), 0) && !cpu_works_in_place(g, stage);
     run.width = run.overlaps ? widest : vector_width(g, extent);
-    run.chains = run.overlaps && extent.constant < 4 * (int64_t)MAX_CHAINS * widest
-                     ? 1
-                     : chain_count(stage, extent, run.width);
+    run.chains = run.overlaps ? overlapping_chain_count(stage, extent, widest)
+                              : chain_count(stage, extent, run.width);
     run.steps = size_div(extent, size_of((int64_t)run.width * run.chains));
     return run;
 }

@@ -44,23 +44,53 @@ void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Sym
     }
 }
 
+/* Whether the load is one of a map's that is read along `along` and turned by itself, as where
+ * the others run along the innermost loop. */
+static bool is_turned(const Stage *stage, const Term *load, const Symbol *along) {
+    enum { LEAST_STRIDE = 32 };
+    Size stride;
+    return load->kind == TERM_LOAD && load->dtype == PF_FLOAT32 && !load->buffer->packed &&
+           has_unit_stride(load->size, along) &&
+           size_stride(load->size, stage->loops.items[stage->loops.count - 1], &stride) &&
+           size_guess(stride) >= LEAST_STRIDE;
+}
+
+static bool is_turned_whole(const Stage *stage) {
+    return stage->value->dtype == PF_FLOAT32 &&
+           contiguity(stage->value, stage->loops.items[stage->loops.count - 1]) < 0;
+}
+
+static bool reads_along(const Stage *stage, const Symbol *along) {
+    enum { MOST_TURNED = 2 };
+    if (is_turned_whole(stage)) {
+        return contiguity(stage->value, along) > 0;
+    }
+    int turned = 0;
+    const Terms parts = term_parts(stage->value);
+    EACH(part, parts) {
+        if ((*part)->kind == TERM_GUARD || (*part)->kind == TERM_BIND) {
+            return false;
+        }
+        turned += is_turned(stage, *part, along);
+    }
+    return turned > 0 && turned <= MOST_TURNED;
+}
+
 /* The position of the loop that a transposing map reads along, or -1. */
 static int reading_loop(Codegen *g, const Stage *stage) {
     const int64_t least_elements = 4096;
     int lanes = cpu_lanes(g, PF_FLOAT32);
     int last = stage->loops.count - 1;
-    if (stage->kind != STAGE_MAP || last < 1 || stage->value->dtype != PF_FLOAT32 ||
+    if (stage->kind != STAGE_MAP || last < 1 ||
         size_guess(loops_total(&stage->loops)) < least_elements ||
-        size_range(stage->loops.items[last]->limit).min < lanes ||
-        contiguity(stage->value, stage->loops.items[last]) >= 0) {
+        size_range(stage->loops.items[last]->limit).min < lanes) {
         return -1;
     }
-    if (term_replace(stage->value, stage_load(g, stage), term_like(stage->value, 0)) !=
-        stage->value) {
-        return -1; /* it works in place, and squares may overlap */
+    if (cpu_works_in_place(g, stage)) {
+        return -1; /* squares may overlap */
     }
     int along = last - 1;
-    while (along >= 0 && (contiguity(stage->value, stage->loops.items[along]) <= 0 ||
+    while (along >= 0 && (!reads_along(stage, stage->loops.items[along]) ||
                           size_range(stage->loops.items[along]->limit).min < lanes)) {
         along--;
     }
@@ -84,6 +114,28 @@ static const Term *staged_square(Kernel *k, const Term *value, const Symbol *row
     emit_store(k, substitute(place, &at), emit(k, substitute(value, &at), lanes), lanes);
     k_end(k);
     return place;
+}
+
+/* Turns the loads that need it into private squares, and then works along the innermost loop. */
+static void turn_loads(Kernel *k, const Stage *stage, const Symbol *along, Substitution point,
+                       const Symbol *row, const Symbol *column) {
+    const int side = (int)row->limit.constant;
+    const Size place = size_add(size_times(size_of_atom(column), side), size_of_atom(row));
+    const Term *value = stage->value;
+    const Terms parts = term_parts(value);
+    EACH(part, parts) {
+        if (is_turned(stage, *part, along)) {
+            const Term *turned = term_load(
+                k->g->terms, k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, (int64_t)side * side), place);
+            cpu_transpose_square(k, substitute(*part, &point), turned, row, column);
+            value = term_replace(value, *part, turned);
+        }
+    }
+    const Lanes lanes = k_new_lanes(k, side);
+    const Substitution at = {
+        2, {column, row}, {k_loop(k, column->limit, PF_UNROLL_NEVER), lane_index(lanes)}};
+    emit_store(k, substitute(substitute(stage_load(k->g, stage), &point), &at),
+               emit(k, substitute(substitute(value, &point), &at), lanes), lanes);
 }
 
 void cpu_schedule_transpose(Codegen *g, Stage *stage) {
@@ -114,8 +166,12 @@ void cpu_schedule_transpose(Codegen *g, Stage *stage) {
     Size first = k_narrow(k, size_add(start, cpu_loop_over_pieces(k, length, side)),
                           size_plus(read->limit, 1 - side));
     substitution_add(&point, read, size_add(first, size_of_atom(column)));
-    const Term *value = substitute(stage->value, &point);
-    cpu_transpose_square(k, value->kind == TERM_LOAD ? value : staged_square(k, value, row, column),
-                         substitute(stage_load(g, stage), &point), row, column);
+    if (is_turned_whole(stage)) {
+        const Term *value = substitute(stage->value, &point);
+        value = value->kind == TERM_LOAD ? value : staged_square(k, value, row, column);
+        cpu_transpose_square(k, value, substitute(stage_load(g, stage), &point), row, column);
+    } else {
+        turn_loads(k, stage, read, point, row, column);
+    }
     kernel_launch(k, "transpose", &stage, 1);
 }

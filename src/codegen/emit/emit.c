@@ -1,5 +1,7 @@
 #include "codegen/emit/emit.h"
 
+#include <stdlib.h>
+
 #include "codegen/stages/packed_weight.h"
 
 struct Emission {
@@ -58,6 +60,36 @@ static Ref lane_by_lane(Emission *e, const Term *term) {
     return from_storage(k, k_load(k, gathered, size_of(0), count), term->dtype);
 }
 
+/* Elements a few apart, or in reverse, are picked from whole vectors that lie among them. */
+static Ref load_with_short_stride(Emission *e, const Term *term, int stride) {
+    Kernel *k = e->k;
+    const int count = e->lanes.count, step = abs(stride);
+    const Size lowest = in_lane(e->lanes, term->size, stride < 0 ? count - 1 : 0);
+    const Ref lane = k_cast(k, k_index(k, lane_index(e->lanes)), PF_INT32);
+    Ref result = NO_REF;
+    for (int part = 0; part < step; part++) {
+        const int start = part < step - 1 ? part * count : (step - 1) * (count - 1);
+        uint64_t order = 0;
+        for (int i = 0; i < count; i++) {
+            const int place = (stride < 0 ? count - 1 - i : i) * step - start;
+            order |= (uint64_t)(place & (count - 1)) << 4 * i;
+        }
+        const Ref whole = k_load(k, term->buffer, size_plus(lowest, start), count);
+        const Ref picked = k_instruction(k, (pf_instruction){PF_OP_PERMUTE,
+                                                             k_dtype(k, whole),
+                                                             count,
+                                                             0,
+                                                             whole,
+                                                             NO_REF,
+                                                             NO_REF,
+                                                             {(int64_t)order}});
+        const Ref from_earlier =
+            k_binary(k, PF_OP_LT, lane, k_integer(k, PF_INT32, (part * count + step - 1) / step));
+        result = part ? k_select(k, from_earlier, result, picked) : picked;
+    }
+    return from_storage(k, result, term->buffer->plan.dtype);
+}
+
 static Ref emit_load(Emission *e, const Term *term) {
     if (term->buffer->packed) {
         const Term *element = packed_element(e->k->g, term);
@@ -65,7 +97,13 @@ static Ref emit_load(Emission *e, const Term *term) {
     }
     bool vector = varies(e->lanes, term->size);
     if (vector && !has_unit_stride(term->size, e->lanes.symbol)) {
-        return lane_by_lane(e, term);
+        Size stride;
+        const bool is_short = e->k->for_cpu && e->lanes.count >= 8 &&
+                              size_stride(term->size, e->lanes.symbol, &stride) &&
+                              size_is_constant(stride) && stride.constant >= -1 &&
+                              stride.constant <= 4;
+        return is_short ? load_with_short_stride(e, term, (int)stride.constant)
+                        : lane_by_lane(e, term);
     }
     Ref bits =
         k_load(e->k, term->buffer, in_lane(e->lanes, term->size, 0), vector ? e->lanes.count : 1);
@@ -108,6 +146,27 @@ static Size without_lanes(Lanes lanes, Size condition) {
     return parts ? all : condition;
 }
 
+/* For a guard that holds in only some lanes. Where they all lie in the buffer, as they do at the
+ * ends of all but an image's first and last rows, they are loaded together and then masked. */
+static void set_partly_guarded(Emission *e, const Term *term, Ref result) {
+    Kernel *k = e->k;
+    const Term *load = term->a;
+    if (!k->for_cpu || load->kind != TERM_LOAD || load->buffer->packed ||
+        load->buffer->space != PF_SPACE_GLOBAL || term->b->kind != TERM_CONSTANT ||
+        !size_is_constant(load->buffer->plan.count) ||
+        !has_unit_stride(load->size, e->lanes.symbol)) {
+        k_set(k, result, lane_by_lane(e, term));
+        return;
+    }
+    const Size places = size_plus(load->buffer->plan.count, 1 - e->lanes.count);
+    k_if_true(k, k_condition(k, is_within(in_lane(e->lanes, load->size, 0), places)));
+    k_set(k, result,
+          k_select(k, k_condition(k, term->size), emit_term(e, load), emit_term(e, term->b)));
+    k_else(k);
+    k_set(k, result, lane_by_lane(e, term));
+    k_end(k);
+}
+
 static Ref emit_guard(Emission *e, const Term *term) {
     Kernel *k = e->k;
     Size condition = without_lanes(e->lanes, term->size);
@@ -122,14 +181,52 @@ static Ref emit_guard(Emission *e, const Term *term) {
                                          in_lane(e->lanes, condition, e->lanes.count - 1))));
     k_set(k, result, emit_term(e, term->a));
     k_else(k);
-    k_set(k, result, mixed ? lane_by_lane(e, term) : emit_term(e, term->b));
+    if (mixed) {
+        set_partly_guarded(e, term, result);
+    } else {
+        k_set(k, result, emit_term(e, term->b));
+    }
     k_end(k);
+    return k_get(k, result);
+}
+
+/* A load at an index that differs from lane to lane. The indices are found and checked together,
+ * and where they are consecutive, as inside a reflected border, so are the loads. */
+static Ref emit_gather(Emission *e, const Term *term) {
+    Kernel *k = e->k;
+    const Lanes lanes = e->lanes;
+    const Size limit = term->symbol->limit;
+    const Ref indices = k_splat(k, emit_term(e, term->a), lanes.count);
+    const Ref first = k_extract(k, indices, 0, 1);
+    const Ref result = k_variable(k, k_splat(k, emit_term(e, term_like(term, 0)), lanes.count));
+    const Size starts = size_plus(limit, 1 - lanes.count);
+    const int depth = k_depth(k);
+    if (has_unit_stride(term->b->size, term->symbol) && !varies(lanes, term->b->size) &&
+        size_range(starts).min > 1) {
+        const Ref in_order = k_binary(k, PF_OP_ADD, first, k_index(k, lane_index(lanes)));
+        k_if_true(k, emit_all_lanes(k, k_binary(k, PF_OP_EQ, indices, in_order)));
+        const Size index = size_add(k_name(k, first, starts), lane_index(lanes));
+        k_set(k, result, emit_term(e, term_with(term->b, term->symbol, index)));
+        k_else(k);
+    }
+    const Term *load = term->b;
+    Buffer *stored = k_array(k, PF_SPACE_PRIVATE, PF_INT64, lanes.count);
+    Buffer *gathered = k_array(k, PF_SPACE_PRIVATE, load->buffer->plan.dtype, lanes.count);
+    k_store(k, stored, size_of(0), indices);
+    const Size lane = k_loop(k, size_of(lanes.count), PF_UNROLL_FULLY);
+    const Substitution at = {
+        2, {term->symbol, lanes.symbol}, {k_name(k, k_load(k, stored, lane, 1), limit), lane}};
+    k_store(k, gathered, lane, k_load(k, load->buffer, substitute_size(load->size, &at), 1));
+    k_end(k);
+    k_set(k, result, emit_term(e, term_load(k->g->terms, gathered, lane_index(lanes))));
+    k_end_until(k, depth);
     return k_get(k, result);
 }
 
 static Ref emit_bind(Emission *e, const Term *term) {
     if (e->lanes.symbol && term_uses(term->a, e->lanes.symbol)) {
-        return lane_by_lane(e, term);
+        const bool only_loads = term->b->kind == TERM_LOAD && !term->b->buffer->packed;
+        return e->k->for_cpu && only_loads ? emit_gather(e, term) : lane_by_lane(e, term);
     }
     Size value = k_name(e->k, emit_term(e, term->a), term->symbol->limit);
     return emit_term(e, term_with(term->b, term->symbol, value));
@@ -137,7 +234,7 @@ static Ref emit_bind(Emission *e, const Term *term) {
 
 static Ref emit_check(Emission *e, const Term *term) {
     Kernel *k = e->k;
-    Ref holds = emit_fold_lanes(k, COMBINE_MIN, emit_term(e, term->a));
+    Ref holds = emit_all_lanes(k, emit_term(e, term->a));
     if (!k->g->fault) {
         k->g->fault = buffer_new(k->g, BUFFER_FAULT, PF_INT32, size_of(1));
     }
@@ -182,6 +279,9 @@ static Ref emit_operation(Emission *e, const Term *term) {
     Ref a = emit_term(e, term->a);
     Ref b = term->b ? emit_term(e, term->b) : NO_REF;
     Ref c = term->c ? emit_term(e, term->c) : NO_REF;
+    if (has_wide_form(k, term->op, term->dtype)) {
+        return emit_wide_form(k, term->op, a, b);
+    }
     switch (term->op) {
     case PF_OP_CAST:
     case PF_OP_BITCAST:
@@ -277,4 +377,8 @@ Ref emit_fold_lanes(Kernel *k, Combiner combiner, Ref vector) {
         vector = emit_combine(k, combiner, low, k_extract(k, vector, half, half));
     }
     return vector;
+}
+
+Ref emit_all_lanes(Kernel *k, Ref bools) {
+    return emit_fold_lanes(k, COMBINE_MIN, bools);
 }

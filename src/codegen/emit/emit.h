@@ -26,12 +26,16 @@ Ref emit_combine(Kernel *k, Combiner combiner, Ref a, Ref b);
 /* Combines a vector's lanes into a scalar. */
 Ref emit_fold_lanes(Kernel *k, Combiner combiner, Ref vector);
 
+Ref emit_all_lanes(Kernel *k, Ref bools);
 /* A function of one operand, by the device's library or by polynomial: see math.c */
 Ref emit_function(Kernel *k, pf_op op, Ref x);
 /* exp(x) for x <= 0, as one term of a sum that is at least 1: a subnormal may become 0. */
 Ref emit_softmax_power(Kernel *k, Ref x);
 /* A sigmoid's denominator, in float32 on a CPU. */
 Ref emit_one_plus_exp(Kernel *k, Ref x);
+/* sin, cos, tan, pow and fmod of float32 on a CPU: see math_wide.c. `b` may be NO_REF. */
+bool has_wide_form(const Kernel *k, pf_op op, DType dtype);
+Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b);
 Ref emit_integer_power(Kernel *k, Ref base, Ref exponent);
 
 #endif

@@ -185,6 +185,13 @@ static bool absorb_map(Codegen *g, const Stage *writer, Stage *map, const Term *
         substitute(term_replace(map->value, load, value_for(g, writer, map, load)), &point);
     fused.target = map->target;
     fused.address = substitute_size(map->address, &point);
+    if (writer->kind == STAGE_CONTRACT && g->schedules->takes_epilogue) {
+        Stage tidied = fused;
+        stage_tidy_loops(g, &tidied);
+        if (!g->schedules->takes_epilogue(writer, &tidied)) {
+            return false;
+        }
+    }
     return adopt(g, &fused, writer, map);
 }
 

@@ -197,6 +197,9 @@ int contiguity(const Term *term, const Symbol *variable) {
     Terms parts = term_parts(term);
     EACH(part, parts) {
         Size stride;
+        if ((*part)->kind == TERM_BIND && term_uses((*part)->a, variable)) {
+            score -= 2; /* its index may be read in order, but what that picks is not */
+        }
         if ((*part)->kind == TERM_LOAD && (*part)->buffer->plan.role != BUFFER_CONSTANT &&
             size_uses((*part)->size, variable)) {
             score += size_stride((*part)->size, variable, &stride) && size_is(stride, 1) ? 1 : -1;

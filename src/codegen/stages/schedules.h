@@ -16,6 +16,8 @@ typedef struct Schedules {
     int (*schedule)(Codegen *g, int first);
     /* Adds the launch for a map that is not among the stages. */
     void (*schedule_map)(Codegen *g, Stage *map);
+    /* Whether a contraction may store its results as `fused` does. NULL if it always may. */
+    bool (*takes_epilogue)(const Stage *contraction, const Stage *fused);
 } Schedules;
 
 extern const Schedules cpu_schedules, gpu_schedules;

@@ -1,6 +1,7 @@
 """The CPU family's fast paths, at seeded sizes that are large enough to reach them, on the widths
 of AVX-512, AVX2 and NEON. PORTFIRE_SEEDS=100:120 tries more sizes."""
 
+import math
 import os
 import random
 
@@ -142,9 +143,43 @@ def test_polynomials_are_as_accurate_as_the_docs_say():
     x = torch.cat([torch.linspace(-87, 88, 400_001), torch.linspace(-10, 10, 400_001) ** 3 / 100])
 
     def functions(x):
-        return x.exp(), x.tanh(), x.erf(), (x - 30).exp() + 1, (x + 0.7).exp() + 1
+        return x.exp(), x.tanh(), x.erf(), x.tanh().erfinv(), (x - 30).exp() + 1, (x + 0.7).exp() + 1
 
     got = export(functions, x).run("--schedule", "cpu")
     shifted = [(x + shift).double().exp() + 1 for shift in (-30, 0.7)]
-    for k, want in enumerate([*functions(x.double())[:3], *shifted]):
+    inverse = got["output_1"].double().erfinv()
+    for k, want in enumerate([*functions(x.double())[:3], inverse, *shifted]):
         torch.testing.assert_close(got[f"output_{k}"].double(), want, rtol=4e-7, atol=0)
+
+
+def test_functions_by_way_of_float64():
+    """Special values lie among the ordinary ones, so that they share vectors."""
+    special = [0, -0.0, 1, -1, 2, -3, 0.5, 1e-40, 1e6, -3e9, 3e38, math.inf, -math.inf, math.nan]
+    pairs = torch.cartesian_prod(*[torch.tensor(special)] * 2)
+    turns = torch.arange(1, 20_001) * 17 * torch.tensor(math.pi / 2, dtype=torch.float64)
+    x = torch.cat([pairs[:, 0], turns.float(), torch.randn(50_000) * 10 ** (torch.rand(50_000) * 5)])
+    y = torch.cat([pairs[:, 1], torch.randn(70_000) * 3])
+    order = torch.randperm(len(x))
+    x, y = x[order], y[order]
+
+    def functions(x, y):
+        return x.sin(), x.cos(), x.tan(), x.abs() ** y, x**y, x.fmod(y), 2 ** y.round()
+
+    got = export(functions, x, y).run("--schedule", "cpu")
+    for k, want in enumerate(functions(x.double(), y.double())):
+        answer, want, error = got[f"output_{k}"], want.float(), 4e-7 if k < 5 else 0
+        torch.testing.assert_close(answer, want, rtol=error, atol=error * 1e-37, equal_nan=True)
+        assert torch.equal(answer.signbit()[want == 0], want.signbit()[want == 0])
+
+
+def test_loads_that_are_not_in_order(sizes):
+    def functions(x, small, at):
+        strided = [each[..., 1::step] + 1 for step in (2, 3, 4, 5) for each in (x, small)]
+        padded = [F.pad(x, (3, 2, 1, 1), mode) for mode in ("constant", "reflect", "replicate")]
+        square = x.repeat(8, 1, 1).flatten(0, 1)[:67, :67]
+        mixed = square.tanh() * square.T, square > square.T
+        return mixed, strided, padded, x.flip(-1), small.flip(-1), x[..., at], small[..., at.sort()[0]]
+
+    x = torch.randn(2, 5, sizes.randint(70, 90))
+    at = torch.randint(-70, 70, (50,))
+    export(functions, x, (x * 40).to(torch.int8), at).check(*FLAGS)
