@@ -100,3 +100,20 @@ def test_pad_sequence():
         return pad(rows), pad(rows, True, -1, "left")
 
     check(body, torch.randn(3, 2), torch.randn(5, 2), torch.randn(0, 2))
+
+
+def test_folding_by_layers_and_by_scattering():
+    windows = [  # kernel, dilation, padding, stride
+        (3, 1, 1, 1),
+        ((2, 3), (3, 2), (0, 4), 1),
+        (2, 1, 0, 2),
+        ((5, 2), 1, (2, 0), (2, 3)),
+        (3, 2, 1, 2),
+        ((1, 10), 1, 0, 1),
+    ]
+    patches = [F.unfold(torch.randn(2, 3, 9, 13), *window) for window in windows]
+
+    def fold_all(*patches):
+        return [F.fold(x, (9, 13), *window) for x, window in zip(patches, windows, strict=True)]
+
+    check(fold_all, *patches)

@@ -143,7 +143,14 @@ def test_polynomials_are_as_accurate_as_the_docs_say():
     x = torch.cat([torch.linspace(-87, 88, 400_001), torch.linspace(-10, 10, 400_001) ** 3 / 100])
 
     def functions(x):
-        return x.exp(), x.tanh(), x.erf(), x.tanh().erfinv(), (x - 30).exp() + 1, (x + 0.7).exp() + 1
+        return (
+            x.exp(),
+            x.tanh(),
+            x.erf(),
+            x.tanh().erfinv(),
+            (x - 30).exp() + 1,
+            (x + 0.7).exp() + 1,
+        )
 
     got = export(functions, x).run("--schedule", "cpu")
     shifted = [(x + shift).double().exp() + 1 for shift in (-30, 0.7)]
@@ -157,7 +164,9 @@ def test_functions_by_way_of_float64():
     special = [0, -0.0, 1, -1, 2, -3, 0.5, 1e-40, 1e6, -3e9, 3e38, math.inf, -math.inf, math.nan]
     pairs = torch.cartesian_prod(*[torch.tensor(special)] * 2)
     turns = torch.arange(1, 20_001) * 17 * torch.tensor(math.pi / 2, dtype=torch.float64)
-    x = torch.cat([pairs[:, 0], turns.float(), torch.randn(50_000) * 10 ** (torch.rand(50_000) * 5)])
+    x = torch.cat(
+        [pairs[:, 0], turns.float(), torch.randn(50_000) * 10 ** (torch.rand(50_000) * 5)]
+    )
     y = torch.cat([pairs[:, 1], torch.randn(70_000) * 3])
     order = torch.randperm(len(x))
     x, y = x[order], y[order]
@@ -178,7 +187,15 @@ def test_loads_that_are_not_in_order(sizes):
         padded = [F.pad(x, (3, 2, 1, 1), mode) for mode in ("constant", "reflect", "replicate")]
         square = x.repeat(8, 1, 1).flatten(0, 1)[:67, :67]
         mixed = square.tanh() * square.T, square > square.T
-        return mixed, strided, padded, x.flip(-1), small.flip(-1), x[..., at], small[..., at.sort()[0]]
+        return (
+            mixed,
+            strided,
+            padded,
+            x.flip(-1),
+            small.flip(-1),
+            x[..., at],
+            small[..., at.sort()[0]],
+        )
 
     x = torch.randn(2, 5, sizes.randint(70, 90))
     at = torch.randint(-70, 70, (50,))
