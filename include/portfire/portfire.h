@@ -77,6 +77,8 @@ PF_API void pf_error_free(pf_error *error);
 
 /* Frees a report. Reports are safe to print: an archive's control characters are escaped. */
 PF_API void pf_text_free(char *text);
+/* Writes text to a file, all or nothing. */
+PF_API pf_error *pf_text_save(const char *text, const char *path);
 
 /* Tensors */
 
@@ -103,7 +105,8 @@ PF_API pf_error *pf_tensors_new(pf_tensors **tensors);
 PF_API pf_error *pf_tensors_load(const char *path, pf_tensors **tensors);
 /* Appends a copy, under a name that is not yet in the list. */
 PF_API pf_error *pf_tensors_add(pf_tensors *tensors, const char *name, const pf_tensor *tensor);
-/* Writes a .npy or .npz file if the name ends so, and else safetensors; all or nothing. */
+/* Writes a .npy or .npz file if the name ends so, in either case, and else safetensors; all or
+ * nothing. */
 PF_API pf_error *pf_tensors_save(const pf_tensors *tensors, const char *path);
 PF_API size_t pf_tensors_count(const pf_tensors *tensors);
 /* Both give NULL past the end. */
@@ -202,8 +205,8 @@ typedef struct pf_options {
 
 typedef struct pf_model pf_model;
 
-/* Reads what torch.export.save wrote, or a .pfx. The file must not change while the model lives, or
- * for a .pfx any of its programs. A .pfx is code, and must be trusted. It has no nodes, and cannot
+/* Reads what torch.export.save wrote, or a .pfx. If the file is overwritten later, calls that need
+ * it fail with PF_BAD_INPUT. A .pfx is code, and must be trusted. It has no nodes, and cannot
  * be optimised, saved, emitted or compared. */
 PF_API pf_error *pf_model_load(const char *path, pf_model **model);
 

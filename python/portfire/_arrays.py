@@ -27,6 +27,8 @@ def is_torch(value: object) -> bool:
 def round_to_bfloat16(array: Array) -> Array:
     bits = array.view(np.uint32)
     nearest_even = (bits.astype(np.uint64) + 0x7FFF + (bits >> 16 & 1)) >> 16
+    if (np.isfinite(array) & (nearest_even & 0x7FFF == 0x7F80)).any():
+        raise BadInputError("an input holds a float32 that the model's bfloat16 cannot hold")
     return np.where(np.isnan(array), 0x7FC0, nearest_even).astype(np.uint16)
 
 

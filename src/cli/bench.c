@@ -1,14 +1,9 @@
 #include "cli.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 enum { DEFAULT_RUNS = 20, MOST_RUNS = 1000000, WARM_UP_RUNS = 2 };
 
@@ -129,41 +124,10 @@ static void print_table(const Times *times, const pf_statistics *facts) {
     printf("device     %s, %s\n", facts->device, facts->device_name);
 }
 
-static bool write_text(const char *path, const char *mode, const char *text) {
-    FILE *file = fopen(path, mode);
-    bool written = file && fputs(text, file) >= 0 && fflush(file) == 0 &&
-                   (fdatasync(fileno(file)) == 0 || errno == EINVAL);
-    return file && fclose(file) == 0 && written;
-}
-
-/* All or nothing, by renaming a draft; but a device or a pipe must not be replaced. */
-static bool replace_file(const char *path, const char *text) {
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
-        return write_text(path, "w", text);
-    }
-    char linked[PATH_MAX];
-    path = realpath(path, linked) ? linked : path;
-    size_t size = strlen(path) + sizeof ".-2147483648.draft";
-    char *draft = allocate(size, 1);
-    snprintf(draft, size, "%s.%d.draft", path, (int)getpid());
-    bool replaced = write_text(draft, "wx", text) && rename(draft, path) == 0;
-    if (!replaced) {
-        int cause = errno;
-        remove(draft);
-        errno = cause;
-    }
-    free(draft);
-    return replaced;
-}
-
 static void write_trace(const pf_program *program, const char *path) {
     char *trace = NULL;
     check(pf_program_describe(program, PF_VIEW_TRACE, &trace));
-    if (!replace_file(path, trace)) {
-        const bool wrong_path = errno == ENOENT || errno == ENOTDIR || errno == EISDIR;
-        quit(wrong_path ? PF_BAD_INPUT : PF_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-    }
+    check(pf_text_save(trace, path));
     pf_text_free(trace);
 }
 

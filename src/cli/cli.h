@@ -119,8 +119,8 @@ void print_name(const char *name);
 
 /* inputs.c */
 
-/* A word of -i without its NAME=, if it has one. */
-const char *input_value(const char *word);
+/* The file that a word of -i names; NULL for a literal. */
+const char *input_path(const char *word);
 /* What -i names, or else the model's samples. */
 pf_tensors *gather_inputs(const Arguments *arguments, const pf_model *model);
 
@@ -135,8 +135,9 @@ void session_close(const Session *session);
 
 /* outputs.c */
 
-/* Quits if a file to be written is one that the command reads, or is named twice. */
-void check_outputs(const Arguments *arguments);
+/* Quits if a file to be written would replace another of the command's, or has a misleading name.
+ * Replaces "-" with a path for standard output. */
+void prepare_outputs(Arguments *arguments);
 
 /* ranks.c */
 

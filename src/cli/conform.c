@@ -59,7 +59,6 @@ static void conform(const Arguments *arguments) {
     if (arguments->model) {
         quit_with_usage(arguments, "'%s' is one argument too many", arguments->model);
     }
-    check_outputs(arguments);
     pf_options options = options_from(arguments);
     BugReport report = {flag_value(arguments, FLAG_OUTPUT)};
     if (report.path) {

@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -24,46 +25,69 @@ static void add_file(pf_tensors *inputs, const char *name, const char *path, boo
     pf_tensors_free(file);
 }
 
+/* A tensor, with the memory that it points to. */
+typedef struct Literal {
+    pf_tensor tensor;
+    double real;
+    int64_t integer;
+    uint8_t truth;
+} Literal;
+
 /* False if the text is no literal. */
-static bool add_literal(pf_tensors *inputs, const char *name, const char *text) {
+static bool parse_literal(const char *text, Literal *literal) {
     char *integer_end = NULL;
     char *real_end = NULL;
-    double real = strtod(text, &real_end);
     errno = 0;
-    int64_t integer = strtoll(text, &integer_end, 10);
-    uint8_t truth = strcmp(text, "True") == 0;
-    int64_t quoted = (int64_t)strlen(text) - 2;
-    pf_tensor tensor;
+    literal->real = strtod(text, &real_end);
+    if (!*real_end && errno == ERANGE && isinf(literal->real)) {
+        quit(PF_BAD_INPUT, "%s is too large for a float", text);
+    }
+    errno = 0;
+    literal->integer = strtoll(text, &integer_end, 10);
+    literal->truth = strcmp(text, "True") == 0;
+    const int64_t quoted = (int64_t)strlen(text) - 2;
     if (*text && !*integer_end && errno == 0) {
-        tensor = (pf_tensor){PF_INT64, 0, NULL, &integer};
+        literal->tensor = (pf_tensor){PF_INT64, 0, NULL, &literal->integer};
     } else if (*text && !*real_end) {
-        tensor = (pf_tensor){PF_FLOAT64, 0, NULL, &real};
-    } else if (truth || strcmp(text, "False") == 0) {
-        tensor = (pf_tensor){PF_BOOL, 0, NULL, &truth};
+        literal->tensor = (pf_tensor){PF_FLOAT64, 0, NULL, &literal->real};
+    } else if (literal->truth || strcmp(text, "False") == 0) {
+        literal->tensor = (pf_tensor){PF_BOOL, 0, NULL, &literal->truth};
     } else if (quoted >= 0 && (*text == '\'' || *text == '"') && text[quoted + 1] == *text) {
-        tensor = (pf_tensor){PF_UINT8, 1, &quoted, text + 1};
+        literal->integer = quoted;
+        literal->tensor = (pf_tensor){PF_UINT8, 1, &literal->integer, text + 1};
     } else {
         return false;
     }
-    check(pf_tensors_add(inputs, name, &tensor));
     return true;
 }
 
-const char *input_value(const char *word) {
+/* The word without its NAME=, if it has one. */
+static const char *input_value(const char *word) {
     size_t length = strcspn(word, "=/");
     return word[length] != '=' || access(word, F_OK) == 0 ? word : word + length + 1;
+}
+
+const char *input_path(const char *word) {
+    const char *value = input_value(word);
+    if (value != word && parse_literal(value, &(Literal){0})) {
+        return NULL;
+    }
+    return strcmp(value, "-") == 0 ? "/dev/stdin" : value;
 }
 
 static void add_input(pf_tensors *inputs, const char *word, bool alone) {
     const char *value = input_value(word);
     if (value == word) {
-        add_file(inputs, NULL, word, alone);
+        add_file(inputs, NULL, input_path(word), alone);
         return;
     }
     size_t length = (size_t)(value - word) - 1;
     char *name = memcpy(allocate(length + 1, 1), word, length);
-    if (!add_literal(inputs, name, value)) {
-        add_file(inputs, name, value, alone);
+    Literal literal;
+    if (parse_literal(value, &literal)) {
+        check(pf_tensors_add(inputs, name, &literal.tensor));
+    } else {
+        add_file(inputs, name, input_path(word), alone);
     }
     free(name);
 }

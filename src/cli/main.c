@@ -32,7 +32,7 @@ static void dispatch(const Command *command, int count, char **words) {
     if (flag_value(&arguments, FLAG_HELP)) {
         print_help(command);
     } else {
-        check_outputs(&arguments);
+        prepare_outputs(&arguments);
         command->run(&arguments);
     }
     free_arguments(&arguments);

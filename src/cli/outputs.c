@@ -1,10 +1,14 @@
-/* Keeps a command from writing over a file that it reads, or twice to one. */
+/* The files that a command writes: none may replace one that it reads, be named twice, or have the
+ * extension of another format. */
 #include "cli.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* A file, or a name in a folder for one that is yet to be made. */
 typedef struct FileIdentity {
@@ -48,40 +52,140 @@ static void spare_plugins(const char *output, const char *plugins) {
     free(list);
 }
 
+static bool is_standard_output(const char *path) {
+    struct stat named, open;
+    return lstat(path, &named) == 0 && S_ISLNK(named.st_mode) && stat(path, &named) == 0 &&
+           fstat(STDOUT_FILENO, &open) == 0 && named.st_dev == open.st_dev &&
+           named.st_ino == open.st_ino;
+}
+
 static void spare_inputs(const Arguments *arguments, const char *output) {
     /* An archive may replace an archive: the old one stays mapped until the new one is whole. */
-    if (arguments->command != &opt_command) {
+    if (arguments->command != &opt_command || (output && is_standard_output(output))) {
         refuse_if_same(output, arguments->model, "the model");
     }
     const FlagValues *words = &arguments->flags[FLAG_INPUT];
     for (int i = 0; i < words->count; i++) {
-        refuse_if_same(output, input_value(words->items[i]), "the input");
+        refuse_if_same(output, input_path(words->items[i]), "the input");
+    }
+    if (output != flag_value(arguments, FLAG_STATE)) { /* which may carry the state on */
+        refuse_if_same(output, flag_value(arguments, FLAG_LOAD_STATE), "the state");
     }
     spare_plugins(output, arguments->plugins);
 }
 
-/* Those whose names are the same for every backend. */
-static void check_emitted_files(const Arguments *arguments, const char *folder) {
-    static const char *const names[] = {"weights.bin", "plan.json", NULL};
-    for (const char *const *name = names; *name; name++) {
-        const size_t size = strlen(folder) + strlen(*name) + sizeof "/";
-        char *path = allocate(size, 1);
-        snprintf(path, size, "%s/%s", folder, *name);
-        spare_inputs(arguments, path);
-        refuse_if_same(flag_value(arguments, FLAG_OUTPUT), path, "the emitted");
-        free(path);
+/* `extensions` has each between spaces. */
+static bool has_extension_among(const char *path, const char *extensions) {
+    const char *dot = strrchr(path, '.');
+    char spaced[16];
+    return dot && dot > path && dot[-1] != '/' &&
+           snprintf(spaced, sizeof spaced, " %s ", dot + 1) < (int)sizeof spaced &&
+           strcasestr(extensions, spaced);
+}
+
+#define OUR_FORMATS " safetensors npy npz pt2 pfx json "
+
+static void check_extension(const char *path, const char *allowed, const char *advice) {
+    static const char formats[] =
+        OUR_FORMATS "jsonl yaml yml xml html txt csv tsv xls xlsx parquet arrow feather h5 hdf5 nc "
+                    "mat pt pth ckpt pkl pickle onnx gguf pb tflite png jpg jpeg gif bmp tif tiff "
+                    "webp svg pdf wav flac mp3 mp4 zip tar gz bz2 xz zst ";
+    if (path && has_extension_among(path, formats) && !has_extension_among(path, allowed)) {
+        quit(PF_USAGE, "%s names a format that this command does not write; %s", path, advice);
     }
 }
 
-void check_outputs(const Arguments *arguments) {
+static void check_extensions(const Arguments *arguments) {
+    static const char tensors[] = " safetensors npy npz ";
+    static const char of_tensors[] = "end the name in .safetensors, .npz or .npy";
     const char *output = flag_value(arguments, FLAG_OUTPUT);
-    const char *state = flag_value(arguments, FLAG_STATE);
-    spare_inputs(arguments, output);
-    spare_inputs(arguments, state);
-    spare_inputs(arguments, flag_value(arguments, FLAG_TRACE));
-    refuse_if_same(state, output, "the output");
-    refuse_if_same(output, flag_value(arguments, FLAG_LOAD_STATE), "the state");
+    if (arguments->command == &opt_command) {
+        check_extension(output, " pt2 zip ", "end the name in .pt2");
+    } else if (arguments->command == &compile_command) {
+        check_extension(output, " pfx ", "end the name in .pfx");
+    } else if (arguments->command == &conform_command) {
+        check_extension(output, " txt ", "end the name in .txt");
+    } else {
+        check_extension(output, tensors, of_tensors);
+    }
+    check_extension(flag_value(arguments, FLAG_STATE), tensors, of_tensors);
+    check_extension(flag_value(arguments, FLAG_TRACE), " json txt ", "end the name in .json");
+}
+
+/* The backend chooses the extensions of kernels.*, and those are none of our own formats'. */
+static bool may_be_emitted(const char *name) {
+    return !strcmp(name, "weights.bin") || !strcmp(name, "plan.json") ||
+           (!strncmp(name, "kernels.", strlen("kernels.")) &&
+            !has_extension_among(name, OUR_FORMATS));
+}
+
+static void check_emitted_file(const Arguments *arguments, const char *folder, const char *name) {
+    if (!may_be_emitted(name)) {
+        return;
+    }
+    const size_t size = strlen(folder) + strlen(name) + sizeof "/";
+    char *path = allocate(size, 1);
+    snprintf(path, size, "%s/%s", folder, name);
+    const char *output = flag_value(arguments, FLAG_OUTPUT);
+    spare_inputs(arguments, path);
+    refuse_if_same(output, path, "the emitted");
+    if (output && !strcmp(output, path)) { /* in a folder that is yet to be made */
+        quit(PF_USAGE, "writing %s would replace the emitted file; choose another name", path);
+    }
+    free(path);
+}
+
+static void check_emitted_files(const Arguments *arguments, const char *folder) {
+    if (!strcmp(folder, "-")) {
+        quit_with_usage(arguments, "--emit writes several files, so it needs a folder");
+    }
+    if (flag_value(arguments, FLAG_OUTPUT)) {
+        check_emitted_file(arguments, folder, basename(flag_value(arguments, FLAG_OUTPUT)));
+    }
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        check_emitted_file(arguments, folder, entry->d_name);
+    }
+    if (listing) {
+        closedir(listing);
+    }
+}
+
+/* Keeps standard output for the file alone: what the command prints goes to standard error. */
+static const char *reserve_standard_output(void) {
+    static char path[32];
+    if (*path) {
+        quit(PF_USAGE, "only one file can go to standard output; give the other a name");
+    }
+    const int descriptor = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (descriptor < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
+        quit(PF_SYSTEM, "cannot write to standard output: it is closed");
+    }
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return path;
+}
+
+void prepare_outputs(Arguments *arguments) {
+    static const Flag flags[] = {FLAG_OUTPUT, FLAG_STATE, FLAG_TRACE};
+    enum { COUNT = sizeof flags / sizeof *flags };
+    bool is_piped[COUNT] = {0};
+    for (int i = 0; i < COUNT; i++) {
+        const char **path = arguments->flags[flags[i]].items;
+        if (path) {
+            *path = strcmp(*path, "-") == 0 ? "/dev/stdout" : *path;
+            is_piped[i] = is_standard_output(*path) && !strrchr(basename(*path), '.');
+            spare_inputs(arguments, *path);
+        }
+    }
+    check_extensions(arguments);
+    const char *output = flag_value(arguments, FLAG_OUTPUT);
+    refuse_if_same(flag_value(arguments, FLAG_STATE), output, "the output");
     if (flag_value(arguments, FLAG_EMIT)) {
         check_emitted_files(arguments, flag_value(arguments, FLAG_EMIT));
+    }
+    for (int i = 0; i < COUNT; i++) {
+        if (is_piped[i]) {
+            arguments->flags[flags[i]].items[0] = reserve_standard_output();
+        }
     }
 }

@@ -3,6 +3,9 @@
 #include "frontend/cursor.h"
 #include "frontend/damage.h"
 
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define HOW_TO_EXPORT "torch.export.save(torch.export.export(model, args), path)"
@@ -131,6 +134,14 @@ static void keep_store(Keeping *keeping, const char *program, const char *kind) 
     }
 }
 
+/* Such as the code that AOTInductor packages beside a program. */
+static bool is_foreign(const char *name) {
+    return string_starts_with(name, "data/") && !string_ends_with(name, "/") &&
+           !string_starts_with(name, "data/weights/") &&
+           !string_starts_with(name, "data/constants/") &&
+           !string_starts_with(name, "data/sample_inputs/");
+}
+
 KeptMembers container_other_programs(Arena *arena, const Zip *zip, const char *name) {
     Keeping keeping = {*zip, .seen = {.arena = arena}};
     keeping.zip.arena = arena;
@@ -142,6 +153,12 @@ KeptMembers container_other_programs(Arena *arena, const Zip *zip, const char *n
             keep(&keeping, string_printf(arena, "data/sample_inputs/%s.pt", *other));
             keep_store(&keeping, *other, "weights");
             keep_store(&keeping, *other, "constants");
+        }
+    }
+    EACH(member, zip->members) {
+        if (keeping.top && string_starts_with(member->name, keeping.top) &&
+            is_foreign(member->name + strlen(keeping.top))) {
+            keep(&keeping, member->name + strlen(keeping.top));
         }
     }
     return keeping.kept;
@@ -176,7 +193,23 @@ static TensorStore open_store(Arena *scratch, const Zip *zip, const char *top, c
     return store;
 }
 
+void check_schema_version(int64_t major) {
+    enum { SCHEMA_MAJOR = 8 };
+    if (major != SCHEMA_MAJOR) {
+        fail(PF_UNSUPPORTED,
+             "the archive has schema version %" PRId64 ", and Portfire reads version %d; %s", major,
+             SCHEMA_MAJOR,
+             major < SCHEMA_MAJOR ? "export the model again with PyTorch 2.6 or later"
+                                  : "update Portfire, or export with PyTorch 2.6 to 2.16");
+    }
+}
+
 static Container open_first_layout(Zip *zip, const char *top) {
+    ZipMember *version = zip_find(zip, top, "version"); /* older schemas lack other members */
+    const char *digits = version ? bytes_string(zip->arena, zip_read(zip, version)) : "";
+    if (isdigit((unsigned char)*digits)) {
+        check_schema_version(strtoll(digits, NULL, 10));
+    }
     return (Container){
         .zip = zip,
         .name = "model",

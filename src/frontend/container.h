@@ -40,6 +40,8 @@ KeptMembers container_other_programs(Arena *arena, const Zip *zip, const char *n
 /* A PICKLE_TENSOR or a PICKLE_SUBCLASS. */
 Pickle container_tensor(Arena *scratch, const Container *container, const char *name);
 
+/* Fails unless Portfire reads archives of this major version. */
+void check_schema_version(int64_t major);
 /* Refuses layouts other than strided, by name. */
 void check_strided(const Json *layout);
 

@@ -1,19 +1,9 @@
 /* From an archive's bytes to a program. */
 #include "frontend/reader.h"
 
-#include <inttypes.h>
-
-enum { SCHEMA_MAJOR = 8 };
-
 static void check_schema(const Json *top) {
-    int64_t major = json_int(json_get(json_get(top, "schema_version"), "major"));
-    if (major != SCHEMA_MAJOR) {
-        fail(PF_UNSUPPORTED,
-             "the archive has schema version %" PRId64 ", and Portfire reads version %d; %s", major,
-             SCHEMA_MAJOR,
-             major < SCHEMA_MAJOR ? "export the model again with PyTorch 2.6 or later"
-                                  : "update Portfire, or export with PyTorch 2.6 to 2.16");
-    }
+    const Json *version = json_get(top, "schema_version"); /* at first it was a plain number */
+    check_schema_version(json_int(*version->text == '{' ? json_get(version, "major") : version));
 }
 
 static void keep_extras(const Reader *reader, const Json *top, const Json *module) {

@@ -161,6 +161,32 @@ static void require_bound(Reader *reader, const char *key, Size condition, const
                                   relation, bound));
 }
 
+/* A Dim with a minimum of 1 is recorded with 2, and only a size such as 2*n + 1 tells. */
+static void exclude_zero(Size size, int64_t least) {
+    const bool is_linear = size.sum && size.sum->count == 1 && size.sum->items[0].coefficient > 0;
+    Symbol *symbol =
+        is_linear
+            ? (Symbol *)size_as_symbol(size_of_term((SizeTerm){1, size.sum->items[0].product}))
+            : NULL;
+    if (symbol && symbol->range.min == 0 && symbol->range.max > 0 && size.constant < least) {
+        symbol->range.min = 1;
+    }
+}
+
+static bool as_traced(void *data, const Symbol *symbol, Size *value) {
+    const Reader *reader = data;
+    const Json *json = map_get_name(&reader->ranges, symbol->name);
+    const Range range = {read_bound(json ? json_find(json, "min_val") : NULL, symbol->range.min),
+                         symbol->range.max};
+    *value = size_of_atom(symbol_new(reader->program->sizes, symbol->name, range));
+    return true;
+}
+
+/* A minimum such as `past + new >= 4` only repeats that export traced with sizes from 2. */
+static bool follows_from_symbols(Reader *reader, Size size, int64_t least) {
+    return size_range(size_map(size, as_traced, reader)).min == least;
+}
+
 /* Only the inputs' symbols are known yet. The graph has assertions for the others' ranges. */
 void read_ranges(Reader *reader, const Json *ranges) {
     EACH_JSON(json, ranges) {
@@ -179,7 +205,8 @@ void read_ranges(Reader *reader, const Json *ranges) {
         Arena *arena = reader->program->arena;
         PUSH(arena, reader->extras->ranges, {string_copy(arena, key), json_source(arena, json)});
         Range range = read_range(json);
-        if (range.min != INT64_MIN) {
+        if (range.min != INT64_MIN && !follows_from_symbols(reader, size, range.min)) {
+            exclude_zero(size, range.min);
             require_bound(reader, key, size_le(size_of(range.min), size), ">=", range.min);
         }
         if (range.max != INT64_MAX) {

@@ -250,6 +250,23 @@ const Measure *inputs_measure(Inputs *inputs, Arena *scratch) {
     return inputs->measures;
 }
 
+/* A float64 beyond float32's range has become infinite. */
+static void check_converted(const char *name, const Tensor *given, const Tensor *converted) {
+    const float *values = converted->data;
+    const int64_t count = given->dtype == PF_FLOAT64 ? tensor_count(given) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        double value = isinf(values[i])
+                           ? element_real(PF_FLOAT64, (const char *)given->data + i * sizeof value)
+                           : INFINITY;
+        if (isfinite(value)) {
+            fail(PF_BAD_INPUT,
+                 "element %" PRId64 " of input '%s' is %g, which the model's float32 cannot hold; "
+                 "rescale the input, or export the model in float64",
+                 i, name, value);
+        }
+    }
+}
+
 static void upload(Inputs *inputs, Device *device, Binding *binding, DType dtype,
                    const Region *region) {
     const Tensor *given = &binding->tensor;
@@ -260,6 +277,7 @@ static void upload(Inputs *inputs, Device *device, Binding *binding, DType dtype
         place.data = region->host ? region->host
                                   : storage_reserve_host(&binding->converted, inputs->arena, bytes);
         tensor_copy(&place, given);
+        check_converted(inputs->plan->inputs.items[binding - inputs->bindings].name, given, &place);
     }
     if (place.data != region->host) {
         region_write(device, region, place.data, bytes);

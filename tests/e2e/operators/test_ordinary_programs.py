@@ -60,14 +60,25 @@ def test_an_optimised_archive_still_refuses_a_size_that_makes_a_copy_a_view():
 
 
 def test_an_automatic_size_may_be_0(schedule):
-    def attend(past, new):
+    def attend(past, new, mask):
         keys = torch.cat([past, new], 2)
         spelled_out = (new @ past.mT).softmax(-1) @ past
-        attended = [F.scaled_dot_product_attention(new, k, k) for k in (keys, past)]
+        attended = [
+            F.scaled_dot_product_attention(new, k, k, m) for k, m in [(keys, mask), (past, None)]
+        ]
         return keys, *attended, spelled_out, past.logsumexp(2), past.softmax(2), past @ past.mT
 
-    feeds = [(x(1, 2, past, 8), x(1, 2, new, 8)) for past, new in [(5, 3), (0, 4), (1, 1)]]
-    check(attend, *feeds[0], dynamic_shapes=({2: AUTO}, {2: AUTO}), feeds=feeds, flags=schedule)
+    feeds = [
+        (x(1, 2, past, 8), x(1, 2, new, 8), x(new, past + new))
+        for past, new in [(5, 3), (0, 3), (0, 1)]
+    ]
+    check(
+        attend,
+        *feeds[0],
+        dynamic_shapes=({2: AUTO}, {2: AUTO}, {0: AUTO, 1: AUTO}),
+        feeds=feeds,
+        flags=schedule,
+    )
 
 
 class Memories(nn.Module):
