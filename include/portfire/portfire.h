@@ -166,7 +166,7 @@ typedef enum pf_matmul {
 /* Wherever options are taken, NULL gives the defaults. Lists of names are separated by commas. */
 typedef struct pf_options {
     size_t size;
-    /* "opencl:N", "hip:N" or "cpu". By default a HIP GPU, else an OpenCL GPU, else the CPU. */
+    /* "opencl:N", "hip:N" or "cpu". By default the best GPU, HIP's first; else the CPU. */
     const char *device;
     pf_schedule schedule;
     /* The graph passes to run in place of the default ones, or "none". Compiling adds those that
@@ -404,7 +404,7 @@ typedef struct pf_statistics {
     int32_t from_cache; /* 1 if the kernels' binary was in the cache or the .pfx */
     int32_t ranks; /* that it was exported for: 1 without collectives, 0 if these do not tell */
     int64_t collectives;       /* in the last run, as are the next two */
-    int64_t sent_bytes;        /* to other ranks, through the host */
+    int64_t sent_bytes;        /* the least that it must send through the host */
     double collective_seconds; /* the time spent waiting for other ranks included */
     int64_t device_bytes;      /* allocated now; like the peak, by all the device's handles */
 } pf_statistics;

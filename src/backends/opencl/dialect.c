@@ -5,13 +5,15 @@
 
 #include <stdio.h>
 
+/* Mesa's lgamma gives minus infinity for minus infinity. */
 #define SPELLINGS(from_half, to_half, ...)                                                         \
     {                                                                                              \
         __VA_ARGS__, {PF_OP_LOAD, 0, 1, "vload$N(0, $a)"},                                         \
             {PF_OP_STORE, 0, 1, "vstore$N($b, 0, $a)"}, {PF_OP_CAST, 0, 1, "convert_$O($a)"},      \
             {PF_OP_BITCAST, 0, 0, "as_$O($a)"}, {PF_OP_HALF_TO_FLOAT, 0, 0, from_half},            \
             {PF_OP_FLOAT_TO_HALF, 0, 0, to_half}, {PF_OP_FMA, 0, 0, "FMA($a, $b, $c)"},            \
-            {PF_OP_SHUFFLE_XOR, 0, 0, "SHUFFLE_XOR($a, $iu)"}, {0},                                \
+            {PF_OP_SHUFFLE_XOR, 0, 0, "SHUFFLE_XOR($a, $iu)"},                                     \
+            {PF_OP_LGAMMA, 0, 0, "lgamma($a == ($T)(-INFINITY) ? ($T)(INFINITY) : $a)"}, {0},      \
     }
 
 #define HALVES_IN_MEMORY(...)                                                                      \

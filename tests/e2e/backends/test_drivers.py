@@ -1,16 +1,17 @@
 """Portfire among the drivers and cards that people have."""
 
-import ctypes.util
 import dataclasses
 import json
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
+from torch.export import Dim
 
 from harness import COMMAND, ROOT, USAGE, export, new_folder, portfire, refused
 
@@ -130,21 +131,68 @@ def test_digits_compiles_for_every_target():
     portfire("compile", DIGITS, "--target", ",".join(names), "-o", new_folder() / "all.pfx")
 
 
+def unpacked(*names):
+    """The first of these libraries that ci/packages has unpacked."""
+    folder = Path.home() / ".cache/portfire-dev/drivers/usr/lib"
+    found = [path for name in names for path in folder.glob(f"*/{name}")]
+    if not found:
+        pytest.skip(f"there is no {names[0]}; run ci/packages drivers")
+    return found[0]
+
+
 @pytest.mark.rocm
-@pytest.mark.full
+def test_the_distributions_rocm_has_all_that_is_needed():
+    listing = portfire("devices", env={"LD_LIBRARY_PATH": str(unpacked("libamdhip64.so.5").parent)})
+    assert "ROCm finds no GPU: " in listing.stdout or "hip:0 " in listing.stdout
+
+
+@pytest.mark.rocm
 def test_the_square_root_of_hiprtc_5_is_exact():
-    if not ctypes.util.find_library("amdhip64"):
-        pytest.skip("Debian 12's libamdhip64-5 is not installed")
-    folder = new_folder()
-    line = (
-        "compile",
-        export(torch.sqrt, torch.rand(64)).path,
-        "--target",
-        "hip:gfx90a",
-        "--emit",
-        folder,
-    )
-    portfire(*line, env={"PORTFIRE_HIP_COMPILER": "libamdhip64.so.5"})
+    hiprtc, folder = unpacked("libhiprtc.so.5", "libamdhip64.so.5"), new_folder()
+    env = {"PORTFIRE_HIP_COMPILER": str(hiprtc), "LD_LIBRARY_PATH": str(hiprtc.parent)}
+    path = export(torch.sqrt, torch.rand(64)).path
+    portfire("compile", path, "--target", "hip:gfx90a", "--emit", folder, env=env)
     code = subprocess.check_output(["llvm-objdump-19", "-d", folder / "kernels.co"], text=True)
-    assert "_f64" in code
+    assert "v_rsq_f64" in code or "v_sqrt_f64" in code
     assert "v_sqrt_f32" not in code
+
+
+@pytest.fixture
+def rusticl(monkeypatch):
+    """On llvmpipe, which like most of Rusticl's devices has no float64."""
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(unpacked("libRusticlOpenCL.so.1")))
+    monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe")
+    monkeypatch.setenv("LP_CL", "1")  # before Mesa 23
+    assert "llvmpipe" in portfire("devices").stdout
+
+
+def test_rusticl_runs_a_portable_file(program, rusticl):
+    file = new_folder() / "model.pfx"
+    portfire("compile", program.path, "--target", "opencl:portable", "-o", file)
+    dataclasses.replace(program, path=file).check()
+
+
+@pytest.mark.full
+def test_rusticl_agrees_with_eager(rusticl, schedule):
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.halves = nn.Conv1d(12, 8, 3), nn.Linear(16, 8).half()
+            self.codes = nn.Buffer(torch.randint(-128, 128, (16, 16), dtype=torch.int8))
+
+        def forward(self, x):
+            n = x.size(0)
+            return {
+                "attention": nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True),
+                "convolution": self.conv(x).relu().mean(-1),
+                "halves": self.halves(x.half()),
+                "quantised": x @ (self.codes * 0.01),
+                "floats of sizes": (x * n**-0.5, x * (1.0 / n)),
+                "linspace": torch.linspace(0, 50, 7, dtype=torch.int32) + x[0, 0, :7],
+                "ordered": (x.sort().values, x.cumsum(1)),
+                "lgamma": x.masked_fill(x < 0, -torch.inf).lgamma(),
+            }
+
+    sample, other = torch.randn(3, 12, 16), torch.randn(2, 12, 16)
+    mixed = export(Mixed(), sample, dynamic_shapes=({0: Dim("n", max=8)},))
+    mixed.check(*schedule, feeds=[(other,)])
