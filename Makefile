@@ -11,7 +11,7 @@ TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build amd deb demo pretrained generate bench figures \
+.PHONY: build amd deb demo pretrained generate bench figures hot-loops \
         check test test-full summary lint style tidy lint-python \
         format clean help configure-tests python-packages $(CONFIGS)
 
@@ -31,7 +31,7 @@ demo: build ## Read handwritten digits with a small trained model
 	build/examples/digits examples/digits/digits.pt2 examples/digits/pictures.safetensors
 
 pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging Face with PyTorch
-	@$(call VENV,examples/requirements.txt)/python examples/pretrained.py
+	@$(call VENV,examples/requirements.txt)/python examples/pretrained.py $(ARGS)
 
 generate: build python-packages ## Have SmolLM2 answer a question from C, beside PyTorch
 	@$(call VENV,examples/requirements.txt)/python examples/generate/export.py
@@ -43,6 +43,10 @@ bench: build ## Time ten models beside five peers; ARGS=--help lists the options
 figures: build ## Measure kernels against the machine's limits, memory and start-up; takes ARGS too
 	@ci/packages python bench
 	@$(call VENV,examples/requirements.txt)/python bench/figures.py $(ARGS)
+
+hot-loops: amd ## Count the instructions in our AMD kernels' hot loops beside Triton's; needs no GPU
+	@ci/packages python
+	@$(call VENV,bench/triton.txt)/python bench/hot_loops.py $(ARGS)
 
 check: ## Rebuild, and run the tests that matter most, in about a minute
 	@ci/packages all

@@ -1,6 +1,7 @@
 """Exports two pretrained models from Hugging Face, and compares Portfire's answers with PyTorch's.
 
 `make pretrained` runs this. The archives stay in build/pretrained, to be tried with the command.
+Arguments are passed on to it, as in `make pretrained ARGS='--schedule gpu'`.
 """
 
 import subprocess
@@ -31,7 +32,7 @@ def both_ways(name: str, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[T
     folder.mkdir(parents=True, exist_ok=True)
     torch.export.save(torch.export.export(model.eval(), (), inputs), folder / "model.pt2")
     save_file(inputs, folder / "in.safetensors")
-    arguments = ["run", "model.pt2", "-i", "in.safetensors", "-o", "out.safetensors"]
+    arguments = ["run", "model.pt2", "-i", "in.safetensors", "-o", "out.safetensors", *sys.argv[1:]]
     subprocess.run([str(BUILD / "portfire"), *arguments], cwd=folder, check=True)
     with torch.no_grad():
         return load_file(folder / "out.safetensors")["output_0"], model(**inputs)
