@@ -118,6 +118,8 @@ typedef struct pf_dialect {
     const char *local_array;
     /* Without vector_type: declares the member `e` of a vector's struct, for $N lanes of $A. */
     const char *vector_member;
+    /* What is added to a pointer in place of the element $a, in a load with PF_NEAR. */
+    const char *near_element;
 } pf_dialect;
 
 /* Schedules follow these facts, never the names. */

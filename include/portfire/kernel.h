@@ -146,11 +146,12 @@ typedef enum pf_unroll {
 } pf_unroll;
 
 enum {
-    PF_ALIGNED = 1,    /* LOAD, STORE: the element is a multiple of the number of lanes */
-    PF_NO_WRAP = 2,    /* ADD, SUB, MUL: an index that cannot overflow */
-    PF_SOON = 4,       /* PREFETCH: into the nearest cache, rather than the second */
-    PF_LOCAL_ONLY = 8, /* BARRIER: need not order global memory */
-    PF_TRANSPOSED = 16 /* LOAD_MATRICES: gives each matrix transposed; this one is no mere hint */
+    PF_ALIGNED = 1,     /* LOAD, STORE: the element is a multiple of the number of lanes */
+    PF_NO_WRAP = 2,     /* ADD, SUB, MUL: an index that cannot overflow */
+    PF_SOON = 4,        /* PREFETCH: into the nearest cache, rather than the second */
+    PF_LOCAL_ONLY = 8,  /* BARRIER: need not order global memory */
+    PF_TRANSPOSED = 16, /* LOAD_MATRICES: gives each matrix transposed; this one is no mere hint */
+    PF_NEAR = 32        /* LOAD of a vector: it starts less than 2^32 bytes into a global memory */
 };
 
 typedef struct pf_instruction {

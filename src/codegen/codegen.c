@@ -109,9 +109,8 @@ static void fuse(Codegen *g) {
     fuse_attention(g);
     pack_quantised_weights(g, g->schedules == &cpu_schedules);
     fuse_stages(g);
-    if (g->schedules == &cpu_schedules) {
-        summarise_masks(g);
-    }
+    /* On a GPU, the summary's launches take longer than a few hundred keys. */
+    summarise_masks(g, (g->schedules == &cpu_schedules ? 4 : 16) * KEY_RUN);
 }
 
 static void prepare(Codegen *g) {

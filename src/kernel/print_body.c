@@ -137,8 +137,11 @@ static const char *element(Printer *p, const pf_instruction *access, const char 
 static Holes access_holes(Printer *p, const pf_instruction *access, int lanes) {
     ENSURE(access->imm.integer >= 0 && access->imm.integer < p->kernel->memory_count);
     const pf_memory *memory = &p->kernel->memories[access->imm.integer];
-    const char *address = string_printf(p->arena, "m%d + %s", (int)access->imm.integer,
-                                        tight(p, operand(p, access->a).text));
+    const CExpression index = operand(p, access->a);
+    const char *offset = access->flags & PF_NEAR && p->dialect->near_element
+                             ? fill_holes(p, p->dialect->near_element, &(Holes){.a = index})
+                             : tight(p, index.text);
+    const char *address = string_printf(p->arena, "m%d + %s", (int)access->imm.integer, offset);
     return (Holes){.result = {NULL, memory->dtype, lanes},
                    .a = {address, memory->dtype, lanes},
                    .b = operand(p, access->b),

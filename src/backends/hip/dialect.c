@@ -112,6 +112,7 @@ static pf_dialect *new_dialect(Arena *arena, const Target *target) {
         dialect->local_array = "$T *const $r = ($T *)(local_memory + $i);";
     } else {
         dialect->vector_member = "Member<$A, $N>::Type e";
+        dialect->near_element = "Near{(u32)($a)}";
     }
     return dialect;
 }

@@ -125,6 +125,14 @@ static const char amd_vectors[] =
     "    return both.to;\n"
     "}\n";
 
+/* An offset of 32 bits from a scalar base takes half the registers and instructions of a pointer.
+ */
+static const char amd_near[] =
+    "struct Near { u32 element; };\n"
+    "template <class E> HELPER const E *operator+(const E *start, Near at) {\n"
+    "    return (const E *)((const char *)start + at.element * (u32)sizeof(E));\n"
+    "}\n";
+
 /* With room for two waves, no value is kept in CDNA's accumulation registers and moved back. */
 static void add_amd_kernel(Text *text, const Target *target) {
     const bool has_unified_registers = target->wave_size == 64 && target->simd.registers > 256;
@@ -179,7 +187,7 @@ const char *hip_prelude(Arena *arena, const Target *target) {
         text_printf(&text, "%s%s", nvidia, target_has_mma(target) ? ampere : "");
     } else {
         add_amd_kernel(&text, target);
-        text_printf(&text, "%s%s", amd_maths, amd_vectors);
+        text_printf(&text, "%s%s%s", amd_maths, amd_vectors, amd_near);
         add_amd_barrier(&text, target_generation(target->name));
         add_amd_shuffle(&text, target_generation(target->name));
     }

@@ -249,6 +249,11 @@ Ref k_load(Kernel *k, const Buffer *buffer, Size address, int lanes) {
     pf_instruction load = access(k, PF_OP_LOAD, buffer, address, lanes);
     load.dtype = storage_dtype(buffer->plan.dtype);
     load.lanes = lanes;
+    const int bytes = dtype_bytes(buffer->plan.dtype);
+    const bool is_near = k_dtype(k, load.a) == PF_INT32 &&
+                         (bytes <= 2 || size_range(buffer->plan.count).max <= UINT32_MAX / bytes);
+    load.flags |=
+        is_near && load.flags & PF_ALIGNED && buffer->space == PF_SPACE_GLOBAL ? PF_NEAR : 0;
     return k_instruction(k, load);
 }
 

@@ -14,8 +14,7 @@ typedef struct AttentionWork {
     Codegen *g;
     Stage *stage;
     Loops batch;
-    Loops rows;      /* the query, then the heads that share keys */
-    int64_t sharing; /* rows for each query */
+    Loops rows; /* the query, then the heads that share keys */
     /* The stage's score is this term times the scale, or -inf where a causal mask hides the key. */
     const Term *score;
     double scale;

@@ -83,10 +83,11 @@ static StepCost block_cost(const Codegen *g, const AttentionBlocks *b) {
     const int for_keys = add_loading_cost(&cost, form, b->accesses[OPERAND_KEY], keys, b->depth);
     const int for_values =
         add_loading_cost(&cost, form, b->accesses[OPERAND_VALUE], features, keys);
-    cost.registers +=
-        scores + scores / 2 + for_keys + for_values +
-        down * slice_registers(form, ROWS) * (b->holds_queries ? b->depth / form->slice : 1) +
-        2 * slice_registers(form, COLUMNS) + SPARE_REGISTERS;
+    const int held_steps =
+        (b->holds_queries ? b->depth : form->slice) + (b->holds_weights ? keys : 0);
+    cost.registers += scores + for_keys + for_values +
+                      down * slice_registers(form, ROWS) * held_steps / form->slice +
+                      2 * slice_registers(form, COLUMNS) + SPARE_REGISTERS;
     cost.local_capacity = local_tile_bytes(form, keys, b->depth + features) +
                           local_tile_bytes(form, queries, b->holds_queries ? 0 : b->depth) +
                           local_tile_bytes(form, queries, b->holds_weights ? 0 : keys);

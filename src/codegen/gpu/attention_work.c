@@ -1,5 +1,7 @@
 #include "codegen/gpu/attention.h"
 
+#include "codegen/emit/visible_keys.h"
+
 #include <math.h>
 
 enum {
@@ -30,8 +32,7 @@ static void simplify_score(AttentionWork *work) {
 
 AttentionWork attention_work(Codegen *g, Stage *stage) {
     const Attention *attention = &stage->attention;
-    AttentionWork work = {g, stage, .rows = {1, {attention->query}}, .sharing = 1,
-                          .parts = size_of(1)};
+    AttentionWork work = {g, stage, .rows = {1, {attention->query}}, .parts = size_of(1)};
     Loops heads = stage->loops;
     heads.count -= 2;
     split_loops(g, stage, &heads);
@@ -43,7 +44,6 @@ AttentionWork attention_work(Codegen *g, Stage *stage) {
                             !term_uses(stage->operands[OPERAND_KEY], *loop) &&
                             !term_uses(stage->operands[OPERAND_VALUE], *loop);
         loops_push(shares ? &work.rows : &work.batch, *loop);
-        work.sharing *= shares ? (*loop)->limit.constant : 1;
     }
     simplify_score(&work);
     return work;
@@ -81,6 +81,20 @@ void split_keys_if_idle(AttentionWork *work, int rows_a_group) {
     work->totals = stage_filling(g, dtype, &loops, work->sums->value);
 }
 
+/* Keys are skipped only before and after the span: asking about each block would stall its loads.
+ */
+static KeySpan span_of(Kernel *k, const AttentionWork *work, const AttentionGroup *group,
+                       int rows) {
+    const Size query = size_of_atom(work->stage->attention.query);
+    const Substitution top = attention_row(work, group, size_of(0));
+    const Substitution bottom = attention_row(work, group, size_of(rows - 1));
+    const Size first = substitute_size(query, &top);
+    QueryBlock block = {work->stage, &group->point, first,
+                        size_plus(size_sub(substitute_size(query, &bottom), first), 1), work->rows};
+    loops_remove(&block.heads, 0);
+    return emit_key_span(k, &block);
+}
+
 AttentionGroup place_attention_group(Kernel *k, const AttentionWork *work, int rows, int keys) {
     const Attention *attention = &work->stage->attention;
     const Size count = row_blocks(work, rows);
@@ -103,11 +117,13 @@ AttentionGroup place_attention_group(Kernel *k, const AttentionWork *work, int r
     block = attention->causal ? size_sub(size_plus(count, -1), block) : block;
     group.first_row = size_times(k_name(k, k_index(k, block), count), rows);
 
-    const Substitution last = attention_row(work, &group, size_of(rows - 1));
-    group.end_block = size_ceil_div(keys_in_sight(work, &last), size_of(keys));
+    const KeySpan span = span_of(k, work, &group, rows);
+    group.first_block = size_div(span.first, size_of(keys));
+    group.end_block = size_ceil_div(span.end, size_of(keys));
     if (part) {
-        const Size share = size_ceil_div(group.blocks, work->parts);
-        group.first_block = size_mul(substitute_size(size_of_atom(part), &group.point), share);
+        const Size share = size_ceil_div(size_sub(group.end_block, group.first_block), work->parts);
+        const Size number = substitute_size(size_of_atom(part), &group.point);
+        group.first_block = size_add(group.first_block, size_mul(number, share));
         group.end_block = size_min(group.end_block, size_add(group.first_block, share));
     }
     return group;

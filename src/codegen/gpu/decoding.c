@@ -204,7 +204,9 @@ static void arrange(Decode *d) {
     const Attention *attention = &stage->attention;
     const int deep = vector_width(g, stage->operands[OPERAND_KEY], attention->depth);
     const int wide = vector_width(g, stage->operands[OPERAND_VALUE], attention->feature);
-    const int64_t vectors = attention->depth->limit.constant / deep;
+    const int64_t of_keys = attention->depth->limit.constant / deep,
+                  of_values = attention->feature->limit.constant / wide;
+    const int64_t vectors = of_keys > of_values ? of_keys : of_values;
     const int usual =
         power_of_two_from(vectors > LEAST_TEAM ? vectors : LEAST_TEAM,
                           vectors > 4 * (int64_t)USUAL_TEAM ? 2 * USUAL_TEAM : USUAL_TEAM);

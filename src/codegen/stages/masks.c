@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-enum { LEAST_KEYS = 4 * KEY_RUN };
-
 /* No score can make up for lying this far below another key's bias. A mask of the least float is
  * beyond it, and still counts in a row that has nothing else. */
 static const double hiding_gap = 1e30;
@@ -44,9 +42,9 @@ static const Term *bias_of(const Term *score) {
 }
 
 /* Schedules see to a causal stage's own limit. */
-static bool may_hide_keys(const Stage *stage, const Term *bias) {
+static bool may_hide_keys(const Stage *stage, const Term *bias, int least_keys) {
     const Attention *attention = &stage->attention;
-    if (size_range(attention->key->limit).max < LEAST_KEYS || !term_uses(bias, attention->key) ||
+    if (size_range(attention->key->limit).max < least_keys || !term_uses(bias, attention->key) ||
         term_count(bias, TERM_CHECK) || term_count(bias, TERM_BIND)) {
         return false;
     }
@@ -146,7 +144,7 @@ static bool reuse_summary(const MaskSummary *known, MaskSummary *wanted) {
     return same;
 }
 
-void summarise_masks(Codegen *g) {
+void summarise_masks(Codegen *g, int least_keys) {
     enum { MOST_REMEMBERED = 8 };
     Stages stages = {0};
     VEC(MaskSummary) known = {0};
@@ -155,7 +153,7 @@ void summarise_masks(Codegen *g) {
         known.count = stage_ends_block(stage) ? 0 : known.count;
         const Term *bias =
             stage->kind == STAGE_ATTENTION ? bias_of(stage->operands[OPERAND_SCORE]) : NULL;
-        if (bias && may_hide_keys(stage, bias)) {
+        if (bias && may_hide_keys(stage, bias, least_keys)) {
             MaskSummary summary = {loops_used_by(&stage->loops, bias), bias};
             loops_push(&summary.loops, stage->attention.key);
             int i = known.count > MOST_REMEMBERED ? known.count - MOST_REMEMBERED : 0;

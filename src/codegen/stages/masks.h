@@ -9,7 +9,7 @@ enum { KEY_RUN = 32, QUERY_RUN = 32 };
 
 /* Adds stages that find which runs of keys the queries can see, and gives attention the operands
  * from OPERAND_SEEN on. Layers with the same mask share those stages. */
-void summarise_masks(Codegen *g);
+void summarise_masks(Codegen *g, int least_keys);
 
 static inline bool has_mask_summary(const Stage *attention) {
     return attention->operands[OPERAND_SEEN] != NULL;

@@ -35,7 +35,7 @@ template <class Element> struct Counted {
     long site;
     int bytes, writes;
 
-    Element *operator+(long index) const {
+    template <class Index> auto operator+(Index index) const {
         machine->count(site, start + index, bytes ? bytes : sizeof(Element), writes);
         return start + index;
     }

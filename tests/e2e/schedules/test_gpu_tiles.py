@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from harness import COMMAND, export
+from harness import COMMAND, compare, export
 
 pytestmark = pytest.mark.rocm
 attention = F.scaled_dot_product_attention
@@ -130,6 +130,7 @@ def attentions(dtype):
             "masked": attention(q[:, :, :20, :19], short[..., :19], short, mask, enable_gqa=True),
             "split": attention(q[:, :, :3, :24], cache, cache, enable_gqa=True),
             "decoding": attention(q[:, :3, :1, :24], cache, cache, enable_gqa=True),
+            "no queries": attention(q[:, :2, :0], k, k),
         }
 
     shapes = (1, 6, 45, 80), (1, 2, 50, 80), (1, 1, 80, 72), (1, 1, 20, 256), (1, 1, 777, 24)
@@ -147,6 +148,20 @@ def test_attentions(target, dtype, units, monkeypatch):
     attentions(DTYPES[dtype]).check("--device", "hip")
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["gfx90a", "sm_90"])
+def test_wide_and_integer_types(target, monkeypatch):
+    def function(q, k, *integers):
+        decoding = attention(q[:, :, :1], k, k, enable_gqa=True)
+        tiled = attention(q, k, k, enable_gqa=True), q[0, 0] @ k[0, 0].T, k[0, 0].T @ k[0, 0]
+        return decoding, tiled, [(x @ x.T, x.T @ x) for x in integers]
+
+    simulate(monkeypatch, target, units=8)
+    integers = [torch.randint(-99, 99, (24, 40)).to(t) for t in (torch.int8, torch.int64)]
+    q, k = normal(torch.float64, (1, 4, 20, 24), (1, 1, 600, 24))
+    export(function, q, k, *integers).check("--device", "hip")
+
+
 @pytest.mark.parametrize("units", [1, pytest.param(48, marks=pytest.mark.full)])
 def test_small_weights_count_and_large_scores_do_not_overflow(units, monkeypatch):
     """gfx90a takes a float16 below 2^-14 for zero, and e^-10 is below that."""
@@ -156,6 +171,22 @@ def test_small_weights_count_and_large_scores_do_not_overflow(units, monkeypatch
     q[..., 1, 1], k[..., 77, 1], v[..., 77, 3] = 60_001, 50_003, 2
     q[..., 2, 5] = torch.nan
     export(attention, q.half(), k.half(), v.half()).check("--device", "hip")
+
+
+@pytest.mark.parametrize("target", [pytest.param("gfx90a", marks=pytest.mark.full), "gfx1100"])
+def test_keys_outside_a_masks_span_are_not_read(target, monkeypatch):
+    def function(q, k, v, mask):
+        return [attention(q[:, :, :n], k, v, mask[:n], enable_gqa=True) for n in (70, 1)]
+
+    simulate(monkeypatch, target, units=8)
+    shapes = (1, 2, 70, 16), (1, 1, 1100, 16), (1, 1, 1100, 16)
+    q, k, v = normal(torch.float16, *shapes)
+    distance = 800 + torch.arange(70)[:, None] - torch.arange(1100)
+    mask = (distance >= 0) & (distance < 250)
+    mask[5] = False
+    program, want = export(function, q, k, v, mask), function(q, k, v, mask)
+    v[:, :, :512] = v[:, :, 1024:] = torch.nan
+    compare(program.run("--device", "hip", feed=(q, k, v, mask)), want)
 
 
 @pytest.mark.full
