@@ -32,7 +32,9 @@ static void describe_machine(FILE *file, const char *devices) {
 }
 
 static void add_to_report(BugReport *report, const char *rows) {
-    if (!report->file && (report->file = fopen(report->path, "we"))) {
+    /* Behind these is a file that is open already, perhaps a log. */
+    const bool is_open = !strncmp(report->path, "/proc/", 6) || !strncmp(report->path, "/dev/", 5);
+    if (!report->file && (report->file = fopen(report->path, is_open ? "ae" : "we"))) {
         describe_machine(report->file, report->devices);
     }
     if (!report->file || fputs(rows, report->file) < 0 || fflush(report->file) != 0) {

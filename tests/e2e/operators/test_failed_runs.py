@@ -39,12 +39,13 @@ class Stateful(nn.Module):
         return sum(state.sum(0) for state in self.buffers()) + self.table(token + limit)
 
 
-def test_a_failed_run_leaves_the_state_alone(schedule):
+@pytest.mark.parametrize("family", ["cpu", pytest.param("gpu", marks=pytest.mark.full)])
+def test_a_failed_run_leaves_the_state_alone(family):
     def feed(token=1, slot=2, limit=2):
         return tensor([token]), tensor([3, slot, 3]), tensor(limit)
 
     module = Stateful()
-    program = portfire.load(export(copy.deepcopy(module), *feed()).path, schedule=schedule[1])
+    program = portfire.load(export(copy.deepcopy(module), *feed()).path, schedule=family)
     for bad in feed(token=9), feed(slot=8), feed(limit=7), feed(token=3), feed(limit=-1):
         with torch.no_grad():
             assert difference(program(*feed(2)), module(*feed(2))) is None

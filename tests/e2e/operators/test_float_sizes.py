@@ -17,7 +17,7 @@ from harness import COMMAND, compare, export
 
 pytestmark = pytest.mark.usefixtures("built_library")
 
-SEEDS = range(*map(int, os.environ.get("PORTFIRE_SEEDS", "0:2").split(":")))
+SEEDS = range(*map(int, os.environ.get("PORTFIRE_SEEDS", "0:1").split(":")))
 AUTO, x = Dim.AUTO, torch.randn
 CONSTANTS = [0.1, 0.7, 1.1, 2.1, 0.5, 2.0, 1 / 3, 4 / 3, 1 / 300, -0.3, 3, 7, 10]
 
@@ -119,7 +119,14 @@ def scalings(a):
 def test_scaled_sizes_are_eagers():
     feeds = [(x(1, 2, h, w),) for h, w in [(50, 60), (7, 7), (90, 9), (7, 200), (170, 30)]]
     program = export(scalings, *feeds[0], dynamic_shapes=({2: AUTO, 3: AUTO},))
-    program.check(feeds=feeds).opt(feeds=feeds[:3]).check(feeds=feeds[2:3])
+    program.check(feeds=feeds)
+
+
+@pytest.mark.full
+def test_scaled_sizes_when_fixed_and_after_opt():
+    feeds = [(x(1, 2, h, w),) for h, w in [(50, 60), (7, 7), (90, 9)]]
+    program = export(scalings, *feeds[0], dynamic_shapes=({2: AUTO, 3: AUTO},))
+    program.opt(feeds=feeds).check(feeds=feeds[2:])
     export(scalings, *feeds[1]).check()
 
 

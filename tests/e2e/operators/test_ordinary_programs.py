@@ -49,6 +49,7 @@ def test_terms_that_eager_skips_are_skipped():
     check(skip, a, torch.ones(9, 9))
 
 
+@pytest.mark.full
 def test_an_optimised_archive_still_refuses_a_size_that_makes_a_copy_a_view():
     def write(a):
         b = a * 1
@@ -59,7 +60,8 @@ def test_an_optimised_archive_still_refuses_a_size_that_makes_a_copy_a_view():
     program.refused(BAD_INPUT, "is a view if", feed=(x(1, 6),))
 
 
-def test_an_automatic_size_may_be_0(schedule):
+@pytest.mark.parametrize("family", ["cpu", pytest.param("gpu", marks=pytest.mark.full)])
+def test_an_automatic_size_may_be_0(family):
     def attend(past, new, mask):
         keys = torch.cat([past, new], 2)
         spelled_out = (new @ past.mT).softmax(-1) @ past
@@ -77,7 +79,7 @@ def test_an_automatic_size_may_be_0(schedule):
         *feeds[0],
         dynamic_shapes=({2: AUTO}, {2: AUTO}, {0: AUTO, 1: AUTO}),
         feeds=feeds,
-        flags=schedule,
+        flags=("--schedule", family),
     )
 
 
@@ -111,6 +113,7 @@ def test_attributes_and_buffers_that_share_storage_are_state():
             assert [fault for fault in map(difference, program(a), want) if fault] == []
 
 
+@pytest.mark.full
 def test_records_that_pytorch_gets_wrong():
     def count(i, w):
         runs = torch.unique_consecutive(w.round(), return_inverse=True, return_counts=True)
@@ -140,6 +143,7 @@ def test_a_model_that_was_exported_under_autocast():
     compare(program.run(), want)
 
 
+@pytest.mark.full
 def test_a_model_that_was_exported_with_another_default_dtype():
     torch.set_default_dtype(torch.float64)
     try:

@@ -81,6 +81,46 @@ def rows():
     }
 
 
+def narrow_dtypes():
+    codes = torch.randint(-8, 8, (48, 128), dtype=torch.int8)
+    scales = torch.rand(48, 4, 1)
+
+    def half(*shape):
+        return x(shape).half()
+
+    return {
+        "float16": (torch.matmul, half(70, 96), half(96, 50)),
+        "bfloat16": (nn.Linear(96, 50).bfloat16(), x(70, 96).bfloat16()),
+        "convolution": (nn.Conv2d(16, 32, 3, padding=1).half(), half(1, 16, 12, 11)),
+        "attention": (attend, *(half(1, 2, 70, 32) for _ in range(3))),
+        "quantised": (
+            lambda a: F.linear(a, (codes.view(48, 4, 32) * scales).view(48, 128)),
+            x(9, 128),
+        ),
+    }
+
+
+def long_runs():
+    seen = (torch.arange(200) < 150) & (torch.rand(40, 200) < 0.8)
+    values, lengths = x(1, 2, 200, 16), torch.tensor([0, 700, 1, 299])
+    return {
+        "masked": (
+            lambda q, k: attend(q, k[:, :, :150], values[:, :, :150], attn_mask=seen[:, :150]),
+            *(x(1, 2, 40, 16), x(1, 2, 200, 16)),
+        ),
+        "grouped heads": (
+            lambda q, k, v: attend(q, k, v, enable_gqa=True),
+            *(x(1, 4, 1, 16), x(1, 2, 900, 16), x(1, 2, 900, 16)),
+        ),
+        "deep": (torch.matmul, x(5, 5000), x(5000, 6)),
+        "scan": (lambda a: a.cumsum(1), x(2, 40_000)),
+        "running maximum": (lambda a: a.cummax(1).values, x(2, 3000)),
+        "top": (lambda a: a.topk(5).values, x(3, 9000)),
+        "segments": (lambda a: torch.segment_reduce(a, "sum", lengths=lengths), x(1000, 3)),
+        "fourier": (lambda a: torch.fft.rfft(a).abs(), x(5, 60)),
+    }
+
+
 class Families(nn.Module):
     def __init__(self, cases):
         super().__init__()
@@ -95,16 +135,24 @@ def planted(inputs, value, places):
     """In one of the tensors."""
     copies = [tensor.clone() for tensor in inputs]
     chosen = places.choice(copies)
-    chosen.view(-1)[places.randrange(chosen.numel())] = value
+    chosen.view(-1)[places.randrange(chosen.numel())] = torch.tensor(value)
     return copies
 
 
-@pytest.mark.parametrize("cases", [convolutions, products, rows])
+QUICK = {(convolutions, "cpu"), (products, "gpu"), (rows, "cpu")}
+TRIALS = [
+    pytest.param(cases, family, marks=[] if (cases, family) in QUICK else pytest.mark.full)
+    for cases in (convolutions, products, rows, narrow_dtypes, long_runs)
+    for family in ("cpu", "gpu")
+]
+
+
+@pytest.mark.parametrize(("cases", "family"), TRIALS)
 @torch.no_grad()
-def test_a_planted_element_changes_only_what_it_does_in_eager(cases, schedule):
+def test_a_planted_element_changes_only_what_it_does_in_eager(cases, family):
     module = Families(cases())
     clean = {name: list(case[1:]) for name, case in module.cases.items()}
-    program = portfire.load(export(module, clean).path, schedule=schedule[1])
+    program = portfire.load(export(module, clean).path, schedule=family)
     before, faults = module(clean), []
     for seed in SEEDS:
         places = random.Random(seed)
@@ -116,6 +164,19 @@ def test_a_planted_element_changes_only_what_it_does_in_eager(cases, schedule):
                 if fault := difference(got[name][same], want[same]):
                     faults.append(f"{name}, seed {seed}, {value}: {fault}")
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("cases", [convolutions, products, rows])
+def test_an_empty_batch_gives_an_empty_result(cases, schedule):
+    fixed = {"one row", "batched", "attention", "causal", "decoding", "sums", "scatter", "gradient"}
+    chosen = {k: case for k, case in cases().items() if k not in fixed and "bags" not in k}
+    feeds = [
+        ({k: [x(count, *case[1].shape[1:]), *case[2:]] for k, case in chosen.items()},)
+        for count in (3, 0, 1)
+    ]
+    dims = {k: [{0: torch.export.Dim.AUTO}, *[None] * len(case[2:])] for k, case in chosen.items()}
+    export(Families(chosen), *feeds[0], dynamic_shapes=(dims,)).check(*schedule, feeds=feeds)
 
 
 class Raster(nn.Module):

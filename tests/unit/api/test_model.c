@@ -2,6 +2,8 @@
 #include "fixture.h"
 #include "support.h"
 
+#include <unistd.h>
+
 static size_t node_named(const pf_model *model, const char *name) {
     size_t node = 0;
     while (node < pf_model_node_count(model) &&
@@ -123,9 +125,28 @@ START_TEST(messages_cannot_drive_a_terminal) {
 }
 END_TEST
 
+START_TEST(an_archive_that_is_overwritten_is_an_error) {
+    const char *path = string_printf(test_arena, "%s/live.pt2", test_folder());
+    pf_model *model = load_fixture();
+    expect_success(pf_model_save(model, path));
+    pf_model_free(model);
+    expect_success(pf_model_load(path, &model));
+    ck_assert_int_eq(truncate(path, 10), 0);
+
+    const pf_options options = test_options();
+    expect_error(pf_compile(model, &options, &(pf_program *){0}), PF_BAD_INPUT, "overwritten");
+    expect_error(pf_model_samples(model, &(pf_tensors *){0}), PF_BAD_INPUT, "overwritten");
+    expect_error(pf_model_optimize(model, NULL, NULL), PF_BAD_INPUT, "overwritten");
+    expect_error(pf_model_save(model, "/dev/null"), PF_BAD_INPUT, "overwritten");
+    ck_assert_ptr_nonnull(pf_model_node_name(model, 0));
+    pf_model_free(model);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, tags_survive_passes_and_saving);
     tcase_add_test(tests, a_failure_leaves_the_model_as_it_was);
+    tcase_add_test(tests, an_archive_that_is_overwritten_is_an_error);
     tcase_add_test(tests, options_of_any_age_are_read);
     tcase_add_test(tests, null_arguments_are_errors);
     tcase_add_test(tests, tensor_lists_own_their_memory);

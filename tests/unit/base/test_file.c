@@ -34,6 +34,18 @@ START_TEST(an_abandoned_file_leaves_the_old_one_and_no_trace) {
 }
 END_TEST
 
+START_TEST(a_revoked_file_gives_way_to_the_old_one) {
+    const char *path = string_printf(test_arena, "%s/out", test_folder());
+    write_text(path, "old", true);
+    NewFile *file = file_create(test_arena, path);
+    file_write(file, "new", 3);
+    file_commit_revocably(file);
+    ck_assert_str_eq(contents(path), "new");
+    file_revoke(file);
+    ck_assert_str_eq(contents(path), "old");
+}
+END_TEST
+
 START_TEST(writing_goes_through_a_link) {
     const char *folder = string_printf(test_arena, "%s/a b/c", test_folder());
     directory_create(test_arena, folder);
@@ -75,6 +87,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, an_abandoned_file_leaves_the_old_one_and_no_trace);
+    tcase_add_test(tests, a_revoked_file_gives_way_to_the_old_one);
     tcase_add_test(tests, writing_goes_through_a_link);
     tcase_add_test(tests, a_pipe_can_be_read);
     tcase_add_test(tests, bad_paths_are_named);
