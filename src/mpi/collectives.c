@@ -75,7 +75,7 @@ static bool start(Transport *self, Team *team, const HostCollective *c, MPI_Requ
     MPI_Op op = combiner_op(self->state, c->combiner, c->operand);
     switch (c->pattern) {
     case PATTERN_ALL_REDUCE:
-        return succeeded(self, MPI_Iallreduce(MPI_IN_PLACE, c->result, (int)c->count, operand, op,
+        return succeeded(self, MPI_Iallreduce(c->source, c->result, (int)c->count, operand, op,
                                               team->comm, request));
     case PATTERN_REDUCE_SCATTER:
         return succeeded(self, MPI_Ireduce_scatter_block(c->source, c->result, (int)c->count,

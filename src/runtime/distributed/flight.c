@@ -113,7 +113,8 @@ void flight_prepare(Flight *flight) {
     if (reduces(flight)) {
         flight->reduction =
             host_reduction(flight->step->collective.reduction, flight->dtype, call->group->count);
-        /* The piece's result, and after it the parts of a reduce_scatter. */
+        /* The piece's result, then its source. In place, Open MPI would use a tree and not a ring.
+         */
         const int64_t operands = next_piece(flight) * (1 + parts_of_source(flight));
         flight->operands = payload_new(&call->communicator->box,
                                        (size_t)(operands * flight->reduction.operand_bytes));
@@ -145,7 +146,7 @@ static HostCollective load_piece(Flight *flight) {
     const bool scatters = flight->step->collective.kind == COLLECTIVE_REDUCE_SCATTER;
     flight->piece = next_piece(flight);
     const int64_t bytes = flight->piece * reduction->operand_bytes;
-    uint8_t *result = flight->operands->data, *source = scatters ? result + bytes : result;
+    uint8_t *result = flight->operands->data, *source = result + bytes;
     for (int part = 0; part < parts_of_source(flight); part++) {
         const int64_t first = part * flight->result_count + flight->done;
         reduction_load(reduction, source + part * bytes,

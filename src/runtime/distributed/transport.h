@@ -16,7 +16,7 @@ typedef struct Ticket {
 typedef struct Team Team;
 
 typedef enum Pattern {
-    PATTERN_ALL_REDUCE, /* in place, in `result` */
+    PATTERN_ALL_REDUCE,
     PATTERN_REDUCE_SCATTER,
     PATTERN_ALL_GATHER,
     PATTERN_ALL_TO_ALL,

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -180,6 +181,7 @@ def test_the_toolchain_covers_the_promised_targets():
         assert f"hip:gfx{number}" in built
 
 
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Debian 13 has no Oclgrind")
 def test_oclgrind_finds_no_race(program):
     line = ["oclgrind", "--data-races", COMMAND]
     listing = subprocess.run([*line, "devices"], capture_output=True, text=True, check=True)

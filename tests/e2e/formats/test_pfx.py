@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -77,6 +78,7 @@ def test_version_1_is_rebuilt_in_another_language():
     assert REBUILT in check_version_1(*plugin("examples/plain_c.so", "c"))
 
 
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Debian 13 has no Oclgrind")
 def test_version_1_stays_in_bounds_on_another_driver():
     outputs = new_folder() / "out.safetensors"
     line = ["oclgrind", COMMAND, "run", VERSION_1, "--device", "opencl", "-o", outputs]

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import shutil
 
 import pytest
 import torch
@@ -165,6 +166,7 @@ def test_on_a_cpu(name):
     check(name, "--schedule", "gpu")
 
 
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Debian 13 has no Oclgrind")
 @pytest.mark.parametrize("name", IN_FLOAT32)
 def test_no_race_and_nothing_out_of_bounds(name, monkeypatch, tmp_path):
     (tmp_path / "oclgrind.icd").write_text(OCLGRIND)
