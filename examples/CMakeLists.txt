@@ -11,5 +11,9 @@ target_include_directories(plain_c PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(plain_c PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(plain_c PROPERTIES PREFIX "")
 
+add_library(kernels MODULE operator/kernels.c)
+target_include_directories(kernels PRIVATE ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(kernels PROPERTIES PREFIX "")
+
 add_executable(generate generate/generate.c)
 target_link_libraries(generate PRIVATE portfire::portfire)

@@ -134,7 +134,11 @@ typedef enum pf_op {
 
     /* c plus the four products of a's bytes, unsigned, with b's, signed. All are int32; on a CPU,
      * scalars or vectors of 16 to vector_bytes bytes. */
-    PF_OP_BYTE_DOT = 200
+    PF_OP_BYTE_DOT = 200,
+
+    /* The only instruction of a custom operator's kernel, whose body is pf_kernel.source. Only a
+     * device with a dialect gets one. */
+    PF_OP_SOURCE = 240
 } pf_op;
 
 typedef enum pf_unroll {
@@ -186,6 +190,9 @@ typedef struct pf_kernel {
     int32_t instruction_count;
     const pf_memory *memories;
     const pf_instruction *instructions;
+    /* NULL, or C text in which the arguments are m0, m1, ... and n0, n1, ..., and which has the
+     * holes $a and $b for the group's and the thread's number, and $S for the global qualifier. */
+    const char *source;
 } pf_kernel;
 
 #endif

@@ -15,6 +15,8 @@ from ._device import Device, Tensor
 from ._errors import BadInputError, DeviceError, Error, Notice, UnsupportedError, UsageError
 from ._library import decode as _decode
 from ._model import Model as _Model
+from ._operators import register_operator
+from ._operators import register_plugin_operators as _register_plugin_operators
 from ._options import FilePath as _FilePath
 from ._options import Options
 from ._program import Program, Run
@@ -38,6 +40,8 @@ __all__ = [
     "compile_programs",
     "load",
     "load_programs",
+    "register_operator",
+    "saveable",
 ]
 
 _groups = itertools.count()
@@ -45,6 +49,7 @@ _groups = itertools.count()
 
 def load(path: _FilePath, *, program: str | None = None, **options: Unpack[Options]) -> Program:
     """Compiles a .pt2 from torch.export.save, or opens a .pfx from `portfire compile`."""
+    _register_plugin_operators(options)
     model = _Model(path)
     if program is not None:
         model.select(program)
@@ -63,6 +68,7 @@ def load_programs(
     path: _FilePath, *, share_state: bool = False, **options: Unpack[Options]
 ) -> dict[str, Program]:
     """All the programs of a file by name, on one device and with equal weights held once."""
+    _register_plugin_operators(options)
     return _all_programs(_Model(path), share_state, options)
 
 
@@ -77,6 +83,13 @@ def compile_programs(
 
     with model_of(exported_programs, options) as model:
         return _all_programs(model, share_state, options)
+
+
+def saveable(exported_program: "ExportedProgram") -> "ExportedProgram":
+    """The same program with flex_attention spelled out, which torch.export.save cannot write."""
+    from ._flex import without_flex_attention
+
+    return without_flex_attention(exported_program)
 
 
 def _all_programs(model: _Model, share_state: bool, options: Options) -> dict[str, Program]:

@@ -14,7 +14,9 @@ from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from ._errors import UnsupportedError, UsageError
+from ._flex import without_flex_attention
 from ._model import Contents, Model
+from ._operators import register_plugin_operators
 from ._options import Options
 
 NAMING = threading.Lock()
@@ -108,6 +110,7 @@ def add_exported(archive: Archive, name: str, exported: Any, with_samples: bool)
 @contextmanager
 def model_of(programs: Mapping[str, object], options: Options) -> Iterator[Model]:
     """Within it, every class of their arguments and results has a serialised name."""
+    register_plugin_operators(options)
     archive = Archive()
     with NAMING, ExitStack() as stack:
         for name, exported in programs.items():
@@ -120,7 +123,8 @@ def model_of(programs: Mapping[str, object], options: Options) -> Iterator[Model
             for kind in {kind for spec in specs for kind in classes_in(spec)}:
                 stack.enter_context(lending_a_name(kind))
             try:
-                add_exported(archive, name, exported, with_samples=options.get("tune", 0) > 0)
+                plain = without_flex_attention(exported)
+                add_exported(archive, name, plain, with_samples=options.get("tune", 0) > 0)
             except Exception as error:
                 raise UnsupportedError(f"PyTorch cannot save this program: {error}") from error
         yield Model(archive.members)

@@ -71,6 +71,15 @@ class Port(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("kind", c_int), ("dtype", c_int))
 
 
+class Operator(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("schema", c_char_p),
+        ("kernel", c_char_p),
+        ("row_dims", c_int64),
+    )
+
+
 class Options(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -131,6 +140,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pf_tensors_name": (c_char_p, c_void_p, c_size_t),
     "pf_tensors_at": (POINTER(Tensor), c_void_p, c_size_t),
     "pf_tensors_free": (None, c_void_p),
+    "pf_register_operator": (FALLIBLE, POINTER(Operator)),
+    "pf_register_plugin_operators": (FALLIBLE, POINTER(Options)),
     "pf_model_load": (FALLIBLE, c_char_p, RESULT),
     "pf_model_from_members": (FALLIBLE, POINTER(Member), c_size_t, RESULT),
     "pf_model_program_count": (c_size_t, c_void_p),

@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include <math.h>
+#include <portfire/operator.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -174,6 +175,8 @@ pf_model *load_model(const Arguments *arguments) {
     }
     pf_model *model = NULL;
     progress("reading the model");
+    check(pf_register_plugin_operators(
+        &(pf_options){sizeof(pf_options), .plugins = arguments->plugins}));
     check(pf_model_load(arguments->model, &model));
     if (flag_value(arguments, FLAG_PROGRAM)) {
         check(pf_model_select(model, flag_value(arguments, FLAG_PROGRAM)));

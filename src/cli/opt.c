@@ -31,6 +31,6 @@ static void opt(const Arguments *arguments) {
 const Command opt_command = {"opt",
                              "MODEL [--passes A,B] -o OUT.pt2",
                              "Run graph passes, and write an archive that PyTorch can load",
-                             {FLAG_OUTPUT, FLAG_PROGRAM, FLAG_PASSES, FLAG_KEEP, FLAG_STATS,
-                              FLAG_PRINT_AFTER, FLAG_LIST_PASSES},
+                             {FLAG_OUTPUT, FLAG_PROGRAM, FLAG_PLUGIN, FLAG_PASSES, FLAG_KEEP,
+                              FLAG_STATS, FLAG_PRINT_AFTER, FLAG_LIST_PASSES},
                              opt};

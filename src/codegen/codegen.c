@@ -57,6 +57,22 @@ static void add_collective_step(Codegen *g, Stage *stage, int *labelled_steps) {
     PUSH(g->plan_arena, g->plan->steps, step);
 }
 
+/* Returns how many stages it took. */
+static int add_custom_launch(Codegen *g, Stage *const *stages) {
+    Step step = *stages[0]->start;
+    const int count = g->plan->kernels.items[step.kernel]->memory_count;
+    for (int i = 0; i < count; i++) {
+        const Buffer *buffer =
+            stages[i]->target ? stages[i]->target : stages[i]->operands[0]->buffer;
+        PUSH(g->plan_arena, step.buffers, buffer_in_plan(g, buffer));
+        step.bytes =
+            size_add(step.bytes, size_times(buffer->plan.count, dtype_bytes(buffer->plan.dtype)));
+    }
+    step_add_origins(g, &step, stages[0]);
+    PUSH(g->plan_arena, g->plan->steps, step);
+    return count;
+}
+
 static void schedule_undo(Codegen *g, int position) {
     int first = g->plan->steps.count;
     const int tasks = g->options.tasks ? g->options.tasks->count : 0;
@@ -78,6 +94,8 @@ static void schedule_stages(Codegen *g) {
         StageKind kind = g->stages.items[i]->kind;
         if (kind == STAGE_LABEL) {
             labelled_steps[g->stages.items[i++]->label] = g->plan->steps.count;
+        } else if (kind == STAGE_CUSTOM) {
+            i += add_custom_launch(g, &g->stages.items[i]);
         } else if (kind >= STAGE_START) {
             add_collective_step(g, g->stages.items[i++], labelled_steps);
         } else if (kind >= STAGE_READ_SIZE) {

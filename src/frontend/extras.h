@@ -36,8 +36,14 @@ struct ArchiveExtras {
 
 /* PyTorch has no schema for higher-order and scalar operators, and binds theirs by position. */
 static inline bool op_has_schema(const Op *op) {
-    return string_starts_with(op->name, "aten.") || string_starts_with(op->name, "prims.") ||
-           string_starts_with(op->name, "_c10d_functional");
+    static const char *const without[] = {"higher_order.", "_operator.", "builtins.", "math.",
+                                          "torch."};
+    for (int i = 0; i < COUNT_OF(without); i++) {
+        if (string_starts_with(op->name, without[i])) {
+            return false;
+        }
+    }
+    return true;
 }
 
 #endif

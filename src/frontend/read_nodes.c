@@ -1,5 +1,6 @@
 /* Nodes and their subgraphs. */
 #include "frontend/reader.h"
+#include "ir/custom.h"
 #include "ir/rewrite.h"
 
 #include "frontend/autocast.h"
@@ -111,7 +112,8 @@ void check_operators(Reader *reader, const Json *graph) {
     }
     fail(PF_UNSUPPORTED,
          "%d operator%s not supported:%s\nrewrite those lines, or try run_decompositions() before "
-         "saving; `portfire inspect --ops` lists what is supported",
+         "saving; `portfire inspect --ops` lists what is supported, and --plugin adds custom "
+         "operators",
          survey.missing.count, survey.missing.count == 1 ? " is" : "s are", text_string(&list));
 }
 
@@ -269,7 +271,7 @@ static ReadArgs read_by_name(const Scope *scope, const Op *op, bool in_place, co
     EACH_JSON(input, inputs) {
         const char *name = json_string(scope->scratch, json_get(input, "name"));
         Arg arg = read_argument(scope, json_get(input, "arg"));
-        if (string_equal(name, "out")) {
+        if (string_equal(name, "out") && op->id != OP_CUSTOM) {
             *out = arg;
             continue;
         }
@@ -311,6 +313,21 @@ static ValueRecords find_results(const Scope *scope, const Json *node) {
 static bool is_recorded_wrongly(const Op *op) {
     return string_starts_with(op->name, "aten.lstm.") || strstr(op->name, "unique") ||
            op->id == OP_BINCOUNT;
+}
+
+/* The value of a custom operator's RESULT_TYPES. */
+static Arg recorded_types(const Scope *scope, ValueRecords records) {
+    ReadArgs types = {0};
+    EACH(record, records) {
+        if (!*record || (*record)->kind != VALUE_TENSOR) {
+            fail(PF_UNSUPPORTED, "a custom operator can only return tensors");
+        }
+        const Value type = read_input_type(scope, *record, UNKNOWNS_FAIL);
+        PUSH(scope->scratch, types, arg_dtype(type.dtype));
+        PUSH(scope->scratch, types,
+             arg_shape(arena_copy(scope->scratch, &type.shape, 1, sizeof(Shape))));
+    }
+    return arg_list(types.items, types.count);
 }
 
 /* Where a record is known to be unreliable, the inferred type stands, as eager's does. That goes
@@ -393,6 +410,9 @@ static void read_node(const Scope *scope, const Json *json) {
     const int carried_before = scope->reader->carried_count;
     ReadArgs args = op_has_schema(op) ? read_by_name(scope, op, in_place, inputs, &out)
                                       : read_by_position(scope, op, inputs);
+    if (op->id == OP_CUSTOM) {
+        args.items[args.count - 1] = recorded_types(scope, records);
+    }
     Builder b = builder_at_end(scope->graph, meta);
     const bool may_cast = !in_place && op_has_schema(op) && !(scope->reader->misled & ABOUT_DTYPES);
     if (op->id == OP_ASSERT_METADATA && scope->reader->misled) {

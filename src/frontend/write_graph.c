@@ -165,7 +165,9 @@ static void write_param(Sheet *sheet, Text *inputs, const Node *node, int i, con
 }
 
 static const char *write_inputs(Sheet *sheet, const Node *node) {
-    const Schema *schema = program_schema(node->graph->program, node->op);
+    Schema known = *program_schema(node->graph->program, node->op);
+    known.count -= node->op->id == OP_CUSTOM; /* PyTorch does not know its RESULT_TYPES */
+    const Schema *schema = &known;
     int positional = 0;
     for (int i = 0; i < schema->count; i++) {
         if (!schema->items[i].keyword_only && !is_default(&schema->items[i], &node->args[i])) {

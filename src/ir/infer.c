@@ -45,8 +45,8 @@ static Values in_place_types(Builder *b, const Node *node, Values types) {
 static const Text *key_of(const Node *node) {
     const Program *program = node->graph->program;
     Text *key = &program->tables->key;
-    const int head[] = {(int)node->op->id, node->in_place, program->functional,
-                        node->graph->branch};
+    const intptr_t head[] = {(intptr_t)node->op, node->in_place, program->functional,
+                             node->graph->branch};
     key->length = 0;
     text_append(key, head, sizeof head);
     for (int i = 0; i < node->arg_count; i++) {

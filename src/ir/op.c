@@ -1,4 +1,5 @@
 /* The names by which archives call the operator table's rows. */
+#include "ir/custom.h"
 #include "ir/internal.h"
 
 #include <string.h>
@@ -73,6 +74,11 @@ const Op *program_find_op(Program *program, const char *name, bool *in_place) {
         *in_place = op_is_only_in_place(op);
         return op;
     }
+    op = custom_op_find(name);
+    if (op) {
+        *in_place = false;
+        return op;
+    }
     op = find_functional_form(program, name);
     /* PyTorch writes to the first argument, so a row that has no such tensor is another operator.
      */
@@ -98,6 +104,9 @@ const char *node_target(Arena *arena, const Node *node) {
 }
 
 const Schema *program_schema(Program *program, const Op *op) {
+    if (custom_op_of(op)) {
+        return custom_op_of(op)->schema;
+    }
     const Schema **schema = &program->tables->schemas[op->id];
     if (!*schema) {
         *schema = schema_parse(program->arena, op);

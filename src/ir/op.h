@@ -19,7 +19,8 @@ typedef enum OpId {
 #define COMPOSITE(id, ...) OP_##id,
 #define WHOLE(id, ...) OP_##id,
 #include "ops/all.def"
-    OP_COUNT
+    OP_COUNT,
+    OP_CUSTOM = OP_COUNT /* has no row in the table: see custom.h */
 } OpId;
 
 enum {

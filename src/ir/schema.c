@@ -36,6 +36,10 @@ static const struct {
 };
 
 static _Noreturn void fail_parsing(const SchemaParser *p) {
+    if (p->op->id == OP_CUSTOM) {
+        fail(PF_USAGE, "its parameters are not understood from byte %d on",
+             (int)(p->at - p->op->parameters));
+    }
     fail(PF_SYSTEM, "internal error: the parameters of %s cannot be read at \"%s\"", p->op->name,
          p->at);
 }

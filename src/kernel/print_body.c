@@ -279,6 +279,7 @@ static CExpression print_instruction(Printer *p, int position, bool folded) {
     case PF_OP_LOAD_MATRICES: return print_load_matrices(p, instruction, name);
     case PF_OP_VAR: return print_variable(p, instruction, name);
     case PF_OP_LOOP: return print_loop(p, instruction, name);
+    case PF_OP_SOURCE: print_custom(p); break;
     case PF_OP_STORE: print_store(p, position); break;
     case PF_OP_PREFETCH: print_prefetch(p, instruction); break;
     case PF_OP_SET: print_set(p, instruction); break;

@@ -63,6 +63,9 @@ const char *operation_text(Printer *p, const pf_instruction *instruction, Holes 
 /* print_folding.c: for each instruction, whether it is written inside its users. */
 bool *find_folded(const Printer *p);
 
+/* print_custom.c: the body of a kernel that has a source of its own. */
+void print_custom(Printer *p);
+
 /* print_body.c */
 void print_body(Printer *p);
 

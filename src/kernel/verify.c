@@ -181,6 +181,8 @@ void kernel_verify(Arena *scratch, const pf_kernel *kernel) {
     for (int i = 0; i < kernel->instruction_count; i++) {
         check_values(&checker, i);
         follow_blocks(&checker, i);
+        plan_require(kernel->instructions[i].op != PF_OP_SOURCE || kernel->source,
+                     "its source is missing");
     }
     plan_require(checker.depth == 0, "a block does not end");
     context_leave(&context);

@@ -161,7 +161,7 @@ bool node_takes_complex(const Node *node) {
 
 OpRule *complex_rule_of(const Node *node) {
     const Op *op = node->op;
-    if (!node_takes_complex(node)) {
+    if (op->id == OP_CUSTOM || !node_takes_complex(node)) {
         return NULL;
     }
     if (rules[op->id] || op->expand == expand_var) {

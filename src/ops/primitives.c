@@ -77,9 +77,10 @@ Value *infer_where(Builder *b, const Node *node) {
     return typed(b, promoted(node->args[1], node->args[2]), &shape);
 }
 
+/* A traced vmap also converts plain numbers with it. */
 Value *infer_to_copy(Builder *b, const Node *node) {
-    const Value *x = get_self(node);
-    return typed(b, get_dtype(node, "dtype", x->dtype), &x->shape);
+    const Shape shape = operand_shape(b, node, 1);
+    return typed(b, get_dtype(node, "dtype", promoted(node->args[0], node->args[0])), &shape);
 }
 
 Value *infer_same(Builder *b, const Node *node) {

@@ -15,7 +15,7 @@ static bool can_merge(const Node *node) {
 
 static void **slot_for(Map *originals, Text *key, const Node *node) {
     key->length = 0;
-    text_append(key, &node->op->id, sizeof(OpId));
+    text_append(key, (const void *)&node->op, sizeof(const Op *));
     for (int i = 0; i < node->arg_count; i++) {
         key_add_arg(key, &node->args[i]);
     }

@@ -79,6 +79,7 @@ static void code_kernel(Record *record, void *item) {
     kernel.memories = code_list(record, 4, &memory_serializer, (void *)kernel.memories,
                                 &kernel.memory_count, sizeof(pf_memory));
     Integers numbers = code_integers(record, 5, flattened(record->arena, &kernel));
+    kernel.source = code_optional_string(record, 6, kernel.source);
     if (record->reading) {
         unflatten(record, &kernel, numbers);
         *place = arena_copy(record->arena, &kernel, 1, sizeof kernel);

@@ -55,6 +55,7 @@ static const pf_kernel *moved_kernel(const PlanCopier *copier, const pf_kernel *
     Arena *arena = copier->arena;
     pf_kernel *kernel = arena_copy(arena, original, 1, sizeof *original);
     move_string(copier, &kernel->name);
+    move_string(copier, &kernel->source);
     kernel->memories =
         arena_copy(arena, kernel->memories, (size_t)kernel->memory_count, sizeof(pf_memory));
     kernel->instructions = arena_copy(arena, kernel->instructions,

@@ -32,6 +32,12 @@ static Bytes cache_key(Arena *arena, const Device *device, const pf_module_sourc
 
 pf_module_source module_source(Arena *arena, const Device *device, const Plan *plan) {
     const pf_dialect *dialect = device->info.dialect;
+    EACH(kernel, plan->kernels) {
+        if ((*kernel)->source && !dialect) {
+            fail(PF_UNSUPPORTED, "%s compiles no source text, so it cannot run custom operators",
+                 device->name);
+        }
+    }
     return (pf_module_source){.size = sizeof(pf_module_source),
                               .text = dialect ? print_kernels(arena, plan, dialect) : NULL,
                               .kernel_count = plan->kernels.count,

@@ -46,22 +46,8 @@ static void check_entries(Arena *arena, const char *path, const pf_backend *tabl
     }
 }
 
-/* It stays loaded: it may have started threads, and its tables outlive any one call. */
-static const pf_backend *load_plugin(Arena *arena, const char *path) {
-    void *library = dlopen(strchr(path, '/') ? path : string_printf(arena, "./%s", path),
-                           RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        fail(PF_BAD_INPUT, "cannot load the plugin %s: %s", path, dlerror());
-    }
-    union {
-        void *address;
-        const pf_backend *(*function)(uint32_t version);
-    } entry = {dlsym(library, "pf_backend_entry")};
-    if (!entry.address) {
-        fail(PF_BAD_INPUT, "%s is not a Portfire plugin: it does not export pf_backend_entry",
-             path);
-    }
-    const pf_backend *backend = entry.function(PF_BACKEND_VERSION);
+static const pf_backend *checked_backend(Arena *arena, const char *path,
+                                         const pf_backend *backend) {
     if (!backend || backend->version < 1 || backend->version > PF_BACKEND_VERSION) {
         fail(PF_BAD_INPUT,
              "the plugin %s %s, and this Portfire speaks version %d of the backend interface; "
@@ -73,6 +59,28 @@ static const pf_backend *load_plugin(Arena *arena, const char *path) {
     }
     check_entries(arena, path, backend);
     return backend;
+}
+
+/* It stays loaded: it may have started threads, and its tables outlive any one call. */
+static Plugin load_plugin(Arena *arena, const char *path, bool is_named) {
+    void *library = dlopen(strchr(path, '/') ? path : string_printf(arena, "./%s", path),
+                           RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        fail(PF_BAD_INPUT, "cannot load the plugin %s: %s", path, dlerror());
+    }
+    union {
+        void *address;
+        const pf_backend *(*backend)(uint32_t version);
+        const pf_operator *(*operator_at)(int32_t position);
+    } backend = {dlsym(library, "pf_backend_entry")},
+      operators = {dlsym(library, "pf_operator_entry")};
+    if (!backend.address && !operators.address) {
+        fail(
+            PF_BAD_INPUT,
+            "%s is not a Portfire plugin: it does not export pf_backend_entry or pf_operator_entry",
+            path);
+    }
+    return (Plugin){path, is_named, backend.backend, operators.operator_at};
 }
 
 static void add_backend(Arena *arena, Backends *backends, const pf_backend *backend) {
@@ -105,7 +113,7 @@ static int by_text(const void *left, const void *right) {
 }
 
 /* As in any search path, a folder need not exist. */
-static void add_folder(Arena *arena, Backends *backends, const char *path) {
+static void add_folder(Arena *arena, Plugins *plugins, const char *path) {
     DIR *folder = opendir(path);
     if (!folder) {
         return;
@@ -122,23 +130,40 @@ static void add_folder(Arena *arena, Backends *backends, const char *path) {
         qsort(files.items, (size_t)files.count, sizeof *files.items, by_text);
     }
     EACH(file, files)
-        add_backend(arena, backends, load_plugin(scratch, *file));
+        PUSH(arena, *plugins, load_plugin(arena, string_copy(arena, *file), false));
     arena_free(scratch);
+}
+
+Plugins plugins_load(Arena *arena, const char *files) {
+    Plugins plugins = {0};
+    const char *folders = secure_getenv("PORTFIRE_PLUGIN_PATH"), *item = NULL;
+    while ((item = take_item(arena, &files, ","))) {
+        PUSH(arena, plugins, load_plugin(arena, item, true));
+    }
+    while ((item = take_item(arena, &folders, ":"))) {
+        add_folder(arena, &plugins, item);
+    }
+    return plugins;
+}
+
+static void add_backends(Arena *arena, Backends *backends, Plugins plugins, bool named) {
+    EACH(plugin, plugins) {
+        if (plugin->backend && plugin->is_named == named) {
+            add_backend(arena, backends,
+                        checked_backend(arena, plugin->path, plugin->backend(PF_BACKEND_VERSION)));
+        }
+    }
 }
 
 const pf_backend *const *backends_with_plugins(Arena *arena, const pf_backend *const *builtin,
                                                const char *files) {
+    const Plugins plugins = plugins_load(arena, files);
     Backends backends = {0};
-    const char *folders = secure_getenv("PORTFIRE_PLUGIN_PATH"), *item = NULL;
-    while ((item = take_item(arena, &files, ","))) {
-        add_backend(arena, &backends, load_plugin(arena, item));
-    }
+    add_backends(arena, &backends, plugins, true);
     for (; *builtin; builtin++) {
         add_backend(arena, &backends, *builtin);
     }
-    while ((item = take_item(arena, &folders, ":"))) {
-        add_folder(arena, &backends, item);
-    }
+    add_backends(arena, &backends, plugins, false);
     PUSH(arena, backends, NULL);
     return backends.items;
 }

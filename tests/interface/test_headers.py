@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 INCLUDE = Path(__file__).resolve().parents[2] / "include"
-OURS = "#include <portfire/backend.h>\n"  # it includes the other two
+OURS = "#include <portfire/backend.h>\n#include <portfire/operator.h>\n"  # they include the rest
 
 # What version 0.1 declared, as the end of the last field on a 64-bit system. A later field must lie
 # beyond that, and so must not be able to hide in padding that an older caller's `size` covers.
@@ -25,6 +25,7 @@ GROWING = {
     "pf_collective_arguments": ("splits", 72),
     "pf_kernel_usage": ("most_waves", 40),
     "pf_backend": ("collect", 232),
+    "pf_operator": ("row_dims", 32),
 }
 FIXED = {
     "pf_tensor": 24,

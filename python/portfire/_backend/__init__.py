@@ -14,6 +14,8 @@ from torch._functorch import config as aot_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
+from .._flex import spell_out_flex_attention
+from .._operators import register_plugin_operators
 from .decompositions import decompositions
 from .graph import CompiledGraph, Purpose
 from .layouts import holding_overlaps
@@ -53,6 +55,8 @@ def backend(
 ) -> Callable[..., Any]:
     """`options` are load()'s, and fallback and check_weights. Every `mode` compiles alike."""
     settings = Settings.of(options or {}, example_inputs)
+    register_plugin_operators(settings.options)
+    spell_out_flex_attention(module)
     compilers = Compilers(settings)
     function = aot_autograd(
         inference_compiler=functools.partial(compilers.compile, Purpose.INFERENCE),

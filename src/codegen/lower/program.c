@@ -94,7 +94,7 @@ static void lower_computation(Lowering *l, const Node *node) {
             view.term = term_integer(l->g->terms, view.dtype, 0);
             set_result(l, i, &view);
         }
-    } else if (!lower_pointwise(l, node) && !lower_rearranging(l, node) &&
+    } else if (!lower_custom(l, node) && !lower_pointwise(l, node) && !lower_rearranging(l, node) &&
                !lower_reduction(l, node) && !lower_indexing(l, node) &&
                !lower_contraction(l, node) && !lower_control(l, node) && !lower_random(l, node) &&
                !lower_scalar(l, node)) {

@@ -123,7 +123,8 @@ static const char *operand_name(const Stage *stage, int position) {
         [STAGE_SORT] = {"key"},
         [STAGE_SCATTER] = {"element"},
         [STAGE_SEGMENTS] = {"operand", "start", "end"},
-        [STAGE_WAIT] = {"source", "result"}};
+        [STAGE_WAIT] = {"source", "result"},
+        [STAGE_CUSTOM] = {"argument"}};
     return names[stage->kind][position] ? names[stage->kind][position] : "operand";
 }
 
@@ -136,7 +137,7 @@ static void print_heading(StagePrinter *p, const Stage *stage) {
         [STAGE_READ_SIZE] = "read",    [STAGE_CHECK] = "check",
         [STAGE_SET_SIZE] = "set",      [STAGE_JUMP] = "jump",
         [STAGE_LABEL] = "label",       [STAGE_START] = "start",
-        [STAGE_WAIT] = "wait"};
+        [STAGE_WAIT] = "wait",         [STAGE_CUSTOM] = "custom"};
     static const char *const combiners[] = {[COMBINE_SUM] = "sum",
                                             [COMBINE_PRODUCT] = "product",
                                             [COMBINE_MAX] = "max",
@@ -152,7 +153,7 @@ static void print_heading(StagePrinter *p, const Stage *stage) {
         text_printf(text, " by %s", combiners[stage->combiner]);
     } else if (kind == STAGE_SORT) {
         text_printf(text, " the first %s", size_text(text, stage->sort.count));
-    } else if (kind >= STAGE_JUMP) {
+    } else if (kind >= STAGE_JUMP && kind != STAGE_CUSTOM) {
         text_printf(text, " L%d", stage->label);
     }
     if (stage->symbol) {
@@ -187,9 +188,9 @@ static void print_stage(StagePrinter *p, const Stage *stage) {
         return;
     }
     text_printf(p->text, "        ");
-    if (stage->kind == STAGE_SCATTER || stage->kind == STAGE_START) {
+    if (stage->kind == STAGE_SCATTER || stage->kind >= STAGE_START) {
         text_printf(p->text, "b%d[%s]", stage->target->id,
-                    stage->kind == STAGE_START ? ":" : "element");
+                    stage->kind >= STAGE_START ? ":" : "element");
     } else {
         print_element(p->text, stage->target, stage->address);
     }

@@ -39,7 +39,10 @@ typedef enum StageKind {
     STAGE_JUMP,      /* goes on at `label` if `condition` holds */
     STAGE_LABEL,
     STAGE_START, /* begins `start`, from the buffer of operand 0 to the target */
-    STAGE_WAIT   /* ends the one with the same `label`; operands 0 and 1 load from its buffers */
+    STAGE_WAIT,  /* ends the one with the same `label`; operands 0 and 1 load from its buffers */
+    /* The launch `start` of a user's kernel has one of these for each of its memories in turn: the
+     * target, which is a result, or else the buffer that operand 0 loads from. */
+    STAGE_CUSTOM
 } StageKind;
 
 /* TERM_RESULT is the sum over `key` of softmax(score) times the value.

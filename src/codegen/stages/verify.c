@@ -65,7 +65,7 @@ static void check_form(const StageChecker *c) {
         [STAGE_REDUCE] = 1,   [STAGE_CONTRACT] = 2,  [STAGE_ATTENTION] = OPERAND_SCORE + 1,
         [STAGE_SCAN] = 1,     [STAGE_SORT] = 1,      [STAGE_SCATTER] = 1,
         [STAGE_SEGMENTS] = 3, [STAGE_READ_SIZE] = 1, [STAGE_START] = 1,
-        [STAGE_WAIT] = 2};
+        [STAGE_WAIT] = 2,     [STAGE_CUSTOM] = 0};
     const Stage *stage = c->stage;
     const StageKind kind = stage->kind;
     for (int i = 0; i < least_operands[kind]; i++) {
