@@ -26,7 +26,7 @@ from contenders import (
     setting_from,
     take_turns,
 )
-from models import COMPARED, SMALL
+from models import COMPARED, OTHERS, SMALL
 from peers import CORES, PEERS
 from timing import TOLERANCE
 
@@ -127,22 +127,25 @@ def parse_options() -> argparse.Namespace:
             parser.error(f"--cap names no peer '{peer}'")
         return peer, float(seconds)
 
-    add_list("--models", [*COMPARED, *SMALL], list(COMPARED))
+    add_list("--models", [*COMPARED, *OTHERS, *SMALL], [])
     add_list("--peers", list(PEERS), [])
     add_setting_options(parser)
     add = parser.add_argument
+    add("--others", action="store_true", help="the other architectures, in place of the ten")
     add("--torch-device", help="default: the GPU of the same name as Portfire's, else cpu")
     add("--dtype", choices=TOLERANCE, default="float32")
     add("--batch", type=int, default=1, help="multiplies each model's batch")
     add("--cap", type=cap, action="append", default=[], help="[PEER=]SECONDS; default: 300")
     add("--first-answer", action="store_true", help="also time that, from empty caches")
-    add("--out", type=Path, default=ROOT / "build/bench", metavar="FOLDER")
+    add("--out", type=Path, metavar="FOLDER", help="default: build/bench, or others/ in it")
     add("--resume", action="store_true", help="keep the models that results.json already has")
     add("--report-only", action="store_true", help="measure nothing; read results.json")
     add("--docs", action="store_true", help="also rewrite the table and chart in docs/")
     options = parser.parse_args()
     if options.batch < 1 or options.rounds < 0:
         parser.error("--batch is at least 1, and --rounds at least 0")
+    options.models = options.models or list(OTHERS if options.others else COMPARED)
+    options.out = options.out or ROOT / "build/bench" / ("others" if options.others else "")
     # The peers that read ONNX are set up for float32 on the CPU.
     plain = options.device == "cpu" and options.dtype == "float32"
     options.peers = options.peers or [k for k in PEERS if plain or not PEERS[k].reads_onnx]
@@ -165,7 +168,9 @@ def main() -> int:
     (options.out / "table.md").write_text(table)
     (options.out / "chart.svg").write_text(chart)
     print(f"\n{table}")
-    if options.docs:
+    if options.docs and options.others:
+        report.rewrite(ROOT / "docs/performance.md", "compare", table, " --others")
+    elif options.docs:
         (ROOT / "docs/performance.svg").write_text(chart)
         picture = "![Each contender's speed on each model](performance.svg)"
         report.rewrite(ROOT / "docs/performance.md", "compare", f"{picture}\n\n{table}")

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ class Contender(ABC):
 
     @property
     def ms(self) -> float:
-        return min(self.rounds_ms)
+        return median(self.rounds_ms)
 
 
 @dataclass

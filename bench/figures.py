@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
@@ -202,10 +202,33 @@ class Study:
         yield Figure(f"{what}, warm", ours[1], "Inductor, warm", theirs[1], "s")
         yield Figure(f"{what}, warm", ours[1], "cold", ours[0], "s")
 
+    def baseline(self) -> Iterator[Figure]:
+        """Cold starts of two builds, in turns."""
+        if not self.options.baseline:
+            return
+        case = Case(self.options.vision)
+        seconds: dict[str, list[float]] = defaultdict(list)
+        for command in [self.setting.command, self.options.baseline] * self.options.rounds:
+            with replace(self.setting, command=command).with_empty_caches() as setting:
+                seconds[command].append(started(Portfire(case, setting)).first_answer_s)
+        ours, theirs = (
+            median(seconds[key]) for key in (self.setting.command, self.options.baseline)
+        )
+        yield Figure(f"{case.title}, first answer, cold", ours, "the baseline", theirs, "s")
+
 
 STUDIES: dict[str, Callable[[Study], Iterator[Figure]]] = {
     name: getattr(Study, name)
-    for name in ("matmul", "pointwise", "rewrites", "memory", "batch", "dynamic", "start")
+    for name in (
+        "matmul",
+        "pointwise",
+        "rewrites",
+        "memory",
+        "batch",
+        "dynamic",
+        "start",
+        "baseline",
+    )
 }
 
 
@@ -215,6 +238,7 @@ def parse_options() -> argparse.Namespace:
     add("--only", nargs="+", choices=STUDIES, default=list(STUDIES))
     add("--vision", choices=models, default="resnet50", help="for memory, batch and start")
     add("--text", choices=("minilm", "encoder"), default="minilm", help="for memory and dynamic")
+    add("--baseline", metavar="PORTFIRE", help="another build, to compare cold starts with")
     add_setting_options(parser)
     add("--out", type=Path, default=ROOT / "build/bench", metavar="FOLDER")
     add("--resume", action="store_true", help="keep the studies that figures.json already has")

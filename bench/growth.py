@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import report
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests/e2e/support"))
 from recording import Recorder  # type: ignore[import-not-found]  # noqa: E402
@@ -139,6 +141,10 @@ def measure(portfire: str, folder: Path, name: str, count: int, runs: int) -> tu
     return median(cost[0] for cost in costs), median(cost[1] for cost in costs)
 
 
+def cells(small: float, large: float) -> list[str]:
+    return [report.rounded(small), report.rounded(large), f"{large / small:.1f}"]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--portfire", default=str(ROOT / "build/portfire"))
@@ -146,14 +152,10 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000, help="repeats in the smaller graph")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the archives")
+    parser.add_argument("--docs", action="store_true", help="also rewrite docs/performance.md")
     options = parser.parse_args()
     torch.manual_seed(0)
-    linear = True
-    print(
-        "| Graph | Seconds | At ten times | Ratio | MB | At ten times | Ratio |\n"
-        + "|---" * 7
-        + "|"
-    )
+    linear, rows = True, []
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:
             folder = options.keep or Path(scratch)
@@ -162,11 +164,11 @@ def main() -> int:
                 for count in (options.count, 10 * options.count)
             )
         linear &= more_time <= MOST_TIME * time and more_memory <= MOST_MEMORY * memory
-        print(
-            f"| {name} | {time:.2f} | {more_time:.2f} | {more_time / time:.1f} "
-            f"| {memory:.0f} | {more_memory:.0f} | {more_memory / memory:.1f} |",
-            flush=True,
-        )
+        rows.append([name.replace("_", " "), *cells(time, more_time), *cells(memory, more_memory)])
+    heads = ["Graph", "Seconds", "At ten times", "Ratio", "MB", "At ten times", "Ratio"]
+    print(table := report.markdown(heads, rows))
+    if options.docs:
+        report.rewrite(ROOT / "docs/performance.md", "growth", table)
     return not linear
 
 

@@ -137,9 +137,9 @@ def chart(results: Json) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def rewrite(page: Path, script: str, contents: str) -> None:
+def rewrite(page: Path, script: str, contents: str, flag: str = "") -> None:
     """Replaces what a page holds between a script's two marks."""
-    begin, end = f"<!-- bench/{script}.py writes from here -->\n", "<!-- to here -->"
+    begin, end = f"<!-- bench/{script}.py{flag} writes from here -->\n", "<!-- to here -->"
     pattern = re.compile(f"{re.escape(begin)}.*?{end}", re.DOTALL)
     new, count = pattern.subn(lambda _: f"{begin}\n{contents}\n{end}", page.read_text())
     if count != 1:

@@ -23,10 +23,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+import report
 from models import Formula
 from sweep_cases import CALLS
 from timing import TOLERANCE, error_of, milliseconds_of
 
+ROOT = Path(__file__).resolve().parents[1]
 LEAST_SPEED = 1 / 3
 
 
@@ -85,12 +87,13 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", default=["*"], help="patterns such as 'conv*'; default: all")
-    add("--portfire", default=str(Path(__file__).resolve().parents[1] / "build/portfire"))
+    add("--portfire", default=str(ROOT / "build/portfire"))
     add("--cores", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=3, help="of turns")
     add("--runs", type=int, default=9, help="in a turn")
     add("--fastest", action="store_true", help="in place of medians, for a first look when busy")
     add("--keep", type=Path, metavar="FOLDER", help="for the archives")
+    add("--docs", action="store_true", help="also write the ten slowest to docs/performance.md")
     return parser.parse_args()
 
 
@@ -107,12 +110,21 @@ def main() -> int:
             except RuntimeError as error:
                 print(f"{name}: {error}", file=sys.stderr)
     speeds = {name: theirs / ours for name, (ours, theirs) in times.items()}
-    print("| Operator | Portfire, ms | Eager, ms | Speed |\n|---|---|---|---|")
-    for name in sorted(speeds, key=speeds.__getitem__):
-        print(f"| {name} | {times[name][0]:.3f} | {times[name][1]:.3f} | {speeds[name]:.2f} |")
     if not speeds:
         return 1
-    print(f"\n{len(speeds)} operators; geometric mean {geometric_mean(speeds.values()):.2f}")
+    heads = ["Operator", "Portfire, ms", "Eager, ms", "Speed"]
+    rows = [
+        [name, *map(report.rounded, times[name]), f"{speeds[name]:.2f}"]
+        for name in sorted(speeds, key=speeds.__getitem__)
+    ]
+    summary = (
+        f"Over {len(speeds)} calls on {options.cores} cores, beside torch {torch.__version__}, the"
+        f" geometric mean of the speeds is {geometric_mean(speeds.values()):.2f}.\n"
+    )
+    print(report.markdown(heads, rows), summary, sep="\n")
+    if options.docs:
+        slowest = report.markdown(heads, rows[:10])
+        report.rewrite(ROOT / "docs/performance.md", "sweep", f"{slowest}\n{summary}")
     return len(speeds) < len(names) or min(speeds.values()) < LEAST_SPEED
 
 

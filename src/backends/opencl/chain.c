@@ -15,9 +15,12 @@ enum {
 };
 
 /* How long a waiting thread spins, then offers its core to others, before it sleeps. */
-static const double spin_seconds = 20e-6, yield_seconds = 1e-3;
+static const double spin_seconds = 100e-6, yield_seconds = 1e-3;
 /* How long threads wait for the host's next launch, and for each other before a timed one. */
 static const double patience_seconds = 200e-6;
+
+/* How long a thread without a share leaves a launch to those that have one, and have its data. */
+static const double deference_seconds = 10e-6;
 
 typedef enum Sequel { SEQUEL_UNKNOWN, SEQUEL_NEXT_LINK, SEQUEL_NONE } Sequel;
 
@@ -36,6 +39,7 @@ typedef struct ThreadShare {
     /* A link's number, then in 16 bits each how many pieces have gone from the front and back. */
     alignas(CACHE_LINE) _Atomic uint64_t taken;
     _Atomic uint32_t claimed_at; /* the first link of the latest chain in which it had an owner */
+    atomic_int core;             /* where that owner was last seen, plus 1; 0 once it has left */
 } ThreadShare;
 
 typedef struct Chain {
@@ -171,22 +175,57 @@ static int claim_share(const Link *first) {
     return share;
 }
 
+/* Linux often wakes a thread on the core of the one that woke it, and takes milliseconds to part
+ * them. So a thread that finds another on its core moves off, and then is free to go anywhere. */
+static void keep_apart(Chain *chain, int own) {
+    const int core = sched_getcpu();
+    if (chain->shares[own].core == core + 1) {
+        return;
+    }
+    chain->shares[own].core = core + 1;
+    cpu_set_t taken, allowed, vacant;
+    CPU_ZERO(&taken);
+    for (int i = 0; i < chain->threads; i++) {
+        const int other = chain->shares[i].core - 1;
+        if (i != own && other >= 0) {
+            CPU_SET(other, &taken);
+        }
+    }
+    if (core < 0 || !CPU_ISSET(core, &taken) || sched_getaffinity(0, sizeof allowed, &allowed)) {
+        return;
+    }
+    CPU_AND(&taken, &taken, &allowed);
+    CPU_XOR(&vacant, &allowed, &taken);
+    if (CPU_COUNT(&vacant) && sched_setaffinity(0, sizeof vacant, &vacant) == 0) {
+        (void)sched_setaffinity(0, sizeof allowed, &allowed);
+        chain->shares[own].core = sched_getcpu() + 1;
+    }
+}
+
 static void follow_chain(void *first, RunGroups *unused) {
     (void)unused;
     Link *link = first;
-    const int threads = link->chain->threads, own = claim_share(link);
+    Chain *chain = link->chain;
+    const int threads = chain->threads, own = claim_share(link);
+    keep_apart(chain, own);
     if (link->is_timed) {
         link->threads_arrived++;
         wait_awake(link, all_have_arrived, patience_seconds);
         atomic_compare_exchange_strong(&link->start, &(double){0}, seconds_now());
     }
     do {
+        __builtin_prefetch(link + 1);
+        if (own >= link->pieces) {
+            wait_awake(link, is_done, deference_seconds);
+        }
         for (int i = 0; i < threads && !is_done(link); i++) {
             run_share(link, (own + i) % threads, i > 0);
         }
         await_link(link);
+        keep_apart(chain, own);
         wait_awake(link, has_sequel, patience_seconds);
     } while (settle_sequel(link++, SEQUEL_NONE) == SEQUEL_NEXT_LINK);
+    chain->shares[own].core = 0;
 }
 
 void chain_break(OpenCLDevice *device) {

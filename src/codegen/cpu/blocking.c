@@ -145,6 +145,16 @@ static bool rows_should_stream(Codegen *g, const Stage *stage, const Roles *role
            knob_flag(g, "stream_rows", pays);
 }
 
+/* Whether each core should read all the weights for some of the rows, rather than the reverse. It
+ * then finds the rows that it wrote in the layer before, and leaves its own for the next. */
+static bool cores_should_share_rows(const Stage *stage, const Roles *roles) {
+    const double rows = (double)size_guess(loops_total(&roles->rows));
+    const double columns = (double)size_guess(roles->column->limit);
+    const double depth = (double)size_guess(loops_total(&stage->inner));
+    const double channels = (double)size_guess(stage->inner.items[stage->inner.count - 1]->limit);
+    return depth * columns <= 2 * rows * (channels + columns);
+}
+
 Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     Blocking b = {.tile = choose_tile(g, stage, roles)};
     int64_t bytes = dtype_bytes(stage_result_dtype(stage));
@@ -198,6 +208,9 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     /* Cut the rows finer until every core has the same amount to do. */
     int64_t others = batch * ceil_div(panels, b.block_panels);
     int64_t blocks = ceil_div(tiles, b.block_tiles);
+    if (batch < cores && tiles >= 2 * cores && cores_should_share_rows(stage, roles)) {
+        blocks = ceil_div(blocks, cores) * cores;
+    }
     while (blocks < tiles && others * blocks < 16 * cores && others * blocks % cores) {
         blocks++;
     }

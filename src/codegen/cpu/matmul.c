@@ -17,15 +17,38 @@ typedef struct CpuMatmul {
     Size depth_block, panel_in_block;
 } CpuMatmul;
 
+/* A convolution's weights have their taps innermost, and are packed with their channels there.
+ * With one loop over both, in the order of the source, that is a transposition. */
+static bool join_as_read(Codegen *g, Stage *packing, Loops depth, const Term *source) {
+    if (source->kind != TERM_LOAD || depth.count < 2 || !size_is_constant(loops_total(&depth))) {
+        return false;
+    }
+    loops_sort(&depth, &source->size, 1);
+    Stage joined = *packing;
+    joined.loops.count -= depth.count + 1;
+    Substitution parts = {0};
+    loops_unflatten(&depth, loops_add(g, &joined.loops, loops_total(&depth)), &parts);
+    loops_push(&joined.loops, packing->loops.items[packing->loops.count - 1]);
+    stage_substitute(&joined, &parts);
+    *packing = joined;
+    return cpu_transposes(g, packing);
+}
+
 void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels) {
     const Term **operand = &stage->operands[position];
     if (can_pack(stage, *operand) && term_uses(*operand, panels->cut)) {
         *operand = pack_weights(g, *operand, panels);
         return;
     }
-    Stage *packing = packing_stage(g, *operand, panels, operand);
+    const Term *source = *operand;
+    Stage *packing = packing_stage(g, source, panels, operand);
     stage_add_origins(g, packing, stage->origins);
+    Stage joined = *packing;
+    const bool joins = join_as_read(g, &joined, loops_used_by(&panels->inner, source), source);
     stage_tidy_loops(g, packing);
+    if (joins && !cpu_transposes(g, packing)) {
+        *packing = joined;
+    }
     cpu_schedule_alone(g, packing);
 }
 
@@ -314,10 +337,15 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     int64_t tile_size = b->tile.rows * m.within->limit.constant;
     Buffer *sums = k_array(k, PF_SPACE_PRIVATE, stage_result_dtype(stage), tile_size);
 
-    Loops items = m.roles.batch;
+    Loops items = loops_used_by(&m.roles.batch, stage->operands[m.roles.scalar]);
     Size row_blocks = size_ceil_div(b->tiles, size_of(b->block_tiles));
     Size panel_blocks = size_ceil_div(b->panels, size_of(b->block_panels));
     Size staying = loops_add(g, &items, b->rows_stream ? panel_blocks : row_blocks);
+    EACH(loop, m.roles.batch) { /* such as phases: more columns for the same rows */
+        if (!term_uses(stage->operands[m.roles.scalar], *loop)) {
+            loops_push(&items, *loop);
+        }
+    }
     Size streaming = loops_add(g, &items, b->rows_stream ? row_blocks : panel_blocks);
     Size row_block = b->rows_stream ? streaming : staying;
     Size panel_block = b->rows_stream ? staying : streaming;

@@ -47,7 +47,7 @@ def test_losses_and_failures_are_shown():
     assert {"<Won>", "0.50x the fastest peer: behind", "too slow"} <= words
 
 
-@pytest.mark.parametrize("script", ["compare", "figures"])
+@pytest.mark.parametrize("script", ["compare", "figures", "growth", "sweep"])
 def test_the_page_can_be_rewritten(script, tmp_path):
     page = tmp_path / "performance.md"
     page.write_text((ROOT / "docs/performance.md").read_text())

@@ -200,3 +200,30 @@ def test_loads_that_are_not_in_order(sizes):
     x = torch.randn(2, 5, sizes.randint(70, 90))
     at = torch.randint(-70, 70, (50,))
     export(functions, x, (x * 40).to(torch.int8), at).check(*FLAGS)
+
+
+def test_bfloat16_products_and_weights_that_are_inputs():
+    """On the real device, whose dot instruction is used if it has one. Small integers are exact."""
+
+    class Products(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList(
+                nn.Linear(depth, 37, bias=False) for depth in (70, 69, 2100)
+            )
+            for layer in self.layers:
+                layer.weight.data = torch.randint(-1, 2, layer.weight.shape).bfloat16()
+
+        def forward(self, x, image, kernel):
+            products = [layer(x[:, 1 : 1 + layer.in_features]) for layer in self.layers]
+            return *products, F.conv2d(image, kernel)
+
+    def feed(rows):
+        x = torch.randint(-1, 2, (rows, 2101)).bfloat16()
+        return x, *(torch.randint(-2, 3, size).float() for size in ((1, 19, 9, 9), (45, 19, 3, 3)))
+
+    program = export(Products(), *feed(5), dynamic_shapes=({0: Dim("rows")}, None, None))
+    for given in feed(1), feed(3), feed(50):
+        got = program.run("--schedule", "cpu", feed=given)
+        for k, want in enumerate(program.module(*given)):
+            assert torch.equal(got[f"output_{k}"], want)
