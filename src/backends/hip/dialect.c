@@ -41,6 +41,9 @@ static const Extension half_dot = {
     SPELLINGS({PF_OP_HALF_DOT, 0, 0,
                "__builtin_amdgcn_fdot2(native<_Float16>($a), native<_Float16>($b), $c, false)"})};
 
+static const Extension byte_dot = {PF_HAS_BYTE_DOT,
+                                   SPELLINGS({PF_OP_BYTE_DOT, 0, 0, "byte_dot($a, $b, $c)"})};
+
 #define BY_ROWS {1, 0}, {2, 0}, {4, 0}, {8, 0}
 #define MFMA_RESULT {{{0, 1}, {0, 2}, {0, 4}, {0, 8}, {4, 0}, {8, 0}}, {{1, 0}, {2, 0}}}
 #define MFMA_FLOAT_FACTOR {{BY_ROWS, {0, 1}, {0, 2}}}
@@ -97,6 +100,10 @@ static bool has_half_dot(const char *name) {
     return false;
 }
 
+static bool has_byte_dot(const Target *target) {
+    return has_half_dot(target->name) || target->matrix_unit || target_has_mma(target);
+}
+
 static pf_dialect *new_dialect(Arena *arena, const Target *target) {
     pf_dialect *dialect = NEW(arena, pf_dialect);
     *dialect = (pf_dialect){.size = sizeof(pf_dialect),
@@ -121,6 +128,7 @@ void hip_describe_instructions(Arena *arena, const Target *target, pf_device_inf
     const Extension *const extensions[] = {&basics,
                                            &units[target->matrix_unit],
                                            has_half_dot(target->name) ? &half_dot : NULL,
+                                           has_byte_dot(target) ? &byte_dot : NULL,
                                            string_equal(target->name, "gfx950") ? &long_mfma : NULL,
                                            target->vendor == VENDOR_AMD ? &amd : NULL,
                                            target_has_mma(target) ? &mma : NULL};

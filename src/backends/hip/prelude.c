@@ -67,6 +67,10 @@ static const char ampere[] =
     "struct Words { u32 e[4]; };\n"
     MMA("mma_f16", "f16")
     MMA("mma_bf16", "bf16")
+    "HELPER i32 byte_dot(i32 a, i32 b, i32 c) {\n"
+    "    asm(\"dp4a.u32.s32 %0, %1, %2, %0;\" : \"+r\"(c) : \"r\"(a), \"r\"(b));\n"
+    "    return c;\n"
+    "}\n"
     "HELPER u32 local_address(const void *at) { return __cvta_generic_to_shared(at); }\n"
     "template <class T, int transposed> HELPER T load_matrices(const u16 *row) {\n"
     "    Words w;\n"
@@ -180,6 +184,20 @@ static void add_amd_shuffle(Text *text, int generation) {
                          : "");
 }
 
+/* Before RDNA 3 both factors are signed. Flipping the top bits takes 128 from each of a's bytes,
+ * which a second product makes up for. Four-bit codes need neither. A template is compiled only
+ * where it is used, so targets without the instruction can share the text. */
+static void add_amd_byte_dot(Text *text, int generation) {
+    text_printf(text, "template <class T> HELPER i32 byte_dot(T a, i32 b, i32 c) {\n%s}\n",
+                generation >= 11
+                    ? "    return __builtin_amdgcn_sudot4(false, a, true, b, c, false);\n"
+                    : "    const T tops = (T)0x80808080;\n"
+                      "    if (__builtin_constant_p(a & tops) && !(a & tops))\n"
+                      "        return __builtin_amdgcn_sdot4(a, b, c, false);\n"
+                      "    const u32 lost = __builtin_amdgcn_sdot4(tops, b, 0, false);\n"
+                      "    return __builtin_amdgcn_sdot4(a ^ tops, b, c - lost, false);\n");
+}
+
 const char *hip_prelude(Arena *arena, const Target *target) {
     Text text = {.arena = arena};
     text_printf(&text, "%s", common);
@@ -190,6 +208,7 @@ const char *hip_prelude(Arena *arena, const Target *target) {
         text_printf(&text, "%s%s%s", amd_maths, amd_vectors, amd_near);
         add_amd_barrier(&text, target_generation(target->name));
         add_amd_shuffle(&text, target_generation(target->name));
+        add_amd_byte_dot(&text, target_generation(target->name));
     }
     return text_string(&text);
 }

@@ -49,7 +49,7 @@ KeySpan emit_key_span(Kernel *k, const QueryBlock *block) {
     return span;
 }
 
-Ref emit_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count) {
+static Ref emit_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count) {
     const Stage *stage = block->stage;
     const int depth = k_depth(k);
     const Ref seen = k_variable(k, k_integer(k, PF_BOOL, 0));

@@ -20,9 +20,7 @@ typedef struct KeySpan {
 
 /* This heeds a causal stage too, and serves a stage without a summary. */
 KeySpan emit_key_span(Kernel *k, const QueryBlock *block);
-/* A bool: whether some query may see one of `count` keys, which exist, from `first`. */
-Ref emit_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count);
-/* Opens a level that runs if so. */
+/* Opens a level that runs if some query may see one of `count` keys, which exist, from `first`. */
 void k_if_keys_seen(Kernel *k, const QueryBlock *block, Size first, Size count);
 
 #endif

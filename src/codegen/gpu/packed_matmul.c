@@ -27,8 +27,10 @@ static PackedThreads spread_threads(Codegen *g, const PackedProduct *product, in
                           : PACKED_PANEL;
     PackedThreads spread = {power_of_two_from(width / LANES, threads)};
     spread.down = power_of_two_from(tiles, threads / spread.across);
-    spread.deep = power_of_two_from(ceil_div(product->depth->limit.constant, SHARED_PIECE),
-                                    threads / spread.across / spread.down);
+    const int others = spread.across * spread.down;
+    const int64_t pieces = ceil_div(product->depth->limit.constant, SHARED_PIECE);
+    const int64_t in_a_wave = g->device->wave_size / others;
+    spread.deep = power_of_two_from(pieces > in_a_wave ? pieces : in_a_wave, threads / others);
     return spread;
 }
 

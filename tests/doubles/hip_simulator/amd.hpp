@@ -52,6 +52,18 @@ static float __builtin_amdgcn_fdot2(Lanes<_Float16, 2> a, Lanes<_Float16, 2> b, 
     return c + (float)a[0] * (float)b[0] + (float)a[1] * (float)b[1];
 }
 
+static int __builtin_amdgcn_sudot4(bool a_is_signed, int a, bool b_is_signed, int b, int c, bool) {
+    unsigned sum = c;
+    for (int shift = 0; shift < 32; shift += 8) {
+        sum += (a_is_signed ? (signed char)(a >> shift) : a >> shift & 255) *
+               (b_is_signed ? (signed char)(b >> shift) : b >> shift & 255);
+    }
+    return sum;
+}
+static int __builtin_amdgcn_sdot4(int a, int b, int c, bool clamps) {
+    return __builtin_amdgcn_sudot4(true, a, true, b, c, clamps);
+}
+
 // A lane holds n consecutive values of k, for row lane % 16 of A and that column of B. With n = 16
 // both halves of the wave must hold the same, so each takes A from the other.
 template <class Element, int n, int results>

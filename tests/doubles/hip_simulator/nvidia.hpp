@@ -37,6 +37,11 @@ static void asm_cvt_f32_f16(float &x, unsigned short bits) {
 static void asm_cvt_rn_f16_f32(unsigned short &bits, float x) {
     bits = __builtin_bit_cast(unsigned short, (_Float16)x);
 }
+static void asm_dp4a_u32_s32(int &c, int a, int b) {
+    for (int shift = 0; shift < 32; shift += 8) {
+        c = (unsigned)c + (a >> shift & 255) * (signed char)(b >> shift);
+    }
+}
 static void asm_ex2_approx_ftz_f32(float &y, float x) {
     y = x < -126 ? 0 : __builtin_exp2f(x);
 }

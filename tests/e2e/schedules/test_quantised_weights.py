@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from test_gpu_tiles import simulate
 from torch import nn
 from torch.export import Dim
 from torch.nn import functional
@@ -131,15 +132,27 @@ INTEGER_PRODUCTS = {
 }
 
 
-def test_products_of_integers(schedule):
-    module = Layers(
+def integer_layers():
+    return Layers(
         INTEGER_PRODUCTS,
         bytes=codes(-128, 128),
         nibbles=codes(0, 16),
         zeroes=(per_group() * 16).to(torch.int8),
         scales=per_group(),
     )
-    check_rows(module, schedule, rows=(37, 1))
+
+
+def test_products_of_integers(schedule):
+    check_rows(integer_layers(), schedule, rows=(37, 1))
+
+
+@pytest.mark.full
+@pytest.mark.rocm
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100", "sm_90"])
+def test_dot_instructions_in_the_simulator(target, monkeypatch):
+    simulate(monkeypatch, target, units=8)
+    program = check_rows(integer_layers(), ("--device", "hip"), rows=(37, 1))
+    assert "= byte_dot(" in portfire("inspect", program.path, "--source", "--device", "hip").stdout
 
 
 class Tied(nn.Module):
