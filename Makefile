@@ -6,6 +6,7 @@ CONFIGS = default ops rocm distributed sanitize
 # A shell expression: the environment is made only when a recipe uses it.
 VENV = venv=$$(ci/python-env $(1)) && $$venv/bin
 C_FILES = $(shell find include src tests examples -name '*.[ch]')
+FROM_TREE = PYTHONPATH=python PORTFIRE_LIBRARY=build/lib/libportfire.so
 SCRIPTS = $(shell grep -rlI '^.!/usr/bin/env bash' .ci ci cmake tests)
 TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
@@ -13,7 +14,7 @@ TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 .NOTPARALLEL:
 .PHONY: build amd deb demo pretrained generate bench figures hot-loops \
         check test test-full summary lint style tidy lint-python \
-        format clean help configure-tests python-packages $(CONFIGS)
+        race format clean help configure-tests python-packages $(CONFIGS)
 
 build: ## Build build/portfire, the library and the examples
 	@ci/packages build run
@@ -33,12 +34,19 @@ demo: build ## Read handwritten digits with a small trained model
 pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging Face with PyTorch
 	@$(call VENV,examples/requirements.txt)/python examples/pretrained.py $(ARGS)
 
-generate: build python-packages ## Have SmolLM2 answer a question from C, beside PyTorch
-	@$(call VENV,examples/requirements.txt)/python examples/generate/export.py
+generate: build python-packages ## Save SmolLM2 in int8 as a .pfx, and ask it a question from C
+	@export $(FROM_TREE) && $(call VENV,examples/requirements.txt)/python -m portfire.chat \
+		HuggingFaceTB/SmolLM2-135M-Instruct --quantize int8 -o build/chat.pfx
+	build/examples/generate build/chat.pfx
 
 bench: build ## Time ten models beside five peers; ARGS=--help lists the options
 	@ci/packages python bench
 	@$(call VENV,examples/requirements.txt bench/requirements.txt)/python bench/compare.py $(ARGS)
+
+race: build ## Time the chat beside llama.cpp, whose programs must be on the PATH; takes ARGS too
+	@ci/packages python
+	@export $(FROM_TREE) && \
+		$(call VENV,examples/requirements.txt bench/requirements.txt)/python bench/language_models.py $(ARGS)
 
 figures: build ## Measure kernels against the machine's limits, memory and start-up; takes ARGS too
 	@ci/packages python bench

@@ -1,15 +1,20 @@
-/* Generates text with a decoder from export.py: one run for each token. The keys and values of the
- * tokens so far are the program's state, and never leave the device. */
+/* Answers a question with a language model that `python -m portfire.chat MODEL -o FILE.pfx` saved.
+ * The keys and values of the tokens so far are the program's state, and never leave the device. */
 #include <portfire/portfire.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-typedef struct Decoder {
-    pf_program *program;
-    int64_t token, position; /* bound once: each run reads them afresh */
-} Decoder;
+/* The outputs of the file's program "facts". */
+enum { LIMITS, ENDS, BEFORE, AFTER, STARTS, TEXT };
+
+typedef struct Chat {
+    pf_program *decoder, *facts;
+    int64_t *tokens; /* has room for the context, and one more */
+    int64_t count, context;
+} Chat;
 
 static void must(pf_error *error) {
     if (error) {
@@ -18,47 +23,105 @@ static void must(pf_error *error) {
     }
 }
 
-static const pf_tensor *find(const pf_tensors *words, const char *name) {
-    for (size_t i = 0; i < pf_tensors_count(words); i++) {
-        if (strcmp(pf_tensors_name(words, i), name) == 0) {
-            return pf_tensors_at(words, i);
-        }
-    }
-    fprintf(stderr, "generate: the file of words has no '%s'; make it with export.py\n", name);
+static _Noreturn void refuse(const char *why) {
+    fprintf(stderr, "generate: %s\n", why);
     exit(PF_BAD_INPUT);
 }
 
-/* -1 outside the tensor. */
-static int64_t element(const pf_tensor *tensor, int64_t position) {
-    return position >= 0 && position < pf_tensor_count(tensor)
-               ? (int64_t)pf_tensor_element(tensor, position)
-               : -1;
+static int64_t fact_count(const Chat *chat, size_t fact) {
+    return pf_tensor_count(pf_output(chat->facts, fact));
 }
 
-static void print_token(const pf_tensors *words, int64_t token) {
-    const pf_tensor *starts = find(words, "starts");
-    const pf_tensor *text = find(words, "text");
-    for (int64_t at = element(starts, token); at < element(starts, token + 1); at++) {
-        putchar((int)element(text, at));
-    }
-    fflush(stdout);
+static int64_t fact_at(const Chat *chat, size_t fact, int64_t position) {
+    return (int64_t)pf_tensor_element(pf_output(chat->facts, fact), position);
 }
 
-static void open_decoder(Decoder *decoder, const char *path) {
-    static const int64_t one[] = {1};
+static Chat open_chat(const char *path) {
+    Chat chat = {0};
     pf_model *model = NULL;
     must(pf_model_load(path, &model));
-    must(pf_compile(model, NULL, &decoder->program));
+    must(pf_compile(model, NULL, &chat.decoder));
+    must(pf_model_select(model, "facts"));
+    const pf_options options = {sizeof options, .on_device = pf_program_device(chat.decoder)};
+    must(pf_compile(model, &options, &chat.facts));
     pf_model_free(model);
-    must(pf_bind(decoder->program, "token", &(pf_tensor){PF_INT64, 1, one, &decoder->token}));
-    must(pf_bind(decoder->program, "position", &(pf_tensor){PF_INT64, 1, one, &decoder->position}));
+    must(pf_run(chat.facts));
+    chat.context = fact_at(&chat, LIMITS, 0);
+    chat.tokens = calloc((size_t)chat.context + 1, sizeof *chat.tokens);
+    if (!chat.tokens) {
+        refuse("out of memory");
+    }
+    return chat;
 }
 
-static int64_t token_after(Decoder *decoder, int64_t token) {
-    decoder->token = token;
-    must(pf_run(decoder->program));
-    decoder->position++;
-    return element(pf_output(decoder->program, 0), 0);
+/* A token beyond the tokenizer's has no text. */
+static const char *text_of(const Chat *chat, int64_t token, size_t *length) {
+    const bool known = token + 1 < fact_count(chat, STARTS);
+    const int64_t start = known ? fact_at(chat, STARTS, token) : 0;
+    *length = known ? (size_t)(fact_at(chat, STARTS, token + 1) - start) : 0;
+    return (const char *)pf_output(chat->facts, TEXT)->data + start;
+}
+
+static void add_to_prompt(Chat *chat, int64_t token) {
+    if (chat->count == chat->context) {
+        refuse("the question is longer than the model's context");
+    }
+    chat->tokens[chat->count++] = token;
+}
+
+static void add_template(Chat *chat, size_t fact) {
+    for (int64_t i = 0; i < fact_count(chat, fact); i++) {
+        add_to_prompt(chat, fact_at(chat, fact, i));
+    }
+}
+
+/* Takes the longest token each time. The model's own tokenizer may split rare words otherwise. */
+static void add_text(Chat *chat, const char *text) {
+    while (*text) {
+        int64_t best = 0;
+        size_t longest = 0, length = 0;
+        const size_t left = strlen(text);
+        for (int64_t token = 0; token + 1 < fact_count(chat, STARTS); token++) {
+            const char *piece = text_of(chat, token, &length);
+            if (length > longest && length <= left && memcmp(piece, text, length) == 0) {
+                best = token;
+                longest = length;
+            }
+        }
+        if (!longest) {
+            refuse("the model has no token for a character of the question");
+        }
+        add_to_prompt(chat, best);
+        text += longest;
+    }
+}
+
+/* Runs the tokens from `position` on, and returns the likeliest next one. */
+static int64_t predict(const Chat *chat, int64_t position) {
+    for (int64_t length = 0; position < chat->count; position += length) {
+        const int64_t most = fact_at(chat, LIMITS, 1);
+        length = chat->count - position < most ? chat->count - position : most;
+        const pf_tensor tokens = {PF_INT64, 1, &length, chat->tokens + position};
+        must(pf_bind(chat->decoder, "tokens", &tokens));
+        must(pf_bind(chat->decoder, "position", &(pf_tensor){PF_INT64, 0, NULL, &position}));
+        must(pf_run(chat->decoder));
+    }
+    const pf_tensor *output = pf_output(chat->decoder, 0);
+    const float *logits = output->data;
+    int64_t best = 0;
+    for (int64_t token = 1, count = pf_tensor_count(output); token < count; token++) {
+        best = logits[token] > logits[best] ? token : best;
+    }
+    return best;
+}
+
+static bool ends_answer(const Chat *chat, int64_t token) {
+    for (int64_t i = 0; i < fact_count(chat, ENDS); i++) {
+        if (fact_at(chat, ENDS, i) == token) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static double seconds_now(void) {
@@ -67,41 +130,43 @@ static double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static void answer(Decoder *decoder, const pf_tensors *words, long most) {
-    const pf_tensor *prompt = find(words, "prompt");
-    const int64_t end = element(find(words, "end"), 0);
-    int64_t token = end;
-    for (int64_t i = 0; i < pf_tensor_count(prompt); i++) {
-        token = token_after(decoder, element(prompt, i));
-    }
-    double start = seconds_now();
+static void answer(Chat *chat, long most) {
+    int64_t token = predict(chat, 0);
+    const double start = seconds_now();
     long count = 1;
-    for (; token != end; count++) {
-        print_token(words, token);
-        if (count == most) {
+    for (; !ends_answer(chat, token); count++) {
+        size_t length = 0;
+        const char *text = text_of(chat, token, &length);
+        fwrite(text, 1, length, stdout);
+        fflush(stdout);
+        if (count == most || chat->count == chat->context) {
             break;
         }
-        token = token_after(decoder, token);
+        chat->tokens[chat->count++] = token;
+        token = predict(chat, chat->count - 1);
     }
-    double seconds = seconds_now() - start;
     printf("\n");
     fflush(stdout);
-    fprintf(stderr, "Portfire: %ld tokens, %.1f a second\n", count,
-            count > 1 ? (double)(count - 1) / seconds : 0);
+    fprintf(stderr, "%ld tokens, %.1f a second\n", count,
+            count > 1 ? (double)(count - 1) / (seconds_now() - start) : 0);
 }
 
 int main(int argc, char **argv) {
-    long most = argc == 4 ? strtol(argv[3], NULL, 10) : 0;
-    if (most < 1) {
-        fprintf(stderr, "usage: generate DECODER.pt2 WORDS.safetensors TOKENS\n");
+    const long most = argc > 3 ? strtol(argv[3], NULL, 10) : 256;
+    if (argc < 2 || argc > 4 || most < 1) {
+        fprintf(stderr, "usage: generate FILE.pfx [QUESTION [MOST_TOKENS]]\n");
         return PF_USAGE;
     }
-    pf_tensors *words = NULL;
-    must(pf_tensors_load(argv[2], &words));
-    Decoder decoder = {0};
-    open_decoder(&decoder, argv[1]);
-    answer(&decoder, words, most);
-    pf_program_free(decoder.program);
-    pf_tensors_free(words);
+    Chat chat = open_chat(argv[1]);
+    add_template(&chat, BEFORE);
+    add_text(&chat, argc > 2 ? argv[2] : "Explain how a compiler works.");
+    add_template(&chat, AFTER);
+    if (!chat.count) {
+        refuse("the question is empty");
+    }
+    answer(&chat, most);
+    free(chat.tokens);
+    pf_program_free(chat.facts);
+    pf_program_free(chat.decoder);
     return 0;
 }

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import BadInputError, UnsupportedError
-from ._library import DTYPES, Tensor, library
+from ._library import DTYPES, Port, Tensor, library
 
 Array = NDArray[Any]
 
@@ -124,7 +124,7 @@ def element_bytes(dtype: str) -> int:
     return 1 if dtype.startswith("float8") else np.dtype(dtype.replace("bfloat", "float")).itemsize
 
 
-def count_bytes(tensor: Tensor) -> int:
+def count_bytes(tensor: Tensor | Port) -> int:
     return int(math.prod(tensor.shape[: tensor.rank])) * element_bytes(DTYPES[tensor.dtype - 1])
 
 

@@ -45,6 +45,12 @@ class Executable:
             for p in (c.pf_port_at(self.handle, role, k)[0] for k in range(count))
         ]
 
+    def state_bytes(self) -> int:
+        c = library()
+        count = c.pf_port_count(self.handle, Role.STATE)
+        ports = (c.pf_port_at(self.handle, Role.STATE, k)[0] for k in range(count))
+        return sum(map(_arrays.count_bytes, ports))
+
     @contextmanager
     def turn(self) -> Iterator[ctypes.CDLL]:
         """A handle is for one thread at a time. The methods below need the turn."""

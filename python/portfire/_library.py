@@ -68,7 +68,13 @@ class Tensor(ctypes.Structure):
 
 
 class Port(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("kind", c_int), ("dtype", c_int))
+    _fields_ = (
+        ("name", c_char_p),
+        ("kind", c_int),
+        ("dtype", c_int),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+    )
 
 
 class Operator(ctypes.Structure):

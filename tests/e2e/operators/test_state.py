@@ -1,15 +1,13 @@
 """What lasts from run to run, and what is updated in place."""
 
 import copy
-import importlib.util
 import json
-import subprocess
 
 import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from harness import BAD_INPUT, COMMAND, ROOT, compare, difference, export, new_folder, portfire
+from harness import BAD_INPUT, compare, difference, export, new_folder, portfire
 
 
 def measure(program):
@@ -101,22 +99,3 @@ class Quantised(nn.Module):
 def test_int8_weights_stay_int8():
     program = export(Quantised(), torch.randn(8, 512)).check()
     assert measure(program)["peak_device_bytes"] < 1.5 * program.module.weights.nbytes
-
-
-def test_the_generating_example_gives_eagers_tokens():
-    spec = importlib.util.spec_from_file_location("decoder", ROOT / "examples/generate/decoder.py")
-    example = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(example)
-    decoder = example.Decoder(example.Config(97, 64, 96, 2, 4, 2, 1e-5, 1e4, cache_length=72))
-    for weight in decoder.layers.parameters():  # so that the context outweighs the last token
-        nn.init.normal_(weight, std=0.3 if weight.dim() == 2 else 1)
-    folder, tokens = new_folder(), [5, 17, 3]
-    example.save(folder, decoder, tokens, [b"%d " % token for token in range(97)], end=-1)
-    with torch.no_grad():
-        for position in range(2 + 64):
-            following = decoder(torch.tensor([tokens[position]]), torch.tensor([position]))
-            tokens += following.tolist() if position >= 2 else []
-    assert len(set(tokens)) > 8
-    line = [COMMAND.parent / "examples/generate", "decoder.pt2", "words.safetensors", "64"]
-    printed = subprocess.run(line, cwd=folder, check=True, capture_output=True).stdout
-    assert [int(word) for word in printed.split()] == tokens[3:]

@@ -1,0 +1,1 @@
+"""`python -m portfire.chat MODEL` talks to a language model that Transformers can load."""
