@@ -91,8 +91,8 @@ static StepCost block_cost(const Codegen *g, const AttentionBlocks *b) {
     cost.local_capacity = local_tile_bytes(form, keys, b->depth + features) +
                           local_tile_bytes(form, queries, b->holds_queries ? 0 : b->depth) +
                           local_tile_bytes(form, queries, b->holds_weights ? 0 : keys);
-    if (team_needs_barrier(g,
-                           form_row_team(form, size_of(0)))) { /* for the maxima and the totals */
+    /* Without shuffles, the maxima and the totals of rows pass through local memory. */
+    if (team_needs_barrier(g, form_row_team(form, size_of(0)))) {
         cost.local_capacity +=
             2 * (int64_t)cost.threads * (queries / b->scores.cells[ROWS]) * dtype_bytes(form->sums);
     }

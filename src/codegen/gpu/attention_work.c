@@ -57,14 +57,17 @@ void split_keys_if_idle(AttentionWork *work, int rows_a_group) {
     Codegen *g = work->g;
     const Stage *stage = work->stage;
     const Size keys = stage->attention.key->limit;
-    const Size groups = size_mul(loops_total(&work->batch), row_blocks(work, rows_a_group));
-    /* A few queries over a length that varies are a decoder's, whose keys grow. */
+    /* A few queries are a decoder's, whose keys grow and whose batch may shrink. */
     const bool decodes = size_guess(stage->attention.query->limit) <= FEW_ROWS;
     const int64_t length = decodes ? size_range(keys).max : size_guess(keys);
+    const Size batches = loops_total(&work->batch);
+    const int64_t fewest = (decodes ? size_range(batches).min : size_guess(batches)) *
+                           size_guess(row_blocks(work, rows_a_group));
     if (stage->attention.causal || length < 2 * (int64_t)LEAST_PART ||
-        !knob_flag(g, "split", 2 * size_guess(groups) <= g->device->compute_units)) {
+        !knob_flag(g, "split", 2 * fewest <= g->device->compute_units)) {
         return;
     }
+    const Size groups = size_mul(batches, row_blocks(work, rows_a_group));
     const Size wanted = size_ceil_div(size_of((int64_t)GROUPS_A_UNIT * g->device->compute_units),
                                       size_max(groups, size_of(1)));
     const Size most = size_min(size_div(keys, size_of(LEAST_PART)), size_of(MOST_PARTS));

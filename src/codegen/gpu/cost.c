@@ -41,8 +41,12 @@ double step_cycles(const Codegen *g, const StepCost *step, int64_t groups) {
     const double computing = step->wave_cycles * fmax(1, turns * waves / busy_units);
     const double moving = turns * fmax(step->local_bytes / LOCAL_BYTES_A_CYCLE,
                                        step->global_bytes / CACHE_BYTES_A_CYCLE);
-    const double working = fmax(computing, moving) + imperfect_overlap * fmin(computing, moving) +
-                           turns * step->stall_cycles / (resident * resident);
+    /* A SIMD unit works through a wait only if it has another wave, of another group for a barrier.
+     */
+    const double waves_a_unit = fmax(1, resident * waves / SIMD_UNITS);
+    const double exposed = fmax(imperfect_overlap, 0.5 / waves_a_unit);
+    const double working = fmax(computing, moving) + exposed * fmin(computing, moving) +
+                           turns / resident * step->stall_cycles / fmin(resident, waves_a_unit);
     const double waiting = LATENCY * ceil(turns / resident) / step->in_flight;
     return fmax(working, waiting) + imperfect_overlap * fmin(working, waiting);
 }
