@@ -54,7 +54,9 @@ def last_fields():
     fields = {}
     for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\} \1;", text, re.S):
         last = body.split(";")[-2]
-        fields[name] = re.search(r"\(\*(\w+)\)|(\w+)(?:\[\d+\])?$", last)[0].strip("(*)")
+        fields[name] = (
+            re.search(r"\(\*(\w+)\)|(\w+)(?:\[\d+\])?$", last)[0].strip("(*)").split("[")[0]
+        )
     return fields
 
 
