@@ -189,7 +189,9 @@ static void combine_runs(const SortedScatter *s, Stage *stage) {
     const Size element = k_name(k, element_at(s, &t, t.number), stage->target->plan.count);
     const Term *place = term_load(s->g->terms, stage->target,
                                   size_add(element, substitute_size(s->offset, &t.point)));
-    const bool replaces = stage->combiner == COMBINE_REPLACE;
+    /* Only the last value of a run counts, unless an earlier one could report a bad index. */
+    const bool replaces =
+        stage->combiner == COMBINE_REPLACE && !term_count(stage->value, TERM_CHECK);
     Ref total =
         k_variable(k, emit(k, replaces ? value_at(s, &t, size_plus(end, -1)) : place, SCALAR));
     const Size next_tile = size_plus(size_div(t.number, size_of(TILE)), 1);

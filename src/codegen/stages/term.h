@@ -95,8 +95,6 @@ const Term *term_combine(Combiner combiner, const Term *a, const Term *b);
 const Term *term_accumulate(Combiner combiner, const Term *total, const Term *term);
 const Term *term_identity(TermPool *pool, Combiner combiner, DType dtype);
 const Term *term_is_nan(const Term *a);
-/* Whether a sort puts `a` strictly before `b`. NaN is the greatest. */
-const Term *term_sorts_before(const Term *a, const Term *b, bool descending);
 
 /* What a softmax takes from its scores, given their maximum, and what it divides by, given the sum
  * of powers. With these a row of -inf gives zeroes. */
