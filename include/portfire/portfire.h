@@ -416,17 +416,20 @@ PF_API pf_error *pf_profile(pf_program *program, int32_t runs);
 
 /* Views in JSON only ever gain keys. The others are for people, and their layout may change. */
 typedef enum pf_view {
-    PF_VIEW_SUMMARY = 0, /* model: signature, sizes and operators */
-    PF_VIEW_JSON = 1,    /* model: the same as JSON, and every node with its tag */
-    PF_VIEW_GRAPH = 2,   /* model: the nodes */
-    PF_VIEW_DOT = 3,     /* model: a Graphviz drawing with kernels as clusters */
-    PF_VIEW_KERNELS = 4, /* model or program: the launches, and the nodes that each came from */
-    PF_VIEW_SOURCE = 5,  /* model or program: the generated source */
-    PF_VIEW_PROFILE = 6, /* profiled program: time, GFLOP/s and GB/s per kernel and per module */
-    PF_VIEW_TRACE = 7    /* profiled program: JSON in Chrome's trace event format */
+    PF_VIEW_SUMMARY = 0,  /* model: signature, sizes and operators */
+    PF_VIEW_JSON = 1,     /* model: the same as JSON, and every node with its tag */
+    PF_VIEW_GRAPH = 2,    /* model: the nodes */
+    PF_VIEW_DOT = 3,      /* model: a Graphviz drawing with kernels as clusters */
+    PF_VIEW_KERNELS = 4,  /* model or program: each launch's tile, work and nodes */
+    PF_VIEW_SOURCE = 5,   /* model or program: the generated source */
+    PF_VIEW_PROFILE = 6,  /* profiled program: time, GFLOP/s and GB/s per kernel and per module */
+    PF_VIEW_TRACE = 7,    /* profiled program: JSON in Chrome's trace event format */
+    PF_VIEW_STAGES = 8,   /* model: the loop nests that kernels are made from */
+    PF_VIEW_KERNEL_IR = 9 /* model or program: the kernels as the instructions of kernel.h */
 } pf_view;
 
-/* The views with kernels generate them for the options' device, without compiling them. */
+/* The views with kernels generate them for the options' device. Only PF_VIEW_KERNELS compiles them,
+ * and only for a GPU whose compiler reports their registers. */
 PF_API pf_error *pf_model_describe(const pf_model *model, pf_view view, const pf_options *options,
                                    char **text);
 PF_API pf_error *pf_program_describe(const pf_program *program, pf_view view, char **text);

@@ -4,10 +4,9 @@ static pf_view chosen_view(const Arguments *arguments) {
     static const struct {
         Flag flag;
         pf_view view;
-    } views[] = {{FLAG_JSON, PF_VIEW_JSON},
-                 {FLAG_GRAPH, PF_VIEW_GRAPH},
-                 {FLAG_KERNELS, PF_VIEW_KERNELS},
-                 {FLAG_SOURCE, PF_VIEW_SOURCE},
+    } views[] = {{FLAG_JSON, PF_VIEW_JSON},     {FLAG_GRAPH, PF_VIEW_GRAPH},
+                 {FLAG_STAGES, PF_VIEW_STAGES}, {FLAG_KERNELS, PF_VIEW_KERNELS},
+                 {FLAG_IR, PF_VIEW_KERNEL_IR},  {FLAG_SOURCE, PF_VIEW_SOURCE},
                  {FLAG_DOT, PF_VIEW_DOT}};
     pf_view view = PF_VIEW_SUMMARY;
     for (size_t i = 0; i < sizeof views / sizeof *views; i++) {
@@ -15,7 +14,9 @@ static pf_view chosen_view(const Arguments *arguments) {
             continue;
         }
         if (view != PF_VIEW_SUMMARY) {
-            quit_with_usage(arguments, "choose one of --json, --graph, --kernels, --source, --dot");
+            quit_with_usage(
+                arguments,
+                "choose one of --json, --graph, --stages, --kernels, --ir, --source, --dot");
         }
         view = views[i].view;
     }
@@ -39,10 +40,11 @@ static void inspect(const Arguments *arguments) {
     pf_model_free(model);
 }
 
-const Command inspect_command = {"inspect",
-                                 "MODEL [--json | --graph | --kernels | --source | --dot]",
-                                 "Describe a model, or the kernels it becomes",
-                                 {FLAG_JSON, FLAG_GRAPH, FLAG_KERNELS, FLAG_SOURCE, FLAG_DOT,
-                                  FLAG_OPS, FLAG_DEVICE, FLAG_PLUGIN, FLAG_PROGRAM, FLAG_SCHEDULE,
-                                  FLAG_MATMUL, FLAG_PASSES, FLAG_PRINT_AFTER},
-                                 inspect};
+const Command inspect_command = {
+    "inspect",
+    "MODEL [--json | --graph | --stages | --kernels | --ir | --source | --dot]",
+    "Describe a model, or the kernels it becomes",
+    {FLAG_JSON, FLAG_GRAPH, FLAG_STAGES, FLAG_KERNELS, FLAG_IR, FLAG_SOURCE, FLAG_DOT, FLAG_OPS,
+     FLAG_DEVICE, FLAG_PLUGIN, FLAG_PROGRAM, FLAG_SCHEDULE, FLAG_MATMUL, FLAG_PASSES,
+     FLAG_PRINT_AFTER},
+    inspect};

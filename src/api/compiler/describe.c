@@ -39,6 +39,10 @@ static void report_generated(Text *text, pf_view view, const Program *program,
                              const pf_options *options) {
     Device *device = open_device(text->arena, options);
     Program *copy = program_copy(text->arena, program);
+    if (view == PF_VIEW_STAGES) {
+        pipeline_report_stages(text, copy, device, options);
+        return;
+    }
     MeasuredPlan m = {text->arena, device};
     /* Only the compiler knows the registers, and they may change the tiles. */
     if (view == PF_VIEW_KERNELS && device->info.kind == PF_DEVICE_GPU && device->backend.measure) {
@@ -72,7 +76,9 @@ void describe_graph(Text *text, const pf_model *model, pf_view view, const pf_op
     case PF_VIEW_JSON: report_json(text, after_passes(text->arena, program, options)); break;
     case PF_VIEW_GRAPH: program_print(text, after_passes(text->arena, program, options)); break;
     case PF_VIEW_DOT:
+    case PF_VIEW_STAGES:
     case PF_VIEW_KERNELS:
+    case PF_VIEW_KERNEL_IR:
     case PF_VIEW_SOURCE: report_generated(text, view, program, options); break;
     default: fail(PF_USAGE, "a model has no view %d", (int)view);
     }

@@ -23,6 +23,7 @@ static void describe_program(Arena *scratch, void *data) {
     Text text = {.arena = scratch};
     switch (call->view) {
     case PF_VIEW_KERNELS:
+    case PF_VIEW_KERNEL_IR:
     case PF_VIEW_SOURCE:
         report_plan(&text, call->view, executable->plan, executable->device,
                     executable->module->usages);

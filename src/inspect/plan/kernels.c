@@ -165,6 +165,10 @@ void report_plan(Text *text, pf_view view, const Plan *plan, const Device *devic
         report_kernels(text, plan, device, usages);
         return;
     }
+    if (view == PF_VIEW_KERNEL_IR) {
+        report_kernel_ir(text, plan);
+        return;
+    }
     if (!device->info.dialect) {
         fail(PF_UNSUPPORTED, "%s takes the kernel IR, so there is no source to show", device->name);
     }

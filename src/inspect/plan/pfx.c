@@ -69,6 +69,8 @@ static void show_targets(Text *text, const Pfx *pfx, pf_view view) {
                     view == PF_VIEW_SOURCE ? "// " : "", title_of(text->arena, target));
         if (view == PF_VIEW_KERNELS) {
             report_kernels(text, &target->plan, NULL, NULL);
+        } else if (view == PF_VIEW_KERNEL_IR) {
+            report_kernel_ir(text, &target->plan);
         } else if (target->source) {
             append_block(text, pfx, target->source);
         } else {
@@ -82,8 +84,10 @@ void report_pfx(Text *text, const Pfx *pfx, pf_view view) {
     case PF_VIEW_SUMMARY: summarise(text, pfx); break;
     case PF_VIEW_JSON: describe_as_json(text, pfx); break;
     case PF_VIEW_KERNELS:
+    case PF_VIEW_KERNEL_IR:
     case PF_VIEW_SOURCE: show_targets(text, pfx, view); break;
     case PF_VIEW_GRAPH:
+    case PF_VIEW_STAGES:
     case PF_VIEW_DOT: fail_without_graph();
     default: fail(PF_USAGE, "a model has no view %d", (int)view);
     }

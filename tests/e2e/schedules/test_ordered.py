@@ -2,9 +2,11 @@
 
 import json
 import math
+from functools import partial
 
 import pytest
 import torch
+from test_gpu_schedules import OCLGRIND
 from torch.export import Dim
 from torch.nn import functional as F
 
@@ -48,7 +50,7 @@ class Stable(Library):
 
 
 def check_choices(function, feeds, flags, **options):
-    program = export(lambda *args: function(Library, *args), *feeds[0], **options)
+    program = export(partial(function, Library), *feeds[0], **options)
     for feed in feeds:
         shapes = str([list(x.shape) for x in feed])
         compare(program.run(*flags, feed=feed), function(Stable, *feed), shapes)
@@ -182,6 +184,34 @@ def test_segments(flags):
         program.refused(BAD_INPUT, "offset", flags=flags, feed=bad)
     bad = *feed[:4], torch.tensor([[2, 0, 7], [8, 0, 0]])
     program.refused(BAD_INPUT, "do not add up", flags=flags, feed=bad)
+
+
+@full
+@pytest.mark.parametrize("family", ["cpu", "gpu"])
+def test_no_race_and_nothing_out_of_bounds(family, monkeypatch, tmp_path):
+    def everything(do, x, index, table):
+        wide = table.index_select(0, index)
+        return {
+            "sort": do.sort(x, 0, False),
+            "top": do.top(x, 2, 0, True),
+            "scans": (x.cumsum(0), x.cummax(0), wide.cumsum(0)),
+            "scatter": table.index_add(0, index, wide),
+            "bags": F.embedding_bag(index, table, torch.tensor([0, 1, 1])),
+        }
+
+    (tmp_path / "oclgrind.icd").write_text(OCLGRIND)
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
+    # Optimised, it takes a true lane that is widened from one bit for 255.
+    monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable")
+    monkeypatch.setenv("OCLGRIND_LOG", str(tmp_path / "log"))
+    n, m = Dim("n", min=2, max=5000), Dim("m", min=2, max=5000)
+    feeds = [(torch.randn(a), skewed(b, 9), torch.randn(9, 17)) for a, b in ((4100, 600), (2, 2))]
+    program = export(partial(everything, Library), *feeds[0], dynamic_shapes=({0: n}, {0: m}, None))
+    for feed in feeds:
+        got = program.run("--device", "opencl:0", "--schedule", family, feed=feed)
+        compare(got, everything(Stable, *feed))
+        assert (tmp_path / "log").read_text() == ""
 
 
 @full
