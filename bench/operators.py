@@ -1,4 +1,4 @@
-"""Times transforms, factorisations, detection and expert layers beside eager.
+"""Times transforms, factorisations and expert layers beside eager.
 
 Usage: python bench/operators.py [NAME ...] [--device DEVICE]
 """

@@ -414,7 +414,9 @@ static void read_node(const Scope *scope, const Json *json) {
         args.items[args.count - 1] = recorded_types(scope, records);
     }
     Builder b = builder_at_end(scope->graph, meta);
-    const bool may_cast = !in_place && op_has_schema(op) && !(scope->reader->misled & ABOUT_DTYPES);
+    /* Operators from outside ATen see their operands as they are. */
+    const bool may_cast = !in_place && string_starts_with(op->name, "aten.") &&
+                          !(scope->reader->misled & ABOUT_DTYPES);
     if (op->id == OP_ASSERT_METADATA && scope->reader->misled) {
         context_leave(&context);
         return;

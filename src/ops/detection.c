@@ -296,9 +296,9 @@ Value *expand_deform_conv2d(Builder *b, const Node *node) {
     }
     const Shape plane = SHAPE(size_at(offsets, -2), size_at(offsets, -1));
     const Size depth = shape_product(&weight->shape, 1, 4);
-    patches = reshape(b, cast(b, patches, x->dtype),
+    patches = reshape(b, cast(b, patches, weight->dtype),
                       SHAPE(size_at(x, 0), groups, depth, shape_count(&plane)));
     Value *y = matmul(b, unflatten(b, flatten(b, weight, 1, 3), 0, SHAPE(groups, -1)), patches);
     y = reshape(b, y, joined_shapes(SHAPE(size_at(x, 0), size_at(weight, 0)), plane));
-    return add(b, y, along(b, get_tensor(node, "bias"), 1, 4));
+    return like_self(b, node, add(b, y, along(b, get_tensor(node, "bias"), 1, 4)));
 }

@@ -62,6 +62,18 @@ def test_regions(schedule):
 
 
 @pytest.mark.full
+def test_autocast_leaves_the_regions_in_float32():
+    pytest.importorskip("torchvision.ops", reason="torchvision is not installed")
+
+    def body(x, regions):
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.ops.torchvision.roi_align(x, regions, 1.0, 2, 2, 1, False)
+
+    regions = torch.tensor([[0, 300.7, 0.5, 303.1, 2.5]])
+    check(body, torch.randn(1, 4, 4, 400).bfloat16(), regions)
+
+
+@pytest.mark.full
 def test_deformable_convolution(schedule):
     ops = pytest.importorskip("torchvision.ops", reason="torchvision is not installed")
 
