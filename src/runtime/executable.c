@@ -14,6 +14,14 @@ static int result_count(const Plan *plan) {
     return plan->outputs.count + plan->mutated_inputs.count;
 }
 
+/* Replaces the undoer `from` by `to` in the state that other programs may share. */
+static void replace_undoer(const Executable *self, const Executable *from, Executable *to) {
+    EACH(state, self->weights->state)
+        if (state->memory && state->memory->undoer == from) {
+            state->memory->undoer = to;
+        }
+}
+
 static void end_run(Executable *self) {
     self->device->pool->runs_in_flight -= self->in_flight;
     self->in_flight = false;
@@ -22,10 +30,20 @@ static void end_run(Executable *self) {
     self->file_holder = NULL;
 }
 
-static void abandon_run(void *resource) {
-    Executable *self = resource;
+static void abandon_run(Executable *self) {
     device_drain(self->device);
     end_run(self);
+}
+
+static void settle(Executable *self);
+
+static void drop_run(void *resource) {
+    Executable *self = resource;
+    if (self->may_undo) {
+        settle(self);
+    }
+    pf_error_free(self->failure);
+    abandon_run(self);
 }
 
 Executable *executable_new(Device *device, const Plan *plan, const Cache *cache,
@@ -57,7 +75,7 @@ Executable *executable_load(Device *device, const Plan *plan, Bytes binary, cons
         }
     }
     /* In a child, so that the work ends before anything that it uses is freed. */
-    arena_defer(arena_new(arena), abandon_run, self);
+    arena_defer(arena_new(arena), drop_run, self);
     return self;
 }
 
@@ -332,12 +350,37 @@ static void restore_state(void *data) {
 
 static void attempt(void (*body)(void *data), Run run) {
     Executable *self = run.executable;
-    pf_error *error = guard(body, &run);
-    if (error) {
+    self->failure = guard(body, &run);
+    if (self->failure) {
         pf_error_free(guard(restore_state, self));
+    }
+}
+
+static void report_failure(Executable *self) {
+    pf_error *error = self->failure;
+    if (error) {
+        self->failure = NULL;
         abandon_run(self);
         fail_with(error);
     }
+}
+
+/* Waits for the run in flight and undoes it if it failed. The failure is kept for its caller. */
+static void settle(Executable *self) {
+    if (!self->settled) {
+        attempt(finish_run, (Run){self, NULL});
+    }
+    self->settled = true;
+    self->may_undo = false;
+    replace_undoer(self, self, NULL);
+}
+
+static bool has_undo(const Plan *plan) {
+    EACH(step, plan->steps)
+        if (step->kind == STEP_UNDO) {
+            return true;
+        }
+    return false;
 }
 
 void executable_submit(Executable *executable, pf_results results, Timeline *timeline) {
@@ -349,17 +392,26 @@ void executable_submit(Executable *executable, pf_results results, Timeline *tim
     executable->results_wanted = results;
     executable->failed_waits = executable->device->failed_waits;
     attempt(executable->collectives ? run_with_others : start_run, (Run){executable, timeline});
+    report_failure(executable);
     executable->in_flight = true;
     executable->device->pool->runs_in_flight++;
+    executable->settled = executable->collectives != NULL;
+    executable->may_undo = !executable->settled && has_undo(executable->plan);
+    if (executable->may_undo) {
+        replace_undoer(executable, NULL, executable);
+    }
 }
 
 void executable_wait(Executable *executable) {
+    EACH(state, executable->weights->state)
+        if (state->memory && state->memory->undoer) {
+            settle(state->memory->undoer);
+        }
     if (!executable->in_flight) {
         return;
     }
-    if (!executable->collectives) {
-        attempt(finish_run, (Run){executable, NULL});
-    }
+    settle(executable);
+    report_failure(executable);
     end_run(executable);
     executable->has_results = true;
     if (executable->collectives) {

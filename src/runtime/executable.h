@@ -52,6 +52,9 @@ typedef struct Executable {
     int64_t read_back;    /* where the device copies a number, perhaps after a failure */
     bool in_flight;       /* a run was submitted, and not yet waited for */
     int64_t failed_waits; /* the device's count when it was */
+    bool settled;         /* its work has ended, and is undone if it failed */
+    bool may_undo;        /* it is not settled, and a failure would change state back */
+    pf_error *failure;    /* until executable_wait reports it */
     pf_results results_wanted;
     bool has_results;
     Result *results; /* the plan's outputs, then its mutated inputs */
@@ -77,6 +80,7 @@ void executable_bind_device(Executable *executable, const char *name, const Tens
 
 /* `timeline` may be NULL. After a failure of either, no work is pending. */
 void executable_submit(Executable *executable, pf_results results, Timeline *timeline);
+/* Also waits for another program's run that may yet undo its writes to shared state. */
 void executable_wait(Executable *executable);
 /* Both, with results on the host. */
 void executable_run(Executable *executable, Timeline *timeline);

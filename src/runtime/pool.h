@@ -24,6 +24,7 @@ struct DeviceMemory {
     bool reusable;
     bool lent; /* to another library, whose streams may still use it after it lets go */
     Tie *ties;
+    struct Executable *undoer;  /* of state: its run in flight changes it back if that fails */
     DeviceMemory **published;   /* its cell in the pool's table, or NULL */
     DeviceMemory *next, **link; /* in the pool's list, once it has no holder */
 };

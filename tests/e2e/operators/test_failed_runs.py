@@ -53,3 +53,24 @@ def test_a_failed_run_leaves_the_state_alone(family):
         with pytest.raises(portfire.BadInputError):
             program(*bad)
         torch.testing.assert_close(program.state(), before, rtol=0, atol=0)
+
+
+def test_a_failed_run_is_undone_before_another_program_uses_its_state():
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = nn.Buffer(torch.zeros(4))
+
+        def forward(self, token):
+            self.total += 1
+            return self.total[token]
+
+    good, bad = tensor([1]), tensor([9])
+    exported = torch.export.export(Total(), (good,))
+    programs = portfire.compile_programs(dict.fromkeys("ab", exported), share_state=True)
+    first, second = programs["a"].submit(bad), programs["b"].submit(good)
+    with pytest.raises(portfire.BadInputError):
+        first.wait()
+    assert torch.from_dlpack(second.wait()).tolist() == [1]
+    programs["a"].submit(bad)
+    assert programs["b"].state()["total"].tolist() == [1] * 4
