@@ -182,8 +182,14 @@ static bool as_traced(void *data, const Symbol *symbol, Size *value) {
     return true;
 }
 
-/* A minimum such as `past + new >= 4` only repeats that export traced with sizes from 2. */
+/* A minimum such as `past + new >= 4` only repeats that export traced with sizes from 2, and would
+ * refuse an empty cache. One such as `2*rows >= 4` may be the user's own, so it stays. */
 static bool follows_from_symbols(Reader *reader, Size size, int64_t least) {
+    for (int i = 0; size.sum && i < size.sum->count; i++) {
+        if (size.sum->items[i].coefficient != 1) {
+            return false;
+        }
+    }
     return size_range(size_map(size, as_traced, reader)).min == least;
 }
 

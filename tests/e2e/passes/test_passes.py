@@ -131,7 +131,7 @@ def test_storage_outside_the_graph_is_refused():
     refused(["opt", path, "-o", path.with_name("out.pt2")], UNSUPPORTED, "odd", "clone")
 
 
-def test_writes_to_overlapping_buffers_are_refused():
+def test_a_write_reaches_a_buffer_that_overlaps():
     class Halves(nn.Module):
         def __init__(self, start):
             super().__init__()
@@ -144,7 +144,7 @@ def test_writes_to_overlapping_buffers_are_refused():
             return a * self.back
 
     export(Halves(2), x(4)).opt()
-    export(Halves(1), x(4)).refused(UNSUPPORTED, "front", "back", "clone")
+    export(Halves(1), x(4)).check()
 
 
 def test_a_cat_that_comes_out_channels_last_can_be_viewed():
