@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from ._device import Device, Tensor
 from ._errors import BadInputError, DeviceError, Error, Notice, UnsupportedError, UsageError
+from ._library import NATIVE as _NATIVE
 from ._library import decode as _decode
 from ._model import Model as _Model
 from ._operators import register_operator
@@ -36,8 +37,10 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "UsageError",
+    "cmake_prefix",
     "compile",
     "compile_programs",
+    "get_include",
     "load",
     "load_programs",
     "register_operator",
@@ -90,6 +93,16 @@ def saveable(exported_program: "ExportedProgram") -> "ExportedProgram":
     from ._flex import without_flex_attention
 
     return without_flex_attention(exported_program)
+
+
+def get_include() -> str:
+    """The folder that has portfire/backend.h and the other headers, for a plugin's -I."""
+    return str(_NATIVE / "include")
+
+
+def cmake_prefix() -> str:
+    """For CMAKE_PREFIX_PATH, so that find_package(portfire) finds this package's library."""
+    return str(_NATIVE)
 
 
 def _all_programs(model: _Model, share_state: bool, options: Options) -> dict[str, Program]:

@@ -1,6 +1,7 @@
 """Builds the wheel from a git URL, and uses it away from the checkout and its build."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,11 +37,22 @@ assert where.tolist() == [2, 2] and model.state() == {"calls": 2}, where
 """
 
 WITH_TORCH = """
-import torch
+import logging, torch
 
+logging.basicConfig()
+logging.getLogger("portfire").setLevel("INFO")
 model, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
-with torch.no_grad():
-    torch.testing.assert_close(torch.compile(model, backend="portfire")(x), model(x))
+torch.testing.assert_close(torch.compile(model, backend="portfire")(x), model(x))
+"""
+
+CONSUMER = f"""
+cmake_minimum_required(VERSION 3.21)
+project(consumer C)
+find_package(portfire 0.1 REQUIRED)
+add_executable(minimal {ROOT}/examples/minimal.c)
+add_library(plugin MODULE {ROOT}/examples/plugin/plain_c.c)
+target_link_libraries(minimal portfire::portfire)
+target_link_libraries(plugin portfire::portfire)
 """
 
 
@@ -79,4 +91,20 @@ def test_the_wheel(tmp_path):
     assert (packages / "portfire/py.typed").exists()
     assert "a part of Portfire" in run(packages / "portfire/native/portfire-rtc", status=1)
 
-    run(sys.executable, "-c", WITH_TORCH, PYTHONPATH=str(packages))
+    # It needs nothing of the system but the C library.
+    native = Path(run(python, "-c", "import portfire; print(portfire.cmake_prefix())").strip())
+    for name in "libportfire.so", "portfire", "portfire-rtc":
+        found = re.findall(r"(\S+) => (\S+)", run("ldd", native / name))
+        outside = {library for library, path in found if not Path(path).is_relative_to(native)}
+        assert {each.split(".")[0] for each in outside} <= {"libc", "libm", "libdl", "libpthread"}
+
+    (tmp_path / "CMakeLists.txt").write_text(CONSUMER)
+    run("cmake", "-B", "consumer", f"-DCMAKE_PREFIX_PATH={native}")
+    run("cmake", "--build", "consumer")
+    assert "a 7" in run(tmp_path / "consumer/minimal", ROOT / "examples/digits/digits.pt2")
+    assert "Plain C" in run(native / "portfire", "devices", "--plugin", "consumer/libplugin.so")
+
+    # The second process finds the graph's kernels in the cache.
+    environment = {"PYTHONPATH": str(packages), "PORTFIRE_CACHE_DIR": str(tmp_path / "cache")}
+    logs = [run(sys.executable, "-c", WITH_TORCH, **environment) for _ in range(2)]
+    assert ["compiling" in each for each in logs] == [True, False]
