@@ -12,7 +12,7 @@ TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 # The stages share build folders, and each uses every core by itself.
 .NOTPARALLEL:
-.PHONY: build amd deb demo pretrained generate bench figures hot-loops \
+.PHONY: build amd deb demo pretrained finetune generate bench figures hot-loops \
         check test test-full summary lint style tidy lint-python \
         race format clean help configure-tests python-packages $(CONFIGS)
 
@@ -33,6 +33,9 @@ demo: build ## Read handwritten digits with a small trained model
 
 pretrained: build python-packages ## Compare ResNet-18 and MiniLM from Hugging Face with PyTorch
 	@$(call VENV,examples/requirements.txt)/python examples/pretrained.py $(ARGS)
+
+finetune: build python-packages ## Train a pretrained ResNet-18 on digits, through torch.compile
+	@export $(FROM_TREE) && $(call VENV,examples/requirements.txt)/python examples/finetune.py
 
 generate: build python-packages ## Save SmolLM2 in int8 as a .pfx, and ask it a question from C
 	@export $(FROM_TREE) && $(call VENV,examples/requirements.txt)/python -m portfire.chat \

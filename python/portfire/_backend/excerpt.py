@@ -11,7 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from .._errors import UnsupportedError
-from .._exported import Archive, as_json
+from .._exported import Archive, as_json, pickled
 from .._model import Model
 from .nodes import Order, aten, inverse, is_strided, is_symbolic, memory_order, value_of
 from .partition import Partition, Side
@@ -147,6 +147,22 @@ class Excerpt:
                 "range_constraints": serde.serialize_range_constraints(ranges),
             }
         )
+
+    def samples(self, examples: Mapping[Node, Any]) -> bytes:
+        """To tune on: the graph's own inputs, and noise or zeroes in place of PyTorch's results."""
+
+        def sample(operand: Operand) -> Any:
+            value, given = operand.value, examples.get(operand.source)
+            if not isinstance(value, torch.Tensor):
+                hint = value.node.hint
+                return hint if isinstance(hint, int) else torch.tensor(hint, dtype=torch.float64)
+            if given is None:
+                sizes = [n if isinstance(n, int) else n.node.hint or 1 for n in value.shape]
+                given = torch.rand(sizes, generator=torch.Generator()).to(value.dtype)
+            given = given.detach().to("cpu", copy=True)
+            return given.permute(operand.order) if operand.order else given
+
+        return pickled((tuple(map(sample, self.inputs())), {}))
 
     def model(self, samples: bytes = b"") -> Model:
         archive = Archive()

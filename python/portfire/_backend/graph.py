@@ -1,7 +1,5 @@
 """One of AOTAutograd's graphs as a function, compiled as far as Portfire can."""
 
-import functools
-import operator
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -11,18 +9,15 @@ from typing import Any
 
 import torch
 from torch._dynamo.convert_frame import compile_lock
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 
-from .._errors import BadInputError, DeviceError, Error, UnsupportedError
+from .._errors import BadInputError, Error, UnsupportedError
 from .._library import VIEW_KERNELS
 from .._options import c_options
-from .cache import load_or_compile
+from .assembly import CANNOT_COMPILE, Assembly, SegmentFailure, Source, as_traced
 from .excerpt import Excerpt
 from .layouts import check_strided, strided_inputs
 from .nodes import (
-    Order,
-    aten,
-    inverse,
     is_item,
     is_symbolic,
     is_view,
@@ -31,22 +26,13 @@ from .nodes import (
     value_of,
 )
 from .partition import Partition, Side, obstacle
-from .resident import Resident
-from .segment import Segment
 from .settings import Settings, describe
-
-CANNOT_COMPILE = UnsupportedError, BadInputError, DeviceError
 
 
 class Purpose(Enum):
     INFERENCE = auto()
     FORWARD = auto()
     BACKWARD = auto()
-
-
-class SegmentFailure(Exception):
-    def __init__(self, nodes: Sequence[Node], error: Error) -> None:
-        self.nodes, self.error = nodes, error
 
 
 @dataclass(frozen=True)
@@ -60,16 +46,6 @@ class Variant:
 
 def version_of(weight: torch.Tensor) -> object:
     return weight.data_ptr(), None if weight.is_inference() else weight._version
-
-
-def as_traced(value: Any, order: Order) -> Any:
-    """A saved activation in the layout that PyTorch's own operators expect."""
-    value = value.on_host() if type(value) is Resident else value
-    if not isinstance(value, torch.Tensor) or memory_order(value) == order:
-        return value
-    return (
-        value.permute(order).contiguous().permute(inverse(order)) if order else value.contiguous()
-    )
 
 
 def first_line(error: Exception) -> str:
@@ -88,18 +64,23 @@ class CompiledGraph:
         """`weights` are positions among the inputs. The count is of a forward graph's results."""
         self._boxed_call = True  # not the class's, since wrappers copy only these attributes
         replace_casts(module)
-        self.module, self.settings, self.purpose = module, settings, purpose
+        self.module, self.settings = module, settings
         self.inputs: list[Node] = module.graph.find_nodes(op="placeholder")
-        self.weights = [k for k in weights if isinstance(value_of(self.inputs[k]), torch.Tensor)]
+        weights = [k for k in weights if isinstance(value_of(self.inputs[k]), torch.Tensor)]
         self.packed = [
             k
-            for k in self.weights
+            for k in weights
             if settings.packs_weights and purpose == Purpose.INFERENCE
             if not any(map(is_symbolic, value_of(self.inputs[k]).shape))
         ]
         outputs = module.graph.find_nodes(op="output")[0].args[0]
         saved = set(outputs[result_count:]) - set(outputs[:result_count])
-        self.saved = saved if purpose == Purpose.FORWARD else set()
+        self.source = Source(
+            settings,
+            purpose == Purpose.BACKWARD,
+            {self.inputs[k] for k in weights},
+            saved if purpose == Purpose.FORWARD else set(),
+        )
         self.strided = strided_inputs(module)
         self.refused: dict[Node, str] = {}  # and why
         # Dynamo uses one graph for all modules with the same code and shapes.
@@ -121,7 +102,7 @@ class CompiledGraph:
 
     def run_in_pytorch(self, inputs: list[Any], error: Error) -> Any:
         """If the inputs are at fault, Portfire's error is the one that names the source line."""
-        if self.purpose == Purpose.BACKWARD:
+        if self.source.is_backward:
             orders = (memory_order(value_of(node)) for node in self.inputs)
             inputs = list(map(as_traced, inputs, orders))
         try:
@@ -147,7 +128,7 @@ class CompiledGraph:
         return variant
 
     def compile(self, inputs: list[Any], constants: Mapping[Node, torch.Tensor]) -> Any:
-        orders = {node: memory_order(x) for node, x in zip(self.inputs, inputs, strict=True)}
+        examples = dict(zip(self.inputs, inputs, strict=True))
         for node in self.module.graph.nodes:
             is_operator = node.op == "call_function" and not is_item(node)
             if is_operator and (why := obstacle(node, self.settings.device._place)):
@@ -156,7 +137,7 @@ class CompiledGraph:
             whole = Partition(self.module, self.refused)
             try:
                 with compile_lock:
-                    function = Assembly(self, whole, orders, constants).function()
+                    function = Assembly(self.source, whole, examples, constants).function()
                 break
             except SegmentFailure as failure:
                 with compile_lock:
@@ -210,99 +191,3 @@ class CompiledGraph:
         except CANNOT_COMPILE as error:
             return "" if "not supported:\n" in str(error) else first_line(error)
         return None
-
-
-class Assembly:
-    """Makes the graph that PyTorch runs: calls of the segments, and whatever lies between them."""
-
-    def __init__(
-        self,
-        source: CompiledGraph,
-        whole: Partition,
-        orders: Mapping[Node, Order],
-        constants: Mapping[Node, torch.Tensor],
-    ) -> None:
-        self.source, self.whole, self.orders, self.constants = source, whole, orders, constants
-        self.graph = Graph()
-        self.inputs = {node: self.graph.placeholder(node.name) for node in source.inputs}
-        self.copies: dict[Any, Any] = {}
-
-    def function(self) -> Callable[..., Any]:
-        for nodes in self.whole.work:
-            if self.whole.sides[nodes[0]] == Side.PORTFIRE:
-                self.add_segment(nodes)
-                continue
-            for node in nodes:
-                self.copies[node] = self.graph.node_copy(node, self.operand)
-        self.graph.output(torch.fx.map_arg(self.whole.output.args[0], self.operand))
-        return GraphModule(self.whole.module, self.graph).forward
-
-    def operand(self, node: Node) -> Any:
-        """For PyTorch's operators."""
-        if node in self.copies:
-            return self.copies[node]
-        value = value_of(node)
-        if node in self.inputs:
-            copy: Any = self.inputs[node]
-            if self.source.purpose == Purpose.BACKWARD:
-                copy = self.graph.call_function(as_traced, (copy, memory_order(value)))
-        elif self.whole.sides[node] == Side.SIZE:
-            copy = value if isinstance(value, int) else self.size(value.node.expr)
-        else:
-            copy = self.graph.node_copy(node, self.operand)
-        self.copies[node] = copy
-        return copy
-
-    def size(self, expression: Any) -> Node:
-        function, inputs = self.whole.sizes.formula(expression)
-        return self.graph.call_function(function, tuple(self.inputs[each] for each in inputs))
-
-    def argument(self, source: Any) -> Any:
-        """For a segment, which takes any layout."""
-        if not isinstance(source, Node):
-            return self.size(source)
-        return self.inputs[source] if source in self.inputs else self.operand(source)
-
-    @functools.cached_property
-    def pictures(self) -> set[Node]:
-        """What follows from convolutions, whose results Portfire lays out with channels last."""
-        found = set[Node]()
-        for node in self.whole.sides:
-            follows = not is_view(node) and not found.isdisjoint(node.all_input_nodes)
-            if follows or node.target is aten.convolution.default:
-                found.add(node)
-        return found
-
-    def order_of_saved(self, node: Node) -> Order:
-        rank = getattr(value_of(node), "ndim", 0)
-        if node in self.pictures and rank > 2:
-            return (0, *range(2, rank), 1)
-        return memory_order(value_of(node))
-
-    def add_segment(self, nodes: list[Node]) -> None:
-        source, members = self.source, set(nodes)
-        results, saved = dict[Node, Order](), set[Node]()
-        for node in nodes:
-            if (
-                self.whole.users_outside(node, members) == [self.whole.output]
-                and node in source.saved
-            ):
-                saved.add(node)
-                results[node] = self.order_of_saved(node)
-            elif self.whole.users_outside(node, members):
-                results[node] = memory_order(value_of(node))
-        excerpt = Excerpt(self.whole, nodes, results, self.orders, self.constants)
-        try:
-            executable = load_or_compile(excerpt, source.settings)
-        except CANNOT_COMPILE as error:
-            raise SegmentFailure(nodes, error) from None
-        weights = {source.inputs[k] for k in source.weights}
-        segment = Segment(excerpt, executable, results, saved, weights, source.settings)
-
-        def run(*values: Any) -> list[Any]:
-            return segment.run(*values)
-
-        arguments = tuple(self.argument(each.source) for each in excerpt.inputs())
-        call = self.graph.call_function(run, arguments)
-        for k, node in enumerate(results):
-            self.copies[node] = self.graph.call_function(operator.getitem, (call, k))

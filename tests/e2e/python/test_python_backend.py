@@ -8,7 +8,7 @@ from torch import nn
 
 import portfire
 from portfire import _backend
-from portfire._backend import graph
+from portfire._backend import assembly
 
 pytestmark = pytest.mark.usefixtures("built_library")
 
@@ -24,13 +24,13 @@ def inference():
 @pytest.fixture
 def programs(monkeypatch):
     """Those that have been compiled."""
-    made, load_or_compile = [], graph.load_or_compile
+    made, make = [], assembly.Executable
 
     def record(*arguments):
-        made.append(load_or_compile(*arguments))
+        made.append(make(*arguments))
         return made[-1]
 
-    monkeypatch.setattr(graph, "load_or_compile", record)
+    monkeypatch.setattr(assembly, "Executable", record)
     return made
 
 
@@ -181,6 +181,15 @@ def test_what_is_not_supported_stays_in_pytorch_with_one_notice(programs):
     assert len(programs) == 2
     with pytest.raises(portfire.UnsupportedError, match=rf"halve.* at {__file__}:{line + 2}"):
         compiled(around_halve)(torch.randn(3, 4))
+
+
+@pytest.mark.full
+def test_tuning(caplog):
+    caplog.set_level("INFO", "portfire")
+    model, x = lambda x: halve(x) @ x.t(), torch.randn(64, 96)
+    with pytest.warns(portfire.Notice):
+        assert_close(compiled(model, True, fallback=True, tune=1)(x), model(x))
+    assert any("tun" in message for message in caplog.messages)
 
 
 def test_errors():

@@ -69,12 +69,25 @@ def test_autocast():
     )
 
 
+def test_attention():
+    def attend(q, k, v, bias):
+        attention = nn.functional.scaled_dot_product_attention
+        return attention(q, k, v, bias, enable_gqa=True) + attention(
+            q, q, q, is_causal=True, scale=2
+        )
+
+    bias = torch.randn(5, 7).masked_fill(torch.arange(5)[:, None] == 1, -torch.inf)
+    inputs = [torch.randn(2, *sizes, 8, requires_grad=True) for sizes in ((4, 5), (2, 7), (2, 7))]
+    results = [call(*inputs, bias).sin().sum() for call in (compiled(attend), attend)]
+    assert_close(*(torch.autograd.grad(each, inputs) for each in results), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", training_models.MODELS)
 def test_twenty_steps(name):
     """Both start each step from the same weights, since training magnifies any rounding."""
     ours, batch = training_models.MODELS[name]()
-    theirs, losses = copy.deepcopy(ours), []
+    theirs, losses, errors = copy.deepcopy(ours), [], []
     fast, optimiser = compiled(ours), torch.optim.AdamW(ours.parameters(), 1e-3)
     for _ in range(20):
         theirs.load_state_dict(ours.state_dict())
@@ -84,6 +97,8 @@ def test_twenty_steps(name):
             losses[-1].backward()
         assert_close(losses[-1], losses[-2], rtol=1e-3, atol=1e-5)
         assert_close(dict(ours.named_buffers()), dict(theirs.named_buffers()), rtol=1e-3, atol=1e-4)
-        assert training_models.gradient_error(ours, theirs) < 1e-2
+        errors.append(training_models.gradient_error(ours, theirs))
         optimiser.step()
+    assert max(errors) < training_models.MOST_GRADIENT_ERROR
+    assert min(errors) < 5e-4  # a step without a tie leaves no room for a fault
     assert losses[-1] < 0.9 * losses[0]

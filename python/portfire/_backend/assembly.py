@@ -1,0 +1,142 @@
+"""The graph that PyTorch runs: calls of the compiled segments, and whatever lies between them."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from .._errors import BadInputError, DeviceError, Error, UnsupportedError
+from .._executable import Executable
+from .excerpt import Excerpt
+from .nodes import Order, aten, inverse, is_view, memory_order, value_of
+from .partition import Partition, Side
+from .resident import Resident
+from .segment import Segment
+from .settings import Settings
+
+CANNOT_COMPILE = UnsupportedError, BadInputError, DeviceError
+
+
+class SegmentFailure(Exception):
+    def __init__(self, nodes: Sequence[Node], error: Error) -> None:
+        self.nodes, self.error = nodes, error
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is known of a graph beside its nodes."""
+
+    settings: Settings
+    is_backward: bool
+    weights: set[Node]
+    saved: set[Node]  # the outputs that only a backward graph reads
+
+
+def as_traced(value: Any, order: Order) -> Any:
+    """A saved activation in the layout that PyTorch's own operators expect."""
+    value = value.on_host() if type(value) is Resident else value
+    if not isinstance(value, torch.Tensor) or memory_order(value) == order:
+        return value
+    return (
+        value.permute(order).contiguous().permute(inverse(order)) if order else value.contiguous()
+    )
+
+
+class Assembly:
+    def __init__(
+        self,
+        source: Source,
+        whole: Partition,
+        examples: Mapping[Node, Any],
+        constants: Mapping[Node, torch.Tensor],
+    ) -> None:
+        self.source, self.whole, self.examples, self.constants = source, whole, examples, constants
+        self.orders = {node: memory_order(example) for node, example in examples.items()}
+        self.graph = Graph()
+        self.inputs = {node: self.graph.placeholder(node.name) for node in examples}
+        self.copies: dict[Any, Any] = {}
+
+    def function(self) -> Callable[..., Any]:
+        for nodes in self.whole.work:
+            if self.whole.sides[nodes[0]] == Side.PORTFIRE:
+                self.add_segment(nodes)
+                continue
+            for node in nodes:
+                self.copies[node] = self.graph.node_copy(node, self.operand)
+        self.graph.output(torch.fx.map_arg(self.whole.output.args[0], self.operand))
+        return GraphModule(self.whole.module, self.graph).forward
+
+    def operand(self, node: Node) -> Any:
+        """For PyTorch's operators."""
+        if node in self.copies:
+            return self.copies[node]
+        value = value_of(node)
+        if node in self.inputs:
+            copy: Any = self.inputs[node]
+            if self.source.is_backward:
+                copy = self.graph.call_function(as_traced, (copy, memory_order(value)))
+        elif self.whole.sides[node] == Side.SIZE:
+            copy = value if isinstance(value, int) else self.size(value.node.expr)
+        else:
+            copy = self.graph.node_copy(node, self.operand)
+        self.copies[node] = copy
+        return copy
+
+    def size(self, expression: Any) -> Node:
+        function, inputs = self.whole.sizes.formula(expression)
+        return self.graph.call_function(function, tuple(self.inputs[each] for each in inputs))
+
+    def argument(self, source: Any) -> Any:
+        """For a segment, which takes any layout."""
+        if not isinstance(source, Node):
+            return self.size(source)
+        return self.inputs[source] if source in self.inputs else self.operand(source)
+
+    @functools.cached_property
+    def pictures(self) -> set[Node]:
+        """What follows from convolutions, whose results Portfire lays out with channels last."""
+        found = set[Node]()
+        for node in self.whole.sides:
+            follows = not is_view(node) and not found.isdisjoint(node.all_input_nodes)
+            if follows or node.target is aten.convolution.default:
+                found.add(node)
+        return found
+
+    def order_of_saved(self, node: Node) -> Order:
+        rank = getattr(value_of(node), "ndim", 0)
+        if node in self.pictures and rank > 2:
+            return (0, *range(2, rank), 1)
+        return memory_order(value_of(node))
+
+    def add_segment(self, nodes: list[Node]) -> None:
+        source, members = self.source, set(nodes)
+        results, saved = dict[Node, Order](), set[Node]()
+        for node in nodes:
+            if (
+                self.whole.users_outside(node, members) == [self.whole.output]
+                and node in source.saved
+            ):
+                saved.add(node)
+                results[node] = self.order_of_saved(node)
+            elif self.whole.users_outside(node, members):
+                results[node] = memory_order(value_of(node))
+        excerpt = Excerpt(self.whole, nodes, results, self.orders, self.constants)
+        try:
+            options = source.settings.options
+            samples = excerpt.samples(self.examples) if options.get("tune", 0) > 0 else b""
+            executable = Executable(excerpt.model(samples), options)
+        except CANNOT_COMPILE as error:
+            raise SegmentFailure(nodes, error) from None
+        segment = Segment(excerpt, executable, results, saved, source.weights, source.settings)
+
+        def run(*values: Any) -> list[Any]:
+            return segment.run(*values)
+
+        arguments = tuple(self.argument(each.source) for each in excerpt.inputs())
+        call = self.graph.call_function(run, arguments)
+        for k, node in enumerate(results):
+            self.copies[node] = self.graph.call_function(operator.getitem, (call, k))
