@@ -92,8 +92,8 @@ def unet() -> Built:
 MODELS: dict[str, Callable[[], Built]] = {"resnet18": resnet18, "gpt2": gpt2, "unet": unet}
 
 
-# A ReLU or a pool whose input is within rounding of a tie sends the gradient another way. That alone
-# puts eager's float32 up to 2e-2 from its float64 in some steps, and under 1e-4 in others.
+# A ReLU or a pool whose input is within rounding of a tie sends the gradient another way. That
+# alone puts eager's float32 up to 2e-2 from its float64 in some steps, and under 1e-4 in others.
 MOST_GRADIENT_ERROR = 5e-2
 
 

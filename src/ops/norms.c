@@ -286,7 +286,7 @@ static Value *give_affine_gradients(Builder *b, const Node *node, Value *normali
                                     unsigned dims) {
     Value *gradient = wide_self(b, node);
     /* Under autocast, the weights are wider than the input. */
-    const Value *weight = get_tensor(node, "weight");
+    const Value *weight = get_optional_tensor(node, "weight");
     const DType dtype = (weight ? weight : get_self(node))->dtype;
     give(b, cast(b, reduce(b, OP_SUM, mul(b, gradient, normalised), dims, false), dtype));
     give(b, cast(b, reduce(b, OP_SUM, gradient, dims, false), dtype));

@@ -65,4 +65,5 @@ def describe(node: Node, reason: str = "") -> str:
     name = (
         node.target if hasattr(node.target, "namespace") else getattr(node.target, "__name__", "")
     )
+    reason = re.sub(rf"^{re.escape(str(name))}( at \S+)?: ", "", reason)
     return f"{name}{source_line(node)}{': ' if reason else ''}{reason}"

@@ -58,7 +58,8 @@ def test_dropout_agrees_between_the_passes_and_calls_may_interleave():
 
 
 def test_autocast():
-    ours, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.LayerNorm(8)), torch.randn(4, 8)
+    norms = nn.LayerNorm(8, elementwise_affine=False), nn.LayerNorm(8)
+    ours, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), *norms), torch.randn(4, 8)
     theirs, results = copy.deepcopy(ours), []
     for call in compiled(ours), theirs:
         with torch.autocast("cpu", torch.bfloat16):
