@@ -70,7 +70,8 @@ enum {
     PF_HAS_FAST_EXP2 = 1 << 11,
     PF_HAS_SCHEDULE_FENCE = 1 << 15,
     PF_HAS_MAX_NUMBER = 1 << 12,
-    PF_HAS_BYTE_DOT = 1 << 13
+    PF_HAS_BYTE_DOT = 1 << 13,
+    PF_HAS_BFLOAT16_DOT = 1 << 14
 };
 
 /* How a language writes one operation. In any text of a dialect these holes are filled:

@@ -135,6 +135,9 @@ typedef enum pf_op {
     /* c plus the four products of a's bytes, unsigned, with b's, signed. All are int32; on a CPU,
      * scalars or vectors of 16 to vector_bytes bytes. */
     PF_OP_BYTE_DOT = 200,
+    /* c plus the two products of the bfloat16 halves of a's bits with those of b's. All are
+     * float32, with lanes as for BYTE_DOT. Subnormal numbers may count as 0. */
+    PF_OP_BFLOAT16_DOT,
 
     /* The only instruction of a custom operator's kernel, whose body is pf_kernel.source. Only a
      * device with a dialect gets one. */

@@ -104,7 +104,7 @@ static bool reads_narrow(const Term *operand) {
 
 /* Products with a vector, and convolutions over a window, are left to the generated kernels. */
 static bool suits_library(const Stage *stage, const MatmulLoops *parts) {
-    return stage_result_dtype(stage) == PF_FLOAT32 && stage->inner.count == 1 &&
+    return stage_result_dtype(stage) == PF_FLOAT32 && stage->inner.count == 1 && !stage->in_pairs &&
            parts->rows.count && parts->columns.count &&
            size_range(loops_total(&parts->depth)).min > 0 && !reads_narrow(stage->operands[0]) &&
            !reads_narrow(stage->operands[1]);

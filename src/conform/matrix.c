@@ -144,6 +144,23 @@ static void verify_dot(const Trial *trial) {
     }
 }
 
+/* The same numbers as bfloat16, two to a word. */
+static void prepare_bfloat16_dot(Trial *trial) {
+    Draft draft = {trial->suite->arena};
+    const int thread = begin_rows(&draft, PF_FLOAT32, PF_FLOAT32);
+    for (int i = 0; i < 2 * THREADS * ROW; i++) {
+        element_set_real(PF_BFLOAT16, (uint16_t *)draft.data.items[SOURCE] + i,
+                         element(A, i / 4, i % 4));
+    }
+    const int two = load_own(&draft, SOURCE, thread, 2);
+    const int a = draft_op(&draft, PF_OP_EXTRACT, PF_FLOAT32, 1, two, UNUSED, UNUSED, 0);
+    const int b = draft_op(&draft, PF_OP_EXTRACT, PF_FLOAT32, 1, two, UNUSED, UNUSED, 1);
+    const int c = draft_constant(&draft, PF_FLOAT32, 1, 100);
+    store_own(&draft, RESULT, thread,
+              draft_op(&draft, PF_OP_BFLOAT16_DOT, PF_FLOAT32, 1, a, b, c, 0));
+    trial_take_draft(trial, &draft);
+}
+
 static void prepare_byte_dot(Trial *trial) {
     Draft draft = {trial->suite->arena};
     const int thread = begin_rows(&draft, PF_INT32, PF_INT32);
@@ -225,6 +242,8 @@ void check_tile_operations(Suite *suite) {
         {"greater number", lacking(device, on_floats[1]), prepare_floats, verify_floats,
          &on_floats[1]},
         {"dot product of halves", lacking(device, PF_OP_HALF_DOT), prepare_dot, verify_dot},
+        {"dot product of bfloat16", lacking(device, PF_OP_BFLOAT16_DOT), prepare_bfloat16_dot,
+         verify_dot},
         {"dot product of bytes", lacking(device, PF_OP_BYTE_DOT), prepare_byte_dot,
          verify_byte_dot},
         {"asynchronous copy", lacking(device, PF_OP_COPY_ASYNC), prepare_passage, verify_passage,

@@ -81,7 +81,8 @@ static bool types_agree(const pf_kernel *kernel, const pf_instruction *in, const
     switch (kernel_operation(in->op)->types) {
     case TYPES_ALIKE: return is_alike(in, a) && is_alike(in, b) && is_alike(in, c);
     case TYPES_FUNCTION: return is_alike(in, a) && is_alike(in, b) && dtype_is_float(in->dtype);
-    case TYPES_FLOAT32: return is_alike(in, a) && is_alike(in, b) && in->dtype == PF_FLOAT32;
+    case TYPES_FLOAT32:
+        return is_alike(in, a) && is_alike(in, b) && is_alike(in, c) && in->dtype == PF_FLOAT32;
     case TYPES_INT32:
         return is_alike(in, a) && is_alike(in, b) && is_alike(in, c) && in->dtype == PF_INT32;
     case TYPES_ARGUMENT:

@@ -159,6 +159,8 @@ extern const pf_dialect pocl_dialect;
 bool pocl_is_known(const char *platform_version);
 /* Whether this processor has PF_OP_BYTE_DOT for vectors of that size. */
 bool pocl_has_byte_dot(int vector_bytes);
+/* Likewise PF_OP_BFLOAT16_DOT, where it is worth using. */
+bool pocl_has_bfloat16_dot(int vector_bytes);
 extern const char pocl_build_options[];
 
 /* pocl_binary.c */

@@ -83,6 +83,10 @@
     "\"x\"(b))\n"                                                                                  \
     "#endif\n"
 
+#define BFLOAT16_DOT                                                                               \
+    "#define BFLOAT16_DOT(r, a, b) __asm__(\"vdpbf16ps %2, %1, %0\" : \"+v\"(r) : \"v\"(a), "      \
+    "\"v\"(b))\n"
+
 static const pf_spelling spellings[] = {
     OPENCL_GROUP_SPELLINGS,
     {PF_OP_LOAD, 0, 1, "*($Sconst $T_unaligned *)($a)"},
@@ -105,14 +109,17 @@ static const pf_spelling spellings[] = {
     {PF_OP_SQRT, PF_FLOAT64, 0, "__builtin_sqrt($a)"},
     {PF_OP_BYTE_DOT, 0, 1, "$r = $c; BYTE_DOT($r, $a, $b);"},
     {PF_OP_BYTE_DOT, 0, 0, "{ int4 r = $c, a = $a, b = $b; BYTE_DOT(r, a, b); $r = r.x; }"},
+    {PF_OP_BFLOAT16_DOT, 0, 1, "$r = $c; BFLOAT16_DOT($r, $a, $b);"},
+    {PF_OP_BFLOAT16_DOT, 0, 0,
+     "{ float4 r = $c, a = $a, b = $b; BFLOAT16_DOT(r, a, b); $r = r.x; }"},
     POCL_LANE_SPELLINGS,
     {0},
 };
 
 const pf_dialect pocl_dialect = {
     OPENCL_FIELDS,
-    .prelude =
-        OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY PLAIN_LOOP BYTE_DOT,
+    .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY PLAIN_LOOP
+        BYTE_DOT BFLOAT16_DOT,
     .likely = "LIKELY",
     .unroll_never = "PLAIN_LOOP",
     /* Without min_vector_width, LLVM may split each AVX-512 vector in two. */
@@ -132,6 +139,18 @@ bool pocl_has_byte_dot(int vector_bytes) {
     const bool wide = vector_bytes == 64;
     return vector_bytes >= 32 && __get_cpuid_count(7, !wide, &a, &b, &c, &d) &&
            (wide ? c & bit_AVX512VNNI : a & bit_AVXVNNI);
+#else
+    (void)vector_bytes;
+    return false;
+#endif
+}
+
+/* Intel's instruction is slower than two multiply-adds, as its matrix unit is meant for this. */
+bool pocl_has_bfloat16_dot(int vector_bytes) {
+#ifdef __x86_64__
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return vector_bytes == 64 && __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx &&
+           __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVX512BF16;
 #else
     (void)vector_bytes;
     return false;

@@ -27,6 +27,9 @@ static const Symbol *own_loop(const Stage *stage, int operand) {
 /* Vectors run along the weights if that fills them, else along the output. */
 static int vector_operand(const Stage *stage) {
     const Symbol *loops[] = {own_loop(stage, 0), own_loop(stage, 1)};
+    if (stage->in_pairs) {
+        return 1;
+    }
     if (!loops[0] || !loops[1]) {
         return !loops[0];
     }
@@ -54,6 +57,9 @@ Roles assign_roles(const Stage *stage) {
 
 bool cpu_tiles_contraction(const Stage *stage) {
     Roles roles = assign_roles(stage);
+    if (stage->in_pairs) {
+        return true;
+    }
     if (!roles.column || !stage->inner.count || stage_result_dtype(stage) == PF_BOOL) {
         return false;
     }

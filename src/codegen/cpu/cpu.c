@@ -47,6 +47,9 @@ static bool takes_operand(Codegen *g, const Stage *stage, int position, const Te
                    ? term_count(operand, TERM_OP) < 16 && !term_count(operand, TERM_BIND)
                    : operand->kind == TERM_LOAD;
     }
+    if (stage->in_pairs) {
+        return false;
+    }
     if (position == 0 && operand->kind == TERM_GUARD) { /* Winograd's method pads as it reads */
         Stage padding = *stage;
         padding.operands[0] = operand;
@@ -140,6 +143,9 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
     }
     if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {
         contraction_as_reduction(stage);
+    }
+    if (stage->kind == STAGE_CONTRACT && cpu_pair_up(g, stage)) {
+        return;
     }
     if (stage->kind == STAGE_CONTRACT) {
         transpose_operand(g, stage, cpu_scalar_operand(stage), before);

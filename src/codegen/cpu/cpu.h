@@ -49,6 +49,7 @@ typedef struct Tile {
     TileShape shape;
     Lanes lanes;
     Ref sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+    bool in_pairs; /* as its stage is */
 } Tile;
 
 /* The most rows that fit in the registers beside that many vectors. */
@@ -67,6 +68,11 @@ void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
 bool tile_can_overrun(const Term *scalar, const Symbol *loop);
 /* Gives the buffer room for that. */
 void tile_allow_overrun(Codegen *g, const Term *scalar, const Symbol *loop, int rows);
+
+/* bfloat16.c */
+/* Halves the steps of a contraction with bfloat16 weights, if the device has the instruction. */
+bool cpu_pair_up(Codegen *g, Stage *stage);
+Ref cpu_load_pair(Kernel *k, const Term *first);
 
 /* window.c */
 

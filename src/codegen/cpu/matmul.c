@@ -208,6 +208,7 @@ static void multiply_tile(CpuMatmul *m, Size first, Size tile_in_block, const Bu
         scalars[r] = substitute(stage->operands[m->roles.scalar], &row);
     }
     Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
+    tile.in_pairs = stage->in_pairs;
     int depth = k_depth(k);
     Substitution at = m->point;
     TileProgress progress = loop_over_depth(m, &at, scalars);

@@ -41,6 +41,14 @@ static void fetch_ahead(Kernel *k, TileShape shape, const Term *vector, const Sy
     }
 }
 
+static Ref dot_pairs(Kernel *k, Ref scalar, Ref vector, Ref sum) {
+    const int lanes = k_lanes(k, sum);
+    scalar = k_splat(k, scalar, lanes);
+    vector = k_splat(k, vector, lanes);
+    return k_instruction(
+        k, (pf_instruction){PF_OP_BFLOAT16_DOT, PF_FLOAT32, lanes, 0, scalar, vector, sum, {0}});
+}
+
 void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *vector,
                const Symbol *column) {
     Ref vectors[MAX_TILE_VECTORS];
@@ -50,9 +58,11 @@ void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *ve
     }
     fetch_ahead(k, tile->shape, vector, column);
     for (int r = 0; r < tile->shape.rows; r++) {
-        Ref scalar = emit(k, scalars[r], SCALAR);
+        Ref scalar = tile->in_pairs ? cpu_load_pair(k, scalars[r]) : emit(k, scalars[r], SCALAR);
         for (int v = 0; v < tile->shape.vectors; v++) {
-            k_set(k, tile->sums[r][v], k_fma(k, scalar, vectors[v], k_get(k, tile->sums[r][v])));
+            const Ref sum = k_get(k, tile->sums[r][v]);
+            k_set(k, tile->sums[r][v],
+                  (tile->in_pairs ? dot_pairs : k_fma)(k, scalar, vectors[v], sum));
         }
     }
 }

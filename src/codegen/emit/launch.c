@@ -148,7 +148,7 @@ static Size stage_flops(const Stage *stage) {
         return size_times(
             size_mul(pairs, size_add(attention->depth->limit, attention->feature->limit)), 2);
     }
-    int64_t each = stage->kind == STAGE_CONTRACT ? 2
+    int64_t each = stage->kind == STAGE_CONTRACT ? (stage->in_pairs ? 4 : 2)
                    : stage->operands[0]          ? 1 + term_count(stage->operands[0], TERM_OP)
                                                  : 0;
     Size last = size_times(points, stage->value ? term_count(stage->value, TERM_OP) : 0);

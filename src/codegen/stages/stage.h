@@ -97,6 +97,7 @@ typedef struct Stage {
     int label;
     const char *message;
     const Step *start;
+    bool in_pairs;          /* a contraction whose every step is two: see cpu/bfloat16.c */
     bool alone;             /* it has a better schedule than a row group would give it */
     struct Stage *restores; /* the save that it writes back to state: see undo.h */
     int end_step;           /* once it is scheduled: how many steps the plan has by then */
