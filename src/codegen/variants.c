@@ -14,8 +14,8 @@ typedef struct ClassLimit {
     int64_t least, typical;
 } ClassLimit;
 
-/* Each class costs compile time. A CPU's blocking for 64 rows serves thousands nearly as well. */
-static const ClassLimit cpu_classes[MAX_CLASSES] = {{4, 64}, {2, 3}, {0, 1}};
+/* They are few, since each costs compile time. */
+static const ClassLimit cpu_classes[MAX_CLASSES] = {{513, 1536}, {4, 64}, {2, 3}, {0, 1}};
 static const ClassLimit gpu_classes[MAX_CLASSES] = {{1025, 4096}, {129, 512}, {4, 64}, {0, 1}};
 
 typedef struct TaskVariant {

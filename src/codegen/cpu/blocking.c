@@ -97,6 +97,7 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
     int64_t rows = size_guess(loops_total(&roles->rows));
     int64_t columns = size_guess(roles->column->limit);
     int lanes = cpu_lanes(g, stage_result_dtype(stage));
+    const int64_t settled = settled_panel_width(g);
     Knob knob = knob_new(g, "tile");
     for (TileShape tile = {1, 1, lanes}; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
         for (tile.rows = 1; tile.rows <= tile_most_rows(g, tile.vectors); tile.rows++) {
@@ -110,6 +111,8 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
             cycles *= tile.rows > 7 && rows_collide(stage, roles, CACHE_WAY_BYTES)
                           ? (tile.rows > 8 ? 1.5 : 1.1)
                           : 1;
+            /* A tile that straddles panels loses its simple addresses and its prefetching. */
+            cycles *= settled && settled != (int64_t)tile.vectors * tile.lanes ? 1.5 : 1;
             knob_offer(&knob, cycles, (Option){{tile.rows, tile.vectors}});
         }
     }
@@ -167,7 +170,10 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     int64_t width = (int64_t)b.tile.vectors * b.tile.lanes;
     b.tiles = size_ceil_div(loops_total(&roles->rows), size_of(b.tile.rows));
     b.panels = size_ceil_div(roles->column->limit, size_of(width));
-    int64_t tiles = size_is_constant(b.tiles) ? b.tiles.constant : 4 * size_guess(b.tiles);
+    /* Rows that vary may be several times the guess, unless a size class keeps them near it. */
+    const bool is_near = size_is_constant(b.tiles) ||
+                         (g->size_class.typical && g->size_class.rows.max <= g->size_class.typical);
+    int64_t tiles = (is_near ? 1 : 4) * size_guess(b.tiles);
     int64_t panels = size_guess(b.panels);
 
     Size outermost = stage->inner.items[0]->limit;

@@ -106,6 +106,10 @@ static const Term *packed_at(Codegen *g, const Packing *packing, Size position) 
     return term_load(g->terms, packing->packed, packed_address(&panels));
 }
 
+int64_t settled_panel_width(const Codegen *g) {
+    return g->size_class.number && g->packings.count ? g->packings.items[0]->panels.width : 0;
+}
+
 bool read_packed_weights(Codegen *g, Stage *stage) {
     EACH(packing, g->packings) {
         stage_replace(stage, (*packing)->load,

@@ -262,7 +262,9 @@ def test_bench_and_the_cache(classifier, tmp_path):
     assert cold["runs"] == 3
     assert 0 < cold["min_ms"] <= cold["median_ms"] <= cold["max_ms"]
     assert cold["compile_s"] > 0
-    assert 0 < cold["kernels"] <= cold["launches"]
+    steps = portfire("inspect", classifier.path, "--kernels").stdout
+    assert steps.startswith(f"{cold['kernels']} kernels")
+    assert 0 < cold["launches"] < steps.count(" groups of ")  # those of one size class
     assert cold["peak_device_bytes"] > cold["weight_bytes"] >= 4 * (20 * 8 + 8 * 12)
     assert (cold["from_cache"], bench()["from_cache"]) == (False, True)
     (entry,) = tmp_path.iterdir()

@@ -21,7 +21,7 @@ class Layers(torch.nn.Module):
 
 def test_every_class_of_rows(schedule):
     program = export(Layers(), torch.randn(2, 40), dynamic_shapes=({0: Dim("rows")},))
-    rows = 1, 2, 3, 4, 128, 129, 1024, 1025
+    rows = 1, 2, 3, 4, 128, 129, 512, 513, 1024, 1025
     program.check(*schedule, feeds=[(torch.randn(n, 40),) for n in rows])
     facts = json.loads(portfire("bench", program.path, "--runs", 1, "--json", *schedule).stdout)
     assert facts["launches"] <= 3

@@ -98,7 +98,7 @@ START_TEST(equal_layers_share_a_kernel_with_their_epilogue) {
     start();
     Size rows = size_of(100);
     if (_i) {
-        Symbol *symbol = symbol_new(program->sizes, "s0", (Range){4, INT64_MAX}); /* one class */
+        Symbol *symbol = symbol_new(program->sizes, "s0", (Range){4, 500}); /* one class */
         PUSH(test_arena, program->symbols, symbol);
         rows = size_of_atom(symbol);
     }

@@ -80,7 +80,7 @@ START_TEST(each_number_of_rows_has_exactly_one_kernel_and_all_share_the_weights)
 END_TEST
 
 START_TEST(a_range_within_one_class_has_one_launch) {
-    ck_assert_int_eq(plan_of_layer(&cpu, (Range){8, 5000}, 8, 64)->kernels.count, 1);
+    ck_assert_int_eq(plan_of_layer(&cpu, (Range){8, 500}, 8, 64)->kernels.count, 1);
 }
 END_TEST
 
@@ -100,9 +100,8 @@ START_TEST(a_bounded_size_needs_no_wide_twin) {
 END_TEST
 
 START_TEST(a_large_sample_shapes_the_kernel) {
-    const pf_kernel *usual = plan_of_layer(&cpu, (Range){8, INT64_MAX}, 8, WIDTH)->kernels.items[0];
-    const pf_kernel *large =
-        plan_of_layer(&cpu, (Range){8, INT64_MAX}, 5000, WIDTH)->kernels.items[0];
+    const pf_kernel *usual = plan_of_layer(&cpu, (Range){8, 512}, 8, WIDTH)->kernels.items[0];
+    const pf_kernel *large = plan_of_layer(&cpu, (Range){8, 512}, 512, WIDTH)->kernels.items[0];
     ck_assert_int_ne(usual->instruction_count, large->instruction_count);
 }
 END_TEST
