@@ -205,6 +205,7 @@ def test_errors():
         compiled(lambda x: x + 1)(table.to("meta"))
 
 
+@pytest.mark.full
 def test_control_flow_and_sizes_from_data():
     def model(x):
         y = torch.cond(x.sum() > 0, lambda x: x.cos(), lambda x: -x, (x,))

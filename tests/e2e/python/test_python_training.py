@@ -70,6 +70,7 @@ def test_autocast():
     )
 
 
+@pytest.mark.full
 def test_attention():
     def attend(q, k, v, bias):
         attention = nn.functional.scaled_dot_product_attention

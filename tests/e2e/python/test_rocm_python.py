@@ -55,6 +55,7 @@ assert_close(program(x), x.relu())
 """
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("built_library")
 def test_weights_and_activations_stay_on_the_device():
     simulator = COMMAND.parent / "tests/rocm"
