@@ -157,22 +157,38 @@ static void end_lease(void *resource) {
     (void)fcntl(((const OpenFile *)resource)->descriptor, F_SETLEASE, F_UNLCK);
 }
 
+/* A writer sends a signal to the lease's owner, and a lease can lose its owner only once it exists.
+ * Until then the owner is this thread, which blocks the signal and takes back one that came. */
+static FileHold take_lease(int descriptor) {
+    sigset_t urgent, before;
+    sigemptyset(&urgent);
+    sigaddset(&urgent, SIGURG);
+    pthread_sigmask(SIG_BLOCK, &urgent, &before);
+    const struct f_owner_ex this_thread = {F_OWNER_TID, gettid()};
+    FileHold hold = FILE_HELD;
+    if (fcntl(descriptor, F_SETSIG, SIGURG) || fcntl(descriptor, F_SETOWN_EX, &this_thread) ||
+        fcntl(descriptor, F_SETLEASE, F_RDLCK)) {
+        hold = errno == EAGAIN ? FILE_BUSY : FILE_NOT_HELD;
+    } else if (!fcntl(descriptor, F_SETOWN, 0) && fcntl(descriptor, F_GETLEASE) == F_UNLCK) {
+        sigtimedwait(&urgent, NULL, &(struct timespec){0});
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return hold;
+}
+
 /* Reading a mapping while it is truncated kills the process, and only a lease prevents that. It
- * belongs to an open file, so each holder opens its own. The holder is told of a writer by a
- * signal: SIGURG is ignored by default, and having no owner stops even that. */
+ * belongs to an open file, so each holder opens its own. */
 FileHold file_hold(Arena *holder, const WatchedFile *file) {
     OpenFile *lease = adopt_descriptor(holder);
     char link[32];
     snprintf(link, sizeof link, "/proc/self/fd/%d", file->open->descriptor);
-    const int descriptor = lease->descriptor = open(link, O_RDONLY | O_CLOEXEC);
-    const bool held = descriptor >= 0 && !fcntl(descriptor, F_SETSIG, SIGURG) &&
-                      !fcntl(descriptor, F_SETLEASE, F_RDLCK) && !fcntl(descriptor, F_SETOWN, 0);
-    const bool busy = !held && errno == EAGAIN;
-    if (held) {
+    lease->descriptor = open(link, O_RDONLY | O_CLOEXEC);
+    const FileHold hold = lease->descriptor >= 0 ? take_lease(lease->descriptor) : FILE_NOT_HELD;
+    if (hold == FILE_HELD) {
         arena_defer(holder, end_lease, lease);
     }
     file_check_unchanged(file);
-    return held ? FILE_HELD : busy ? FILE_BUSY : FILE_NOT_HELD;
+    return hold;
 }
 
 void file_release_pages(Bytes part) {

@@ -2,8 +2,11 @@
 #include "base/text.h"
 #include "support.h"
 
+#include <fcntl.h>
 #include <glob.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char *contents(const char *path) {
@@ -68,6 +71,41 @@ START_TEST(a_pipe_can_be_read) {
 }
 END_TEST
 
+static volatile sig_atomic_t signals_seen;
+
+static void count_signal(int number) {
+    (void)number;
+    signals_seen++;
+}
+
+START_TEST(holding_a_file_brings_no_signal) {
+    enum { HOLDS = 2000 };
+    const char *path = string_printf(test_arena, "%s/model", test_folder());
+    write_text(path, "weights", true);
+    const WatchedFile *file = file_watch(test_arena, path, &(Bytes){0});
+    const pid_t holder = getpid(), writer = fork();
+    ck_assert_int_ge(writer, 0);
+    if (writer == 0) {
+        while (getppid() == holder) {
+            close(open(path, O_WRONLY | O_NONBLOCK));
+            usleep(1);
+        }
+        _exit(0);
+    }
+    struct sigaction before;
+    sigaction(SIGURG, &(struct sigaction){.sa_handler = count_signal}, &before);
+    for (int i = 0; i < HOLDS; i++) {
+        Arena *hold = arena_new(test_arena);
+        file_hold(hold, file);
+        arena_free(hold);
+    }
+    sigaction(SIGURG, &before, NULL);
+    kill(writer, SIGKILL);
+    waitpid(writer, NULL, 0);
+    ck_assert_int_eq(signals_seen, 0);
+}
+END_TEST
+
 static void read_path(void *path) {
     file_read(test_arena, path);
 }
@@ -90,5 +128,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_revoked_file_gives_way_to_the_old_one);
     tcase_add_test(tests, writing_goes_through_a_link);
     tcase_add_test(tests, a_pipe_can_be_read);
+    tcase_add_test(tests, holding_a_file_brings_no_signal);
     tcase_add_test(tests, bad_paths_are_named);
 }
