@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,11 +18,28 @@ typedef struct FileIdentity {
     const char *name; /* NULL where nothing can be lost, as in /dev/null or a pipe */
 } FileIdentity;
 
-static FileIdentity place_of(const char *path) {
+/* Where a chain of symbolic links ends, though no file may be there yet. */
+static void follow_links(const char *path, char end[PATH_MAX]) {
+    enum { MOST_LINKS = 40 };
+    snprintf(end, PATH_MAX, "%s", path);
+    for (int links = 0; links < MOST_LINKS; links++) {
+        char target[PATH_MAX];
+        const ssize_t length = readlink(end, target, sizeof target);
+        if (length <= 0) {
+            return;
+        }
+        const size_t folder = *target == '/' ? 0 : (size_t)(basename(end) - end);
+        snprintf(end + folder, PATH_MAX - folder, "%.*s", (int)length, target);
+    }
+}
+
+/* The name may point into `path`. */
+static FileIdentity place_of(const char *given, char path[PATH_MAX]) {
     struct stat status;
-    if (stat(path, &status) == 0) {
+    if (stat(given, &status) == 0) {
         return (FileIdentity){status.st_dev, status.st_ino, S_ISREG(status.st_mode) ? "" : NULL};
     }
+    follow_links(given, path);
     const char *slash = strrchr(path, '/');
     const char *name = slash ? slash + 1 : path;
     char *folder = allocate(strlen(path) + sizeof ".", 1);
@@ -36,7 +54,8 @@ static void refuse_if_same(const char *output, const char *other, const char *ro
     if (!output || !other || !*other) {
         return;
     }
-    const FileIdentity a = place_of(output), b = place_of(other);
+    char paths[2][PATH_MAX];
+    const FileIdentity a = place_of(output, paths[0]), b = place_of(other, paths[1]);
     if (a.name && b.name && a.device == b.device && a.inode == b.inode &&
         strcmp(a.name, b.name) == 0) {
         quit(PF_USAGE, "writing %s would replace %s %s; choose another name", output, role, other);

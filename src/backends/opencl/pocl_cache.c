@@ -44,6 +44,9 @@ static bool make_private_folder(const char *path) {
 }
 
 static void choose_folder(void *arena) {
+    if (string_equal(pocl_cache_folder(arena), "")) { /* PoCL would abort */
+        (void)unsetenv("POCL_CACHE_DIR");
+    }
     const char *usual = pocl_cache_folder(arena);
     const bool is_private = !string_equal(usual, homeless_folder);
     if (secure_getenv("POCL_CACHE_DIR") || (is_private && can_hold_kernels(arena, usual))) {

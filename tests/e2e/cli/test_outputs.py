@@ -62,6 +62,7 @@ def test_a_dash_is_standard_output_and_holds_only_the_file():
 
 def test_a_link_to_a_new_file_is_written_through():
     Path("link").symlink_to("new")
+    refused(["run", "m.pt2", "-o", "link", "--save-state", "new"], USAGE, "the output")
     portfire("run", "m.pt2", "-o", "link")
     assert is_tripled(Path("new").read_bytes())
 
@@ -127,4 +128,5 @@ def test_an_older_schema_is_named(version, member):
 
 def test_the_cpu_needs_no_home_folder(tmp_path):
     bare = {"HOME": "/proc/none", "PATH": os.environ["PATH"], "TMPDIR": str(tmp_path)}
-    assert is_tripled(piped("run m.pt2 --device cpu -o -", env=bare))
+    for more in {}, {"POCL_CACHE_DIR": ""}:
+        assert is_tripled(piped("run m.pt2 --device cpu -o -", env=bare | more))
