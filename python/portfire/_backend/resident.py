@@ -49,11 +49,13 @@ mirrors: weakref.WeakKeyDictionary[Any, dict[Any, Tensor]] = weakref.WeakKeyDict
 mirroring = threading.Lock()
 
 
-def can_watch(storage: Any) -> bool:
+def can_watch(weight: torch.Tensor, storage: Any) -> bool:
     """Whether all writes go through PyTorch. Memory that NumPy or a file has is not resizable."""
     only_users = 2  # the tensor, and `storage`
     alone = torch._C._storage_Use_Count(storage._cdata) <= only_users
-    return bool(alone and storage.resizable() and not storage.is_shared())
+    # DLPack holds the tensor itself. So does autograd, but DLPack refuses what needs a gradient.
+    lent = not weight.requires_grad and weight._use_count() > 1
+    return bool(alone and not lent and storage.resizable() and not storage.is_shared())
 
 
 def mirror(weight: torch.Tensor, order: Order, device: Device) -> Tensor:
@@ -79,7 +81,7 @@ def mirror(weight: torch.Tensor, order: Order, device: Device) -> Tensor:
         if copy is None:
             mirrors.pop(storage, None)
             copy = device.tensor(weight.detach().permute(order) if order else weight.detach())
-            if not can_watch(storage):
+            if not can_watch(weight, storage):
                 return copy
             torch._lazy_clone(weight.detach())
         mirrors[storage] = {k: each for k, each in copies.items() if k[-1] == version} | {key: copy}

@@ -46,6 +46,16 @@ for _ in range(2):
     alias += 1
     assert uploads_of_a_call() == 1
 
+# So is one that DLPack shared before the first call.
+ours = nn.Linear(4, 6, bias=False).requires_grad_(False)
+alias = torch.from_dlpack(ours.weight)
+fast = torch.compile(ours, backend=backend, options={"device": device, "fallback": False})
+for _ in range(2):
+    alias += 1
+    assert uploads_of_a_call() == 1
+del alias
+assert [uploads_of_a_call(), uploads_of_a_call()] == [1, 0]
+
 # Tensors cross between two handles of one GPU through DLPack, and from the host by a copy.
 program = portfire.compile(torch.export.export(nn.ReLU(), (x,)), device="hip:0")
 run = program.submit(device.from_dlpack(x))
