@@ -16,7 +16,8 @@ static Moments moments_of(Builder *b, Value *x, unsigned dims) {
 }
 
 static Value *inverse_deviation(Builder *b, const Node *node, Value *variance) {
-    return CALL(b, OP_RSQRT, add(b, variance, get_arg(node, "eps")));
+    const char *epsilon = has_param(node, "eps") ? "eps" : "epsilon";
+    return CALL(b, OP_RSQRT, add(b, variance, get_arg(node, epsilon)));
 }
 
 static Value *affine(Builder *b, Value *x, Value *weight, Value *bias) {
@@ -162,7 +163,8 @@ static Value *updated(Builder *b, const Node *node, const char *name, Value *obs
         return NULL;
     }
     observed = reshape(b, reduce_dim(b, OP_MEAN, observed, 0, true), running->shape);
-    Value *step = mul(b, sub(b, observed, running), get_arg(node, "momentum"));
+    const char *rate = has_param(node, "momentum") ? "momentum" : "exponential_average_factor";
+    Value *step = mul(b, sub(b, observed, running), get_arg(node, rate));
     return cast(b, add(b, running, step), running->dtype);
 }
 
@@ -247,6 +249,8 @@ bool updated_statistics(Builder *b, const Node *node, Value **mean, Value **vari
     switch (node->op->id) {
     case OP_BATCH_NORM:
     case OP_NATIVE_BATCH_NORM:
+    case OP_CUDNN_BATCH_NORM:
+    case OP_MIOPEN_BATCH_NORM:
         if (!is_training(node)) {
             return false;
         }

@@ -62,32 +62,53 @@ Value *expand_gpu_flash_attention(Builder *b, const Node *node) {
     return give_two(b, results.items[0], results.items[1]);
 }
 
-/* Its tensors have their length before their heads. */
-Value *expand_efficient_attention_forward(Builder *b, const Node *node) {
-    static const char *const refused[] = {"cu_seqlens_q", "cu_seqlens_k", "seqlen_k",
-                                          "window_size"};
-    for (int i = 0; i < COUNT_OF(refused); i++) {
-        if (has_arg(node, refused[i])) {
-            fail(PF_UNSUPPORTED, "`%s` is not supported", refused[i]);
-        }
-    }
-    const int64_t corner = get_int(node, "custom_mask_type");
-    CHECK(corner >= NOT_CAUSAL && corner <= FROM_LAST_KEY, "`custom_mask_type` must be 0, 1 or 2");
-    FusedAttention a = operands_of(node, "bias", (CausalCorner)corner);
+/* For tensors that have their length before their heads. */
+static Values attend_lengths_first(Builder *b, const Node *node, FusedAttention a) {
     a.query = transpose(b, a.query, 1, 2);
     a.key = transpose(b, a.key, 1, 2);
     a.value = transpose(b, a.value, 1, 2);
     const Values results = attend(b, node, a);
-    Value *output = transpose(b, results.items[0], 1, 2);
-    return give_two(b, output, totals_if_asked(b, node, results.items[1]));
+    give(b, transpose(b, results.items[0], 1, 2));
+    return results;
 }
 
+static void refuse_arguments(const Node *node, const char *const *names) {
+    for (; *names; names++) {
+        if (has_arg(node, *names)) {
+            fail(PF_UNSUPPORTED, "`%s` is not supported", *names);
+        }
+    }
+}
+
+Value *expand_efficient_attention_forward(Builder *b, const Node *node) {
+    refuse_arguments(
+        node, (const char *[]){"cu_seqlens_q", "cu_seqlens_k", "seqlen_k", "window_size", NULL});
+    const int64_t corner = get_int(node, "custom_mask_type");
+    CHECK(corner >= NOT_CAUSAL && corner <= FROM_LAST_KEY, "`custom_mask_type` must be 0, 1 or 2");
+    const Values results =
+        attend_lengths_first(b, node, operands_of(node, "bias", (CausalCorner)corner));
+    give(b, totals_if_asked(b, node, results.items[1]));
+    return NULL;
+}
+
+Value *expand_flash_attention_forward(Builder *b, const Node *node) {
+    refuse_arguments(node, (const char *[]){"cum_seq_q", "cum_seq_k", "seqused_k", "alibi_slopes",
+                                            "block_table", NULL});
+    static const char *const windows[] = {"window_size_left", "window_size_right"};
+    for (int i = 0; i < COUNT_OF(windows); i++) {
+        /* -1 means no window. */
+        if (has_arg(node, windows[i]) && !size_is(get_size(node, windows[i]), -1)) {
+            fail(PF_UNSUPPORTED, "`%s` is not supported", windows[i]);
+        }
+    }
+    const CausalCorner corner = get_bool(node, "is_causal") ? FROM_LAST_KEY : NOT_CAUSAL;
+    give(b, attend_lengths_first(b, node, operands_of(node, NULL, corner)).items[1]);
+    return NULL;
+}
+
+/* For its writes to the running statistics, see updated_statistics. */
 Value *expand_vendor_batch_norm(Builder *b, const Node *node) {
     const bool training = get_bool(node, "training");
-    if (training && has_arg(node, "running_mean")) {
-        fail(PF_UNSUPPORTED, "it would update its running statistics; export the model in eval "
-                             "mode, or without run_decompositions");
-    }
     return CALL(b, OP_BATCH_NORM, get_self(node), get_arg(node, "weight"), get_arg(node, "bias"),
                 get_arg(node, "running_mean"), get_arg(node, "running_var"), training,
                 get_arg(node, "exponential_average_factor"), get_arg(node, "epsilon"), false);

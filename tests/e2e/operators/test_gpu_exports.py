@@ -56,6 +56,11 @@ def test_attention():
         moved = [x.transpose(1, 2) for x in (q, k, v)]
         return aten._efficient_attention_forward(*moved, *[None] * 5, 0.0, 2)[0].transpose(1, 2)
 
+    def flash_lengths_first(q, k, v, _):
+        moved = [x.transpose(1, 2) for x in (q, k, v)]
+        options = None, None, q.size(2), k.size(2), 0.0, True, False
+        return aten._flash_attention_forward(*moved, *options, window_size_left=-1)[0]
+
     pairs = {
         "efficient": (
             lambda q, k, v, bias: efficient(q, k, v, bias, False, 0.0, True, scale=0.5)[0],
@@ -76,6 +81,10 @@ def test_attention():
             lambda q, k, *_: (q @ k.mT / 8**0.5).logsumexp(-1),
         ),
         "lengths first": (lengths_first, lambda q, k, v, _: sdpa(q, k, v, seen(q, k, 1))),
+        "flash, lengths first": (
+            flash_lengths_first,
+            lambda q, k, v, _: sdpa(q, k, v, seen(q, k, 1)).transpose(1, 2),
+        ),
     }
 
     def feed(keys):
@@ -163,11 +172,29 @@ def test_convolutions_and_norms(shape_rules):
 
 
 @pytest.mark.full
-def test_a_batch_norm_that_trains_is_refused():
-    def model(x, w):
-        return aten.miopen_batch_norm(x, w, w, w + 1, w + 2, True, 0.1, 0.1)[0]
+@pytest.mark.parametrize("op", [aten.miopen_batch_norm, aten.cudnn_batch_norm])
+def test_a_batch_norm_that_trains_updates_its_statistics(op):
+    class Norm(nn.BatchNorm2d):
+        def forward(self, x):
+            before = self.running_mean.clone()
+            operands = self.weight, self.bias, self.running_mean, self.running_var
+            y = op(x, *operands, True, self.momentum, self.eps)[0] if fused else super().forward(x)
+            return y, before, self.running_mean.clone(), self.running_var.clone()
 
-    export(model, torch.randn(2, 3, 4, 4), torch.ones(3)).refused(UNSUPPORTED, "eval mode")
+    feeds = [(torch.randn(2, 3, 4, 4) * 3 + 1,)]
+    fused = True
+    program = export(Norm(3, eps=0.1, momentum=0.3), *feeds[0])
+    fused = False
+    dataclasses.replace(program, module=Norm(3, eps=0.1, momentum=0.3)).check(feeds=feeds)
+
+
+@pytest.mark.full
+def test_a_window_of_flash_attention_is_refused():
+    def model(q):
+        options = None, None, 5, 5, 0.0, True, False
+        return aten._flash_attention_forward(q, q, q, *options, window_size_left=2)[0]
+
+    export(model, torch.randn(1, 5, 2, 8)).refused(UNSUPPORTED, "window_size_left")
 
 
 @pytest.mark.full
