@@ -186,7 +186,12 @@ static const char *select_text(Printer *p, Holes *holes) {
         if (holes->result.dtype == PF_BOOL) {
             match_masks(p, &holes->b, &holes->c, holes);
         }
+        const bool widens = holes->a.dtype == PF_INT32 && dtype_bytes(holes->result.dtype) == 8;
         holes->a = convert_vector(p, holes->a, integer_of_size(holes->result.dtype, true));
+        /* Mesa 22.3 misreads the sign of such a mask, which is all that ?: looks at. */
+        if (widens) {
+            return "$a != ($A)(0) ? $b : $c";
+        }
     }
     return operator_text(PF_OP_SELECT);
 }

@@ -20,10 +20,17 @@
     SPELLINGS("{ $A bits = $a; $r = vload_half$N(0, (const half *)&bits); }",                      \
               "vstore_half$N_rte($a, 0, (half *)&$r);", __VA_ARGS__)
 
-static const pf_spelling halves_in_memory[] = HALVES_IN_MEMORY(OPENCL_GROUP_SPELLINGS);
+/* Written with ?: and a constant, these crash the LLVM inside Mesa's llvmpipe. */
+#define INT8_MIN_SPELLING                                                                          \
+    { PF_OP_MIN, PF_INT8, 0, "min(($T)$a, ($T)$b)" }
+#define INT8_MAX_SPELLING                                                                          \
+    { PF_OP_MAX, PF_INT8, 0, "max(($T)$a, ($T)$b)" }
+#define STANDARD_SPELLINGS OPENCL_GROUP_SPELLINGS, INT8_MIN_SPELLING, INT8_MAX_SPELLING
+
+static const pf_spelling halves_in_memory[] = HALVES_IN_MEMORY(STANDARD_SPELLINGS);
 static const pf_spelling for_pocl[] = HALVES_IN_MEMORY(OPENCL_GROUP_SPELLINGS, POCL_LANE_SPELLINGS);
-static const pf_spelling native_halves[] = SPELLINGS(
-    "convert_$O(as_half$N(($A)$a))", "as_$O(convert_half$N_rte($a))", OPENCL_GROUP_SPELLINGS);
+static const pf_spelling native_halves[] =
+    SPELLINGS("convert_$O(as_half$N(($A)$a))", "as_$O(convert_half$N_rte($a))", STANDARD_SPELLINGS);
 
 #define FUSED "#pragma OPENCL FP_CONTRACT OFF\n#define FMA fma\n"
 /* Without the instruction, fma() is a long routine. The printer puts no other product in one

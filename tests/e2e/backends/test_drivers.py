@@ -133,10 +133,13 @@ def test_digits_compiles_for_every_target():
 
 def unpacked(*names):
     """The first of these libraries that ci/packages has unpacked."""
-    folder = Path.home() / ".cache/portfire-dev/drivers/usr/lib"
-    found = [path for name in names for path in folder.glob(f"*/{name}")]
+    drivers = Path.home() / ".cache/portfire-dev/drivers"
+    found = [path for name in names for path in drivers.glob(f"usr/lib/*/{name}")]
     if not found:
         pytest.skip(f"there is no {names[0]}; run ci/packages drivers")
+    env = {**os.environ, "LD_LIBRARY_PATH": str(found[0].parent)}
+    if "not found" in subprocess.check_output(["ldd", found[0]], env=env, text=True):
+        pytest.skip(f"{names[0]} lacks a library; delete {drivers}, and run ci/packages drivers")
     return found[0]
 
 
@@ -190,6 +193,9 @@ def test_rusticl_agrees_with_eager(rusticl, schedule):
                 "floats of sizes": (x * n**-0.5, x * (1.0 / n)),
                 "linspace": torch.linspace(0, 50, 7, dtype=torch.int32) + x[0, 0, :7],
                 "ordered": (x.sort().values, x.cumsum(1)),
+                "int8 limits": (x * 20).to(torch.int8).clamp(-30, 40),
+                "wide choice": torch.where(x > 0, torch.arange(16), -torch.arange(16)),
+                "an item": x * (x[0, 0, 0].item() * 2 + 1),
                 "lgamma": x.masked_fill(x < 0, -torch.inf).lgamma(),
             }
 
