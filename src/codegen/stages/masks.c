@@ -2,13 +2,10 @@
 
 #include <math.h>
 
-/* No score can make up for lying this far below another key's bias. A mask of the least float is
- * beyond it, and still counts in a row that has nothing else. */
-static const double hiding_gap = 1e30;
-
 typedef struct MaskSummary {
     Loops loops; /* that the bias uses; the last is the key */
     const Term *bias;
+    double gap; /* a bias that lies further below its row's greatest hides its key */
     const Term *operands[MAX_OPERANDS - OPERAND_SEEN];
 } MaskSummary;
 
@@ -16,29 +13,52 @@ static bool uses_product(const Term *term) {
     return term_count(term, TERM_RESULT) > 0;
 }
 
+typedef struct BiasSearch {
+    const Symbol *key;
+    bool incomplete; /* a part that could not be split may hold another mask */
+} BiasSearch;
+
+static const Term *no_bias(BiasSearch *s, const Term *part) {
+    s->incomplete |= term_uses(part, s->key);
+    return term_like(part, 0);
+}
+
 /* What the score has besides the product of query and key, as far as its form shows. */
-static const Term *bias_of(const Term *score) {
+static const Term *bias_of(BiasSearch *s, const Term *score) {
     if (!uses_product(score)) {
         return score;
     }
     const Term *a = score->a, *b = score->b;
     switch (score->kind == TERM_OP ? score->op : PF_OP_CONST) {
-    case PF_OP_ADD: return term_binary(PF_OP_ADD, bias_of(a), bias_of(b));
-    case PF_OP_SUB: return uses_product(b) ? bias_of(a) : term_binary(PF_OP_SUB, bias_of(a), b);
+    case PF_OP_ADD: return term_binary(PF_OP_ADD, bias_of(s, a), bias_of(s, b));
+    case PF_OP_SUB:
+        return term_binary(PF_OP_SUB, bias_of(s, a), uses_product(b) ? no_bias(s, b) : b);
     case PF_OP_MUL:
     case PF_OP_DIV:
         if (b->kind == TERM_CONSTANT && b->real > 0 && isfinite(b->real)) {
-            return term_binary(score->op, bias_of(a), b);
+            return term_binary(score->op, bias_of(s, a), b);
         }
         break;
     case PF_OP_SELECT:
         if (!uses_product(a)) {
-            return term_select(a, bias_of(b), bias_of(score->c));
+            return term_select(a, bias_of(s, b), bias_of(s, score->c));
         }
         break;
     default: break;
     }
-    return score->kind == TERM_ROUND ? bias_of(a) : term_like(score, 0);
+    return score->kind == TERM_ROUND ? bias_of(s, a) : no_bias(s, score);
+}
+
+/* More than two products of a query and a key differ by, short of overflowing their dtype. A mask
+ * of the dtype's least value is beyond it, and still counts in a row that has nothing else. */
+static double hiding_gap(const Stage *attention) {
+    const Terms parts = term_parts(attention->operands[OPERAND_KEY]);
+    EACH(part, parts) {
+        if ((*part)->kind == TERM_LOAD && (*part)->buffer->plan.dtype == PF_FLOAT16) {
+            return 6e4;
+        }
+    }
+    return 1e30;
 }
 
 /* Schedules see to a causal stage's own limit. */
@@ -83,9 +103,9 @@ static const Symbol *runs_of(Codegen *g, const Symbol *variable, int length) {
 }
 
 /* Whether the point `rows` may see a key of that run. */
-static const Term *find_seen(Codegen *g, const Stage *attention, Stages *stages, const Term *bias,
-                             const Loops *rows, const Symbol *run) {
-    const Term *never = term_like(bias, -INFINITY);
+static const Term *find_seen(Codegen *g, const Stage *attention, Stages *stages,
+                             const MaskSummary *summary, const Loops *rows, const Symbol *run) {
+    const Term *bias = summary->bias, *never = term_like(bias, -INFINITY);
     Loops loops = *rows;
     loops_push(&loops, run);
     const Term *peak =
@@ -93,7 +113,7 @@ static const Term *find_seen(Codegen *g, const Stage *attention, Stages *stages,
     const Term *top =
         add_reduction(g, attention, stages, rows, &(Loops){1, {run}}, COMBINE_MAX, peak);
     const Term *far_below =
-        term_binary(PF_OP_LT, peak, term_binary(PF_OP_SUB, top, term_like(top, hiding_gap)));
+        term_binary(PF_OP_LT, peak, term_binary(PF_OP_SUB, top, term_like(top, summary->gap)));
     return term_unary(PF_OP_NOT,
                       term_binary(PF_OP_OR, term_binary(PF_OP_EQ, peak, never), far_below));
 }
@@ -103,7 +123,7 @@ static void add_summary(Codegen *g, const Stage *attention, Stages *stages, Mask
     const Symbol *run = runs_of(g, key, KEY_RUN), *query_run = runs_of(g, query, QUERY_RUN);
     Loops rows = summary->loops;
     rows.count--;
-    const Term *seen = find_seen(g, attention, stages, summary->bias, &rows, run);
+    const Term *seen = find_seen(g, attention, stages, summary, &rows, run);
     if (term_uses(seen, query)) {
         Loops loops = rows;
         ENSURE(rows.items[rows.count - 1] == query);
@@ -132,7 +152,7 @@ static void add_summary(Codegen *g, const Stage *attention, Stages *stages, Mask
 /* Gives `wanted` the operands of `known`, if the two are the same but for their variables. */
 static bool reuse_summary(const MaskSummary *known, MaskSummary *wanted) {
     Substitution renaming = {0};
-    bool same = known->loops.count == wanted->loops.count;
+    bool same = known->loops.count == wanted->loops.count && known->gap == wanted->gap;
     for (int i = 0; same && i < known->loops.count; i++) {
         same = size_same(known->loops.items[i]->limit, wanted->loops.items[i]->limit);
         substitution_add(&renaming, known->loops.items[i], size_of_atom(wanted->loops.items[i]));
@@ -151,10 +171,13 @@ void summarise_masks(Codegen *g, int least_keys) {
     EACH(each, g->stages) {
         Stage *stage = *each;
         known.count = stage_ends_block(stage) ? 0 : known.count;
-        const Term *bias =
-            stage->kind == STAGE_ATTENTION ? bias_of(stage->operands[OPERAND_SCORE]) : NULL;
+        BiasSearch search = {stage->attention.key};
+        const Term *bias = stage->kind == STAGE_ATTENTION
+                               ? bias_of(&search, stage->operands[OPERAND_SCORE])
+                               : NULL;
         if (bias && may_hide_keys(stage, bias, least_keys)) {
-            MaskSummary summary = {loops_used_by(&stage->loops, bias), bias};
+            MaskSummary summary = {loops_used_by(&stage->loops, bias), bias,
+                                   search.incomplete ? INFINITY : hiding_gap(stage)};
             loops_push(&summary.loops, stage->attention.key);
             int i = known.count > MOST_REMEMBERED ? known.count - MOST_REMEMBERED : 0;
             while (i < known.count && !reuse_summary(&known.items[i], &summary)) {

@@ -41,6 +41,29 @@ def test_any_mask_gives_eagers_answer(dtype, schedule):
     export(masked, *feeds[0], dynamic_shapes=shapes).check(*schedule, feeds=feeds)
 
 
+@pytest.mark.full
+def test_masks_that_together_hide_a_whole_row(schedule):
+    """Keys at the least float then count, though one mask alone would hide them."""
+
+    def masked(query, key, value, mask):
+        clamped = (query @ key.mT + mask * LEAST).clamp(min=LEAST) + ~mask * LEAST
+        future = torch.arange(600) > torch.arange(40)[:, None]
+        padded = (query @ value.mT + mask * LEAST).masked_fill(future, -torch.inf)
+        return clamped.softmax(-1) @ value, padded.softmax(-1) @ key
+
+    inputs = torch.randn(1, 2, 40, 16), *torch.randn(2, 1, 2, 600, 16), torch.arange(600) < 200
+    export(masked, *inputs).check(*schedule)
+
+
+@pytest.mark.full
+def test_the_least_float16_hides_keys(schedule):
+    query, key, value = torch.randn(1, 2, 40, 32).half(), *torch.randn(2, 1, 1, 1024, 32).half()
+    mask = (torch.arange(1024) >= 300).half().expand(40, -1) * torch.finfo(torch.float16).min
+    program, want = export(attend, query, key, value, mask), attend(query, key, value, mask)
+    value[:, :, 512:] = torch.nan
+    compare(program.run(*schedule, feed=(query, key, value, mask)), want)
+
+
 class Window(nn.Module):
     """Attends to the last 100 keys before each position, and to the first few."""
 
