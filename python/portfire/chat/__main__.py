@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import BY_STATUS, BadInputError, Error, Notice, UnsupportedError, UsageError
+from ._conversation import Conversation
 from ._generate import Generator, sampler
-from ._source import Recipe, cache_folder, cache_name, load_tokenizer, tokens_of
+from ._source import Recipe, cache_folder, cache_name, load_tokenizer
 
 log = logging.getLogger("portfire")
 
@@ -91,41 +92,47 @@ def save(path: Path, output: Path) -> None:
         Path(shutil.copyfile(path, Path(folder, output.name))).replace(output)
 
 
-def questions(prompt: str | None) -> Iterator[str]:
-    if prompt is not None:
-        yield prompt
-    while prompt is None:
+def questions() -> Iterator[str]:
+    while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.readline()):
+        if not (line := sys.stdin.buffer.readline().decode(sys.stdin.encoding, "replace")):
             return
         if line.strip():
-            yield line.removesuffix("\n")
+            yield line.rstrip("\r\n")
 
 
 def converse(arguments: argparse.Namespace, tokenizer: Any, generator: Generator) -> None:
-    import numpy as np
-    from transformers import TextStreamer
+    sample = sampler(arguments.temperature, arguments.seed)
+    conversation = Conversation(tokenizer, generator, arguments.max_new_tokens, sample)
 
-    messages, sample = [], sampler(arguments.temperature, arguments.seed)
-    streamer = None if arguments.json else TextStreamer(tokenizer, skip_special_tokens=True)
-    for question in questions(arguments.prompt):
-        messages.append({"role": "user", "content": question})
-        answer = generator.answer(
-            tokens_of(tokenizer, messages),
-            arguments.max_new_tokens,
-            sample,
-            lambda token: streamer and streamer.put(np.array([token])),
-        )
-        text = tokenizer.decode(answer.tokens, skip_special_tokens=True)
-        messages.append({"role": "assistant", "content": text})
-        if streamer:
-            streamer.end()
-        else:
+    def respond(question: str) -> None:
+        if arguments.json:
+            text, answer = conversation.ask(question)
             facts = {"text": text, **vars(answer), "weight_bytes": generator.weight_bytes()}
             print(json.dumps(facts), flush=True)
+        else:
+            conversation.ask(question, show)
+            show("\n")
         if generator.is_full():
             log.info("the context of %d tokens is full", generator.context)
+
+    if arguments.prompt is not None:
+        respond(arguments.prompt.encode(errors="replace").decode())
+        return
+    # Somebody at a terminal can try again, and would not want to lose the conversation.
+    survivable = (KeyboardInterrupt, BadInputError) if sys.stdin.isatty() else ()
+    for question in questions():
+        try:
+            respond(question)
+        except survivable as error:
+            print(file=sys.stderr)
+            log.error("%s", str(error) or "stopped; Ctrl-D ends the conversation")
+
+
+def show(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
+    sys.stdout.flush()
 
 
 def chat(arguments: argparse.Namespace, spare: Path) -> None:

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from .._device import Device
 from .._errors import BadInputError, UsageError
 from .._library import library
 
@@ -64,7 +65,9 @@ def version_of(model: str) -> object:
     folder = Path(config).parent
     if not Path(model).is_dir():
         return folder.name  # the commit
-    return sorted(stamp(f) for f in folder.iterdir() if f.is_file() and f.suffix != ".pfx")
+    # A copy or an archive can bring new weights with the old size and time of modification.
+    files = [file for file in folder.iterdir() if file.is_file() and file.suffix != ".pfx"]
+    return sorted((*stamp(file), file.stat().st_ctime_ns) for file in files)
 
 
 def digest(*parts: object) -> str:
@@ -85,4 +88,6 @@ def cache_name(recipe: Recipe) -> str:
         recipe = replace(recipe, model=str(Path(recipe.model).resolve()))
     code = [stamp(Path(library()._name)), *map(stamp, sorted(Path(__file__).parent.glob("*.py")))]
     packages = [metadata.version(name) for name in ("torch", "transformers")]
-    return f"{digest(*astuple(recipe))}-{digest(version_of(recipe.model), code, packages)}.pfx"
+    # The best device changes when a GPU's driver is installed.
+    versions = version_of(recipe.model), code, packages, Device(recipe.device).name
+    return f"{digest(*astuple(recipe))}-{digest(*versions)}.pfx"

@@ -1,5 +1,6 @@
 """python -m portfire.chat, and the C example that runs the files it saves."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from harness import BAD_INPUT, COMMAND, ROOT, UNSUPPORTED, USAGE
+from portfire.chat._conversation import Conversation
 from portfire.chat._file import Vocabulary, compile_file, export_decoder
 from portfire.chat._generate import Generator, sampler
 from portfire.chat._quantise import quantise, quantise_rows
@@ -79,6 +81,46 @@ def test_sampling_follows_the_softmax():
     logits, sample = torch.tensor([0.0, 1.0, 2.0]), sampler(2, seed=0)
     counts = torch.tensor([sample(logits.numpy()) for _ in range(4000)]).bincount()
     assert torch.allclose(counts / 4000, (logits / 2).softmax(0), atol=0.03)
+
+
+class ByteTokenizer:
+    """Drops a space at the start of a text, as SentencePiece does."""
+
+    chat_template = None
+
+    def encode(self, text):
+        return text.encode()
+
+    def decode(self, tokens, **_):
+        return bytes(tokens).decode(errors="replace").removeprefix(" ")
+
+
+class Parrot(Generator):
+    """Says the same each time, through the real generator's loop."""
+
+    def __init__(self, text, context):
+        self.context, self.most_tokens, self.ends, self.cached = context, 512, set(), []
+        self.program = lambda *_: None
+        said = itertools.cycle(text.encode())
+        self.conversation = Conversation(
+            ByteTokenizer(), self, len(text.encode()), lambda _: next(said)
+        )
+
+
+def test_streaming_keeps_characters_whole_and_spaces_in_place():
+    text, pieces = "if é:\n    こんにちは 🙂", []
+    assert Parrot(text, 99).conversation.ask("?", pieces.append)[0] == text
+    assert [piece for piece in pieces if piece] == list(text)
+
+
+def test_a_long_conversation_forgets_its_oldest_turns():
+    parrot = Parrot("ok", context=16)
+    for question in "aaa", "bbb", "ccc", "ddd":
+        assert parrot.conversation.ask(question)[0] == "ok"
+    with pytest.raises(ValueError, match="17 tokens"):
+        parrot.conversation.ask("e" * 17)
+    parrot.conversation.ask("f")
+    assert bytes(parrot.cached) == b"cccokdddokfo"
 
 
 def chat(*arguments, cache, status=0, typed="", prelude="pass"):
@@ -161,7 +203,10 @@ def test_a_second_start_uses_the_cache_until_the_model_changes(tmp_path):
     assert "compiling" not in warm.stderr
     refusal = chat(*flags, "--prompt", "w5 " * CONTEXT, cache=cache, status=BAD_INPUT).stderr
     assert f"the context holds {CONTEXT}" in refusal
-    save_random_model(tmp_path, "gpt2")
+    weights = tmp_path / "model.safetensors"
+    before = weights.stat()
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert "exporting" in chat(*flags, cache=cache).stderr
     assert len(list(cache.glob("chat/*.pfx"))) == 1
 
