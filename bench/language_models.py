@@ -1,6 +1,7 @@
 """Races the chat with llama.cpp on a CPU, at equal bits and threads, and prints Markdown.
 
-llama.cpp's programs must be on the PATH: `micromamba create -p DIR -c conda-forge llama.cpp`.
+llama.cpp's programs must be on the PATH. Build them for this processor: conda-forge's
+(`micromamba create -p DIR -c conda-forge llama.cpp`) may lack AVX, and be several times slower.
 """
 
 import argparse
@@ -39,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--weights", nargs="+", choices=llama_cpp.FORMATS, default=list(llama_cpp.FORMATS))
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=5)
-    add("--keep", type=Path, help="a folder that keeps the compiled files for later runs")
+    add("--keep", type=Path, help="a folder whose files later runs reuse, even if outdated")
     return parser.parse_args()
 
 

@@ -43,7 +43,8 @@ def rates(path: Path, threads: int, prompt: int, new: int) -> tuple[float, float
     """Tokens a second for the prompt, and for the new tokens that follow it."""
 
     def rate(*test: object) -> float:
-        command = ["llama-bench", "-m", path, "-t", threads, "-r", 1, "-o", "json", *test]
+        # Flash attention is faster and is llama.cpp's default, except in llama-bench.
+        command = ["llama-bench", "-m", path, "-t", threads, "-fa", 1, "-r", 1, "-o", "json", *test]
         done = subprocess.run(list(map(str, command)), check=True, capture_output=True)
         return float(json.loads(done.stdout)[0]["avg_ts"])
 
