@@ -1,6 +1,7 @@
 """Talks to a language model, which is exported and compiled once and then cached."""
 
 import argparse
+import functools
 import importlib.util
 import json
 import logging
@@ -158,8 +159,9 @@ def main() -> int:
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.simplefilter("ignore")  # PyTorch's and Transformers' are for those who write models
-    warnings.simplefilter("once", Notice)
-    warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
+    warnings.simplefilter("always", Notice)
+    say_once = functools.cache(lambda text: log.warning("%s", text))
+    warnings.showwarning = lambda message, *_, **__: say_once(str(message))
     try:
         with tempfile.TemporaryDirectory() as spare:
             chat(arguments, Path(spare))
