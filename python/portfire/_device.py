@@ -180,12 +180,12 @@ class Tensor:
 class HostView:
     """Lends a finished tensor's memory to NumPy, whose older from_dlpack() is read-only."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, dtype: str | None = None) -> None:
         self.tensor = tensor
         self.__array_interface__ = {
             "version": 3,
             "shape": tensor.shape,
-            "typestr": np.dtype(tensor.dtype).str,
+            "typestr": np.dtype(dtype or tensor.dtype).str,
             "data": (tensor._view.data, False),
         }
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import _arrays, _library, _trees
-from ._device import Tensor, as_torch, imported, is_on_gpu
+from ._device import HostView, Tensor, as_torch, imported, is_on_gpu
 from ._errors import BadInputError, Error, UsageError
 from ._executable import Executable
 from ._library import Handle, Kind, Role, decode, library
@@ -197,13 +197,18 @@ class Program:
         return on_host, on_device
 
     def _check_mutated(self, leaves: list[Any], on_host: dict[int, _arrays.Elements]) -> None:
-        ports = self._executable.inputs
+        if not self._mutated:
+            return
+        ports, arrays = self._executable.inputs, {k: each.array for k, each in on_host.items()}
+        for k, leaf in enumerate(leaves):
+            if isinstance(leaf, Tensor) and leaf._place.shares_memory:
+                arrays[k] = np.asarray(HostView(leaf, f"V{_arrays.element_bytes(leaf.dtype)}"))
         for k in self._mutated:
             _arrays.check_writable(ports[k].name, leaves[k])
             for other in set(range(len(leaves))) - {k}:
                 if (
-                    np.shares_memory(on_host[k].array, on_host[other].array)
-                    if k in on_host and other in on_host
+                    np.shares_memory(arrays[k], arrays[other])
+                    if k in arrays and other in arrays
                     else _arrays.overlap_on_gpu(leaves[k], leaves[other])
                 ):
                     raise BadInputError(

@@ -16,13 +16,14 @@ from .._library import VIEW_KERNELS
 from .._options import c_options
 from .assembly import CANNOT_COMPILE, Assembly, SegmentFailure, Source, as_traced
 from .excerpt import Excerpt
-from .layouts import check_strided, strided_inputs
+from .layouts import check_strided, strided_inputs, strided_over_gaps
 from .nodes import (
     is_item,
     is_symbolic,
     is_view,
     memory_order,
     replace_casts,
+    unwrap_checks,
     value_of,
 )
 from .partition import Partition, Side, obstacle
@@ -64,6 +65,7 @@ class CompiledGraph:
         """`weights` are positions among the inputs. The count is of a forward graph's results."""
         self._boxed_call = True  # not the class's, since wrappers copy only these attributes
         replace_casts(module)
+        unwrap_checks(module)
         self.module, self.settings = module, settings
         self.inputs: list[Node] = module.graph.find_nodes(op="placeholder")
         weights = [k for k in weights if isinstance(value_of(self.inputs[k]), torch.Tensor)]
@@ -82,7 +84,9 @@ class CompiledGraph:
             saved if purpose == Purpose.FORWARD else set(),
         )
         self.strided = strided_inputs(module)
-        self.refused: dict[Node, str] = {}  # and why
+        self.refused = dict.fromkeys(  # each with the reason
+            strided_over_gaps(module), "as_strided reads a tensor that does not fill its storage"
+        )
         # Dynamo uses one graph for all modules with the same code and shapes.
         self.variants: dict[tuple[int, ...], Variant] = {}
         self.lock = threading.Lock()
@@ -107,6 +111,8 @@ class CompiledGraph:
             inputs = list(map(as_traced, inputs, orders))
         try:
             return torch.fx.Interpreter(self.module).run(*inputs)
+        except torch.linalg.LinAlgError:  # callers catch it, to try again with a larger diagonal
+            raise
         except (IndexError, RuntimeError):
             raise error from None
 

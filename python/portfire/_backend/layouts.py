@@ -1,7 +1,5 @@
-"""What a traced graph assumes about where its inputs lie in memory, and Dynamo does not guard."""
+"""What a traced graph assumes about where tensors lie in memory, and Dynamo does not guard."""
 
-import itertools
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -9,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._arrays import Array
 from .._errors import UnsupportedError
-from .nodes import is_strided, is_view
+from .nodes import hint_of, is_strided, is_view, value_of
 from .settings import Settings
 
 
@@ -37,41 +36,89 @@ def check_strided(tensor: torch.Tensor) -> None:
         )
 
 
-def overlaps(inputs: Sequence[Any]) -> list[tuple[int, ...]]:
-    """The positions and offsets of each two inputs that have an element in common."""
+def base_of(node: Node) -> Node:
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
 
-    def array(position: int) -> Array:
-        """The same addresses in a storage that starts at 0. Nothing reads them."""
-        x, width = inputs[position], inputs[position].element_size()
-        first = {"data": (1 + x.storage_offset() * width, True), "typestr": f"V{width}"}
-        steps = {"shape": tuple(x.shape), "strides": tuple(s * width for s in x.stride())}
-        return np.asarray(SimpleNamespace(__array_interface__={"version": 3} | first | steps))
 
-    by_storage = defaultdict(list)
-    for k, each in enumerate(inputs):
-        if isinstance(each, torch.Tensor):
-            storage = each.untyped_storage()
-            # Two storages may be over another library's memory. To mirror(), data_ptr() writes.
-            by_storage[storage._cdata if storage.resizable() else storage.data_ptr()].append(k)
-    return [
-        (j, k, inputs[j].storage_offset(), inputs[k].storage_offset())
-        for sharing in by_storage.values()
-        for j, k in itertools.combinations(sharing, 2)
-        if np.shares_memory(array(j), array(k))
-    ]
+def fills_storage(node: Node) -> bool:
+    """Inputs count as full, since check_strided() looks at them in every call."""
+    while "_scatter" in node.name and node.all_input_nodes:
+        node = node.all_input_nodes[0]  # eager keeps its layout, though the tracer does not
+    tensor = value_of(node)
+    if base_of(node).op != "call_function" or not isinstance(tensor, torch.Tensor):
+        return True
+    own, whole = tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes()
+    return hint_of(own) == hint_of(whole)
+
+
+def strided_over_gaps(module: GraphModule) -> set[Node]:
+    """Each as_strided of a result with gaps or an offset, and the nodes that give it that layout.
+
+    Only PyTorch can run them, since Portfire's results are dense.
+    """
+    found = set[Node]()
+    for node in filter(is_strided, module.graph.nodes):
+        source = base_of(node.all_input_nodes[0])
+        while not fills_storage(source):
+            found |= {node, source}
+            if not source.all_input_nodes:
+                break
+            source = base_of(source.all_input_nodes[0])
+    return found
+
+
+def has_memory(value: object) -> bool:
+    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return is_dense and not is_traceable_wrapper_subclass(value)
+
+
+def addresses(tensor: torch.Tensor) -> Array:
+    """An array over the tensor's elements, which may be on a GPU and must not be read."""
+    width = tensor.element_size()
+    # data_ptr() would look like a write to mirror().
+    first = torch._C._data_address(tensor) + tensor.storage_offset() * width  # type: ignore[attr-defined]
+    layout = {"shape": tuple(tensor.shape), "strides": tuple(s * width for s in tensor.stride())}
+    interface = {"version": 3, "data": (first, True), "typestr": f"V{width}"} | layout
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def overlaps(inputs: Sequence[Any]) -> dict[tuple[int, int], tuple[int, int] | None]:
+    """The positions of each two inputs that have an element in common, and their offsets.
+
+    The offsets are None if they have different storages, as NumPy and DLPack can bring about.
+    """
+    spans = sorted(
+        (torch._C._data_address(x), x.untyped_storage().nbytes(), k)  # type: ignore[attr-defined]
+        for k, x in enumerate(inputs)
+        if has_memory(x)
+    )
+    found: dict[tuple[int, int], tuple[int, int] | None] = {}
+    for position, (start, length, one) in enumerate(spans):
+        for later in range(position + 1, len(spans)):
+            other_start, _, other = spans[later]
+            if other_start >= start + length:
+                break
+            j, k = sorted((one, other))
+            a, b = inputs[j], inputs[k]
+            if a.numel() and b.numel() and np.shares_memory(addresses(a), addresses(b)):
+                is_seen = a.untyped_storage()._cdata == b.untyped_storage()._cdata
+                found[j, k] = (a.storage_offset(), b.storage_offset()) if is_seen else None
+    return found
 
 
 def holding_overlaps(
     function: Callable[..., Any], module: GraphModule, traced: Sequence[Any], settings: Settings
 ) -> Callable[..., Any]:
-    """A graph that writes to an input is right only for the overlaps that it was traced on."""
-    expected = overlaps(traced)
+    """A graph that writes to an input is right only for the overlaps that its tracer saw."""
+    expected = {pair: offsets for pair, offsets in overlaps(traced).items() if offsets}
 
     def checked(*inputs: Any) -> Any:
         if overlaps(inputs) == expected:
             return function(*inputs)
         settings.leave_to_pytorch(
-            ["a graph that writes to an input, if its inputs overlap in another way than at first"]
+            ["a graph that writes to an input, if its inputs overlap in another way than traced"]
         )
         return module(*inputs)
 

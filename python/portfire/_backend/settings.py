@@ -62,8 +62,8 @@ def source_line(node: Node) -> str:
 
 
 def describe(node: Node, reason: str = "") -> str:
-    name = (
-        node.target if hasattr(node.target, "namespace") else getattr(node.target, "__name__", "")
-    )
+    # Operators with side effects, and random ones under a checkpoint, come inside a wrapper.
+    target = next((x for x in node.args if isinstance(x, torch._ops.OpOverload)), node.target)
+    name = target if hasattr(target, "namespace") else getattr(target, "__name__", "")
     reason = re.sub(rf"^{re.escape(str(name))}( at \S+)?: ", "", reason)
     return f"{name}{source_line(node)}{': ' if reason else ''}{reason}"
