@@ -17,13 +17,13 @@ from .._options import c_options
 from .assembly import CANNOT_COMPILE, Assembly, SegmentFailure, Source, as_traced
 from .excerpt import Excerpt
 from .layouts import check_strided, strided_inputs, strided_over_gaps
+from .linear_algebra import match_factors, unwrap_checks
 from .nodes import (
     is_item,
     is_symbolic,
     is_view,
     memory_order,
     replace_casts,
-    unwrap_checks,
     value_of,
 )
 from .partition import Partition, Side, obstacle
@@ -66,6 +66,7 @@ class CompiledGraph:
         self._boxed_call = True  # not the class's, since wrappers copy only these attributes
         replace_casts(module)
         unwrap_checks(module)
+        match_factors(module)
         self.module, self.settings = module, settings
         self.inputs: list[Node] = module.graph.find_nodes(op="placeholder")
         weights = [k for k in weights if isinstance(value_of(self.inputs[k]), torch.Tensor)]
@@ -111,8 +112,8 @@ class CompiledGraph:
             inputs = list(map(as_traced, inputs, orders))
         try:
             return torch.fx.Interpreter(self.module).run(*inputs)
-        except torch.linalg.LinAlgError:  # callers catch it, to try again with a larger diagonal
-            raise
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+            raise  # callers catch it, to try again with a larger diagonal
         except (IndexError, RuntimeError):
             raise error from None
 

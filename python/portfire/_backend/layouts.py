@@ -50,7 +50,7 @@ def fills_storage(node: Node) -> bool:
     if base_of(node).op != "call_function" or not isinstance(tensor, torch.Tensor):
         return True
     own, whole = tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes()
-    return hint_of(own) == hint_of(whole)
+    return bool(hint_of(own) == hint_of(whole))
 
 
 def strided_over_gaps(module: GraphModule) -> set[Node]:

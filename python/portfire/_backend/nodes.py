@@ -39,7 +39,7 @@ def is_symbolic(size: object) -> bool:
     return isinstance(size, torch.SymInt) and not size.node.expr.is_number
 
 
-def hint_of(size: int | torch.SymInt) -> int | None:
+def hint_of(size: int | torch.SymInt) -> Any:
     """Its value in the traced call; None if the data decides it."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
@@ -77,15 +77,3 @@ def replace_casts(module: GraphModule) -> None:
         if node.target is torch.ops.prims.convert_element_type.default:
             node.target = aten._to_copy.default
             node.args, node.kwargs = node.args[:1], {"dtype": value_of(node).dtype}
-
-
-def unwrap_checks(module: GraphModule) -> None:
-    """AOTAutograd passes a token through linear algebra's checks, only to keep them in order."""
-    for node in list(module.graph.nodes):
-        is_wrapper = node.target is torch.ops.higher_order.with_effects
-        if is_wrapper and node.args[1] is aten._linalg_check_errors.default:
-            token, node.target, node.args = node.args[0], node.args[1], node.args[2:]
-            node.meta["val"] = None
-            for item in list(node.users):
-                item.replace_all_uses_with(token if item.args[1] == 0 else None)
-                module.graph.erase_node(item)

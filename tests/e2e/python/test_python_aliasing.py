@@ -1,4 +1,4 @@
-"""Tensors whose places in memory matter, and the checks that linear algebra makes."""
+"""Tensors whose places in memory matter, and linear algebra, whose gradients depend on them."""
 
 import pytest
 import torch
@@ -57,12 +57,21 @@ def test_as_strided_of_results_that_do_not_fill_their_storage():
         assert_close(compiled(read)(x), read(x))
 
 
-def test_linear_algebra_needs_no_fallback_and_raises_pytorchs_error():
-    def loss(a):
-        return (torch.linalg.inv(a) @ torch.linalg.cholesky(a)).sum()
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_gradients_of_linear_algebra(dtype, transposed):
+    def losses(a, b):
+        linalg = torch.linalg
+        results = linalg.solve(a, b), linalg.solve(a, b, left=False), linalg.inv(a), linalg.det(a)
+        results += linalg.slogdet(a)[1], linalg.cholesky(a @ a.mH)
+        return sum(each.abs().square().sum() for each in results)
 
-    a = (torch.eye(3) + 0.5).requires_grad_()
-    got, want = compiled(loss, fallback=False)(a), loss(a)
+    a, b = torch.randn(2, 2, 3, 3, dtype=dtype, generator=torch.manual_seed(0))
+    a = (a.mT if transposed else a).requires_grad_()
+    got, want = compiled(losses, fallback=False)(a, b), losses(a, b)
     assert_close((got, torch.autograd.grad(got, a)), (want, torch.autograd.grad(want, a)))
+
+
+def test_a_failed_factorisation_raises_pytorchs_error():
     with pytest.raises(torch.linalg.LinAlgError, match="positive-definite"):
-        compiled(loss)(-torch.eye(3))
+        compiled(lambda a: torch.linalg.cholesky(a))(-torch.eye(3))
