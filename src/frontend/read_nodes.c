@@ -389,6 +389,36 @@ static Node *resize_in_place(Builder *b, const Op *op, const ReadArgs *args) {
     return build_in_place(b, op, args->items, args->count);
 }
 
+/* Export takes x[:1] or x[-1:] to have one element, which may then broadcast or be squeezed. A size
+ * that could also be 0 does neither, and makes slow addresses, for x[-1] too. So the element must
+ * exist: by the size's minimum where the node always runs, or else by the check of a select. */
+static Node *require_single_element(const Scope *scope, Builder *b, Node *node,
+                                    const ReadArgs *args) {
+    Reader *reader = scope->reader;
+    Value *self = get_self(node);
+    const int dim = get_dim(node, "dim", self->shape.rank);
+    const bool is_slice = node->op->id == OP_SLICE;
+    if (is_slice && !(size_is(get_size(node, "step"), 1) &&
+                      is_one_unless_empty(reader, node->results.items[0]->shape.dims[dim]))) {
+        return node;
+    }
+    const bool exists =
+        scope->graph == reader->program->graph && assume_nonempty(reader, self->shape.dims[dim]);
+    if (!is_slice) {
+        return node;
+    }
+    Size index = has_arg(node, "start") ? get_size(node, "start") : size_of(0);
+    node_erase(node);
+    if (exists) {
+        return build_node(b, &op_table[OP_SLICE], args->items, args->count);
+    }
+    if (size_known_le(size_add(index, self->shape.dims[dim]), size_of(0))) {
+        index = size_of(0); /* a slice's start is clamped */
+    }
+    b->name = NULL;
+    return BUILD(b, OP_UNSQUEEZE, BUILD(b, OP_SELECT, self, dim, index)->results.items[0], dim);
+}
+
 static void read_node(const Scope *scope, const Json *json) {
     Program *program = scope->reader->program;
     Meta *meta = read_meta(program->arena, json);
@@ -432,6 +462,9 @@ static void read_node(const Scope *scope, const Json *json) {
                      : (in_place ? build_in_place : build_node)(&b, op, args.items, args.count);
     if (scope->reader->carried_count > carried_before) { /* no check on it could ever be made */
         fail(PF_UNSUPPORTED, "a subgraph has a size that its operands do not tell; make it static");
+    }
+    if (node->op->id == OP_SLICE || node->op->id == OP_SELECT) {
+        node = require_single_element(scope, &b, node, &args);
     }
     if (out.kind != ARG_NONE) {
         node = write_to_out(&b, node, &out);

@@ -3,6 +3,7 @@
 #include "frontend/reader.h"
 
 #include "frontend/damage.h"
+#include "ir/infer.h"
 
 #include <inttypes.h>
 
@@ -180,6 +181,33 @@ static bool as_traced(void *data, const Symbol *symbol, Size *value) {
                          symbol->range.max};
     *value = size_of_atom(symbol_new(reader->program->sizes, symbol->name, range));
     return true;
+}
+
+static bool is_automatic_from_0(const Reader *reader, const Symbol *symbol) {
+    const Json *json = map_get_name(&reader->ranges, symbol->name);
+    const Size *named = map_get_name(&reader->symbols, symbol->name);
+    return json && named && size_as_symbol(*named) == symbol && symbol->range.min == 0 &&
+           read_bound(json_find(json, "min_val"), 0) == 2;
+}
+
+bool assume_nonempty(Reader *reader, Size size) {
+    Symbol *symbol = (Symbol *)size_as_symbol(size);
+    if (!symbol || !is_automatic_from_0(reader, symbol)) {
+        return false;
+    }
+    symbol->range.min = 1;
+    forget_inferred_types(reader->program);
+    reader->expressions = reader->types = (Map){.arena = reader->scratch};
+    return true;
+}
+
+static bool as_nonempty(void *reader, const Symbol *symbol, Size *value) {
+    *value = size_plus(size_of_atom(symbol), is_automatic_from_0(reader, symbol));
+    return true;
+}
+
+bool is_one_unless_empty(Reader *reader, Size size) {
+    return !size_is_constant(size) && size_is(size_map(size, as_nonempty, reader), 1);
 }
 
 /* A minimum such as `past + new >= 4` only repeats that export traced with sizes from 2, and would

@@ -58,6 +58,10 @@ void adopt_symbol(Reader *reader, const Json *extent, Size size);
 /* Sympy rearranges floats as if they did not round. Strides that hold such a size must get ours in
  * its place, or they would not be seen to fit the shape. */
 void adopt_spelling(Reader *reader, Size recorded, Size ours);
+/* Whether a size that varies is 1 as long as no Dim.AUTO size in it is 0. */
+bool is_one_unless_empty(Reader *reader, Size size);
+/* If the size is a Dim.AUTO one that may be 0, raises its minimum to 1 and returns true. */
+bool assume_nonempty(Reader *reader, Size size);
 /* What a branch or a loop's body finds out about sizes holds only inside it, as it may not run.
  * `outside` is a copy of the reader from before. */
 void enter_branch(Reader *reader);

@@ -1,4 +1,6 @@
 /* Finds the types of a node's results, by running its rule in scratch memory. */
+#include "ir/infer.h"
+
 #include "ir/internal.h"
 #include "ir/key.h"
 
@@ -81,6 +83,10 @@ static void remember(const Node *node, Values types) {
         PUSH(program->arena, *copies, arena_copy(program->arena, *type, 1, sizeof(Value)));
     }
     *map_slot(known, key->data, key->length) = copies;
+}
+
+void forget_inferred_types(Program *program) {
+    program->tables->known_types = (Map){.arena = program->arena};
 }
 
 static void infer_in(Graph *scratch, Node *node, RuleState *outer, TypesFound *found, void *data) {

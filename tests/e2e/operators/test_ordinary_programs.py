@@ -83,6 +83,19 @@ def test_an_automatic_size_may_be_0(family):
     )
 
 
+def test_one_element_of_an_automatic_size_broadcasts():
+    def ends(past, new):
+        both = torch.cat([past, new])
+        edited = both * 1
+        edited[:1] = new[-1:]
+        return new - new[:1], both * both[-1:], new[-1:].squeeze(0), new[:1].expand(3, 8), edited
+
+    feeds = [(x(4, 8), x(5, 8)), (x(0, 8), x(1, 8))]
+    program = check(ends, *feeds[0], dynamic_shapes=({0: AUTO}, {0: AUTO}), feeds=feeds)
+    program.opt(feeds=feeds[:1])
+    program.refused(BAD_INPUT, "args_1", feed=(x(4, 8), x(0, 8)))
+
+
 class Memories(nn.Module):
     def __init__(self):
         super().__init__()
