@@ -96,13 +96,19 @@ static void assume_if_likely(void *data) {
     }
 }
 
+static bool is_any_integer(void *data, const Symbol *symbol) {
+    (void)data;
+    return symbol->range.min == INT64_MIN;
+}
+
 DType gpu_index_dtype(Codegen *g, Size size) {
     const Atom *atom = size_as_atom(size);
     if (atom && (atom->kind == ATOM_BITS32 || atom->kind == ATOM_BITS64)) {
         return PF_INT64; /* a float's bits, which say nothing of the indices */
     }
     Assumption assumption = {g, size, greatest_magnitude(size) < INT32_MAX};
-    if (!assumption.made && !g->wide_indices) {
+    /* What item() gives is as likely a hash or a sentinel, whose magnitude may overflow. */
+    if (!assumption.made && !g->wide_indices && !size_any_symbol(size, is_any_integer, NULL)) {
         pf_error_free(guard(assume_if_likely, &assumption)); /* the bound itself may overflow */
     }
     return assumption.made ? PF_INT32 : PF_INT64;
