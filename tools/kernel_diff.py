@@ -35,7 +35,8 @@ class Kernel:
 def build(source: Path, folder: Path) -> Path:
     if not (folder / "CMakeCache.txt").exists():
         subprocess.run(["cmake", "-S", source, "-B", folder], check=True, stdout=sys.stderr)
-    line = ["cmake", "--build", str(folder), "--target", "portfire", "--parallel"]
+    jobs = str(os.cpu_count() or 1)  # without a number, Make starts every compiler at once
+    line = ["cmake", "--build", str(folder), "--target", "portfire", "--parallel", jobs]
     subprocess.run(line, check=True, stdout=sys.stderr)
     return folder / "portfire"
 

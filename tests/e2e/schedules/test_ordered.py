@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from test_gpu_schedules import OCLGRIND
+from test_gpu_tiles import simulate
 from torch.export import Dim
 from torch.nn import functional as F
 
@@ -212,6 +213,26 @@ def test_no_race_and_nothing_out_of_bounds(family, monkeypatch, tmp_path):
         got = program.run("--device", "opencl:0", "--schedule", family, feed=feed)
         compare(got, everything(Stable, *feed))
         assert (tmp_path / "log").read_text() == ""
+
+
+@full
+@pytest.mark.rocm
+@pytest.mark.parametrize("target", ["gfx90a", "sm_90"])
+def test_in_the_simulator(target, monkeypatch):
+    def everything(do, x, index, table):
+        wide = table.index_select(0, index)
+        return {
+            "sort": with_signs(*do.sort(x, 1, True)),
+            "top": do.top(torch.cat([x, x.new_ones(2, 5)], 1), 5, 1, True),
+            "scans": (x.nan_to_num(0, 0, 0).cumsum(1), x.cummax(1), wide.cumsum(0)),
+            "scatter": table.index_add(0, index, wide),
+        }
+
+    simulate(monkeypatch, target, units=8)
+    sizes = (63, 128), (0, 0), (1, 1), (513, 129), (4097, 513)
+    feeds = [(awkward(2, a), skewed(b, 9), torch.randn(9, 17)) for a, b in sizes]
+    shapes = {1: Dim("n")}, {0: Dim("m")}, None
+    check_choices(everything, feeds, ("--device", "hip"), dynamic_shapes=shapes)
 
 
 @full
