@@ -127,7 +127,8 @@ static void fuse(Codegen *g) {
     fuse_attention(g);
     pack_quantised_weights(g, g->schedules == &cpu_schedules);
     fuse_stages(g);
-    /* On a GPU, the summary's launches take longer than a few hundred keys. */
+    /* A GPU needs more keys before a summary pays: its launches cost as much as a few hundred
+     * keys. */
     summarise_masks(g, (g->schedules == &cpu_schedules ? 4 : 16) * KEY_RUN);
 }
 

@@ -21,9 +21,9 @@ extern const char *const phase_names[PHASE_COUNT];
 void report_stages(Text *text, Program *program, const pf_device_info *device,
                    const CodegenOptions *options, Phase last);
 
-/* A plan with nothing but a trial for each of the options' tasks, which come with their stages
- * and config and are then filled in. Its state buffers are what the trials read and write. They
- * have no contents, and their sizes may vary. */
+/* A plan with only one trial for each of the options' tasks. The caller gives each task's stages
+ * and config, and this fills in the rest. The trials read and write the plan's state buffers, which
+ * have no initial contents and whose sizes may vary. */
 Plan *generate_trials(Program *program, const pf_device_info *device,
                       const CodegenOptions *options);
 

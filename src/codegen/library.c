@@ -14,7 +14,7 @@ typedef struct Layout {
     bool transposed;
 } Layout;
 
-/* Moves to a nest of their own the last of the loops, as far as the term uses none of them. */
+/* Removes the trailing loops that the term does not use, and returns them. */
 static Loops take_unused(Loops *loops, const Term *term) {
     int first = loops->count;
     while (first > 0 && !term_uses(term, loops->items[first - 1])) {
@@ -35,7 +35,8 @@ static MatmulLoops parts_of(const Stage *stage) {
     return parts;
 }
 
-/* Whether the loops step through the address evenly, as one would; takes them out of it. */
+/* Whether the loops step through the address as one loop with a fixed stride would. Subtracts their
+ * share from the address. */
 static bool take_stride(Size *address, const Loops *loops, Size *stride) {
     *stride = size_of(0);
     if (loops->count && !size_stride(*address, loops->items[loops->count - 1], stride)) {

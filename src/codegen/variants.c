@@ -102,7 +102,8 @@ static bool adds_weights(const Codegen *g, const TaskVariant *variant) {
     return false;
 }
 
-/* For reports. A choice goes with the next launch that computes: others only copy its operands. */
+/* Notes the knobs' choices on the steps, for reports. A choice goes to the next launch that does
+ * arithmetic, since launches before that only copy its operands. */
 static void describe_choices(Codegen *g, const TaskVariant *variant) {
     const TileReductions *reductions = &g->options.tile_reductions;
     for (int i = variant->start.steps, next = 0; i < variant->end.steps; i++) {
@@ -139,7 +140,7 @@ static void prepare_if_reduced(Codegen *g, Stage *stage) {
     stage->alone = true;
 }
 
-/* `stage` stands in for the one at `first`, since schedules change what they are given. */
+/* `stage` is a copy of the one at `first`, since schedules change what they are given. */
 static void schedule_as(Codegen *g, int first, Stage stage, Size rows, TaskVariant *variant) {
     Stage *original = g->stages.items[first];
     stage.origins.capacity = 0;
@@ -262,7 +263,7 @@ void schedule_trial_variant(Codegen *g, TuningTask *trial) {
     const int first = trial->first_stage;
     TaskVariants all = list_variants(g, g->stages.items[first]);
     TaskVariant *variant = &all.items[trial->size_class];
-    if (variant != all.items) { /* only for the layout of its weights */
+    if (variant != all.items) { /* the largest class is scheduled only to lay out the weights */
         schedule_largest(g, first, &all);
         g->plan->steps.count = all.items[0].start.steps;
     }

@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/json_string.h"
 
-/* Values lie in one array, each container ahead of its contents. */
+/* Values lie in one array, each container before its contents. */
 typedef struct Json {
     const char *text;
     uint32_t length;
@@ -47,7 +47,7 @@ int64_t json_int(const Json *json);
 bool json_fits_int(const Json *json, int64_t *value);
 /* Also takes "NaN", "Infinity" and "-Infinity" in quotes. */
 double json_real(const Json *json);
-/* UTF-8, stretched so that json_print_string can restore U+0000 and lone surrogates. */
+/* UTF-8, extended so that json_print_string can restore U+0000 and lone surrogates. */
 const char *json_string(Arena *arena, const Json *json);
 const char *json_key(Arena *arena, const Json *member);
 /* The value's own text; NULL for NULL. */

@@ -165,7 +165,7 @@ static void append_items(Machine *m, int count) {
     extend(m, of_kind(top(m), PICKLE_SEQUENCE), items, count);
 }
 
-/* Ends in a zero byte and a one, as no string's key does. */
+/* Ends in the bytes 0 and 1, so that it cannot equal a string's key. */
 typedef struct IntegerKey {
     uint8_t bytes[sizeof(int64_t) + 2];
 } IntegerKey;

@@ -207,7 +207,7 @@ static void flatten(Arena *arena, ReadArgs *flat, const Arg *arg) {
     }
 }
 
-/* Release 2.6 has `dim` and `reverse` ahead of scan's last argument. */
+/* Release 2.6 has `dim` and `reverse` before scan's last argument. */
 static void drop_scan_options(ReadArgs *args) {
     enum { DIM = 3, REVERSE, EXTRA };
     if (args->count <= EXTRA) {

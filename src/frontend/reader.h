@@ -24,7 +24,7 @@ typedef struct Reader {
     VEC(int) user_inputs; /* positions in the graph's inputs */
     int branch_count;
     int carried_count; /* of symbols that only a subgraph's inputs have */
-    unsigned misled;   /* the records from here on may be wrong: ABOUT_SHAPES, ABOUT_DTYPES */
+    unsigned misled; /* the recorded types from here on may be wrong: ABOUT_SHAPES, ABOUT_DTYPES */
 } Reader;
 
 /* One graph, which has names of its own. */
@@ -41,9 +41,10 @@ typedef struct ValueRecord {
     const char *name;
     ValueKind kind;
     const Json *type;
-    Value *value;           /* once it is defined */
-    const char *objection;  /* why it must not be used, or NULL */
-    unsigned misleads;      /* export got it wrong, and so all that follows from it */
+    Value *value;          /* once it is defined */
+    const char *objection; /* why it must not be used, or NULL */
+    /* Export recorded its type wrongly, and so too the types that follow from it. */
+    unsigned misleads;
     const Pickle *subclass; /* in place of a value, for a weight that wraps other tensors */
 } ValueRecord;
 

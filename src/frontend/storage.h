@@ -20,7 +20,8 @@ enum { STRIDED_LAYOUT = 7 }; /* the schema's Layout */
 /* Refuses by name a ScalarType that Portfire lacks. */
 DType dtype_of_archive(int64_t number);
 
-/* For all that is made from a file of so many bytes, lest a small one take all memory. */
+/* A limited arena for all that is made from a file of this size, so that a small file cannot take
+ * all memory. */
 Arena *arena_for_file(Arena *parent, size_t bytes);
 
 typedef struct StoredTensor {

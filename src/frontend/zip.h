@@ -36,7 +36,7 @@ const char *zip_folder_of(const Zip *zip, const char *name);
 Bytes zip_read(const Zip *zip, ZipMember *member);
 /* Does not touch a stored member's pages, and so cannot check them. */
 Bytes zip_read_unchecked(const Zip *zip, ZipMember *member);
-/* Makes up for that, once for each member. */
+/* Checks the members that zip_read_unchecked gave, each only once. */
 void zip_check_what_was_read(const Zip *zip);
 /* As zip_read, but changes nothing in the zip, so that threads may share it. */
 Bytes zip_read_into(Arena *arena, const Zip *zip, const ZipMember *member);

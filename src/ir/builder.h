@@ -15,7 +15,7 @@ struct Builder {
 };
 
 Builder builder_at_end(Graph *graph, const Meta *meta);
-/* New nodes go ahead of `node`, and carry its metadata. */
+/* New nodes go before `node`, and carry its metadata. */
 Builder builder_before(Node *node);
 
 /* Arguments go in the schema's order, keyword-only ones too; those left out take their defaults. */

@@ -11,7 +11,7 @@ int64_t program_revision(const Program *program);
 /* Equal kinds and dtypes, and no sizes that are known to differ. */
 bool types_agree(const Value *a, const Value *b);
 
-/* These two need types that agree, and a new value that is defined ahead of the uses. */
+/* These two need types that agree, and a new value that is defined before the uses. */
 void operand_set(Arg *use, Value *value);
 void value_replace(Value *old, Value *replacement);
 
@@ -22,7 +22,8 @@ void node_erase(Node *node);
 void node_replace(Node *node, Value *const *results);
 /* The same for a node whose other results, if it has any, are unused. */
 void node_replace_first(Node *node, Value *result);
-/* To ahead of `before`, or to the end for NULL. The caller sees to the order of definitions. */
+/* Moves the node to just before `before`, or to the end for NULL. The caller must keep definitions
+ * before their uses. */
 void node_move(Node *node, Node *before);
 void node_set_meta(Node *node, const Meta *meta);
 

@@ -43,8 +43,9 @@ enum {
     KOP_MOVES_LANES = 1 << 8, /* rearranges lanes and computes nothing */
     KOP_WHOLE = 1 << 9,       /* takes whole vectors, even in a dialect that goes lane by lane */
     KOP_COSTLY = 1 << 10,     /* better stored than computed twice */
-    KOP_STEPS = 1 << 11,      /* the last bit of an operand can change the result outright */
-    KOP_ROUNDS = 1 << 12      /* to a whole number */
+    /* Discontinuous: the last bit of an operand can change the result outright. */
+    KOP_STEPS = 1 << 11,
+    KOP_ROUNDS = 1 << 12 /* to a whole number */
 };
 
 typedef struct KernelOperation {

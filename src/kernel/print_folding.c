@@ -15,7 +15,8 @@ static bool can_move(const Printer *p, const pf_instruction *value) {
     if (is_struct(p, value)) {
         return false;
     }
-    /* A compiler may contract within one expression. */
+    /* A product keeps its own variable, or the compiler might contract it with a sum into an
+     * FMA. */
     if (value->op == PF_OP_MUL && dtype_is_float(value->dtype)) {
         return false;
     }

@@ -1,7 +1,7 @@
 #include "ops/geometry.h"
 #include "ops/helpers.h"
 
-/* The dimensions ahead of the last two, with grouped heads counted as the query's. */
+/* The dimensions before the last two, with grouped heads counted as the query's. */
 static Shape batch_shape(Builder *b, const Node *node, const char *name) {
     const Value *x = get_tensor(node, name);
     const Value *query = get_self(node);

@@ -179,7 +179,7 @@ Value *expand_frequencies(Builder *b, const Node *node) {
 
 typedef struct Framing {
     Size length, hop;
-    Size margin;   /* ahead of the window, in a frame */
+    Size margin;   /* before the window, in a frame */
     Value *window; /* as long as a frame */
     int normalization;
 } Framing;

@@ -151,8 +151,8 @@ Value *expand_multinomial(Builder *b, const Node *node) {
     Value *valid = both(b, ge(b, weights, 0), lt(b, weights, INFINITY));
     assert_all(b, both(b, valid, gt(b, reduce_dim(b, OP_AMAX, weights, -1, true), 0)),
                "probabilities must be finite, not negative, and not all zero");
-    if (!get_bool(node, "replacement") ||
-        size_is(samples, 1)) { /* a race: the first to arrive win */
+    if (!get_bool(node, "replacement") || size_is(samples, 1)) {
+        /* The categories with the shortest exponential waiting times are drawn. */
         Value *speeds = divide(b, weights, waiting_times(b, weights));
         return BUILD(b, OP_TOPK, speeds, samples)->results.items[1];
     }

@@ -146,7 +146,7 @@ static bool reads_elements(const Node *node) {
            (node->results.count && node->results.items[0]->kind < VALUE_INT);
 }
 
-/* As a node, so that an archive which is written from the graph has the check too. */
+/* The check is a node, so that an archive which is written from the graph has it too. */
 static bool require_copy(void *data, const Symbol *symbol) {
     Node *node = data;
     Arena *arena = node->graph->arena;

@@ -1,4 +1,4 @@
-/* Which tensors share memory in eager PyTorch, and the steps that come ahead of `functionalize`. */
+/* Which tensors share memory in eager PyTorch, and the steps that come before `functionalize`. */
 #ifndef PASSES_ALIASING_H
 #define PASSES_ALIASING_H
 
@@ -13,8 +13,8 @@ typedef struct Aliasing {
 Aliasing find_aliasing(Arena *arena, const Graph *graph);
 /* The input or result that brought the value's memory into being. */
 Value *storage_root(Aliasing *aliasing, Value *value);
-/* Strides that force a copy may allow a view when a size is 1. Where a write would show the
- * difference, the program is made to require another size. */
+/* Strides that force a copy may allow a view when a size is 1. Where a later write would show the
+ * difference, this makes the program require that the size is not 1. */
 void require_steady_aliasing(Aliasing *aliasing, Graph *graph);
 /* Whether the node's results share its first argument's memory. */
 bool node_aliases(Aliasing *aliasing, const Node *node);

@@ -174,7 +174,8 @@ static void rewrite_write(Walk *w, Node *node) {
     Node *pure = build_node(&w->b, node->op, node->args, node->arg_count);
     Builder b = w->b;
     Value *contents = cast(&b, pure->results.items[0], target->dtype);
-    /* A use keeps track of the result while an operator that PyTorch has no name for goes. */
+    /* The result is parked in a use, so that it stays tracked while an operator that has only an
+     * in-place form is expanded. */
     operand_set(&node->args[0], contents);
     if (op_is_only_in_place(node->op)) {
         node_expand(pure);
@@ -315,8 +316,9 @@ static bool awaits_collective(const Node *wait) {
     return maker && has_param(maker, "group_name");
 }
 
-/* wait_tensor returns its operand. Treated as a write to it, both names share later writes. Any
- * other, such as a second one, may be of an input, so its readers take the operand instead. */
+/* wait_tensor returns its operand. Treating it as a write to the operand makes both names see later
+ * writes. A wait that awaits no collective, such as a second one, may be of an input, so its
+ * readers take the operand instead. */
 static void wait_in_place(Graph *graph) {
     EACH_NODE(node, graph) {
         if (node->op->id != OP_WAIT || node->in_place) {

@@ -10,8 +10,8 @@ bool simplify_join(Cutter *c, Node *node);
 /* Builds a slice of a join from the join's inputs. NULL if that would not be simpler. */
 Value *slice_of_join(Cutter *c, const Slice *slice);
 
-/* A builder for what stands for the nodes of `value` and of its first operand. False if the
- * latter already stands for so many that going on would take quadratic time and memory. */
+/* A builder whose nodes carry the merged metadata of `value`'s node and its first operand's. False
+ * if the latter has already merged so many that going on would take quadratic time and memory. */
 bool builder_for_pair(const Value *value, Builder *b);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 
-/* Moves each node that is used before it is defined to just ahead of its first user. */
+/* Moves each node that is used before it is defined to just before its first user. */
 void restore_order(Arena *scratch, Graph *graph);
 
 #endif

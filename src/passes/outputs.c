@@ -80,7 +80,8 @@ void separate_outputs(PassRun *run, const bool *was_view) {
         if (!arg_is_tensor(output->arg)) {
             continue;
         }
-        /* Updates are written at the end, one after another, and go by their value's name. */
+        /* Mutations are written back at the end, one after another, and are identified by their
+         * value's name. */
         const Value *root = root_of(&table, output->arg->value);
         Memory *memory = memory_of(&table, output->arg->value);
         if ((!root->node && (!may_view || memory_of(&table, root)->updated)) ||

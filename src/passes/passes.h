@@ -42,14 +42,14 @@ typedef struct PassOptions {
 } PassOptions;
 
 /* Runs the passes in a list such as "functionalize,split-cat"; "none" is the empty list and NULL
- * the default one. A pass that needs a functional graph has `functionalize` run ahead of it. The
- * result is fit to be saved. An unknown name fails with PF_USAGE before anything changes; after
- * any other failure the program is of no further use. */
+ * the default one. `functionalize` is run before any pass that needs a functional graph. The result
+ * can be saved. An unknown name fails with PF_USAGE before anything changes; after any other
+ * failure the program is of no further use. */
 void run_passes(Program *program, const char *names, const PassOptions *options);
 
 /* Makes the program what generate_plan() takes: functional, and with only operators that have an
- * `infer` rule. Without `optimise` it does no more than that takes. The result is not fit to be
- * saved. Buffers that the program does not change are treated as constants. */
+ * `infer` rule. Without `optimise` it does only what that needs. The result cannot be saved.
+ * Buffers that the program does not change are treated as constants. */
 void prepare_for_codegen(Program *program, bool optimise, const PassOptions *options);
 
 #endif

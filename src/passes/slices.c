@@ -33,7 +33,8 @@ static bool is_found_from_data(void *program, const Symbol *symbol) {
     return !is_input_symbol(program, symbol);
 }
 
-/* Rules move cuts up the graph, where a size that depends on data may not be known yet. */
+/* Slices whose bounds depend on data are not recorded: rules move slices up the graph, where such a
+ * size may not be known yet. */
 static void record(Cutter *c, const Value *value, int dim, Size start, Size length) {
     Cut *cut = cut_of(c, value);
     const Slice slice = {NULL, get_self(value->node), dim, start, length};

@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-/* What speaks for a pair. Each outweighs all those before it. */
+/* What favours a pair of a target and a device. Each outweighs all those before it. */
 enum {
     RUNS = 1,
     SAME_BACKEND = 2,

@@ -8,7 +8,7 @@
 typedef struct Choice {
     Device *device;
     const PfxTarget *target;
-    bool binary_fits; /* if not, it must not so much as be loaded */
+    bool binary_fits; /* if not, it must not even be loaded */
 } Choice;
 
 bool pfx_has_gpu_target(const Pfx *pfx);

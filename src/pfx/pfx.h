@@ -8,8 +8,8 @@
 
 #include <portfire/backend.h>
 
-/* A stretch of the file with a checksum of its own. Others name it by its position, counted from 1,
- * and 0 is none. */
+/* A stretch of the file with a checksum of its own. Records refer to it by its position, counted
+ * from 1; 0 is none. */
 typedef struct PfxBlock {
     int64_t offset, size;
     Bytes checksum;
@@ -49,7 +49,7 @@ typedef struct Pfx {
     VEC(Bytes) target_records; /* while reading: each target is decoded by itself */
     VEC(PfxTensor) samples;
     const char *tag;   /* of the graph, or NULL */
-    int summary, json; /* blocks: those views of the model */
+    int summary, json; /* blocks: those two reports on the model */
     const char *name;  /* of the program */
     Names weight_names;
     VEC(struct Pfx) others; /* in the first program's Pfx: the same for each of the rest */

@@ -55,7 +55,7 @@ void *code_list(Record *record, int tag, const Serializer *serializer, void *ite
     ((vec).items = code_list(record, tag, serializer, (void *)(vec).items, &(vec).count,           \
                              sizeof *(vec).items))
 
-/* For what no writer makes, though the checksum is right. */
+/* For contents that no writer produces, although the checksum is right. */
 _Noreturn void fail_malformed(const char *what, const char *flaw);
 
 #endif

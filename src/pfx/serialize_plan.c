@@ -146,7 +146,8 @@ static void code_lists(Record *record, Plan *plan) {
     CODE_LIST(record, 10, (&(Serializer){"a fault", code_fault}), plan->faults);
 }
 
-/* The table of symbols is needed first, and is complete only at the end. The inputs' lead it. */
+/* A reader needs the table of symbols first, but a writer has all of it only at the end. It starts
+ * with the inputs' symbols. */
 static void code_plan(Record *record, void *item) {
     Plan *plan = item;
     SymbolTable table = {size_pool_new(record->arena), {.arena = record->arena}};

@@ -10,7 +10,7 @@
 enum {
     RECENT_CANDIDATES = 8, /* how many freed places are tried before any other */
     SLACK_DIVISOR = 10,    /* a placement within a tenth of the least possible is good enough */
-    REPAIR_ROUNDS = 24,    /* how often the blocks that stick out are moved ahead */
+    REPAIR_ROUNDS = 24,    /* how often to retry, placing first the blocks that ended up too high */
     REPAIR_MOST_BLOCKS = 2000,
     AWKWARD_MOST_BLOCKS = 20000,
     MOST_GAPS = 512 /* past this the smallest are never used again, which keeps the time linear */
@@ -70,7 +70,7 @@ Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
         bool used = lives[i].first <= lives[i].last;
         if (role == BUFFER_FAULT || (role == BUFFER_INPUT && used) ||
             (role == BUFFER_OUTPUT && !used)) {
-            lives[i].first = -1; /* ahead of a loop that starts at the first step, too */
+            lives[i].first = -1; /* live before the first step, even if a loop starts there */
         }
         if (role == BUFFER_FAULT || role == BUFFER_OUTPUT) {
             lives[i].last = plan->steps.count;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-/* A size in the signature. */
+/* Where a size occurs in the signature. */
 typedef struct SizeSite {
     const Port *port;
     int input, dim;

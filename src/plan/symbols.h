@@ -18,11 +18,11 @@ void solver_solve(Solver *solver, Arena *scratch, const Measure *measures);
 /* For a symbol that a step reads from data. */
 void solver_set(Solver *solver, const Symbol *symbol, int64_t value);
 
-/* 0 for a symbol that nothing tells. */
+/* 0 for a symbol whose value nothing determines. */
 int64_t solver_symbol(const Solver *solver, const Symbol *symbol);
 int64_t solver_value(const Solver *solver, Size size);
-/* For buffers and launches: a division by 0 gives 0. Such a size is worked out ahead for a loop
- * that has no steps, or for a branch that is not taken. */
+/* For buffers and launches: a division by 0 gives 0. Such a size may be computed in advance for a
+ * loop that has no steps, or for a branch that is not taken. */
 int64_t solver_extent(const Solver *solver, Size size);
 /* Whether the size can differ between runs whose inputs have equal sizes. */
 bool solver_depends_on_data(const Solver *solver, Size size);

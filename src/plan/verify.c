@@ -158,7 +158,8 @@ static void check_step(PlanVerifier *verifier, const Step *step) {
     check_kind(plan, step);
 }
 
-/* The memory plan counts on it. Loops are met in the order of their ends. */
+/* The memory plan relies on loops nesting properly. Loops are visited in the order of their
+ * ends. */
 static void check_loops_nest(const PlanVerifier *verifier) {
     const Plan *plan = verifier->plan;
     VEC(Range) outermost = {0};

@@ -59,7 +59,7 @@ static const char *entry_path(const Access *access) {
                          suffix);
 }
 
-/* Seeded by the key, so that an entry under another's name is not sound. */
+/* Seeded by the key, so that an entry stored under another key's name fails the check. */
 static uint64_t checksum(Bytes key, Bytes contents) {
     return XXH3_64bits_withSeed(contents.data, contents.size, XXH3_64bits(key.data, key.size));
 }

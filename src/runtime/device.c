@@ -53,7 +53,7 @@ static Device *new_device(Arena *parent, const pf_backend *backend) {
     return device;
 }
 
-/* A plugin's may be older, and so shorter. */
+/* A plugin's dialect may be older, and so shorter. */
 static const pf_dialect *whole_dialect(Arena *arena, const pf_dialect *given) {
     pf_dialect *whole = NEW(arena, pf_dialect);
     return memcpy(whole, given, given->size < sizeof *whole ? given->size : sizeof *whole);

@@ -25,15 +25,16 @@ typedef struct Device {
  * `arena`; whatever is made on it must live in a child of the device's own arena. */
 Device *device_open(Arena *arena, const pf_backend *const *backends, const char *name,
                     const Listener *listener);
-/* Opens each of the backend's devices that can be. Closing them is up to visit(). */
+/* Opens each of the backend's devices that can be opened. Closing them is up to visit(). */
 void devices_visit(Arena *arena, const pf_backend *backend,
                    void (*visit)(void *data, Device *device), void *data);
 /* For two GPUs of one backend. A discrete one is stronger than any integrated one. */
 bool device_is_stronger(const pf_device_info *one, const pf_device_info *other);
 /* Fails with PF_USAGE for a target that only compiles. */
 void device_check_it_runs(const Device *device);
-/* For local rank number `turn`: closes `first`, which device_open gave for `name`, and gives the
- * device that is so many further among its backend's of that kind. A name with an index stands. */
+/* Spreads ranks over devices. Closes `first`, which device_open gave for `name`, and gives the
+ * device `turn` places further among its backend's devices of that kind. If `name` has an index,
+ * that device stays. */
 Device *device_in_turn(Arena *arena, Device *first, const char *name, int turn);
 
 typedef struct DeviceCount {

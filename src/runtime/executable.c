@@ -14,7 +14,7 @@ static int result_count(const Plan *plan) {
     return plan->outputs.count + plan->mutated_inputs.count;
 }
 
-/* Replaces the undoer `from` by `to` in the state that other programs may share. */
+/* In the state that other programs may share, replaces the undoer `from` by `to`. */
 static void replace_undoer(const Executable *self, const Executable *from, Executable *to) {
     EACH(state, self->weights->state)
         if (state->memory && state->memory->undoer == from) {
@@ -74,7 +74,7 @@ Executable *executable_load(Device *device, const Plan *plan, Bytes binary, cons
             self->fault = i;
         }
     }
-    /* In a child, so that the work ends before anything that it uses is freed. */
+    /* Deferred in a child arena, so that the run ends before anything that it uses is freed. */
     arena_defer(arena_new(arena), drop_run, self);
     return self;
 }
@@ -141,7 +141,7 @@ static void launch(const Run *run, int position) {
                   solver_extent(self->solver, step->bytes)});
 }
 
-/* Kernels and checks were simplified with the symbol's range. */
+/* Checks the symbol's range, since kernels and checks were simplified by assuming it. */
 static void set_size(Executable *self, const Step *step, int64_t value) {
     Range range = step->symbol->range;
     if (value < range.min || value > range.max) {
@@ -332,7 +332,8 @@ static void whole_run(void *data) {
     finish_run(data);
 }
 
-/* The ranks agree on how it ended, so it ends here. */
+/* The ranks must agree on whether the run succeeded, so it is finished here and not left
+ * pending. */
 static void run_with_others(void *data) {
     const Executable *self = ((const Run *)data)->executable;
     self->hooks->run(self->collectives, whole_run, data);

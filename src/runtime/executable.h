@@ -48,10 +48,10 @@ typedef struct Executable {
     Solver *solver;
     Inputs *inputs;
     Workspace *workspace;
-    int fault;            /* that buffer; -1 if no kernel can report one */
+    int fault; /* the number of the BUFFER_FAULT buffer; -1 if no kernel can report a fault */
     int64_t read_back;    /* where the device copies a number, perhaps after a failure */
     bool in_flight;       /* a run was submitted, and not yet waited for */
-    int64_t failed_waits; /* the device's count when it was */
+    int64_t failed_waits; /* the device's count when the run was submitted */
     bool settled;         /* its work has ended, and is undone if it failed */
     bool may_undo;        /* it is not settled, and a failure would change state back */
     pf_error *failure;    /* until executable_wait reports it */
@@ -60,8 +60,8 @@ typedef struct Executable {
     Result *results; /* the plan's outputs, then its mutated inputs */
     int64_t launches;
     int steps_passed; /* by the latest run: decides what a failure must undo */
-    /* NULL unless it has joined other ranks. Then collectives give zeroes, which serves to time it.
-     */
+    /* NULL unless it has joined other ranks. Without them, collectives give zeroes, which is enough
+     * to time it. */
     struct Collectives *collectives;
     const CollectiveHooks *hooks; /* set together with `collectives` */
 } Executable;

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-/* A smaller input is copied sooner than its launches are bound to a new address. */
+/* For a smaller input, copying is quicker than binding its launches to a new address. */
 enum { LEAST_BORROWED_BYTES = 16 << 10 };
 
 static void unbind(Binding *binding) {
@@ -89,7 +89,7 @@ static int find_input(const Inputs *inputs, Arena *scratch, const char *name) {
          names.length ? text_string(&names) : "none");
 }
 
-/* What NumPy makes by default where PyTorch would make the other. */
+/* NumPy's default dtypes are converted to PyTorch's. */
 static bool converts(DType from, DType to) {
     return (from == PF_FLOAT64 && to == PF_FLOAT32) || (from == PF_INT32 && to == PF_INT64);
 }

@@ -9,9 +9,10 @@ typedef struct Binding {
     bool told_of_conversion;
     Tensor tensor;
     DeviceMemory *given; /* of a device tensor; else NULL */
-    /* Over host memory that was bound at some time. It stays, in case that is bound again. */
+    /* A buffer over host memory that was bound earlier. It is kept in case that memory is bound
+     * again. */
     DeviceMemory *borrowed;
-    bool in_place;     /* in this run, kernels read one of the two */
+    bool in_place;     /* in this run, kernels read `given` or `borrowed` directly */
     Storage snapshot;  /* the data, if the user's would not have lasted */
     Storage converted; /* for a device that the host cannot convert into */
 } Binding;

@@ -73,7 +73,8 @@ BoundLayout *layout_new(Arena *parent, const LayoutContext *context, const Regio
         layout->launches[i].scalars = NEW_ARRAY(arena, int64_t, step->scalars.count);
         layout->launches[i].buffers = NEW_ARRAY(arena, pf_backend_buffer *, step->buffers.count);
     }
-    /* In a child, so that the launches go before the parts that `arena` will hold. */
+    /* Deferred in a child arena, so that the launches are unbound before the regions that `arena`
+     * will hold are released. */
     arena_defer(arena_new(arena), close_layout, layout);
     return layout;
 }

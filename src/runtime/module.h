@@ -15,7 +15,7 @@ typedef struct Module {
 } Module;
 
 pf_module_source module_source(Arena *arena, const Device *device, const Plan *plan);
-/* In as many parts as pay; parts_compile can make it one. */
+/* Compiles in as many parts as is worthwhile. For a single part, use parts_compile. */
 Bytes module_compile(Arena *arena, Device *device, const pf_module_source *source);
 /* What each kernel takes of the device, or NULL if the backend cannot tell. */
 pf_kernel_usage *module_measure(Arena *arena, Device *device, const Plan *plan, Parts parts);

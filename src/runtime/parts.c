@@ -98,7 +98,8 @@ static void free_binary(void *job) {
     free(((PartJob *)job)->binary);
 }
 
-/* Nothing in here fails, so no thread is left behind. A job without one waits its turn. */
+/* Nothing in here fails, so no thread is left behind. A job that got no thread runs on the
+ * caller's. */
 static void run_jobs(PartJob *jobs, int count) {
     for (int i = 1; i < count; i++) {
         jobs[i].has_thread = pthread_create(&jobs[i].thread, NULL, compile, &jobs[i]) == 0;

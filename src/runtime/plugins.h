@@ -25,7 +25,7 @@ Plugins plugins_load(Arena *arena, const char *files);
  * those of the other plugins. */
 const pf_backend *const *backends_with_plugins(Arena *arena, const pf_backend *const *builtin,
                                                const char *files);
-/* A table of any age as one of today's: the entries that it lacks are NULL. */
+/* A plugin's table of any version, as one of this release's: the entries that it lacks are NULL. */
 pf_backend backend_entries(const pf_backend *backend);
 
 #endif

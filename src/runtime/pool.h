@@ -8,7 +8,7 @@
 
 typedef struct DeviceMemory DeviceMemory;
 
-/* Launches that are bound to some memory without holding it. `cut` must unbind them. */
+/* A weak reference from launches to the memory that they are bound to. `cut` must unbind them. */
 typedef struct Tie {
     DeviceMemory *memory; /* may be NULL */
     void (*cut)(struct Tie *tie);
@@ -24,7 +24,7 @@ struct DeviceMemory {
     bool reusable;
     bool lent; /* to another library, whose streams may still use it after it lets go */
     Tie *ties;
-    struct Executable *undoer;  /* of state: its run in flight changes it back if that fails */
+    struct Executable *undoer;  /* of state: the program whose pending run restores it on failure */
     DeviceMemory **published;   /* its cell in the pool's table, or NULL */
     DeviceMemory *next, **link; /* in the pool's list, once it has no holder */
 };
@@ -57,7 +57,8 @@ DeviceMemory *memory_take_again(DeviceMemory *wanted, int64_t bytes);
 /* As from region_allocate and region_wrap. */
 DeviceMemory *memory_allocate(Device *device, int64_t bytes);
 DeviceMemory *memory_wrap(Device *device, uint8_t *host, int64_t bytes);
-/* Somebody else's, in the device's address space. NULL if kernels cannot read it where it lies. */
+/* Wraps memory that somebody else owns, in the device's address space. NULL if kernels cannot read
+ * it where it lies. */
 DeviceMemory *memory_borrow(Device *device, const Tensor *dense);
 
 /* Whether memory_take might give it for `bytes`. */
@@ -65,7 +66,7 @@ bool memory_suits(const DeviceMemory *memory, int64_t bytes);
 DeviceMemory *memory_hold(DeviceMemory *memory);
 /* Never fails or waits. Takes NULL. */
 void memory_release(DeviceMemory *memory);
-/* Passes one hold on to the arena. */
+/* Passes one hold on to the arena, which releases it when freed. */
 void memory_give(Arena *arena, DeviceMemory *memory);
 
 /* The memory that was published under this key and still has a holder, or NULL. */

@@ -206,7 +206,7 @@ static void fill(Arena *arena, Weights *weights, const Plan *plan, int index, Re
     pool_tidy(device->pool); /* a duplicate goes at once */
 }
 
-/* Comes after the constants' release, and before the file that they may lie in is unmapped. */
+/* Runs after the constants are released, and before the file that they may lie in is unmapped. */
 static void close_weights(void *resource) {
     const Weights *weights = resource;
     EACH(state, weights->state)

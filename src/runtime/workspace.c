@@ -1,6 +1,6 @@
-/* Layouts share the slabs. Sizes that come back get a layout of their own, so that alternating
- * between them binds nothing. All other sizes take turns in one passing layout, which has room to
- * grow, so that they bind only the launches whose arguments change. */
+/* All layouts share the slabs. Input sizes that recur get a layout of their own, so that
+ * alternating between them binds nothing again. All other sizes share one temporary layout with
+ * room to grow, so that they bind only the launches whose arguments change. */
 #include "runtime/workspace.h"
 
 #include "plan/memory.h"
@@ -175,7 +175,7 @@ static int64_t with_headroom(const Workspace *workspace, int index, int64_t room
     return device_room_for(workspace->device, buffer, more / dtype_bytes(buffer->dtype));
 }
 
-/* Slabs that move take every layout with them. */
+/* A slab that grows is reallocated, which invalidates every layout. */
 static void reserve_slabs(Workspace *workspace, Slabs sizes) {
     while (workspace->slabs.count < sizes.count) {
         PUSH(workspace->arena, workspace->slabs, (Storage){0});

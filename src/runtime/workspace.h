@@ -8,7 +8,7 @@
 
 typedef struct Workspace Workspace;
 
-/* `weights` has a region for each of the plan's buffers, of which those of weights count. */
+/* `weights` has a region for each of the plan's buffers, but only those of weights are read. */
 Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, const Solver *solver,
                          const Region *weights);
 
@@ -16,7 +16,8 @@ Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, c
 
 /* Kernels will read the input in `memory`; with NULL, in the workspace's own. */
 void workspace_use(Workspace *workspace, int buffer, DeviceMemory *memory);
-/* Whether each result gets memory that workspace_take can hand over. At first not. */
+/* Whether each result gets memory of its own, which workspace_take can hand over. Off by
+ * default. */
 void workspace_separate_results(Workspace *workspace, bool separate);
 /* For the solver's sizes: gives a region to each used buffer whose size the inputs decide. */
 void workspace_prepare(Workspace *workspace, Arena *scratch);

@@ -1,4 +1,4 @@
-/* The views and listings that need the compiler. */
+/* The reports and listings that need the compiler. */
 #include "api/compiler/model.h"
 #include "api/runtime/call.h"
 #include "compiler/pipeline.h"

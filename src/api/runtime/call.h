@@ -27,7 +27,7 @@ static inline void need(const void *pointer, const char *name) {
 
 enum { MOST_SIZED_BYTES = 4096 };
 
-/* Copies a caller's struct that starts with its size, from a header of any age. */
+/* Copies a caller's struct that starts with its size, whichever release's header declared it. */
 void read_sized(void *ours, size_t our_size, const void *theirs, const char *type);
 pf_options read_options(const pf_options *options);
 const pf_backend *const *backends_of(Arena *arena, const pf_options *options);

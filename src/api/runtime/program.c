@@ -79,7 +79,8 @@ static void compile_own_part(void *data) {
     }
     Device *device = call->device->device;
     device->pool->shares_weights = options.on_device != NULL;
-    /* What is made on a device goes in its arena. For now that is the program's. */
+    /* Whatever is made on a device goes in the device's arena, so the program's arena takes that
+     * role while it compiles. */
     call->root = device->arena;
     device->arena = call->arena = arena_new(call->root);
     pf_program *program = call->made = NEW(call->arena, pf_program);

@@ -21,7 +21,7 @@ struct pf_device {
     Device *device;
     pthread_mutex_t turn;
     atomic_int holders;
-    _Atomic(Tenant *) leaving; /* freed by the user while another call had the turn */
+    _Atomic(Tenant *) leaving; /* freed by the user while another call held the lock */
     pid_t process;
     VEC(pf_program *) grouped; /* its programs that have a state group */
 };
@@ -31,7 +31,7 @@ Device *device_for_options(Arena *arena, const pf_options *options);
 /* Opens it in `arena`, which it then owns. `model` may be NULL. */
 pf_device *shared_device_open(Arena *arena, const pf_model *model, const pf_options *options);
 
-/* Like api_call, in the device's turn. With NULL, `body` is to fail for that. */
+/* Like api_call, while holding the device's lock. If `device` is NULL, `body` must report that. */
 pf_error *device_call(pf_device *device, void (*body)(void *data), void *data);
 /* The same, with an arena that is freed afterwards; with `keeps`, only after a failure. */
 pf_error *device_call_in_arena(pf_device *device, void (*body)(Arena *arena, void *data),
@@ -39,8 +39,8 @@ pf_error *device_call_in_arena(pf_device *device, void (*body)(Arena *arena, voi
 
 /* The last step of making a handle: it cannot fail. */
 void tenant_enter(Tenant *tenant, pf_device *device, Arena *arena);
-/* Frees the handle's arena, now or when the call at work ends. It never waits for the turn:
- * DLPack's deleters run under locks, such as Python's, that the call at work may need. */
+/* Frees the handle's arena, now or when the call in progress ends. It never waits for the device's
+ * lock: DLPack's deleters run under locks, such as Python's, that the call in progress may need. */
 void tenant_leave(Tenant *tenant);
 
 #endif

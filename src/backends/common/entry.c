@@ -25,7 +25,7 @@ typedef struct GuardedCall {
 
 static void run_guarded(void *data) {
     GuardedCall *call = data;
-    /* Whoever fails with the report adds the contexts, so under this guard there are none. */
+    /* Clears the contexts, since whoever fails with this report adds them again. */
     context_leave(&(Context){0});
     call->scratch = arena_new(NULL);
     call->body(call->scratch, call->data);

@@ -13,7 +13,7 @@ typedef struct HipDevice {
     Target target;
     Platform platform; /* only its vendor is set on a device that only compiles */
     int ordinal, id;   /* its position, and the platform's handle for it */
-    /* These wait for its first use, since a device is often opened only to be described. */
+    /* These are created on first use, since a device is often opened only to be described. */
     void *context;              /* NVIDIA's */
     void *stream, *start, *end; /* the last two are events */
     const struct Rccl *rccl;    /* NULL until it is asked for, or if it is absent */

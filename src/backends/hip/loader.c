@@ -85,8 +85,8 @@ typedef struct RuntimeProbe {
     bool clashes;
 } RuntimeProbe;
 
-/* The child keeps a file while it takes each risk, since a host may hide its exit status from us.
- */
+/* The child creates a marker file before each step that may crash, since a host may hide its exit
+ * status from us. */
 static void probe_in_child(void *data) {
     RuntimeProbe *probe = data;
     Arena *arena = probe->arena;

@@ -19,7 +19,8 @@ static const double spin_seconds = 100e-6, yield_seconds = 1e-3;
 /* How long threads wait for the host's next launch, and for each other before a timed one. */
 static const double patience_seconds = 200e-6;
 
-/* How long a thread without a share leaves a launch to those that have one, and have its data. */
+/* How long a thread without a share of a launch leaves it to the owners, whose caches hold its
+ * data. */
 static const double deference_seconds = 10e-6;
 
 typedef enum Sequel { SEQUEL_UNKNOWN, SEQUEL_NEXT_LINK, SEQUEL_NONE } Sequel;

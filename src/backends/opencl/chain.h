@@ -31,7 +31,7 @@ cl_int enqueue_entry(const OpenCLDevice *device, cl_kernel entry, size_t groups,
 /* The function of an entry kernel's module. It stays loaded as long as the arena lives. */
 RunGroups *entry_function(Arena *arena, const OpenCLDevice *device, cl_kernel entry);
 
-/* chain.c. Without a chain, the device's `chain` is NULL, which all but the first two accept. */
+/* chain.c. A device's `chain` may be NULL; all but the first two functions accept that. */
 
 /* Lives as long as the arena, which must not be freed while work is pending. */
 struct Chain *chain_new(Arena *arena, int threads);

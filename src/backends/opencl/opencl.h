@@ -67,7 +67,7 @@ typedef struct Subgroups {
 typedef struct OpenCLDialect {
     bool has_halves; /* as a type, which converts as IEEE 754 says */
     bool has_fma;
-    bool replaces_pocl; /* so it must keep clear of the same faults as that dialect */
+    bool replaces_pocl; /* used in place of pocl_dialect, so it must avoid the same PoCL bugs */
     Subgroups subgroups;
     /* Made from those */
     pf_dialect dialect;
@@ -80,7 +80,7 @@ typedef struct OpenCLDevice {
     cl_context context;
     cl_command_queue queue, timed_queue;
     bool is_pocl, is_known_pocl;
-    atomic_int compiling; /* calls at work */
+    atomic_int compiling; /* how many compile calls are in progress */
     char identity[512];   /* its name and its driver's version */
     OpenCLDialect standard;
     char build_options[128];

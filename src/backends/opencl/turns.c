@@ -28,7 +28,7 @@ void pocl_take_turn(Arena *arena, const char *source) {
     struct flock byte = {.l_type = F_WRLCK,
                          .l_start = (off_t)(XXH3_64bits(source, strlen(source)) >> 34),
                          .l_len = 1};
-    /* Where there are no locks, the build goes ahead. */
+    /* If the file system has no locks, the build runs without one. */
     while (*file >= 0 && fcntl(*file, F_OFD_SETLKW, &byte) != 0 && errno == EINTR) {
     }
 }

@@ -32,7 +32,7 @@ bool cpu_fuses_attention(const Codegen *g, const Stage *stage) {
             2 * attention->query->limit.constant >= cpu_lanes(g, stage_result_dtype(stage)));
 }
 
-/* The rows of a tile that wastes least on `extent` of them. */
+/* The tile whose number of rows wastes least when it covers `extent` rows. */
 static TileShape tile_for(const Codegen *g, int vectors, int lanes, int64_t extent,
                           double *cycles) {
     TileShape best = {1, vectors, lanes};
@@ -89,8 +89,8 @@ static const Term *operand(const CpuAttention *a, int position) {
                      a->query);
 }
 
-/* Stores `from`, which is consecutive along `inner`, to `to`, which is so along the block. Or the
- * other way round, if `outwards`. */
+/* Copies `from`, which is contiguous along `inner`, to `to`, which is contiguous along the block's
+ * queries. With `outwards`, the two layouts are exchanged. */
 static void transpose_block(const CpuAttention *a, const Term *from, const Term *to,
                             const Symbol *inner, bool outwards) {
     Kernel *k = a->k;
@@ -172,8 +172,8 @@ static const Term *held(const CpuAttention *a, const Term *term, Lanes lanes) {
     return as_term(a->k, k_splat(a->k, emit(a->k, term, lanes), lanes.count), lanes);
 }
 
-/* Turns the block's scores into powers, against the greatest score so far. A NaN score needs no
- * care in the maximum, since its own power spoils the row as it should. */
+/* Replaces the block's scores by exp(score - the greatest score so far). The maximum may ignore a
+ * NaN score, since its own exponential makes the row NaN, as it should. */
 static void soften_block(const CpuAttention *a, Size first_key, Size keys) {
     Kernel *k = a->k;
     Lanes lanes = k_new_lanes(k, a->lanes);

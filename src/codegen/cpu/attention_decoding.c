@@ -17,14 +17,14 @@ typedef struct CpuDecoding {
     Substitution point; /* of those */
     Lanes lanes;
     int64_t parts;
-    /* For each row and part: the weighted values, then vectors with the sum of the powers and with
-     * the greatest score. */
+    /* For each row and part: the weighted values, then a vector with the sum of the exponentials
+     * and one with the greatest score. */
     Buffer *partial;
     Size part;
     Buffer *powers;
 } CpuDecoding;
 
-/* The most that divide both kinds of row. */
+/* The widest vector that divides both the depth and the number of features. */
 static int lane_count(const Codegen *g, const Stage *stage) {
     int lanes = cpu_lanes(g, stage_result_dtype(stage));
     while (stage->attention.depth->limit.constant % lanes ||
@@ -155,7 +155,7 @@ static Ref score_run(const CpuDecoding *d, Size first) {
     }
     const Ref scores = k_splat(k, emit(k, score, d->lanes), lanes);
     k_store(k, d->powers, offset, scores);
-    /* A NaN needs no care here, since its own power spoils the row as it should. */
+    /* The maximum may ignore a NaN, since its own exponential makes the row NaN, as it should. */
     k_set(k, top, k_binary(k, PF_OP_MAX, scores, k_get(k, top)));
     k_end(k);
     return k_splat(k, emit_fold_lanes(k, COMBINE_MAX, k_get(k, top)), lanes);
@@ -204,7 +204,7 @@ static QueryBlock own_query(const CpuDecoding *d) {
     return (QueryBlock){d->stage, &d->point, query, size_of(1)};
 }
 
-/* Takes the heads that have the same keys, values and mask summary out of `items`. */
+/* Moves out of `items` a loop over heads that share their keys, values and mask summary. */
 static Loops take_sharers(const Stage *stage, Loops *items) {
     Loops sharers = {0};
     for (int i = items->count - 1; i >= 0; i--) {

@@ -11,7 +11,7 @@ static Loops batch_loops(const Stage *stage) {
     return batch;
 }
 
-/* Where they lie, each row is on a page of its own, and most fall in the same sets of the cache. */
+/* Unpacked, each row is on a page of its own, and most rows compete for the same cache sets. */
 ValuePanels pack_keys_and_values(Codegen *g, Stage *stage, int64_t block_width, int value_rows) {
     const Attention *attention = &stage->attention;
     /* Packing would also read the keys that a mask hides. */

@@ -4,7 +4,8 @@
 
 #include "codegen/cpu/cpu.h"
 
-/* What packed values are a term of, in place of the feature. NULL where they were left alone. */
+/* The variables that index packed values in place of the feature. NULL if the values are not
+ * packed. */
 typedef struct ValuePanels {
     const Symbol *panel, *within;
 } ValuePanels;

@@ -66,8 +66,8 @@ bool cpu_tiles_contraction(const Stage *stage) {
     if (can_pack(stage, stage->operands[!roles.scalar])) {
         return size_guess(roles.column->limit) >= 4;
     }
-    /* Packing while the program runs must pay for itself, and would unfold a convolution's input.
-     */
+    /* Packing at run time needs enough rows to pay for itself, and more if it would unfold a
+     * convolution's input. */
     bool unfolds = stage->inner.count > 1 && can_pack(stage, stage->operands[roles.scalar]);
     return size_guess(roles.column->limit) >= 4 &&
            size_guess(loops_total(&roles.rows)) >= (unfolds ? 8 : 4);
@@ -84,7 +84,8 @@ bool rows_are_regular(const Loops *rows, int count) {
             size_is(size_mod(two, size_of(count)), 0));
 }
 
-/* Whether the distance between rows is a multiple of so many bytes. */
+/* Whether the distance between rows is a multiple of `bytes`, so that they compete for cache
+ * sets. */
 static bool rows_collide(const Stage *stage, const Roles *roles, int64_t bytes) {
     const Term *scalar = stage->operands[roles->scalar];
     Size stride;
@@ -120,7 +121,8 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
     return (TileShape){picked.n[0], picked.n[1], lanes};
 }
 
-/* The cache that a block may fill. Tuning is offered no more than `needed`. */
+/* The bytes of cache that a block may fill. Tuning is offered more only if `needed` could use
+ * it. */
 static int64_t pick_room(Codegen *g, const char *name, int usual_bytes, int64_t needed) {
     int usual = usual_bytes >> 10;
     int most = needed > 2 * (int64_t)usual_bytes ? 4 : needed > usual_bytes ? 2 : 1;
@@ -143,8 +145,8 @@ static bool rows_are_dense(const Stage *stage, const Roles *roles) {
            size_is(stage->inner.items[0]->limit, stride.constant);
 }
 
-/* With many deep rows, a panel that has the cache to itself needs no partial sums. But each panel
- * reads all the rows again, so it must be wide. */
+/* Whether one panel should stay in the cache while the rows stream past it. With many deep rows
+ * that avoids partial sums; but each panel reads all the rows again, so it must be wide. */
 static bool rows_should_stream(Codegen *g, const Stage *stage, const Roles *roles, int64_t width) {
     int64_t line = width * dtype_bytes(stage_result_dtype(stage));
     int64_t depth = size_guess(loops_total(&stage->inner));
@@ -170,7 +172,7 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     int64_t width = (int64_t)b.tile.vectors * b.tile.lanes;
     b.tiles = size_ceil_div(loops_total(&roles->rows), size_of(b.tile.rows));
     b.panels = size_ceil_div(roles->column->limit, size_of(width));
-    /* Rows that vary may be several times the guess, unless a size class keeps them near it. */
+    /* A varying number of rows may be several times the guess, unless a size class bounds it. */
     const bool is_near = size_is_constant(b.tiles) ||
                          (g->size_class.typical && g->size_class.rows.max <= g->size_class.typical);
     int64_t tiles = (is_near ? 1 : 4) * size_guess(b.tiles);
@@ -198,7 +200,8 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     /* If all the panels stay in the cache, each tile meets them in turn and writes whole rows. */
     bool panels_stay = tiles >= 16 && depth * panels * width * bytes <= RESIDENT_PANELS_BYTES;
     panels_stay = tiles > 1 && knob_flag(g, "whole_rows", panels_stay);
-    /* Parts of such rows reach only every other set of the second-level cache. */
+    /* Short stretches of rows that lie this far apart use only half the second-level cache's
+     * sets. */
     bool sparse = step < depth && rows_collide(stage, roles, 2 * (int64_t)CACHE_WAY_BYTES);
     int64_t tile_bytes = step * b.tile.rows * bytes * (sparse ? 2 : 1);
     b.block_tiles =

@@ -6,8 +6,8 @@
 
 /* The part that each loop and operand plays. */
 typedef struct Roles {
-    int scalar;           /* the operand that is broadcast */
-    const Symbol *column; /* only the other uses it */
+    int scalar;           /* the position of the operand that is broadcast */
+    const Symbol *column; /* the loop that only the vector operand uses */
     Loops rows;           /* only the scalar operand uses these */
     Loops batch;
     bool overruns; /* the rows are one loop of varying length, and a tile may run past its end */
@@ -19,7 +19,8 @@ typedef struct Blocking {
     int64_t block_tiles, block_panels;
     Size depth_step; /* of the outermost inner loop; all of it unless the sum is made in parts */
     Size depth_blocks;
-    bool rows_stream; /* past a panel that stays in the cache, rather than the other way round */
+    /* The rows stream past a cached panel, rather than the panels past cached rows. */
+    bool rows_stream;
 } Blocking;
 
 Roles assign_roles(const Stage *stage);

@@ -8,7 +8,7 @@
 #include "codegen/stages/schedules.h"
 
 enum {
-    SMALL_WORK = 1 << 15, /* elements that are not worth a second core */
+    SMALL_WORK = 1 << 15, /* work of fewer elements is not worth a second core */
     LONG_SUM = 1 << 10,   /* additions to one float32 before its error starts to show */
     LONG_REDUCTION = 1 << 18
 };

@@ -19,20 +19,20 @@ void cpu_schedule_nest(Codegen *g, Stage *stage);
 void cpu_schedule_rows(Codegen *g, RowGroup *group, Stage *const *whole);
 /* The loop that a map or reduction is vectorised along, or NULL. */
 const Symbol *cpu_vector_loop(const Stage *stage);
-/* Whether it reads its own target, so that no point may be run twice. */
+/* Whether the stage reads its own target, so that no point may be run twice. */
 bool cpu_works_in_place(Codegen *g, const Stage *stage);
-/* The store and the loads of the stage's value that run through large buffers, along this loop. */
+/* The stage's store and loads that stream through large buffers along this loop. */
 Terms cpu_streams(Codegen *g, const Stage *stage, const Symbol *along);
 /* Stores the stage's value for `count` steps of `variable` from `start`, in vectors of `width` as
  * far as they go. `result` may use the variable. */
 void cpu_store_run(Kernel *k, const Stage *stage, const Substitution *point, const Term *result,
                    const Symbol *variable, Size start, Size count, int width);
 
-/* Opens a loop over pieces of an extent that is at least one piece long, and returns their start.
- * The last overlaps the one before, and so stores some results twice. */
+/* Opens a loop over pieces of `length`, which must not exceed `extent`, and returns each one's
+ * start. The last overlaps the one before, and so stores some results twice. */
 Size cpu_loop_over_pieces(Kernel *k, Size extent, int length);
-/* The same, shared among threads in parts of `most` pieces. The last part takes what is left, so
- * that pieces which overlap have one thread. */
+/* The same loop, shared among threads in parts of `most` pieces. The last part takes what is left,
+ * so that one thread stores both of the pieces that overlap. */
 Size cpu_part_count(Size extent, int length, int64_t most);
 Size cpu_loop_over_part(Kernel *k, Size extent, int length, int64_t most, Size part);
 
@@ -49,7 +49,7 @@ typedef struct Tile {
     TileShape shape;
     Lanes lanes;
     Ref sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
-    bool in_pairs; /* as its stage is */
+    bool in_pairs; /* a copy of Stage.in_pairs */
 } Tile;
 
 /* The most rows that fit in the registers beside that many vectors. */
@@ -60,17 +60,18 @@ Tile tile_begin(Kernel *k, TileShape shape, DType dtype);
 /* `vector` is a term of `column`. */
 void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *vector,
                const Symbol *column);
-/* To `array`, row after row from `offset`. */
+/* Stores the accumulators to `array`, row after row from `offset`. */
 void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
 
 /* Whether the rows of a tile may run past the end of `loop`, reading what lies there. Rows at fixed
  * distances share one address register, and clamped ones each need their own. */
 bool tile_can_overrun(const Term *scalar, const Symbol *loop);
-/* Gives the buffer room for that. */
+/* Enlarges the buffer so that such reads stay inside it. */
 void tile_allow_overrun(Codegen *g, const Term *scalar, const Symbol *loop, int rows);
 
 /* bfloat16.c */
-/* Halves the steps of a contraction with bfloat16 weights, if the device has the instruction. */
+/* Makes a contraction with bfloat16 weights take two steps at once, if the device has the dot
+ * instruction. */
 bool cpu_pair_up(Codegen *g, Stage *stage);
 Ref cpu_load_pair(Kernel *k, const Term *first);
 
@@ -96,7 +97,7 @@ void cpu_schedule_transpose(Codegen *g, Stage *stage);
 bool cpu_tiles_contraction(const Stage *stage);
 /* Which operand is read as scalars. */
 int cpu_scalar_operand(const Stage *stage);
-/* Once if it is a weight, else by a kernel that is scheduled here. */
+/* Packs a weight once, and any other operand in each run, by a kernel that is scheduled here. */
 void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels);
 void cpu_schedule_contraction(Codegen *g, Stage *stage);
 

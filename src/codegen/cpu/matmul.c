@@ -1,12 +1,12 @@
 /* Contractions on a CPU. Convolutions are the same code, with more loops.
  *
  * One operand is packed into panels a few vectors wide, and the other is read where it lies, a
- * scalar for each row of a register tile. A block of rows stays in the second-level cache while
- * the panels stream past it, each fetched ahead while the one before is in use. Or, where rows are
- * many and deep, a panel stays and the tiles stream. */
+ * scalar for each row of a register tile. A block of rows stays in the second-level cache while the
+ * panels stream past it, each prefetched while the one before is in use. Or, where rows are many
+ * and deep, a panel stays and the tiles stream. */
 #include "codegen/cpu/blocking.h"
 
-/* A contraction on its way into a kernel. */
+/* The state while a contraction's kernel is built. */
 typedef struct CpuMatmul {
     Kernel *k;
     Stage *stage; /* its vector operand is packed, and a term of `panel` and `within` */
@@ -17,8 +17,9 @@ typedef struct CpuMatmul {
     Size depth_block, panel_in_block;
 } CpuMatmul;
 
-/* A convolution's weights have their taps innermost, and are packed with their channels there.
- * With one loop over both, in the order of the source, that is a transposition. */
+/* A convolution's weights come with their taps innermost, and are packed with their channels
+ * innermost. Joining the two loops in the source's order makes that a transposition. Returns
+ * whether the transposing schedule takes it. */
 static bool join_as_read(Codegen *g, Stage *packing, Loops depth, const Term *source) {
     if (source->kind != TERM_LOAD || depth.count < 2 || !size_is_constant(loops_total(&depth))) {
         return false;
@@ -74,8 +75,8 @@ static void pack_vector_operand(Codegen *g, CpuMatmul *m) {
     m->blocking.depth_step = blocked ? m->blocking.depth_step : stage->inner.items[0]->limit;
 }
 
-/* The last tile of a regular nest overlaps the one before; any other overruns, or repeats its
- * last row. */
+/* The tile's first row. With regular rows, the last tile moves back to overlap the one before.
+ * Otherwise it runs past the end, or repeats the last row. */
 static Size first_row(CpuMatmul *m, Size tile) {
     Size rows = loops_total(&m->roles.rows);
     int count = m->blocking.tile.rows;
@@ -86,7 +87,8 @@ static Size first_row(CpuMatmul *m, Size tile) {
     return k_narrow(m->k, size_min(first, size_plus(rows, -count)), size_plus(rows, 1 - count));
 }
 
-/* After a block's last panel comes its first, a part deeper; or the next block's, from the top. */
+/* How far to prefetch. A block's last panel is followed by the next part of the depth in its first
+ * panel, or after the last part by the start of the next block. */
 static Size distance_to_next_panel(const CpuMatmul *m, Size panel_size, Size part_size) {
     const Blocking *b = &m->blocking;
     if (size_is(b->depth_blocks, 1) || !size_is_constant(b->depth_blocks)) {
@@ -124,7 +126,8 @@ static void prefetch_next_panel(CpuMatmul *m, const Term *vector, Size tile_in_b
     k_prefetch(m->k, packed->buffer, ahead, share * p.unrolling, false);
 }
 
-/* `scalar` is of the tile's first row. The next tile is one stretch of memory. */
+/* For dense rows, where the next tile is one stretch of memory. `scalar` reads this tile's first
+ * row. */
 static void prefetch_next_tile(CpuMatmul *m, const Term *scalar, TileProgress p) {
     int rows = m->blocking.tile.rows;
     Size start = size_sub(scalar->size, p.step);
@@ -132,8 +135,8 @@ static void prefetch_next_tile(CpuMatmul *m, const Term *scalar, TileProgress p)
                (int64_t)rows * p.unrolling, false);
 }
 
-/* The steps in one turn of the innermost loop, which goes over `limit` in parts of `length`. Where
- * a core runs two threads, every instruction counts; but a longer loop compiles more slowly. */
+/* How many steps to unroll in the innermost loop, which covers `limit` in parts of `length`. Fewer
+ * loop instructions help a core that runs two threads, but a longer body compiles more slowly. */
 static int choose_unrolling(const CpuMatmul *m, Size limit, Size length) {
     enum { MOST = 4, LEAST_STEPS = 32, LEAST_PRODUCTS = 1 << 27 };
     int most = MOST;
@@ -247,7 +250,8 @@ static void add_earlier_sums(CpuMatmul *m, const Buffer *sums, const Buffer *kep
     k_end_until(k, depth);
 }
 
-/* What finish_tile will read and write arrives while the tile is multiplied. */
+/* Prefetches what finish_tile will read and write, so that it arrives while the tile is
+ * multiplied. */
 static void fetch_for_finish(CpuMatmul *m, Size first, Size panel) {
     Kernel *k = m->k;
     const Terms streams = cpu_streams(k->g, m->stage, m->roles.column);
@@ -342,7 +346,8 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     Size row_blocks = size_ceil_div(b->tiles, size_of(b->block_tiles));
     Size panel_blocks = size_ceil_div(b->panels, size_of(b->block_panels));
     Size staying = loops_add(g, &items, b->rows_stream ? panel_blocks : row_blocks);
-    EACH(loop, m.roles.batch) { /* such as phases: more columns for the same rows */
+    /* Loops such as a convolution's phases add columns for the same rows. */
+    EACH(loop, m.roles.batch) {
         if (!term_uses(stage->operands[m.roles.scalar], *loop)) {
             loops_push(&items, *loop);
         }

@@ -31,7 +31,7 @@ static int widest_vector(const Codegen *g, Size extent) {
     return width;
 }
 
-/* Half of that, if it costs little and leaves nothing over. */
+/* The widest vector, or half of it where that divides a short extent exactly. */
 static int vector_width(const Codegen *g, Size extent) {
     int width = widest_vector(g, extent);
     bool half_fits = size_is_constant(extent) && width >= 8 &&
@@ -52,7 +52,8 @@ static int chain_count(const Stage *stage, Size extent, int width) {
     return chains;
 }
 
-/* Where the last step overlaps, more chains repeat more work, but fewer wait on each other. */
+/* The cheapest number of accumulator chains when the last step overlaps the one before: more chains
+ * repeat more work, but fewer stall on the latency of adding. */
 static int overlapping_chain_count(const Stage *stage, Size extent, int width) {
     int best = 1;
     int64_t least = INT64_MAX;
@@ -175,7 +176,7 @@ static void reduce_across(Kernel *k, const Stage *stage, const Substitution *poi
     Substitution at = *point;
     k_loops(k, &stage->inner, &at);
     const Term *operand = substitute(stage->operands[0], &at);
-    /* A pad around a window is tested once for all the chains. */
+    /* The guard of a padded window is tested once for all the chains. */
     const Term *padding = term_identity(k->g->terms, stage->combiner, operand->dtype);
     if (operand->kind == TERM_GUARD && operand->b == padding && !size_uses(operand->size, across)) {
         k_if(k, operand->size);
@@ -251,7 +252,8 @@ Terms cpu_streams(Codegen *g, const Stage *stage, const Symbol *along) {
     return streams;
 }
 
-/* Further along the run; or where runs are short, at the same place in a later one. */
+/* How far to prefetch: further along the run, or where runs are short, the same place in a later
+ * run. */
 static Size distance_ahead(const Stage *stage, const Term *stream) {
     const int64_t elements = AHEAD_BYTES / dtype_bytes(stream->buffer->plan.dtype);
     const Loops *loops = &stage->loops;
@@ -265,7 +267,8 @@ static Size distance_ahead(const Stage *stage, const Term *stream) {
     return size_of(elements);
 }
 
-/* The hardware stops fetching ahead at the end of each page, where arithmetic would then wait. */
+/* The hardware's prefetcher stops at the end of each page, so without this the arithmetic would
+ * stall there. */
 static void fetch_streams(Kernel *k, const Stage *stage, const Substitution *point, Size first,
                           int width) {
     const Symbol *along = innermost(&stage->loops);
@@ -318,7 +321,7 @@ void cpu_schedule_nest(Codegen *g, Stage *stage) {
     Kernel *k = kernel_new(g, 1, true);
     VectorRun run = plan_run(g, stage);
     Loops outer = loops_outside(stage, &run);
-    /* A long run is shared out too, as there may be few of them. */
+    /* A long run is also divided among the cores, since there may be few runs. */
     int64_t step_cost = point_cost(stage) * run.width * run.chains;
     Size chunk = size_of(CHUNK_ELEMENTS / step_cost + 1);
     const int span = run.width * run.chains;

@@ -185,7 +185,7 @@ bool cpu_schedule_packed(Codegen *g, Stage *stage) {
         for (int i = 0; i < COUNT_OF(stages); i++) {
             cpu_schedule_alone(g, stages[i]);
         }
-        /* Groups need a second set of sums, and a zero one more row. */
+        /* Several groups need a second set of accumulators, and a zero point needs one more row. */
         const int sets = product.quantised.group < product.depth->limit.constant ? 2 : 1;
         shape_tile(&m, (tile_most_rows(g, 2) - 2) / sets, narrow);
         schedule_streaming(g, &m, product.quantised.group);

@@ -3,7 +3,8 @@
 
 enum { LEAST_COLUMNS = 4, MOST_COLUMNS = 1024, BLOCK = 1 << 14 };
 
-/* Floats are added in another order than eager's only with the spare precision of float64. */
+/* Floats may be added in another order than eager's only in float64, which has precision to
+ * spare. */
 static bool may_reorder(const Stage *stage) {
     const Term *operand = stage->operands[0];
     if (operand->dtype == PF_BOOL || stage->combiner == COMBINE_LOG_SUM_EXP) {

@@ -6,7 +6,7 @@
 enum {
     MOST_COLUMNS = 1024,
     BATCH = 256, /* indices that a core sifts before it moves their slices */
-    AHEAD = 8,   /* slices */
+    AHEAD = 8,   /* how many slices ahead to prefetch */
     MOST_PREFETCHED = 128,
     LEAST_SHARED_WORK = 1 << 16,
     LEAST_SHARED_BYTES = 1 << 20 /* of a target that takes single elements */
@@ -118,7 +118,8 @@ static void scatter_own_part(const CpuScatter *s, Size part, int64_t parts) {
     move_slice(s, &at, k_name(k, k_load(k, places, taken, 1), elements));
 }
 
-/* The innermost loop goes inside the indices if its steps are the shorter ones in memory. */
+/* Runs the innermost loop inside the loop over the indices, if it is the one that is contiguous in
+ * memory. */
 static void choose_column(CpuScatter *s) {
     const Stage *stage = s->stage;
     const Symbol *last = stage->loops.count ? stage->loops.items[stage->loops.count - 1] : NULL;

@@ -118,8 +118,8 @@ static void move_by_digit(const RadixRun *run, Size digit, int from) {
     k_end(k);
 }
 
-/* Digits go in pairs, there and back. A pair that is the same in all keys is skipped, as the high
- * ones of small integers are. */
+/* Sorts by two digits at a time, into the other array and back. A pair that is the same in all keys
+ * is skipped, as the high ones of small integers are. */
 static void sort_counted(const RadixRun *run) {
     Kernel *k = run->k;
     const int depth = k_depth(k);

@@ -7,8 +7,8 @@ int tile_most_rows(const Codegen *g, int vectors) {
     return rows < MAX_TILE_ROWS ? rows : MAX_TILE_ROWS;
 }
 
-/* Two multiply-adds and two loads a cycle, a latency of four, and a toll on what streams from the
- * second-level cache. */
+/* Assumes two multiply-adds and two loads a cycle, a latency of four, and an extra cost for what
+ * streams from the second-level cache. */
 double tile_cycles(TileShape shape) {
     int products = shape.rows * shape.vectors;
     int loads = shape.rows + shape.vectors;
@@ -77,8 +77,9 @@ void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset) {
     }
 }
 
-/* A stride that varies may be found after the buffer is written, when it can no longer grow. And
- * room for far-apart rows, such as the first of each sequence, could be many times the buffer. */
+/* The stride must be constant: one that varies may be known only after the buffer is written, when
+ * it can no longer grow. And it must be short: room for far-apart rows, such as the first of each
+ * sequence, could be many times the buffer. */
 bool tile_can_overrun(const Term *scalar, const Symbol *loop) {
     enum { LONGEST_STRIDE = 1 << 15 };
     Size stride;

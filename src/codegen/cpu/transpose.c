@@ -1,4 +1,4 @@
-/* Turning a square of vectors about its diagonal, in registers. */
+/* Transposing a square of vectors in registers. */
 #include "codegen/cpu/cpu.h"
 
 static Ref permuted(Kernel *k, Ref vector, int flip) {
@@ -44,8 +44,8 @@ void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Sym
     }
 }
 
-/* Whether the load is one of a map's that is read along `along` and turned by itself, as where
- * the others run along the innermost loop. */
+/* Whether the load is contiguous along `along` and has a long stride along the innermost loop. It
+ * is then transposed by itself, while the map's other loads are read as they are. */
 static bool is_turned(const Stage *stage, const Term *load, const Symbol *along) {
     enum { LEAST_STRIDE = 32 };
     Size stride;
@@ -101,7 +101,8 @@ bool cpu_transposes(Codegen *g, const Stage *stage) {
     return reading_loop(g, stage) >= 0;
 }
 
-/* Computes a square in a loop, so that its code is there once and not for each row. */
+/* Computes a square into a private array by a loop, so that its code is emitted once and not for
+ * each row. */
 static const Term *staged_square(Kernel *k, const Term *value, const Symbol *row,
                                  const Symbol *column) {
     const int side = (int)row->limit.constant;
@@ -116,7 +117,8 @@ static const Term *staged_square(Kernel *k, const Term *value, const Symbol *row
     return place;
 }
 
-/* Turns the loads that need it into private squares, and then works along the innermost loop. */
+/* Transposes the loads that need it into private squares, and then works along the innermost
+ * loop. */
 static void turn_loads(Kernel *k, const Stage *stage, const Symbol *along, Substitution point,
                        const Symbol *row, const Symbol *column) {
     const int side = (int)row->limit.constant;
@@ -147,8 +149,8 @@ void cpu_schedule_transpose(Codegen *g, Stage *stage) {
     Loops items = stage->loops;
     items.count--;
     loops_remove(&items, along);
-    /* An item is two strips, and the last takes what is left: strips that overlap share a thread.
-     */
+    /* A work item is two strips, and the last also takes what is left, so that strips which overlap
+     * have the same thread. */
     Size strips = size_ceil_div(read->limit, size_of(side));
     Size pairs = size_max(size_div(strips, size_of(2)), size_of(1));
     Size pair = loops_add(g, &items, pairs);

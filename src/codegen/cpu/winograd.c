@@ -150,7 +150,7 @@ static void note_peaks(const Convolve *c, Line line, Size column, Ref channel_sc
                            k_integer(k, PF_UINT32, INT32_MAX));
     }
     for (int row = 0; row < n - 2; row++) {
-        int pair = row | 1; /* two windows share it */
+        int pair = row | 1; /* two neighbouring windows share this pair of inputs */
         Ref peak = k_binary(k, PF_OP_MAX, k_binary(k, PF_OP_MAX, bits[pair], bits[pair + 1]),
                             bits[row & 1 ? row + 2 : row]);
         peak = k_binary(k, PF_OP_MUL, k_convert(k, PF_OP_BITCAST, peak, PF_FLOAT32), channel_scale);

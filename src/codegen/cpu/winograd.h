@@ -41,7 +41,8 @@ typedef struct Winograd {
 /* False unless the contraction is such a convolution, and this would be faster. Its input may be
  * a load, or a load padded with zeroes. */
 bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w);
-/* For a convolution that took its padding in for Winograd's sake, and then does without. */
+/* Pads the input in a separate stage, for a convolution that absorbed its padding for Winograd's
+ * method and then does not use that method. */
 void pad_beforehand(Codegen *g, Stage *stage);
 /* Fills in w->weights. False if their values rule the method out. */
 bool pack_winograd_weights(Codegen *g, const Term *weight, Winograd *w);

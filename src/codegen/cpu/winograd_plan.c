@@ -45,7 +45,8 @@ static bool strides_match(Size size, const Symbol *a, const Symbol *b) {
            size_same(first, second);
 }
 
-/* Whether the input depends on a place and its tap only through their sum. */
+/* Whether the input depends on an output position and a tap only through their sum, as with stride
+ * 1. */
 static bool slides(const Term *input, const Symbol *place, const Symbol *tap) {
     if (input->kind == TERM_LOAD) {
         return size_uses(input->size, tap) && strides_match(input->size, place, tap);
@@ -117,7 +118,7 @@ static double estimate(const Codegen *g, const Winograd *w, int64_t patches) {
     return first + later * (double)(rounds - 1) + transforms * (double)rounds;
 }
 
-/* Each tile and block for w's filtering. */
+/* Offers every tile and block size for w's filtering. */
 static Knob blocks_knob(Codegen *g, Winograd w, int64_t patches) {
     Knob knob = knob_new(g, "patches");
     for (w.tile.vectors = 1; w.tile.vectors <= MAX_TILE_VECTORS; w.tile.vectors++) {
@@ -142,7 +143,7 @@ bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
         return false;
     }
     w->tile.lanes = cpu_lanes(g, PF_FLOAT32);
-    /* The direct way, at a little below the peak of two vectors a cycle. */
+    /* The cost of direct convolution, at a little below the peak of two vectors a cycle. */
     double direct =
         0.55 *
         (double)size_guess(size_mul(loops_total(&stage->loops), loops_total(&stage->inner))) /
@@ -227,7 +228,7 @@ static void transform_windows(const Filtering *filtering, Columns taps[3][3], in
     }
 }
 
-/* What decides whether the check on a patch's inputs is enough. */
+/* Facts about the weights that decide whether checking a patch's inputs keeps the error small. */
 typedef struct WeightSurvey {
     float *channel_peaks;
     float peak;

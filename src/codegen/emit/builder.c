@@ -214,7 +214,8 @@ DType storage_dtype(DType dtype) {
                                                       : dtype;
 }
 
-/* So that one kernel serves every slice of a tensor, such as each step of an unrolled RNN. */
+/* Passes an address's constant offset as an argument, so that one kernel serves every slice of a
+ * tensor, such as each step of an unrolled RNN. */
 static Size offset_as_argument(Kernel *k, const Buffer *buffer, int64_t offset) {
     if (buffer->space != PF_SPACE_GLOBAL || offset <= 0) {
         return size_of(0);

@@ -12,7 +12,7 @@ enum { NO_REF = -1, MAX_LANES = 16 };
 typedef struct KernelMemory {
     const Buffer *buffer;
     bool written;
-    Size shift; /* 0 in value: it turns the constant of the first address into an argument */
+    Size shift; /* always 0 in value; adding it makes the first address's constant an argument */
 } KernelMemory;
 
 typedef struct Kernel {
@@ -28,7 +28,7 @@ typedef struct Kernel {
     VEC(int) block_of;    /* by instruction */
     VEC(bool) block_open; /* by block */
     VEC(int) blocks;      /* the open ones; -1 for a level that needed none */
-    int memory_epoch;     /* loads are only shared within one */
+    int memory_epoch;     /* equal loads are merged only within one epoch */
     Map known, symbols;
 } Kernel;
 
@@ -77,7 +77,7 @@ Buffer *k_array(Kernel *k, pf_space space, DType dtype, int64_t count);
 DType storage_dtype(DType dtype);
 Ref k_load(Kernel *k, const Buffer *buffer, Size address, int lanes);
 void k_store(Kernel *k, const Buffer *buffer, Size address, Ref value);
-/* `count` elements, to the nearest cache if `soon`, else to the second. */
+/* Prefetches `count` elements: into the nearest cache if `soon`, else into the second-level one. */
 void k_prefetch(Kernel *k, const Buffer *buffer, Size address, int64_t count, bool soon);
 void k_barrier(Kernel *k);
 /* Orders local memory alone, so that loads from global memory can stay in flight across it. */
@@ -86,10 +86,10 @@ void k_local_barrier(Kernel *k);
 Ref k_load_matrices(Kernel *k, const Buffer *array, Size row, bool transposed);
 void k_copy_async(Kernel *k, const Buffer *array, Size to, const Buffer *buffer, Size from);
 void k_await_copies(Kernel *k, int pending);
-/* Nothing on a device without that operation. */
+/* Does nothing on a device without PF_OP_SCHEDULE_FENCE. */
 void k_schedule_fence(Kernel *k);
 
-/* Each of these four opens a level that k_end closes. */
+/* Each of these four opens a level: a nested scope that k_end closes. */
 Size k_loop(Kernel *k, Size count, pf_unroll unroll);
 /* From `start` to below `end` in steps; its variable is below `limit` wherever the body runs. */
 Size k_loop_between(Kernel *k, Size start, Size end, Size step, Size limit);
@@ -111,9 +111,9 @@ Ref k_condition(Kernel *k, Size condition);
 const Product *condition_parts(Size condition);
 /* A symbol for an integer that is known to run from 0 to below `limit`. */
 Size k_name(Kernel *k, Ref value, Size limit);
-/* The same for a size, to keep its range where it is tighter than its form shows. */
+/* The same for a size, when the caller knows a tighter range than its expression shows. */
 Size k_narrow(Kernel *k, Size size, Size limit);
-/* One in which no partial sum or product of the size overflows. */
+/* An integer dtype in which no partial sum or product of the size overflows. */
 DType k_index_dtype(const Kernel *k, Size size);
 /* The same for any GPU kernel of the task. */
 DType gpu_index_dtype(Codegen *g, Size size);

@@ -1,4 +1,4 @@
-/* Launches that run only for some sizes. At the others they have no groups. */
+/* Launches that run only for some sizes. For other sizes they have no groups. */
 #ifndef CODEGEN_EMIT_CONDITION_H
 #define CODEGEN_EMIT_CONDITION_H
 
@@ -10,7 +10,8 @@ typedef struct PlanMark {
 } PlanMark;
 
 PlanMark mark_plan(const Codegen *g);
-/* For the launches between the marks. The temporaries made there take no room otherwise. */
+/* Makes the launches between the marks conditional. Where the condition is false, the temporaries
+ * made there take no memory. */
 void run_only_if(Codegen *g, PlanMark start, PlanMark end, Size condition);
 
 #endif

@@ -40,11 +40,11 @@ static Size in_lane(Lanes lanes, Size size, int lane) {
     return lanes.symbol ? size_replace(size, lanes.symbol, size_of(lane)) : size;
 }
 
-/* The way out for whatever has no vector form. */
+/* The fallback for a term that has no vector form. */
 static Ref lane_by_lane(Emission *e, const Term *term) {
     Kernel *k = e->k;
     int count = e->lanes.count;
-    if (!k->for_cpu) { /* an array that is indexed at run time would leave a GPU's registers */
+    if (!k->for_cpu) { /* on a GPU, an array that is indexed at run time cannot stay in registers */
         Ref parts[MAX_LANES];
         for (int i = 0; i < count; i++) {
             parts[i] = emit(k, term_with(term, e->lanes.symbol, size_of(i)), SCALAR);
@@ -60,7 +60,8 @@ static Ref lane_by_lane(Emission *e, const Term *term) {
     return from_storage(k, k_load(k, gathered, size_of(0), count), term->dtype);
 }
 
-/* Elements a few apart, or in reverse, are picked from whole vectors that lie among them. */
+/* Loads elements that are a few apart, or in reverse order, as whole vectors, and permutes
+ * those. */
 static Ref load_with_short_stride(Emission *e, const Term *term, int stride) {
     Kernel *k = e->k;
     const int count = e->lanes.count, step = abs(stride);
@@ -146,8 +147,8 @@ static Size without_lanes(Lanes lanes, Size condition) {
     return parts ? all : condition;
 }
 
-/* For a guard that holds in only some lanes. Where they all lie in the buffer, as they do at the
- * ends of all but an image's first and last rows, they are loaded together and then masked. */
+/* For a load whose guard holds in only some lanes. If every lane is inside the buffer, as at the
+ * ends of all but an image's first and last rows, one vector is loaded and then masked. */
 static void set_partly_guarded(Emission *e, const Term *term, Ref result) {
     Kernel *k = e->k;
     const Term *load = term->a;
@@ -239,7 +240,7 @@ static Ref emit_check(Emission *e, const Term *term) {
         k->g->fault = buffer_new(k->g, BUFFER_FAULT, PF_INT32, size_of(1));
     }
     k_if_true(k, k_unary(k, PF_OP_NOT, holds));
-    /* An earlier fault stays, since this one may only follow from it. */
+    /* Keeps an earlier fault, since this one may be only its consequence. */
     Ref earlier = k_load(k, k->g->fault, size_of(0), 1);
     k_if_true(k, k_binary(k, PF_OP_EQ, earlier, k_integer(k, PF_INT32, 0)));
     k_store(k, k->g->fault, size_of(0),

@@ -55,7 +55,8 @@ static Ref division(Kernel *k, const Atom *atom) {
     Ref zero = k_integer(k, dtype, 0);
     Ref dividend = index_as(k, atom->a, dtype);
     Ref divisor = index_as(k, atom->b, dtype);
-    if (b.min <= 0 && b.max >= 0) { /* 0 means there is no element, but that may be found later */
+    /* A divisor of 0 means an empty tensor, which may be tested only later. */
+    if (b.min <= 0 && b.max >= 0) {
         divisor =
             k_select(k, k_binary(k, PF_OP_EQ, divisor, zero), k_integer(k, dtype, 1), divisor);
     }
@@ -199,8 +200,8 @@ Size k_items(Kernel *k, Size count, int64_t cost) {
         k_if(k, size_lt(item, count));
         return k_narrow(k, item, count);
     }
-    /* Waking a core is not worth less than this. And PoCL deals groups out by the dozen, so it
-     * takes hundreds for a faster core to get more of the work. */
+    /* Less work than this is not worth waking a core. And PoCL hands out groups by the dozen, so
+     * there must be hundreds before a faster core gets a larger share. */
     const int64_t least_work = 16384;
     int64_t most_groups = 256 * (int64_t)k->g->device->compute_units;
     Size share =

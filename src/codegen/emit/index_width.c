@@ -24,7 +24,8 @@ static Size absolute(Size size) {
     return size_range(size).min >= 0 ? size : size_max(size, size_times(size, -1));
 }
 
-/* A variable of an empty loop has no limit, but only one value. */
+/* Whether it is one of the kernel's loop variables. That of an empty loop has a limit of 0, and is
+ * known by having only one value. */
 static bool is_kernels_own(void *data, const Symbol *symbol) {
     (void)data;
     return !size_is(symbol->limit, 0) || symbol->range.min == symbol->range.max;

@@ -117,7 +117,8 @@ static void add_origin(Codegen *g, Step *step, const Node *node, const Meta *met
     }
 }
 
-/* A view that a thousand nodes made alike has a thousand readers. Only the first few list all. */
+/* Passes may merge a thousand equal views into one, which then has a thousand readers. To keep the
+ * plan small, only the first few readers list all the merged nodes. */
 static int parts_to_list(Codegen *g, const Meta *meta) {
     enum { FEW = 16 };
     const bool abridged = meta->part_count > FEW && use_origin(g, meta->parts)->uses > FEW;

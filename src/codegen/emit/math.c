@@ -53,7 +53,8 @@ static Ref exponential(Kernel *k, Ref x) {
     return k_select(k, vanishes, number(k, 0), result);
 }
 
-/* Beside 1 nothing needs to underflow, and 2^(n - 1) is always in range. */
+/* Added to 1, a tiny exponential need not underflow, so x is clamped; 2^(n - 1) is then always in
+ * range. */
 Ref emit_one_plus_exp(Kernel *k, Ref x) {
     x = k_binary(k, PF_OP_MAX, number(k, -30), k_binary(k, PF_OP_MIN, number(k, 89), x));
     Ref bits = NO_REF;

@@ -42,7 +42,7 @@ bool vector_loop_next(VectorLoop *v) {
     return true;
 }
 
-/* Lowering wraps the address in the reading and checking of each index. */
+/* Looks through the terms that lowering wraps around an address to read and check each index. */
 static bool moves_evenly(const Term *element, const Symbol *loop, Size *stride) {
     switch (element->kind) {
     case TERM_SIZE: return size_stride(element->size, loop, stride) && !size_varies(*stride);

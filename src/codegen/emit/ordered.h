@@ -12,9 +12,10 @@
 Ref k_index_as(Kernel *k, Size size, DType dtype);
 /* The value of an integer variable, which is known to run from 0 to below `limit`. */
 Size k_get_index(Kernel *k, Ref variable, Size limit);
-/* How many bits the size can have. */
+/* The most bits that the size can need. */
 int most_bits(Size size);
-/* A launch that does part of the stage's work, and counts none of its arithmetic. */
+/* Adds a launch that does part of the stage's work. Profiles count none of the stage's arithmetic
+ * for it. */
 void launch_part(Kernel *k, const char *kind, const Stage *stage);
 
 /* `for (VectorLoop v = {k, count, width}; vector_loop_next(&v);)` has its body emit two loops over
@@ -35,13 +36,13 @@ bool vector_loop_next(VectorLoop *v);
 /* The length of the row at this point, and a variable that starts as its initial value. */
 Size scan_length(const Stage *stage, const Substitution *point);
 const Term *scan_initial(Codegen *g, const Stage *stage, const Substitution *point);
-/* Makes a row of each block of a row, which starts from the combination of the blocks before it.
- * That is worked out by launches that are added here, the last of them by `schedule_scan`. */
+/* Cuts each row into blocks and makes each block a row, whose initial value combines the blocks
+ * before it. Adds the launches that compute those values, the last of them by `schedule_scan`. */
 void split_scan(Codegen *g, Stage *stage, int64_t block, void (*schedule_scan)(Codegen *, Stage *));
 
 /* Sorts: merge.c. An entry is a key and its position: a vector of two integers. */
 
-/* One that holds both. */
+/* The dtype of an entry: wide enough for both key and position. */
 DType entry_dtype(const Stage *sort, bool positions_fit_32_bits);
 /* Room for an entry for each key. */
 Buffer *entries_new(Codegen *g, const Stage *sort, DType dtype);
@@ -68,8 +69,7 @@ void merge_runs(Codegen *g, const Stage *sort, SortedRuns runs);
 
 /* Scatters: ordered.c */
 
-/* Whether a step of this loop moves the element by `stride` and no more, with no index read anew.
- */
+/* Whether a step of this loop only moves the target element by `stride`, and reads no new index. */
 bool scatters_slices(const Stage *scatter, const Symbol *loop, Size *stride);
 /* Combines the stage's value at this point into the element, which may differ from lane to lane. */
 void scatter_into(Kernel *k, const Stage *scatter, const Substitution *point, Size element,

@@ -1,4 +1,5 @@
-/* One thread's sums of a product with a packed weight, whose words it unpacks in registers. */
+/* One thread's accumulators for a product with a packed weight, whose words it unpacks in
+ * registers. */
 #ifndef CODEGEN_EMIT_PACKED_TILE_H
 #define CODEGEN_EMIT_PACKED_TILE_H
 
@@ -11,7 +12,7 @@ typedef struct PackedSums {
     Ref items[MOST_PACKED_ROWS][MOST_PACKED_VECTORS];
 } PackedSums;
 
-/* Past the last row, or the last panel of columns, a tile repeats it. */
+/* A tile that runs past the last row, or the last panel of columns, repeats that one. */
 typedef struct PackedTile {
     Kernel *k;
     const PackedProduct *product;
@@ -26,13 +27,13 @@ typedef struct PackedTile {
 const Term *packed_tile_row(const PackedTile *tile, const Term *term, int row, Size depth);
 /* Where the weights for one of the tile's vectors lie. */
 PackedPlace packed_tile_place(const PackedTile *tile, Size vector, Size depth);
-/* On a CPU, fetches the words that follow that vector's by some way. */
+/* On a CPU, prefetches the weight some way beyond that vector's words. */
 void packed_tile_prefetch(const PackedTile *tile, Size vector, Size depth, int vectors);
 
 /* Variables that start as 0. */
 PackedSums packed_sums_new(const PackedTile *tile, DType dtype);
-/* Adds the products for `length` depths from `start`, which lie in one group of the weight. For a
- * quantised input, they are exactly one group of that. */
+/* Adds the products for `length` depths from `start`, which lie in one group of the weight. If the
+ * input is quantised, they are exactly one of its groups. */
 void packed_tile_add(const PackedTile *tile, const PackedSums *sums, Size start, int64_t length);
 
 #endif

@@ -23,8 +23,8 @@ static Stage *combining(Codegen *g, const Stage *scan, const Loops *layout, cons
     return stage;
 }
 
-/* Adds a part of the scanned loop to the others: last, unless the last of those runs along memory.
- */
+/* Adds `part` of the scanned loop to the other loops: innermost, unless one of those is the loop
+ * that is contiguous in memory. */
 static Loops with_part(const Stage *scan, const Loops *others, const Symbol *part) {
     const bool last = has_unit_stride(scan->address, scan->inner.items[0]) || !scan->loops.count;
     Loops loops = *others;
@@ -36,8 +36,8 @@ static Loops with_part(const Stage *scan, const Loops *others, const Symbol *par
     return loops;
 }
 
-/* A reduction takes its elements in any order. But of two zeroes an extreme is the later one, with
- * its sign, so there the total is the end of a scan. */
+/* A reduction may take its elements in any order. But a running maximum or minimum of +0 and -0
+ * keeps the later one, so there the total is taken from the end of a scan. */
 static const Term *block_totals(Codegen *g, const Stage *scan, const Loops *blocks,
                                 const Symbol *within, const Term *operand,
                                 void (*schedule_scan)(Codegen *, Stage *)) {

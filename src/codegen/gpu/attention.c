@@ -112,7 +112,7 @@ static Size first_key_of(const ScoreBlock *block, int run) {
     return size_add(block->first_key, accumulators_column(&block->dots, size_of(run)));
 }
 
-/* Keys beyond the last read the last one's mask. */
+/* A key beyond the last reads the last key's mask, so that the load stays in bounds. */
 static Ref score_run(const ScoreBlock *block, int row, int run) {
     const GpuAttention *a = block->a;
     const Symbol *key = a->work->stage->attention.key;
@@ -177,8 +177,8 @@ static Ref greatest_of_rows(const ScoreBlock *block) {
                         k_pack(k, by_row, dots->rows));
 }
 
-/* A weight is not negative, and if it is NaN then so is its row's total. So rounding to bfloat16
- * needs none of the usual care. */
+/* Converts the weights to the dtype of the product's factors. Rounding to bfloat16 can be a plain
+ * add and shift: a weight is never negative, and if it is NaN then so is its row's total. */
 static Ref as_factors(Kernel *k, Ref weights, DType factors) {
     if (factors != PF_BFLOAT16) {
         return factors == PF_FLOAT16 ? k_convert(k, PF_OP_FLOAT_TO_HALF, weights, PF_UINT16)
@@ -189,7 +189,7 @@ static Ref as_factors(Kernel *k, Ref weights, DType factors) {
     return k_cast(k, k_binary(k, PF_OP_SHR, bits, k_integer(k, PF_UINT32, 16)), PF_UINT16);
 }
 
-/* Turns a block's dot products into weights, against the greatest score so far. */
+/* Turns a block's dot products into softmax weights, relative to the greatest score so far. */
 static void soften(const ScoreBlock *block) {
     const GpuAttention *a = block->a;
     Kernel *k = a->k;
@@ -293,7 +293,8 @@ static bool values_are_copied(const GpuAttention *a) {
     return a->blocks.accesses[OPERAND_VALUE].is_async;
 }
 
-/* Starts to load that block, if there is one. Values that are copied must wait for their tile. */
+/* Starts to load that block, if there is one. Values that are copied asynchronously start later,
+ * once their tile is free. */
 static void begin_block(const GpuAttention *a, Size block) {
     Kernel *k = a->k;
     const Size exists = size_lt(block, a->group.end_block);

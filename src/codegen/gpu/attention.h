@@ -24,7 +24,7 @@ typedef struct AttentionWork {
 } AttentionWork;
 
 AttentionWork attention_work(Codegen *g, Stage *stage);
-/* Splits the keys if groups of so many rows would leave the device idle. */
+/* Splits the keys into parts if groups of this many rows would leave the device idle. */
 void split_keys_if_idle(AttentionWork *work, int rows_a_group);
 
 /* One group's share of the work. */
@@ -35,15 +35,16 @@ typedef struct AttentionGroup {
 } AttentionGroup;
 
 AttentionGroup place_attention_group(Kernel *k, const AttentionWork *work, int rows, int keys);
-/* The point of one of the group's rows. One beyond the last stands for the last. */
+/* The point of one of the group's rows. A row beyond the last is clamped to the last. */
 Substitution attention_row(const AttentionWork *work, const AttentionGroup *group, Size row);
 /* The number of keys that the row at this point may see, by the causal mask. */
 Size keys_in_sight(const AttentionWork *work, const Substitution *row);
 /* The work's score for these dot products; `point` has the row and the keys. */
 Ref emit_score(Kernel *k, const AttentionWork *work, const Substitution *point, Ref dots,
                Lanes lanes);
-/* Takes each row's whole total, in a lane of its own, and gives the factors that finish the sums.
- * With split keys those are 1, and the threads for which `stores` holds save the rows' state. */
+/* Takes each row's total, one to a lane, and gives the factors that normalise the weighted sums.
+ * With split keys those are 1, and the threads for which `stores` holds save each row's maximum and
+ * total for the merge. */
 Ref finish_rows(const AttentionWork *work, const AttentionGroup *group, const Softmax *softmax,
                 Ref totals, const Size *rows, Size stores);
 /* The stage that the finished sums are stored by. */
@@ -59,7 +60,7 @@ typedef struct AttentionBlocks {
     int depth;
     OperandAccess accesses[OPERAND_SCORE];
     bool holds_queries, holds_weights; /* in registers, rather than in local memory */
-    int exchange; /* the bit of a thread's number across which weights change hands, or 0 */
+    int exchange; /* the bit of the thread number that pairs threads to exchange weights, or 0 */
 } AttentionBlocks;
 
 MatrixOperand attention_operand(const AttentionWork *work, int position);

@@ -14,7 +14,7 @@ enum {
     SPARE_REGISTERS = 40
 };
 
-/* The numbers of the knob "blocks". With no waves, the products are not a matrix unit's. */
+/* Positions of the numbers in an option of the knob "blocks". WAVES is 0 without a matrix unit. */
 enum { QUERIES, KEYS, WAVES, QUERIES_IN_MEMORY };
 
 static int round_up(int64_t value, int unit) {
@@ -30,8 +30,9 @@ MatrixOperand attention_operand(const AttentionWork *work, int position) {
                : (MatrixOperand){term, {position == OPERAND_KEY ? keys : work->rows, depth}};
 }
 
-/* Whether the scores that a thread gets are the weights that it must give to the next product. Two
- * threads that must give the same ones may first exchange theirs. */
+/* Whether the first product leaves each thread with the scores that it must supply to the second,
+ * so that they can stay in registers. Two threads that must supply the same ones may first exchange
+ * theirs. */
 static bool feeds_itself(const Codegen *g, const Tiling *scores, int *exchange) {
     const ProductForm *form = &scores->form;
     const Spread *operand = &form->operands[ROWS];
@@ -199,8 +200,8 @@ static Option choose_blocks(const AttentionWork *work, const AttentionForm forms
 AttentionBlocks plan_attention(AttentionWork *work) {
     Codegen *g = work->g;
     const Stage *stage = work->stage;
-    /* Half factors mean weights that are rounded to that type, which only such a result can hide.
-     */
+    /* Half-precision factors round the softmax weights, so they are used only if the result has
+     * that type too. */
     DType factors = narrowest_factors(stage->operands, OPERAND_SCORE);
     factors = factors == stage->target->plan.dtype ? factors : stage_result_dtype(stage);
     const AttentionForm forms[] = {attention_form(work, factors, false),

@@ -107,8 +107,8 @@ AttentionGroup place_attention_group(Kernel *k, const AttentionWork *work, int r
         loops_push(&groups, part);
     }
     Size block = loops_add(k->g, &groups, count);
-    /* Under a causal mask later rows have more work, so each cache's units should get whole heads.
-     */
+    /* Under a causal mask later rows have more work, so each cache domain should get whole
+     * heads. */
     const int domains = k->g->device->cache_domains;
     const bool is_even =
         !attention->causal || (domains && size_guess(loops_total(&work->batch)) % domains == 0);
@@ -116,7 +116,7 @@ AttentionGroup place_attention_group(Kernel *k, const AttentionWork *work, int r
     loops_unflatten(&groups, (is_even ? group_by_cache : k_group_id)(k, loops_total(&groups)),
                     &group.point);
     block = substitute_size(block, &group.point);
-    /* The longest go first, so that the last to start are short. */
+    /* The blocks with the most work start first, so that the launch ends with short ones. */
     block = attention->causal ? size_sub(size_plus(count, -1), block) : block;
     group.first_row = size_times(k_name(k, k_index(k, block), count), rows);
 
@@ -178,7 +178,7 @@ const Stage *attention_output(const AttentionWork *work) {
     return work->sums ? work->sums : work->stage;
 }
 
-/* Takes the parts that this member of a team is dealt into its softmax and its sum. */
+/* Merges this team member's share of the parts into its softmax and its sum. */
 static void merge_own_parts(const AttentionWork *work, const Softmax *softmax, Ref sum, Team team,
                             Substitution at, Lanes lanes) {
     Kernel *k = softmax->k;

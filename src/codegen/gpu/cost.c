@@ -41,8 +41,8 @@ double step_cycles(const Codegen *g, const StepCost *step, int64_t groups) {
     const double computing = step->wave_cycles * fmax(1, turns * waves / busy_units);
     const double moving = turns * fmax(step->local_bytes / LOCAL_BYTES_A_CYCLE,
                                        step->global_bytes / CACHE_BYTES_A_CYCLE);
-    /* A SIMD unit works through a wait only if it has another wave, of another group for a barrier.
-     */
+    /* A SIMD unit hides a wait only if it has another wave to run; at a barrier, one of another
+     * group. */
     const double waves_a_unit = fmax(1, resident * waves / SIMD_UNITS);
     const double exposed = fmax(imperfect_overlap, 0.5 / waves_a_unit);
     const double working = fmax(computing, moving) + exposed * fmin(computing, moving) +

@@ -47,7 +47,8 @@ static Coverage cover(const Decode *d, int position, const Symbol *along, int wi
                       (int)ceil_div(along->limit.constant / width, d->team.size)};
 }
 
-/* Adds this member's vector to the point, and returns the condition that there is such a one. */
+/* Adds the position of this member's vector to the point, and returns the condition that the vector
+ * exists. */
 static Size place_member(const Decode *d, const Coverage *coverage, Size step, Substitution *at) {
     const Loops loops = {1, {coverage->along}};
     const Size vector = size_add(size_times(step, d->team.size), team_member(d->team));
@@ -55,7 +56,8 @@ static Size place_member(const Decode *d, const Coverage *coverage, Size step, S
     return size_lt(vector, vector_count(&loops, coverage->lanes.count));
 }
 
-/* Its bits, or zeroes. They are widened only when they are used, so that nothing waits for them. */
+/* Loads the operand's raw bits, or zeroes. They are widened only when used, so that nothing waits
+ * for the load. */
 static Ref fetch(const Decode *d, int position, Substitution at, int step, Size exists) {
     const Coverage *coverage = &d->operands[position];
     exists = size_and(exists, place_member(d, coverage, size_of(step), &at));
@@ -70,7 +72,7 @@ static Ref widen(const Decode *d, int position, Ref bits) {
     return coverage->half ? emit(d->k, half_from_bits(raw, coverage->half), coverage->lanes) : bits;
 }
 
-/* A key and its value, on their way. */
+/* A key and its value whose loads are in flight. */
 typedef struct PendingKey {
     Size number;
     Ref key[MOST_STEPS], value[MOST_STEPS];

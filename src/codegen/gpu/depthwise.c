@@ -61,7 +61,8 @@ void gpu_schedule_depthwise(Codegen *g, Stage *stage) {
     Lanes lanes = k_new_lanes(k, knob_number(g, "lanes", width, 1, width));
     Substitution point = {0};
     place_vector(&items, k_items(k, vector_count(&items, lanes.count), 1), lanes, &point);
-    /* The last strip overlaps the one before, and stores only what is its own. */
+    /* The last strip overlaps the one before, and stores only the results that the other does
+     * not. */
     Size own = size_times(substitute_size(strip, &point), length);
     Size first = size_min(own, size_plus(place->limit, -length));
 

@@ -1,4 +1,4 @@
-/* Picks the instruction for a product, and describes it as the tiles use it. */
+/* Chooses the instruction for a product, and describes it as the tiles use it. */
 #include "codegen/gpu/tiling.h"
 
 #include <string.h>
@@ -44,8 +44,8 @@ static bool is_made_of_blocks(const Spread *operand) {
            memcmp(operand->thread, thread, sizeof thread) == 0;
 }
 
-/* Gives the weights that are not 0 the values first, 2 first and so on, from the least one up.
- * Returns the product of their ranges. */
+/* Renumbers the weights that are not 0 as first, 2 * first, 4 * first and so on, keeping their
+ * order. Returns 2 to the power of their number. */
 static int renumber(int *weights, int count, int first) {
     int renumbered[WAVE_BITS] = {0};
     int range = 1;

@@ -29,7 +29,7 @@ int gpu_group_size(Codegen *g) {
                        threads_up_to(g, MOST_TUNED_SIZE));
 }
 
-/* What tuning picked was seen not to spill. */
+/* A tuned task is never shrunk: tuning has already checked that its config does not spill. */
 int gpu_tile_reduction(const Codegen *g) {
     const TileReductions *tile_reductions = &g->options.tile_reductions;
     int step = g->plan->steps.count;

@@ -1,6 +1,7 @@
 #include "codegen/gpu/loader.h"
 
-enum { NO_FETCHING_AHEAD = 2 /* the tile reduction that gives up those registers */ };
+/* From this tile reduction on, no registers are spent on prefetching. */
+enum { NO_FETCHING_AHEAD = 2 };
 
 /* Loads from neighbouring addresses, under one guard if any. */
 typedef struct LoadRun {
@@ -41,7 +42,8 @@ const Term *raw_bits(Codegen *g, const Term *term, DType half) {
     if (term->kind != TERM_LOAD || term->buffer->packed) {
         return half_bits(term->kind == TERM_ROUND ? term->a : term, half);
     }
-    buffer_in_plan(g, term->buffer); /* which the twin then stands for, by its id */
+    /* So that the alias, which has the same id, shares its place in the plan. */
+    buffer_in_plan(g, term->buffer);
     Buffer *twin = arena_copy(g->arena, term->buffer, 1, sizeof *twin);
     twin->plan.dtype = PF_UINT16;
     return term_load(g->terms, twin, term->size);
@@ -149,7 +151,7 @@ OperandAccess operand_access(Codegen *g, const MatrixOperand *operand, const Pro
             ? widths[STEPS] > 1 || runs_along(operand->term, &operand->axes[STEPS])
             : widths[STEPS] > widths[LINES];
     const int axis = along_steps ? STEPS : LINES;
-    /* PF_OP_LOAD_MATRICES transposes for nothing. */
+    /* PF_OP_LOAD_MATRICES transposes at no cost. */
     OperandAccess access = {axis, widths[axis], form->loads_matrices ? axis : STEPS};
     access.is_async = g->device->features & PF_HAS_ASYNC_COPY && access.minor == axis &&
                       access.width == form->chunk && can_copy(g, operand, axis, form);
@@ -159,8 +161,8 @@ OperandAccess operand_access(Codegen *g, const MatrixOperand *operand, const Pro
 void deal_for_access(Tiling *tiling, int side, int steps, OperandAccess *access) {
     const ProductForm *form = &tiling->form;
     if (access->axis != access->minor) {
-        /* A thread takes a chunk of steps of each of its lines. All should have work, if that
-         * leaves each a word to read. */
+        /* A transposing thread takes a chunk of steps from each of its lines. The width shrinks
+         * until every thread has work, but not below a 32-bit word. */
         const int share = tiling->sides[side] * steps / form->chunk / tiling_threads(tiling);
         const int word = dtype_is_half(form->factors) ? 2 : 1;
         access->width = deal_for_transposing(
@@ -221,7 +223,7 @@ TileLoader *loader_new(Kernel *k, Size thread, const MatrixOperand *source, Oper
     return loader;
 }
 
-/* One of a thread's moves. */
+/* A move: what one thread brings into the tile at a time. */
 typedef struct Move {
     Size turn;
     Size line, step;             /* in the local tile */

@@ -1,9 +1,8 @@
-/* Brings a tile of an operand from global to local memory.
- *
- * The operand may be any term. Its loads are fetched as they lie, in vectors wherever neighbouring
- * elements need neighbouring addresses, and wait in registers while other work hides their latency.
- * Whatever the term computes from them, such as unpacking and scaling, is done as the tile is
- * stored. It then suits a half-precision instruction if its last operation rounds to that type. */
+/* Brings a tile of an operand from global to local memory. The operand may be any term. Its loads
+ * are fetched unconverted, in vectors wherever the addresses are contiguous, and wait in registers
+ * while other work hides their latency. Whatever the term computes from them, such as unpacking and
+ * scaling, is done as the tile is stored. The tile can be of a half type if the term's last
+ * operation rounds to that type. */
 #ifndef CODEGEN_GPU_LOADER_H
 #define CODEGEN_GPU_LOADER_H
 
@@ -37,11 +36,10 @@ typedef struct TileLoader TileLoader;
 
 TileLoader *loader_new(Kernel *k, Size thread, const MatrixOperand *source, OperandAccess access,
                        const LocalTile *tile);
-/* A tile arrives in two moves. The first fills registers, and does nothing if the access is
- * asynchronous. The second writes the same part to a buffer, or starts to.
- *
- * Steps beyond the source's last are zeroes. Lines beyond its last, which must exist, hold
- * anything. The first line and step are multiples of the tile's sides. */
+/* A tile arrives in two phases. loader_fetch fills registers, and does nothing if the access is
+ * asynchronous. loader_store writes the same part to a buffer of the local tile, or starts the
+ * copy. Steps beyond the source's last become zeroes, and lines beyond its last hold anything; it
+ * must have at least one line. The first line and step are multiples of the tile's sides. */
 void loader_fetch(const TileLoader *loader, Size first_line, Size first_step);
 void loader_store(const TileLoader *loader, Size first_line, Size first_step, Size buffer);
 

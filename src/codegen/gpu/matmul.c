@@ -6,7 +6,7 @@
 
 enum { USUAL_BAND = 8, MOST_BAND = 32 };
 
-/* One group's tile, and its way through the depth. */
+/* One group's tile of the output, and its loop over the depth. */
 typedef struct TileWalk {
     Kernel *k;
     const GpuMatmul *m;
@@ -82,7 +82,8 @@ static void fetch_operands(const TileWalk *walk, Size step) {
     }
 }
 
-/* Fills that step's buffer. With several buffers, the registers then go to the next step. */
+/* Fills that step's buffer. With several buffers, it then starts to fetch the next step's
+ * operands. */
 static void store_operands(const TileWalk *walk, Size step) {
     const Size buffer = size_mod(step, size_of(walk->m->buffers));
     Size first;
@@ -102,7 +103,7 @@ static void multiply(const TileWalk *walk, Size step) {
                              (ProductInput){&walk->tiles[COLUMNS], buffer});
 }
 
-/* The next step's operands are on their way to registers during the products. */
+/* The next step's operands are fetched into registers while this step's are multiplied. */
 static void walk_with_one_buffer(const TileWalk *walk) {
     Kernel *k = walk->k;
     fetch_operands(walk, size_of(0));

@@ -64,7 +64,7 @@ bool gpu_tiles_contraction(Codegen *g, const Stage *stage) {
                g->device->local_memory_bytes;
 }
 
-/* Spreads up to that many threads over the tile, as squarely as it goes. */
+/* Spreads up to that many threads over the tile, in as square a grid as possible. */
 static Tiling spread_tile(ProductForm form, int rows, int columns, int threads) {
     form = form_within(form, columns);
     Tiling tiling = tiling_new(&form, rows, columns);
@@ -212,7 +212,8 @@ static void choose_buffers(MatmulSearch *s) {
     s->m.buffers = knob_choose(&knob).n[0];
 }
 
-/* After a spill. The parts stay as they are, since the plan's steps must. */
+/* Shrinks the tile after a spill. The number of parts stays, since the plan must keep the same
+ * steps. */
 static void shrink(MatmulSearch *s, const ProductForm *form, Option tile) {
     for (int i = 0; i < gpu_tile_reduction(s->g); i++) {
         int *longer = &tile.n[tile.n[ROWS] >= tile.n[COLUMNS] ? ROWS : COLUMNS];

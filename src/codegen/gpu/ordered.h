@@ -9,7 +9,8 @@ void gpu_schedule_scan(Codegen *g, Stage *stage);
 void gpu_schedule_sort(Codegen *g, Stage *stage);
 void gpu_schedule_scatter(Codegen *g, Stage *stage);
 
-/* For threads that work alone, and long: small groups spread them over more compute units. */
+/* For threads that each do long, independent work: small groups spread them over more compute
+ * units. */
 static inline Kernel *one_wave_kernel(Codegen *g) {
     return kernel_new(g, power_of_two_from(g->device->wave_size, gpu_most_threads(g)), false);
 }

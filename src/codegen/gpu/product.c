@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-/* Slices between two turns of a loop that is kept rolled, since multiply-adds make long code. */
+/* How many slices one turn of a rolled loop takes. Unrolling all the multiply-adds would make the
+ * code too long. */
 enum { UNROLLED_SLICES = 2 };
 
 /* From the thread's first row or column. */

@@ -1,4 +1,4 @@
-/* A group's tile of a matrix product, whose sums stay in registers: the heart of matmul,
+/* A group's tile of a matrix product, with its accumulators in registers: the heart of matmul,
  * convolution and attention. */
 #ifndef CODEGEN_GPU_PRODUCT_H
 #define CODEGEN_GPU_PRODUCT_H
@@ -13,9 +13,10 @@ typedef struct Accumulators {
     Tiling tiling;
     Size thread;
     int rows, runs, lanes;
-    int offsets[2][MOST_ACCUMULATOR_REGISTERS]; /* of its rows and columns from its first, rising */
-    Ref *variables;                             /* one for each fragment, row by row */
-    int *places; /* by row and column: the number of a variable times its lanes, plus the lane */
+    /* Of its rows and columns from its first, in ascending order. */
+    int offsets[2][MOST_ACCUMULATOR_REGISTERS];
+    Ref *variables; /* one for each fragment, row by row */
+    int *places;    /* by row and column: the number of a variable times its lanes, plus the lane */
 } Accumulators;
 
 Accumulators accumulators_begin(Kernel *k, const Tiling *tiling, Size thread);

@@ -173,7 +173,8 @@ static void choose_team(Rows *r) {
 }
 
 int gpu_schedule_rows(Codegen *g, int first) {
-    /* Small stages could also make a longer run as one single row, but only for one group. */
+    /* Prefers a group with many rows. Small stages may also fuse as a single row, but that runs in
+     * only one group of threads. */
     Rows r = {.group = suitable_group(g, first, 0)};
     r.group = r.group.stages.count ? r.group : suitable_group(g, first, SMALL_WORK);
     Stage **stages = r.group.stages.items;

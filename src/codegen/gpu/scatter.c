@@ -235,7 +235,7 @@ static void scatter_sorted(Codegen *g, Stage *stage) {
 
 void gpu_schedule_scatter(Codegen *g, Stage *stage) {
     const Size rows = loops_total(&stage->loops);
-    /* Without rows there is no slice, and so no first element to sort by. */
+    /* With no rows there is no first element to sort by, so nothing is sorted. */
     const Size sorts = threads_fill_device(g, rows) && size_is_constant(rows)
                            ? size_of(0)
                            : size_and(size_lt(size_of(FEW_INDICES), loops_total(&stage->inner)),

@@ -54,7 +54,8 @@ bool team_needs_barrier(const Codegen *g, Team team) {
     return members_in_wave(g, team) < team.size;
 }
 
-/* Each run of `done` members agrees already. Makes that true of `count` times as many. */
+/* Each run of `done` members already holds one combined value. Combines `count` such runs through
+ * local memory. */
 static Ref combine_in_memory(Kernel *k, Team team, int done, int count, Combiner combiner,
                              Ref value) {
     DType dtype = k_dtype(k, value);

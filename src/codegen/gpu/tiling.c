@@ -57,13 +57,14 @@ int slice_registers(const ProductForm *form, int side) {
     return registers_for(form->operands[side].lanes * form->slice / form->depth, form->factors);
 }
 
-/* A line order in the making: the bits that are dealt first get the least weights. */
+/* A line order that is being built. Dealing a bit gives it the next weight: 1, 2, 4 and so on. */
 typedef struct Dealing {
     LineOrder order;
     int next;
 } Dealing;
 
-/* Deals those of these bits that are still free, least first, while the weights are below `end`. */
+/* Deals each of `bits` that has no weight yet, lowest first, while the next weight is below
+ * `end`. */
 static void deal(Dealing *dealing, int bits, int end) {
     for (int b = 0; b < SIDE_BITS && dealing->next < end; b++) {
         if (bits >> b & 1 && !dealing->order.weights[b]) {
@@ -99,7 +100,7 @@ void deal_for_stores(Tiling *tiling) {
 
 int deal_for_transposing(Tiling *tiling, int side, int width) {
     const ProductForm *form = &tiling->form;
-    /* The lines that a cell reads at once. A vector's elements go that far apart. */
+    /* How many lines a cell reads at once. A loaded vector's elements are placed that far apart. */
     const int base = side == COLUMNS && form->kind != BY_MATRIX_UNIT ? form->threads : MATRIX_SIDE;
     Dealing dealing = {.next = 1};
     deal(&dealing, (free_span(tiling, side) - 1) & -base, width);
@@ -163,7 +164,8 @@ Size local_tile_address(Kernel *k, const LocalTile *tile, Size buffer, Size line
                minor = tile->minor == STEPS ? step : line;
     const int keys = power_of_two_from(1 << bit_number(length / tile->chunk), MOST_KEYS);
     const Size period = size_of(keys), chunk = size_div(minor, size_of(tile->chunk));
-    /* Short runs that lie side by side in the banks may share a key. */
+    /* The key is what the swizzle XORs in. Short runs that together fill the banks may share
+     * one. */
     const Size key = size_mod(size_div(major, size_of(ceil_div(BANK_CHUNKS, keys))), period);
     const Size swizzled = size_add(size_mul(size_div(chunk, period), period),
                                    exclusive_or(k, size_mod(chunk, period), key, keys));

@@ -1,8 +1,8 @@
 /* How a group's threads share a tile of a matrix product, and how its operands lie in local memory.
  *
- * Every mapping here is linear in bits: each bit of a thread's or a lane's number has a weight,
- * which it adds to a position. So one description fits all matrix instructions, and plain
- * multiply-adds too. */
+ * Every mapping here is a linear layout: each bit of a thread's or a lane's number has a weight,
+ * and a position is the sum of the weights of the bits that are set. So one description fits all
+ * matrix instructions, and plain multiply-adds too. */
 #ifndef CODEGEN_GPU_TILING_H
 #define CODEGEN_GPU_TILING_H
 
@@ -40,15 +40,15 @@ typedef struct Spread {
 
 typedef enum ProductKind { BY_MULTIPLY_ADDS, BY_HALF_DOTS, BY_MATRIX_UNIT } ProductKind;
 
-/* One instruction, in which a cell of threads adds to a fragment of the product. The lanes of its
- * result run along a row, so that they can be stored together. */
+/* One instruction, in which a cell of threads (for a matrix unit, a wave) adds to a fragment of the
+ * product. The lanes of its result run along a row, so that they can be stored together. */
 typedef struct ProductForm {
     ProductKind kind;
     DType factors, sums;
     int threads, sides[2], depth;
     int chunk;
-    /* A sum does not mind the order of its steps. So a thread reads whole chunks, and a slice of
-     * steps feeds several instructions, whose steps start `stagger` apart. */
+    /* The steps of a sum can go in any order. So a thread reads whole chunks, and one slice of
+     * steps supplies several instructions, whose steps start `stagger` apart. */
     int slice, stagger;
     Spread operands[2], result; /* operands by side */
     bool loads_matrices;        /* by PF_OP_LOAD_MATRICES */
@@ -61,7 +61,7 @@ typedef struct ProductForm {
 bool is_exactly(const Term *term, DType half);
 /* The half type that holds all these terms exactly, or else their own dtype. */
 DType narrowest_factors(const Term *const *terms, int count);
-/* The fastest for such factors; they are widened if no instruction takes them as they are. */
+/* The fastest form for such factors; they are widened if no instruction takes them as they are. */
 ProductForm product_form(const Codegen *g, DType factors, bool may_use_matrix_unit);
 /* Without a matrix unit, a cell may have any power of two of threads up to 16. */
 ProductForm form_within(ProductForm form, int columns);
@@ -70,18 +70,19 @@ int form_least_depth(const ProductForm *form);
 
 /* Tilings: tiling.c */
 
-/* Which line of the operand each line of a local tile holds. The lines are dealt so that a thread
- * ends up with neighbouring columns, and so that a transposing loader writes to all the banks. */
+/* Which line of the operand each line of a local tile holds. The lines are permuted so that a
+ * thread ends up with neighbouring columns, and so that a transposing loader writes to all the
+ * banks. */
 typedef struct LineOrder {
     int weights[SIDE_BITS];
 } LineOrder;
 
-/* The cells take turns along the rows, and each has one stretch of the columns. */
+/* The cells are interleaved along the rows, and each has one contiguous stretch of the columns. */
 typedef struct Tiling {
     ProductForm form;
     int sides[2], cells[2];
     LineOrder orders[2];
-    int fenced_columns; /* unless 0, the compiler may read only so many fragments of them at once */
+    int fenced_columns; /* unless 0, a fence follows every so many fragments of columns */
 } Tiling;
 
 /* With one cell, and the lines in their natural order. */
@@ -103,7 +104,7 @@ Size thread_start(const Tiling *tiling, int side, const int *in_cell, const Line
                   Size thread);
 
 /* One or more buffers of an operand's lines and steps. Chunks are swizzled, by an XOR with bits of
- * the other axis, so that neither writes nor reads meet in a bank. */
+ * the other axis, so that neither writes nor reads have bank conflicts. */
 typedef struct LocalTile {
     Buffer *array;
     DType dtype;
@@ -115,7 +116,7 @@ typedef struct LocalTile {
 int64_t local_tile_bytes(const ProductForm *form, int lines, int steps);
 LocalTile local_tile_new(Kernel *k, const Tiling *tiling, int side, int steps, int minor,
                          int buffers);
-/* Of an element; those after it in its chunk follow. */
+/* The address of an element. The rest of its chunk follows it. */
 Size local_tile_address(Kernel *k, const LocalTile *tile, Size buffer, Size line, Size step);
 
 /* The cost model: cost.c */
@@ -136,10 +137,11 @@ double step_cycles(const Codegen *g, const StepCost *step, int64_t groups);
 /* Starts a step's cost with a product of this depth, whose operands are read from local memory. */
 StepCost product_cost(const Codegen *g, const Tiling *tiling, int depth, bool reads_rows);
 
-/* Keeps the compiler from reading too far ahead, if a step leaves no registers for that. */
+/* If a step leaves few registers free, adds fences so that the compiler does not hoist too many
+ * loads. */
 void fence_if_tight(Tiling *tiling, const StepCost *step);
 
-/* Numbers the groups so that neighbours share a cache. Like k_group_id. */
+/* Like k_group_id, but numbers the groups so that neighbours share a cache. */
 Size group_by_cache(Kernel *k, Size groups);
 
 #endif

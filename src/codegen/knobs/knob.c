@@ -157,7 +157,8 @@ static void print_strides(Text *text, Size address, const Loops *loops) {
     }
 }
 
-/* All that bears on its speed, and nothing that ties it to its model or its place there. */
+/* Appends all that affects the stage's speed, and nothing that ties it to its model or its place
+ * there. */
 static void print_structure(Codegen *g, Text *key, const Stage *stage) {
     text_printf(key, "\n%d %d %d", stage->kind, stage->combiner, stage->attention.causal);
     print_extents(key, " for ", &stage->loops);
@@ -207,7 +208,7 @@ static const char *label_of(const Codegen *g, const Stage *stage, int count) {
     return text_string(&text);
 }
 
-/* Trials run on made-up data, which must not be taken for positions. */
+/* Trials run on made-up data, so a stage that uses data as indices cannot be tuned. */
 static bool takes_any_data(Codegen *g, const Stage *stage) {
     bool any = stage->kind <= STAGE_ATTENTION;
     Terms terms = stage_terms(g, stage);

@@ -1,6 +1,6 @@
 /* How a schedule leaves a decision open to tuning. It offers every legal option with its cost, and
- * gets back the cheapest, or the one that the task's config names. An entry that is not on offer is
- * passed over, so whatever the config says, the kernel is a legal one. */
+ * gets back the cheapest, or the one that the task's config names. A config's entry that is not on
+ * offer is ignored, so whatever the config says, the kernel is a legal one. */
 #ifndef CODEGEN_KNOBS_KNOB_H
 #define CODEGEN_KNOBS_KNOB_H
 
@@ -42,7 +42,7 @@ bool knob_flag(Codegen *g, const char *name, bool usual);
 /* Until this is called for the stages that are being scheduled, every knob has its usual value.
  * Further calls for the same task do nothing. */
 void task_open(Codegen *g, int first, int count);
-/* Gives the task, or NULL unless one was opened for as many stages as were scheduled in the end. */
+/* Gives the task; NULL if none was opened, or if it was for other than `count` stages. */
 TuningTask *task_close(Codegen *g, int count);
 
 #endif

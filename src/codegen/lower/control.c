@@ -42,7 +42,7 @@ static const Value *output_at(const Graph *graph, int position) {
     return graph->outputs.items[position].arg->value;
 }
 
-/* The two may spell their sizes differently. */
+/* Binds a subgraph's input to a view. The two may write the same sizes as different expressions. */
 static void pass_view(Lowering *l, const Value *input, const View *view) {
     const Shape shape = device_shape(input);
     View passed = view_new(l->g, view->dtype, &shape);
@@ -133,7 +133,7 @@ typedef struct Loop {
     const View *results; /* the first of them are what it carries */
     int carried;
     int start, end;
-    int random_nodes; /* ahead of it */
+    int random_nodes; /* how many were lowered before it */
 } Loop;
 
 static Loop prepare_loop(Lowering *l, const Node *node) {

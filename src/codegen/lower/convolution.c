@@ -15,7 +15,7 @@ enum { LEAST_CHANNELS_FOR_MATMUL = 8 };
  * of outputs, its phases, and each phase has its own share of the taps. */
 typedef struct SpatialAxis {
     Size places, taps;
-    Size before; /* padding ahead of the input */
+    Size before; /* padding before the input */
     Size length; /* of the padded input */
     int64_t step, dilation, spread, phases;
     int64_t skipped; /* phases of the first place that are not output */

@@ -145,7 +145,7 @@ static View stored(Lowering *l, const View *view, const Term *term, Loops loops)
     return result;
 }
 
-/* Dimensions that only repeat the data take no room. */
+/* Like `stored`, but broadcast dimensions take no memory. */
 static View stored_once(Lowering *l, const View *view, const Term *term) {
     Loops all = view_loops(view, ALL_DIMS);
     return stored(l, view, term, loops_used_by(&all, term));

@@ -17,7 +17,7 @@ typedef struct Overwrite {
 
 typedef VEC(Overwrite) Overwrites;
 
-/* A collective that has started. */
+/* A collective that has started and may not have been awaited yet. */
 typedef struct Unawaited {
     const Value *value; /* NULL once it has been awaited */
     int label;
@@ -52,8 +52,8 @@ bool lower_random(Lowering *l, const Node *node);
 bool lower_custom(Lowering *l, const Node *node);
 bool lower_collective(Lowering *l, const Node *node);
 
-/* A collective is awaited by the first node that reads it, which is as a rule its wait_tensor;
- * but at the latest before a branch or loop, or at the end of its graph. */
+/* A collective is awaited by the first node that reads it, usually its wait_tensor; at the latest,
+ * before a branch or loop, or at the end of its graph. */
 void await_operands(Lowering *l, const Node *node);
 void await_all(Lowering *l);
 
@@ -61,7 +61,7 @@ void await_all(Lowering *l);
 void lower_nodes(Lowering *l, const Graph *graph);
 /* The stages that follow do the work of this node, or of none. */
 void start_node(Lowering *l, const Node *node);
-/* Gives new numbers to the random nodes that have run. */
+/* Advances the generator's counter, so that the random nodes draw new numbers next time. */
 void advance_generator(Lowering *l);
 
 const View *view_of(Lowering *l, const Value *value);
@@ -89,7 +89,7 @@ View dense_view(Lowering *l, BufferRole role, const Value *like);
 void copy_view(Lowering *l, const View *to, const View *from);
 /* Overwrites each target with its source, which may read any of the targets. */
 void overwrite_all(Lowering *l, Overwrites overwrites);
-/* The view with this term: as it stands if that is cheap, else through a new buffer. */
+/* The view with this term: unevaluated if the term is cheap, else stored to a new buffer. */
 View computed(Lowering *l, const View *view, const Term *term);
 /* The view as a plain load: itself if it is one, else a copy. */
 View in_memory(Lowering *l, const View *view);
@@ -104,7 +104,7 @@ View scanned(Lowering *l, const View *view, Combiner combiner, int dim, const Te
 const char *node_description(Arena *arena, const Node *node);
 /* Registers a run-time error of the present node, and returns its number. */
 int add_fault(Lowering *l, const char *what);
-/* A one-element buffer that is sure to be written. Returns a load from it. */
+/* Stores the value to a one-element buffer that fusion may not remove. Returns a load from it. */
 const Term *pinned_element(Lowering *l, DType dtype, const Term *value);
 /* `element` is a load that nothing reads from here to the next jump. */
 void add_to_element(Lowering *l, const Term *element, int64_t amount);

@@ -28,7 +28,7 @@ typedef struct Quotient {
     const Term *truncated, *remainder;
 } Quotient;
 
-/* The machine traps on a divisor of 0, and on -1 under the least integer. */
+/* Hardware traps on a divisor of 0, and on the least integer divided by -1. */
 static Quotient divide_integers(Lowering *l, const Term *a, const Term *b) {
     const Term *one = term_like(b, 1);
     const Term *nonzero = compare(PF_OP_NE, b, 0);
@@ -200,8 +200,8 @@ static const Term *binary(Lowering *l, const Term *a, const Term *b, DType dtype
     }
 }
 
-/* Plain arithmetic on a half type may run on in float32, and takes numbers at that precision.
- * Where a last bit changes the answer outright, operands are rounded as eager holds them. */
+/* Plain arithmetic on a half type may keep float32 precision, for its tensors and numbers alike.
+ * Where the last bit can change the answer outright, operands are rounded as they are in eager. */
 static const Term *operand(Lowering *l, const Arg *arg, const Shape *index, DType dtype) {
     OpId id = l->node->op->id;
     bool smooth = id == OP_ADD || id == OP_SUB || id == OP_MUL || id == OP_DIV || id == OP_POW;

@@ -127,8 +127,8 @@ static int64_t likely_length(Size length) {
 static const Term *least_positions(Lowering *l, const Keys *keys, const Symbol *rank,
                                    int64_t sorted_length);
 
-/* The k least keys lie in the k groups whose own least keys are the least. So one pass over the row
- * leaves two short ones to choose from: the groups, and the keys of the chosen groups. */
+/* Rank the groups by their least keys: the k least keys lie in the first k groups. So one pass over
+ * the row leaves two short rows to choose from: the groups, and the keys of the chosen groups. */
 static const Term *least_by_groups(Lowering *l, const Keys *keys, const Symbol *rank,
                                    int64_t width) {
     Keys groups = {keys->loops, new_loop(l, size_ceil_div(keys->along->limit, size_of(width)))};

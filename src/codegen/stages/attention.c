@@ -1,7 +1,7 @@
 /* Finds attention that the program spells out as a product, a softmax and a product.
  *
- * It works back from the second product, putting for each load what its writer stored there. So
- * it sees through any views, and whatever is done to the scores becomes the stage's score. */
+ * It works back from the second product, replacing each load by what its writer stored there. So it
+ * sees through any views, and whatever is done to the scores becomes the stage's score. */
 #include "codegen/stages/fuse.h"
 #include "codegen/stages/schedules.h"
 
@@ -156,7 +156,8 @@ static const Term *traced_to_product(AttentionSearch *s, const Term *term) {
             value = traced_to_product(s, at_load(map, map->value, load));
         }
         if (value && term_count(value, TERM_RESULT)) {
-            /* A mask of the least half only hides a score if their sum is rounded. */
+            /* Keeps the rounding: a mask of the least half value hides a score only if their sum is
+             * rounded. */
             term = term_replace(term, load, term_cast(value, load->buffer->plan.dtype));
             if (map) {
                 add_part(s, map);
@@ -175,7 +176,8 @@ static void count_reads(Codegen *g, Flow *flows, const Stage *stage, int change)
     }
 }
 
-/* Else they would have to run as well, as when the weights are an output. */
+/* Otherwise the separate stages would have to run too, as when the attention weights are an
+ * output. */
 static bool parts_become_unused(const AttentionSearch *s, const Stage *old, const Stage *fused) {
     bool unused = true;
     for (int change = -1; change <= 1; change += 2) {

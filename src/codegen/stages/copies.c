@@ -1,4 +1,4 @@
-/* Joins the two buffers of a copy, as a register allocator coalesces a move: that is right unless
+/* Joins the two buffers of a copy, as a register allocator coalesces a move. That is correct unless
  * one of them is written while the other's contents are still needed. */
 #include "codegen/stages/fuse.h"
 
@@ -110,8 +110,9 @@ static bool is_needed_after(const Copies *c, int event) {
     return c->needed[c->labels[stage->label]] || (!size_is(stage->condition, 1) && by_next);
 }
 
-/* The stage before which the buffer holds nothing, even if it fills only a part; or -1. A scatter
- * that comes first is one that stacks the results of a loop. */
+/* The first stage that writes the buffer, before which its contents do not matter; or -1. A scatter
+ * does not count: one that comes first stacks a loop's results, and so needs the earlier
+ * rounds'. */
 static int first_writer(const Copies *c, const Buffer *buffer) {
     const Positions *users = &c->users[buffer->id];
     for (int i = users->count - 1; buffer->plan.role != BUFFER_STATE && i >= 0; i--) {
@@ -196,7 +197,7 @@ static void move_store(Stage *stage, Buffer *kept, Size offset) {
     }
 }
 
-/* It keeps its place, so that positions stay valid, as a check that always holds. */
+/* A dropped stage becomes a check that always holds, so that positions stay valid. */
 static void drop_if_idle(Copies *c, int position) {
     Stage *stage = c->g->stages.items[position];
     if (stage->target && copied_buffer(stage) == stage->target) {
@@ -295,7 +296,8 @@ static bool find_excerpt(const Copies *c, int back, Excerpt *e) {
            copies_stretch(out, e->whole, e->part, size_times(e->offset, -1));
 }
 
-/* Nothing may see the whole while the two differ, nor the part once the whole has changed again. */
+/* Nothing may read the whole while it differs from the part, nor the part once the whole has
+ * changed again. */
 static bool can_change_in_place(Copies *c, const Excerpt *e) {
     bool differ = false;
     bool stale = false;

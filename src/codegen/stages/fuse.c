@@ -10,7 +10,7 @@ enum { MAX_FUSED_CODE = 400, MAX_FUSED_LOADS = 24 };
 /* A stage that stays, and that earlier ones may be fused into. */
 typedef struct FusedReader {
     Stage *stage;
-    /* While it has inlined maps that are not yet in its terms: what it would be with them */
+    /* While inlining is deferred (see defer_inlining): the code size and loads that it will have */
     bool is_behind;
     int code, load_count;
     const Term **loads;
@@ -104,21 +104,23 @@ static bool adopt(Codegen *g, Stage *fused, const Stage *writer, Stage *reader) 
     return true;
 }
 
-/* A load, perhaps padded: as cheap to do again as to read back. */
+/* A load, perhaps padded: repeating it costs no more than reading back its result. */
 static bool is_free(const Term *term) {
     return term->kind == TERM_LOAD || term->kind == TERM_CONSTANT ||
            (term->kind == TERM_GUARD && is_free(term->a) && is_free(term->b));
 }
 
-/* Whether the last bit of an operand can change the result outright. A test for NaN does not. */
+/* Whether the operation is discontinuous, so that the last bit of an operand can change the result
+ * outright. A test for NaN does not count. */
 static bool has_steps(const Term *term) {
     pf_op op = term->kind == TERM_OP ? term->op : PF_OP_ADD;
     return (op_has(op, KOP_STEPS) && !(op_compares(op) && term->a == term->b)) ||
            (op == PF_OP_CAST && !dtype_is_float(term->dtype));
 }
 
-/* What the writer stores, for the reader to use in place of `load`. A half type runs on in float32,
- * unless that leads to such a step: then it is rounded, as it would have been in memory. */
+/* What the writer stores, for the reader to use in place of `load`. A half type keeps float32
+ * precision, unless the reader has a discontinuous operation: then it is rounded, as it would have
+ * been in memory. */
 static const Term *value_for(Codegen *g, const Stage *writer, const Stage *reader,
                              const Term *load) {
     DType dtype = writer->target->plan.dtype;
@@ -163,7 +165,8 @@ static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *
     }
     bool recomputes = !(multiplies && fused.value == reader->value) &&
                       size_guess(evaluations) > size_guess(map->target->plan.count);
-    if (recomputes && is_free(map->value)) { /* but not if it puts them in order for a window */
+    /* Repeating a load is free, unless the map made a window's reads contiguous. */
+    if (recomputes && is_free(map->value)) {
         Stage tidied = fused;
         stage_tidy_loops(g, &tidied);
         recomputes = loses_contiguity(reader, &tidied);
@@ -235,9 +238,9 @@ static const Term *take_from_summary(FusedReader *reader, const Buffer *buffer) 
     return load;
 }
 
-/* Inlining makes all of the reader's terms anew, which along a chain of maps is hundreds for each
- * link. So where a map only reads the element that it is read at, and thus cannot change the
- * reader's loops, that work is put off and then done once for all. */
+/* Inlining rebuilds all of the reader's terms, which along a chain of maps is hundreds for each
+ * link. So for an elementwise map, which cannot change the reader's loops, inlining is deferred and
+ * then done for the whole chain at once. */
 static bool defer_inlining(Fusion *f, const Stage *map, FusedReader *reader) {
     const Stage *stage = reader->stage;
     if (stage->kind != STAGE_MAP || !fills_in_order(map) ||

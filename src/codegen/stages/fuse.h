@@ -21,7 +21,8 @@ void remove_copies(Codegen *g);
 typedef struct RowGroup {
     Stages stages;
     const Symbol *row; /* its limit is the number of rows */
-    /* What the group writes and nothing else reads, each with a constant length per row */
+    /* The buffers that the group writes and nothing else reads, each with a constant length per
+     * row */
     VEC(Buffer *) interior;
 } RowGroup;
 
@@ -33,10 +34,10 @@ RowGroup find_row_group(Codegen *g, int first, int64_t least_rows, int64_t small
 /* Moves an interior buffer to `place`, a load in which `element` is the position in the row. */
 void row_group_move(Codegen *g, RowGroup *group, const Buffer *buffer, const Term *place,
                     const Symbol *element);
-/* Moves it to memory of one row, in this space. */
+/* Moves an interior buffer to an array in this space that holds one row. */
 void row_group_localise(Codegen *g, RowGroup *group, Buffer *buffer, pf_space space);
 
-/* How many of the loads that vary with the variable do so by single elements, less the others.
+/* The number of loads with unit stride along the variable, minus the number with another stride.
  * Weights do not count, as they can be packed either way. */
 int contiguity(const Term *term, const Symbol *variable);
 /* Whether neighbours in memory go to the same result, rather than to neighbouring ones. */

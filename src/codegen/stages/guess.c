@@ -1,4 +1,4 @@
-/* The values that schedules assume for sizes that vary. They bear on speed alone. */
+/* The values that schedules assume for sizes that vary. They affect only speed. */
 #include "codegen/stages/fuse.h"
 
 enum { USUAL_SIZE = 64, MAX_GUESSED_SYMBOLS = 8 };

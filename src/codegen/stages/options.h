@@ -6,8 +6,8 @@
 
 typedef enum ScheduleFamily { SCHEDULE_FOR_DEVICE, SCHEDULE_CPU, SCHEDULE_GPU } ScheduleFamily;
 
-/* By step of an earlier plan for the same program and device: how many sizes smaller that launch's
- * tiles are to be, so that they need fewer registers. */
+/* For each step of an earlier plan for the same program and device: by how many sizes to shrink
+ * that launch's tiles, so that they need fewer registers. */
 typedef struct TileReductions {
     const int *items;
     int count;
@@ -19,7 +19,7 @@ typedef struct TileReductions {
 /* Where the entry with this name starts, or NULL. `name` may be a whole entry. */
 const char *config_find(const char *config, const char *name);
 
-/* An entry that is on offer and not in effect. */
+/* A config entry that a knob offers and that is not in effect. */
 typedef struct Alternative {
     const char *entry;
     int rank; /* among those of its name, by the cost model */

@@ -24,7 +24,8 @@ const Term *pack_weights(Codegen *g, const Term *term, const Panels *panels);
 Stage *packing_stage(Codegen *g, const Term *term, const Panels *panels, const Term **packed);
 /* Packs the weights that the stage reads with a stride along `variable`, so that they have none. */
 void pack_along(Codegen *g, Stage *stage, const Symbol *variable);
-/* In a smaller size class, the width of the largest one's panels, which it will read; else 0. */
+/* In a smaller size class, which reuses the largest class's packed weights, the width of their
+ * panels; else 0. */
 int64_t settled_panel_width(const Codegen *g);
 /* Makes the stage read its weights where the largest size class packed them. False if it packed
  * none of them. */

@@ -82,8 +82,8 @@ const Term *packed_steps(Codegen *g, const PackedWeight *weight, const PackedPla
         const Term *code = with_bits(PF_OP_AND, shifted_down(word, shift), mask);
         return term_binary(PF_OP_SUB, term_cast(term_bitcast(code, PF_INT32), dtype), zero);
     }
-    /* The code stays where it is, as part of the mantissa of a float in which its lowest bit counts
-     * 1. That takes no conversion, and one shift for the upper half of the word. */
+    /* Masks the code in place into the mantissa of a float whose exponent makes the code's lowest
+     * bit worth 1. That needs no conversion, and only one shift for the upper half of the word. */
     const int position = (int)shift.constant % 16;
     const float anchor = ldexpf(1, 23 - position);
     const Term *code =

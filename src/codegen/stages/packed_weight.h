@@ -62,7 +62,7 @@ const Term *packed_word(Codegen *g, const PackedWeight *weight, const PackedPlac
 /* `dtype` is float32 or int32, here and below. */
 const Term *packed_table(Codegen *g, const PackedWeight *weight, GroupTable table,
                          const PackedPlace *at, DType dtype);
-/* The code less its zero. */
+/* The code minus its zero point. */
 const Term *packed_steps(Codegen *g, const PackedWeight *weight, const PackedPlace *at,
                          DType dtype);
 const Term *packed_value(Codegen *g, const PackedWeight *weight, const PackedPlace *at,
@@ -74,7 +74,7 @@ const Term *packed_element(Codegen *g, const Term *load);
 
 /* Packing. The arrays are [column][depth] and [column][group]. */
 
-/* Chooses the bits and the zeroes. False if the values of some group lie too far apart. */
+/* Chooses the bits and the zero points. False if the values of some group lie too far apart. */
 bool pack_integers(Codegen *g, PackedWeight *weight, const int16_t *values, int most_bits);
 /* `codes` is the matrix, with the dtype `weight->float_codes`. */
 void pack_floats(Codegen *g, PackedWeight *weight, const Tensor *codes);

@@ -18,7 +18,7 @@ enum {
 typedef struct MatrixUses {
     MatrixOrder order;
     bool multiplied, looked_up, used_otherwise;
-    bool needs_rounding; /* some reader does not just compute on in float32 */
+    bool needs_rounding; /* some reader needs the values rounded to their half type */
 } MatrixUses;
 
 static bool has_stride(Size address, const Symbol *variable, int64_t wanted) {
@@ -199,7 +199,8 @@ static bool pack_matrix(WeightSearch *s, Buffer *buffer, const MatrixUses *uses)
     }
     const FormSearch forms = {s->g, s->host, s->depth, uses->needs_rounding};
     AffineForm form = affine_form(&forms, element);
-    /* Bytes that are only looked up gain nothing as bytes, unless a product has packed them. */
+    /* A byte table that is only looked up is packed only if four bits suffice: as bytes it gains
+     * nothing. */
     const int most_bits = buffer->host && !uses->multiplied ? 4 : 8;
     return pack_form(s, &form, most_bits) ||
            (move_zero_to_offset(&forms, &form) && pack_form(s, &form, most_bits));

@@ -13,7 +13,8 @@ void pack_quantised_weights(Codegen *g, bool tied);
 /* An operand that is (codes - zero) * scale, where `codes` is a load of bytes. */
 typedef struct QuantisedInput {
     const Term *codes, *zero, *scale; /* the last two may be NULL */
-    int64_t group; /* depths that share all zeroes and scales, the weight's too */
+    /* How many depths share their zero points and scales, in the input and the weight alike. */
+    int64_t group;
 } QuantisedInput;
 
 /* A contraction with a packed weight, over one loop of columns and one of depth. */

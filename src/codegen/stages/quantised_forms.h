@@ -11,7 +11,7 @@ typedef struct FormSearch {
     Codegen *g;
     const HostValues *host; /* to see through maps with; may be NULL */
     const Symbol *depth;
-    bool needs_rounding; /* else arithmetic in a half type may run on in float32 */
+    bool needs_rounding; /* else arithmetic in a half type may keep float32 precision */
 } FormSearch;
 
 /* codes * scale + offset, perhaps rounded. Any term is its own codes. */
@@ -22,7 +22,7 @@ typedef struct AffineForm {
 } AffineForm;
 
 AffineForm affine_form(const FormSearch *s, const Term *term);
-/* For codes less a zero that is no integer. False if the codes are no difference. */
+/* For codes minus a zero point that is not an integer. False if the codes are not a subtraction. */
 bool move_zero_to_offset(const FormSearch *s, AffineForm *form);
 /* Its codes are NULL unless a dot instruction can multiply them with this weight's. */
 QuantisedInput quantised_input(const FormSearch *s, const Term *term, const PackedWeight *weight);

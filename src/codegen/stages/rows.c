@@ -79,7 +79,7 @@ static int64_t stage_work(const Stage *stage) {
     return size_guess(size_mul(loops_total(&stage->loops), loops_total(&stage->inner)));
 }
 
-/* Rows that cut a stage's innermost run short would cost it its vectors. */
+/* Whether the stage still vectorises: rows that cut its innermost loop short would prevent that. */
 static bool keeps_runs(const Stage *whole, const Stage *in_row) {
     const int64_t long_enough = 16;
     if (!whole->loops.count || stage_work(whole) < 1024) {
@@ -139,7 +139,7 @@ RowGroup find_row_group(Codegen *g, int first, int64_t least_rows, int64_t small
         Size rows = i < CANDIDATES && works_by_rows(g, first + i)
                         ? natural_rows(g->stages.items[first + i])
                         : size_of(1);
-        /* The guess is no promise: work that may be large is never left to a few rows. */
+        /* A guess may be wrong, so work that could be large is never given to only a few rows. */
         bool few = size_guess(rows) < least_rows;
         bool bounded = true;
         RowGroup group = grow_group(g, first, rows, few ? small_work : INT64_MAX);
@@ -198,7 +198,7 @@ int contiguity(const Term *term, const Symbol *variable) {
     EACH(part, parts) {
         Size stride;
         if ((*part)->kind == TERM_BIND && term_uses((*part)->a, variable)) {
-            score -= 2; /* its index may be read in order, but what that picks is not */
+            score -= 2; /* a gather is not contiguous, even if its indices are read in order */
         }
         if ((*part)->kind == TERM_LOAD && (*part)->buffer->plan.role != BUFFER_CONSTANT &&
             size_uses((*part)->size, variable)) {

@@ -97,7 +97,8 @@ Loops loops_used_by(const Loops *loops, const Term *term) {
     return used;
 }
 
-/* Also for a variable that is in just one quotient, as where an image is enlarged. */
+/* The variable's stride, without its sign. It also handles a variable that occurs in just one
+ * quotient, as where an image is enlarged. */
 static bool step_length(Size address, const Symbol *variable, Size *length) {
     if (size_stride(address, variable, length)) {
         *length = size_range(*length).max < 0 ? size_times(*length, -1) : *length;
@@ -146,7 +147,8 @@ void loops_sort(Loops *loops, const Size *addresses, int count) {
     }
 }
 
-/* An index that is looked up along one loop, as in resizing, takes that loop's place in memory. */
+/* For ordering loops: replaces an index that is looked up along one loop, as in resizing, by that
+ * loop's variable. */
 static Size with_lookups_as_loops(Size address, const Loops *loops, Terms parts) {
     EACH(part, parts) {
         if ((*part)->kind == TERM_BIND && size_uses(address, (*part)->symbol)) {
@@ -163,7 +165,7 @@ void loops_sort_like(Loops *loops, const Term *term) {
     Size addresses[8];
     int count = 0;
     Terms parts = term_parts(term);
-    /* Activations have the first say: a constant can be laid out anew for nothing. */
+    /* Activations decide first, since a constant can be laid out anew at no cost. */
     for (int constants = 0; constants < 2; constants++) {
         EACH(part, parts) {
             if ((*part)->kind == TERM_LOAD && count < COUNT_OF(addresses) &&

@@ -1,10 +1,11 @@
 /* Stages: the program as a list of loop nests over flat buffers, between the graph and kernels.
  *
- * A temporary is written by consecutive stages and only then read, so a stage may be moved to any
- * later place before its readers, though never across a jump or a label. State, and what a loop
- * carries, is overwritten last of all, from pinned copies. After remove_copies, the last step
- * before scheduling, this no longer holds, and a map may read the element that it stores: so a
- * schedule must run each point exactly once. */
+ * A temporary is written by consecutive stages and only then read. So a stage may be moved to any
+ * later place before its readers, though never across a jump or a label. State, and the values that
+ * a loop carries, are overwritten last of all, from pinned copies.
+ *
+ * remove_copies, the last step before scheduling, ends this rule. From then on a map may read the
+ * element that it stores, so a schedule must run each point exactly once. */
 #ifndef CODEGEN_STAGES_STAGE_H
 #define CODEGEN_STAGES_STAGE_H
 
@@ -40,8 +41,8 @@ typedef enum StageKind {
     STAGE_LABEL,
     STAGE_START, /* begins `start`, from the buffer of operand 0 to the target */
     STAGE_WAIT,  /* ends the one with the same `label`; operands 0 and 1 load from its buffers */
-    /* The launch `start` of a user's kernel has one of these for each of its memories in turn: the
-     * target, which is a result, or else the buffer that operand 0 loads from. */
+    /* A custom operator's launch, `start`, has one such stage for each of its memories in turn. A
+     * result is the stage's target, and an argument is the buffer that operand 0 loads from. */
     STAGE_CUSTOM
 } StageKind;
 
@@ -97,10 +98,11 @@ typedef struct Stage {
     int label;
     const char *message;
     const Step *start;
-    bool in_pairs;          /* a contraction whose every step is two: see cpu/bfloat16.c */
-    bool alone;             /* it has a better schedule than a row group would give it */
-    struct Stage *restores; /* the save that it writes back to state: see undo.h */
-    int end_step;           /* once it is scheduled: how many steps the plan has by then */
+    bool in_pairs; /* a contraction that takes two steps at once: see cpu/bfloat16.c */
+    bool alone;    /* it stays out of row groups, since its own schedule is better */
+    /* Of an undo stage: the stage that saved what it restores; see undo.h. */
+    struct Stage *restores;
+    int end_step; /* once it is scheduled: how many steps the plan has by then */
     PlacedNodes origins;
 } Stage;
 
@@ -115,7 +117,7 @@ typedef struct SizeClass {
 
 typedef struct KnobChoice {
     const char *entry; /* as in a config */
-    int step;          /* the next one at the time */
+    int step;          /* the plan's next step when the choice was made */
 } KnobChoice;
 
 /* One compilation. */
@@ -132,7 +134,7 @@ typedef struct Codegen {
     VEC(const struct Packing *) packings; /* the weights' layouts in the task's largest class */
     VEC(KnobChoice) choices;              /* made for the task so far */
     bool wide_indices; /* whether indices are 64-bit unless 32 are proved to be enough */
-    Size index_bound;  /* else, what must fit 32 bits for the task's kernels to be right */
+    Size index_bound; /* else, the bound that must fit 32 bits for the task's kernels to be right */
     Plan *plan;
     Stages stages;
     VEC(Buffer *) buffers;
@@ -173,7 +175,7 @@ Terms stage_accesses(Codegen *g, const Stage *stage);
 void stage_substitute(Stage *stage, const Substitution *substitution);
 void stage_replace(Stage *stage, const Term *old, const Term *replacement);
 void stage_add_origins(Codegen *g, Stage *stage, PlacedNodes origins);
-/* What attention multiplies a row's sums by, given the sum of its powers. */
+/* The factor that normalises a row of attention's result, given the sum of its exponentials. */
 const Term *attention_share(const Stage *stage, const Term *total);
 /* The dtype that its TERM_RESULT has. */
 DType stage_result_dtype(const Stage *stage);

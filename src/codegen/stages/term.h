@@ -12,7 +12,7 @@ typedef struct Buffer {
     PlanBuffer plan;
     pf_space space;     /* a schedule may add local and private ones */
     bool pinned;        /* must exist as it is: fusion leaves it alone */
-    bool zero_padded;   /* a guard on a load from it only tells where that would give 0 */
+    bool zero_padded;   /* its padding holds 0, so a guard on a load only marks work to skip */
     const Tensor *host; /* a constant's contents, if they lie in one stretch of host memory */
     const struct PackedWeight *packed; /* how a constant is stored, if not as its elements */
     int id;                  /* below the number of buffers made so far: for side tables */
@@ -96,8 +96,8 @@ const Term *term_accumulate(Combiner combiner, const Term *total, const Term *te
 const Term *term_identity(TermPool *pool, Combiner combiner, DType dtype);
 const Term *term_is_nan(const Term *a);
 
-/* What a softmax takes from its scores, given their maximum, and what it divides by, given the sum
- * of powers. With these a row of -inf gives zeroes. */
+/* What a softmax subtracts from its scores, given their maximum, and what it divides by, given the
+ * sum of exponentials. With these a row of -inf gives zeroes. */
 const Term *softmax_shift(const Term *maximum);
 const Term *softmax_divisor(const Term *total);
 /* The condition 0 <= position < extent. */

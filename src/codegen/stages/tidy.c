@@ -15,7 +15,7 @@ static Sizes stage_sizes(Codegen *g, const Stage *stage) {
     return sizes;
 }
 
-/* Those on input sizes alone cost nothing: the host does them. */
+/* Divisions of input sizes alone cost nothing: the host does them. */
 static int varying_divisions(Size size) {
     int count = 0;
     for (int t = 0; size.sum && t < size.sum->count; t++) {
@@ -139,7 +139,8 @@ static void drop_single_steps(Stage *stage, Loops *loops) {
 
 void stage_tidy_loops(Codegen *g, Stage *stage) {
     if (stage->kind > STAGE_CONTRACT) {
-        return; /* the order and identity of its loops are its meaning */
+        /* Each loop of such a stage has a fixed role, so none may be split, moved or joined. */
+        return;
     }
     drop_single_steps(stage, &stage->loops);
     drop_single_steps(stage, &stage->inner);

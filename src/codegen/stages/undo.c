@@ -3,7 +3,8 @@
 #include "codegen/stages/fuse.h"
 
 typedef struct BufferWrites {
-    int latest, last; /* one more than the position of its writer so far, and of its last writer */
+    /* One more than the positions of its latest writer so far, and of its final writer. */
+    int latest, last;
     bool conditional; /* a branch or a loop writes it */
     bool saved_whole;
 } BufferWrites;
@@ -61,7 +62,7 @@ static void survey_writes(UndoBuilder *u) {
     }
 }
 
-/* Saves go as early as they can, where they meet each other and so share kernels. */
+/* Saves go as early as they can, so that they end up side by side and share kernels. */
 static int earliest_position(const UndoBuilder *u, const Term *value) {
     int position = u->floor;
     Terms parts = term_parts(value);
@@ -72,7 +73,8 @@ static int earliest_position(const UndoBuilder *u, const Term *value) {
     return position;
 }
 
-/* Has `value` stored ahead of stage `position`. Returns a load of it, and the stage in *added. */
+/* Adds a stage that stores `value` before stage `position`. Returns a load of it, and the stage in
+ * *added. */
 static const Term *save(UndoBuilder *u, int position, const Stage *write, DType dtype,
                         const Loops *loops, const Term *value, Stage **added) {
     Stage *stage = stage_filling(u->g, dtype, loops, value);

@@ -22,8 +22,8 @@ static bool same_code(const Plan *a, const Plan *b) {
     return true;
 }
 
-/* Gives the name of a kernel that spills, or NULL. Scalar registers spill to vector registers,
- * which is cheap, and worth no more than one size. */
+/* Shrinks the tile of each launch that spills, and gives one such kernel's name, or NULL. Spills of
+ * scalar registers go to vector registers and are cheap, so they shrink a tile only once. */
 static const char *reduce_spilling_tiles(const Plan *plan, const pf_kernel_usage *usages,
                                          int *tile_reductions) {
     const char *name = NULL;

@@ -8,8 +8,8 @@
 
 typedef struct TuningRecord {
     const char *key;
-    const char *kept;  /* the config that compiles use: they made a whole program faster */
-    const char *best;  /* the fastest in trials, which may be waiting for that test */
+    const char *kept;  /* the config that compiles use: it made a whole program faster */
+    const char *best;  /* the fastest in trials, perhaps not yet confirmed in a whole program */
     const char *sizes; /* of the inputs in those trials, if the layer's work depends on them */
     VEC(const char *) tried;
 } TuningRecord;
@@ -31,7 +31,7 @@ TuningRecords *records_open(Arena *arena, Device *device, const pf_options *opti
 /* Opens the library if need be. */
 bool records_have_library(TuningRecords *records);
 
-/* A blank one unless the cache has a sound record. */
+/* Gives a blank record unless the cache has a valid one. */
 TuningRecord *record_of(TuningRecords *records, const char *key);
 void record_save(const TuningRecords *records, const TuningRecord *record);
 

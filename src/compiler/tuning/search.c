@@ -10,7 +10,7 @@ enum {
     OF_ONE_LAYER = 6, /* in one build; the default and the best are built beside them */
     MOST_IN_A_BUILD = 32,
     MOST_BYTES = 1 << 30,
-    MOST_TRIES = 2,       /* of one entry: a second, in case it suits a later best */
+    MOST_TRIES = 2,       /* of one entry: a second try, in case it suits a later best config */
     RANKS = 100,          /* more than any knob has */
     LIBRARY_SECONDS = 20, /* that a library may take to compile its own kernels */
 };
@@ -31,7 +31,7 @@ static bool has_entry(const char *config, const char *entry) {
     return found && entry_length(found) == strlen(entry) && string_starts_with(found, entry);
 }
 
-/* Any other entry also takes the product back from the library, since it would have no effect. */
+/* Any other entry also removes LIBRARY_CONFIG, under which it would have no effect. */
 static const char *config_with(Arena *arena, const char *config, const char *entry) {
     const char *replaced = config_find(config, entry);
     const char *library = config_find(config, LIBRARY_CONFIG);
@@ -75,7 +75,7 @@ static int turn_of(Tuner *t, const SearchRound *round, const Layer *layer, int p
     if (!string_equal(alternative->entry, LIBRARY_CONFIG)) {
         return tries * RANKS + alternative->rank;
     }
-    /* Its kernels are written for GPUs, so on a CPU it comes last. */
+    /* The library's kernels are written for GPUs, so on a CPU it is tried last. */
     bool usable = !tries && seconds_left(t) >= LIBRARY_SECONDS && records_have_library(t->records);
     return !usable ? INT_MAX : t->records->device->info.kind == PF_DEVICE_CPU ? RANKS - 1 : 0;
 }

@@ -9,7 +9,8 @@
 
 enum { PERIOD = 4093 /* of made-up data: a prime, so that no two rows are alike */ };
 
-static const double hopeless = 1.15; /* times the best's best repetition */
+/* A candidate this many times slower than the best is dropped. */
+static const double hopeless = 1.15;
 static const double benchmark_seconds = 0.5;
 
 typedef struct Contender {
@@ -143,7 +144,7 @@ static void make_up(const Tensor *tensor, uint64_t seed, bool positive) {
     }
 }
 
-/* For all that the trial reads and writes: so an element that is not written shows too. */
+/* Fills all that the trial reads and writes, so that an element it fails to write shows up too. */
 static Snapshot made_up_data(const TrialBatch *b, Arena *arena, const TuningTask *trial,
                              bool positive) {
     Snapshot data = {0};
@@ -213,7 +214,7 @@ static bool is_still_running(const Benchmark *benchmark, const Contender *conten
             timings_least(&contender->timings) < hopeless * timings_least(&best->timings));
 }
 
-/* In turns, so that all meet the same disturbances. */
+/* The candidates run in turns, so that all meet the same disturbances. */
 static void run_repetitions(const TrialBatch *b, const Benchmark *benchmark) {
     const double end = seconds_now() + benchmark_seconds;
     Contender *best = &benchmark->contenders.items[benchmark->best];
@@ -302,7 +303,7 @@ void try_candidates(Tuner *t, Candidate *candidates, int count) {
         record_save(t->records, candidates->layer->record);
         return;
     }
-    /* Halves, until the one that fails is alone. */
+    /* Bisects the batch until the candidate that fails is alone. */
     const int halves[] = {0, count / 2, count};
     for (int i = 0; i < 2; i++) {
         if (halves[i] < halves[i + 1] && seconds_now() < t->search_end) {

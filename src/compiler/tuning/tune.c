@@ -1,4 +1,4 @@
-/* The course of tuning: profile, search, and confirm the best_candidates in the whole program. */
+/* The course of tuning: profile, search, and confirm the best candidates in the whole program. */
 #include "base/clock.h"
 #include "compiler/tuning/tuner.h"
 
@@ -18,7 +18,7 @@ const char *keep_message(Arena *arena, pf_error *error) {
     return pf_error_message(error);
 }
 
-/* A device that cannot hold the program twice has the two versions one after the other. */
+/* A device that cannot hold the program twice runs the two versions one after the other. */
 static bool has_room_for_two(const Version *version) {
     return version->device->peak_bytes < version->device->info.memory_bytes / 8 * 3;
 }
@@ -68,8 +68,9 @@ static bool has_new_best(const Layer *layer) {
     return !string_equal(layer->record->best, layer->record->kept);
 }
 
-/* Gives up the best_candidates that are no faster in their places, and all of them if the rest of
- * the program loses more than they gain. Gives the whole program's timings before and after. */
+/* Drops each layer's best candidate unless it is also faster inside the program, and all of them if
+ * the rest of the program loses more than they gain. Gives the whole program's timings before and
+ * after. */
 static void sift_best(Tuner *t, const Version *incumbent, const Version *challenger,
                       Timings whole[2]) {
     const bool agree = versions_agree(incumbent, challenger);

@@ -34,11 +34,11 @@ typedef struct Tuner {
     int tried, dropped;
 } Tuner;
 
-/* The same device with an arena and counts of its own, so that freeing that arena leaves no trace
- * of what was made on it. */
+/* The same device with an arena and byte counts of its own, so that freeing that arena leaves no
+ * trace of what was made on it. */
 Device *borrow_device(const Tuner *t);
 
-/* Hands the error to the arena. */
+/* Gives the error's message, which then lives as long as the arena. */
 const char *keep_message(Arena *arena, pf_error *error);
 
 /* Times: timings.c */
@@ -64,7 +64,7 @@ bool is_faster(const Timings *a, const Timings *b);
 typedef struct Version {
     Device *device;
     Executable *executable; /* NULL once it is unloaded */
-    int *layer_of_step;     /* the count of layers for a step that belongs to none */
+    int *layer_of_step;     /* the number of layers stands for a step that belongs to none */
     Timings *timings;       /* by layer, then the other steps */
     VEC(Tensor) answers;
 } Version;
@@ -80,14 +80,15 @@ void learn_alternatives(Tuner *t, Layer *layer, const TuningTask *task);
 
 typedef struct Candidate {
     Layer *layer;
-    int alternative; /* the layer's, by which it differs from the best */
+    int alternative; /* which of the layer's alternatives makes it differ from the best */
     const char *config;
     bool judged;
 } Candidate;
 
 /* Until search_end. Gives false if that left something untried. */
 bool search(Tuner *t);
-/* In one build, unless that fails. Those of a layer come together. Changes the records. */
+/* Tries them in one build, unless that fails, and updates the records. A layer's candidates must be
+ * adjacent. */
 void try_candidates(Tuner *t, Candidate *candidates, int count);
 /* The rank of an alternative that beat the best, so that it is next tried with the new one. */
 enum { PROMISING = -1000 };

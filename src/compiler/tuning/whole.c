@@ -34,7 +34,7 @@ static const pf_kernel_usage *load(void *data, const Plan *plan) {
 
 void learn_alternatives(Tuner *t, Layer *layer, const TuningTask *task) {
     if (config_find(task->config, LIBRARY_CONFIG)) {
-        return; /* they would be those of the maps around it */
+        return; /* its alternatives would be those of the maps around the library's step */
     }
     EACH(offered, task->alternatives) {
         bool known = false;
@@ -48,7 +48,7 @@ void learn_alternatives(Tuner *t, Layer *layer, const TuningTask *task) {
     }
 }
 
-/* The count of layers if there is none. */
+/* Gives the number of layers if none matches. */
 static int find_layer(const Tuner *t, const TuningTask *task) {
     const TuningRecord *record = record_of(t->records, task->key);
     int position = 0;
@@ -80,8 +80,8 @@ static const char *input_sizes(const Tuner *t) {
     return text_string(&text);
 }
 
-/* Unless the task is for another size class than the inputs', or the data decides its sizes, which
- * a trial then could not know. */
+/* Skips a task that is for another size class than the inputs', or whose sizes depend on data,
+ * since a trial could not know them. */
 static void add_layer(Tuner *t, const Executable *executable, const TuningTask *task) {
     Layer layer = {record_of(t->records, task->key), string_copy(t->arena, task->label),
                    task->first_stage, task->stage_count, task->size_class};
@@ -113,7 +113,8 @@ static const char *no_config(void *records, const char *key) {
     return "";
 }
 
-/* A task that the library computes offers nothing else, so its defaults must be asked. */
+/* A task that the library computes offers no alternatives, so they are found by scheduling it
+ * without a config. */
 static void learn_from_defaults(Tuner *t, Program *program) {
     TuningTasks tasks = {0};
     CodegenOptions options = t->codegen;

@@ -42,7 +42,7 @@ static Flight *first_in_line(const Collectives *self, Flight *flight) {
     return flight;
 }
 
-/* All flights move on, since other ranks may await them in another order. */
+/* Advances every flight, since other ranks may await them in another order. */
 static void advance_all(Collectives *self) {
     EACH(item, self->flights) {
         Flight *flight = *item;
@@ -82,7 +82,8 @@ static void await_landing(Collectives *self, Flight *flight) {
     }
 }
 
-/* After a failure, what was promised is carried out if all promised it, and the rest is dropped. */
+/* After a failure, finishes the collectives that all members promised, and drops the rest. Returns
+ * whether none is left. */
 static bool promises_are_kept(void *data) {
     const Collectives *self = data;
     bool kept = true;
@@ -227,7 +228,7 @@ static double collective_wait(Collectives *self, int position) {
         at++;
     }
     if (at == self->flights.count) {
-        return 0; /* the device has it in its queue, ahead of whatever reads the result */
+        return 0; /* it is queued on the device, before whatever reads the result */
     }
     Flight *flight = self->flights.items[at];
     double start = seconds_now();

@@ -11,7 +11,8 @@
 #include <time.h>
 #include <xxhash.h>
 
-/* Only news of a failure and farewells have a time limit. A rank may be as slow as it likes. */
+/* Only telling other ranks of a failure or a farewell has a time limit. Otherwise a rank may be as
+ * slow as it likes. */
 static const double seconds_to_tell = 2;
 static const double seconds_before_probe = 0.25;
 
@@ -19,7 +20,7 @@ static int own_rank(const Communicator *self) {
     return self->box.transport.rank;
 }
 
-/* Spins while the wait is short; after that, the others can have the core. */
+/* Spins while the wait is short, and after that gives up the core. */
 static void pause_after(double seconds_waited) {
     if (seconds_waited < 2e-3) {
         sched_yield();
@@ -255,7 +256,7 @@ void call_promise(CollectiveCall *call) {
     }
 }
 
-/* A rank's messages come in order, so any promise that it made is here before this news. */
+/* A rank's messages come in order, so any promise that it made arrives before its failure does. */
 static bool has_given_up(const Communicator *self, int rank) {
     EACH(message, self->box.messages) {
         if (message->envelope.sender == rank && ends_round(self, &message->envelope)) {

@@ -1,11 +1,11 @@
-/* Ranks that work in rounds, such as a compile or a run, each of which succeeds on all of them or
- * fails on all. Within a round, groups of them make calls together. Any two ranks must come to the
- * calls that they share in the same order and for the same purpose; a difference is reported.
+/* Ranks work in rounds, such as a compile or a run, each of which succeeds on all of them or fails
+ * on all. Within a round, groups of ranks make collective calls. Any two ranks must reach the calls
+ * that they share in the same order and for the same purpose; a difference is reported.
  *
  * A collective of MPI or RCCL hangs unless all members enter it, and cannot be cancelled. So a call
- * that leads to one is a two-phase commit. Each member announces its arrival; one that has seen all
- * arrive and agree promises to take part; and the call goes ahead if all promise. A rank that has
- * promised must learn the verdict and abide by it, even if its round fails meanwhile. */
+ * that leads to one is a two-phase commit. Each member announces its arrival. Once it has seen all
+ * arrive and agree, it promises to take part, and the collective runs if all promise. A rank that
+ * has promised must learn the verdict and abide by it, even if its round fails meanwhile. */
 #ifndef RUNTIME_DISTRIBUTED_COMMUNICATOR_H
 #define RUNTIME_DISTRIBUTED_COMMUNICATOR_H
 
@@ -25,7 +25,7 @@ typedef struct KnownTeam {
 typedef struct pf_communicator {
     Mailbox box; /* its arena holds the communicator */
     Group world;
-    int64_t *calls; /* how many this round has had with each rank */
+    int64_t *calls; /* for each rank: how many calls this round has shared with it */
     Envelope news;  /* another rank's failure or farewell that ended this round; else status 0 */
     VEC(KnownTeam) teams; /* shared by all programs, since making one is slow */
     int holders;
@@ -47,7 +47,7 @@ static inline int local_rank(const Communicator *communicator) {
  * "the end of a run". With no communicator, only runs the body. */
 void take_round(Communicator *communicator, const char *purpose, void (*body)(void *data),
                 void *data);
-/* Within a round: the text of each rank. */
+/* Within a round: an all-gather of `text`, with one entry for each rank. */
 const char **gather_texts(Communicator *communicator, Arena *arena, const char *what,
                           const char *text);
 
@@ -87,7 +87,7 @@ CollectiveCall call_new(Arena *arena, Communicator *communicator, const Group *g
 void call_send(CollectiveCall *call, Payload *payload);
 /* Whether all members had arrived at the last poll. Fails if one of them disagrees. */
 bool call_is_complete(CollectiveCall *call);
-/* Polls until is_done(data), which must take at least that the call is complete. */
+/* Polls until is_done(data), which must not be true before the call is complete. */
 void call_wait_until(CollectiveCall *call, bool (*is_done)(void *data), void *data);
 void call_wait(CollectiveCall *call);
 
@@ -95,7 +95,8 @@ typedef enum Verdict { VERDICT_OPEN, VERDICT_GO, VERDICT_OFF } Verdict;
 
 /* For a call that is complete. After a VERDICT_GO it may promise again, for a further step. */
 void call_promise(CollectiveCall *call);
-/* On the last promise, as of the last poll. All members that have promised reach the same one. */
+/* The verdict on the latest promise, as of the last poll. All members that have promised reach the
+ * same one. */
 Verdict call_verdict(CollectiveCall *call);
 /* Promises, and waits for the verdict. Fails only if that is VERDICT_OFF. */
 void call_commit(CollectiveCall *call);

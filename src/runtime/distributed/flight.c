@@ -160,7 +160,7 @@ static HostCollective load_piece(Flight *flight) {
                             reduction->combiner};
 }
 
-/* What reduces nothing goes as one piece. */
+/* A collective without a reduction goes in one piece. */
 static HostCollective whole_collective(Flight *flight) {
     const Collective *collective = &flight->step->collective;
     const int64_t bytes = flight_bytes(flight, flight->source_count);

@@ -1,4 +1,5 @@
-/* One collective of a run, from its start step to its wait step; and its way through the host. */
+/* A flight: one collective of a run, from its start step to its wait step, and its transfer through
+ * the host. */
 #ifndef RUNTIME_DISTRIBUTED_FLIGHT_H
 #define RUNTIME_DISTRIBUTED_FLIGHT_H
 
@@ -34,7 +35,7 @@ int64_t flight_bytes(const Flight *flight, int64_t count);
 
 /* These are for a flight through the host, whose team, source and result are set. */
 
-/* Takes what memory it needs, since nothing may fail once it has been promised. */
+/* Allocates all the memory that it needs, since nothing may fail once it has been promised. */
 void flight_prepare(Flight *flight);
 /* What this rank must send at the least. MPI's algorithm may send more. */
 int64_t flight_least_bytes_sent(const Flight *flight);

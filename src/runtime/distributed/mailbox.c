@@ -45,7 +45,8 @@ static void transfer(Mailbox *box, bool sends, int peer, int channel, Payload *p
     for (size_t done = 0; done < bytes; done += most) {
         const int count = (int)(bytes - done < most ? bytes - done : most);
         uint8_t *data = payload->data + offset + done;
-        /* Room for it comes first, since a ticket must never be lost. */
+        /* The list grows first, so that running out of memory cannot lose a started transfer's
+         * ticket. */
         PUSH(box->arena, box->transfers, (Transfer){.payload = payload});
         Ticket *ticket = &box->transfers.items[--box->transfers.count].ticket;
         mailbox_check(box, sends

@@ -73,7 +73,7 @@ struct Transport {
     int most_bytes; /* of one message */
     bool (*send)(Transport *self, int to, int channel, const void *data, int bytes, Ticket *ticket);
     bool (*receive)(Transport *self, int from, int channel, void *data, int bytes, Ticket *ticket);
-    /* A ticket that is done is gone. */
+    /* A ticket is invalid once this has reported it done. */
     bool (*test)(Transport *self, Ticket *ticket, bool *done);
     /* Withdraws a receive. `quiet` says that no message is or will be under way. */
     void (*close)(Transport *self, Ticket *unmatched, bool quiet);
