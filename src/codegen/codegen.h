@@ -9,7 +9,7 @@
 #include <portfire/backend.h>
 
 /* The program must be functional, with no composite operator left. The plan lives in the program's
- * arena, and its pieces point into the program's weights. */
+ * arena, and its parts point into the program's weights. */
 Plan *generate_plan(Program *program, const pf_device_info *device, const CodegenOptions *options);
 
 /* What happens to the stages before they are scheduled, in order. */

@@ -244,11 +244,11 @@ int schedule_variants(Codegen *g, int first) {
         }
     }
     if (!always_fits) {
-        TaskVariant twin = {all.items[0].size_class, .wide_indices = true};
+        TaskVariant wide = {all.items[0].size_class, .wide_indices = true};
         g->packings.count = 0;
-        schedule_as(g, first, *g->stages.items[first], all.rows, &twin);
-        ENSURE(twin.stage_count == all.items[0].stage_count);
-        run_only_if(g, twin.start, twin.end, size_eq(served, size_of(0)));
+        schedule_as(g, first, *g->stages.items[first], all.rows, &wide);
+        ENSURE(wide.stage_count == all.items[0].stage_count);
+        run_only_if(g, wide.start, wide.end, size_eq(served, size_of(0)));
     }
     return all.items[0].stage_count;
 }

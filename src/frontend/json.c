@@ -173,7 +173,7 @@ bool json_is_string(const Json *json) {
     return *json->text == '"';
 }
 
-bool json_is_null(const Json *json) {
+static bool json_is_null(const Json *json) {
     return spells(json, "null");
 }
 

@@ -31,7 +31,6 @@ void json_check(Arena *arena, const Json *json);
          (item) && (item) < item##_in + item##_in->extent; (item) += (item)->extent)
 
 bool json_is_string(const Json *json);
-bool json_is_null(const Json *json);
 bool json_has_key(const Json *member, const char *key);
 /* NULL if the member is absent or null, or `object` is NULL. */
 const Json *json_find(const Json *object, const char *key);

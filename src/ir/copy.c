@@ -17,10 +17,10 @@ static void **copy_slot(GraphCopier *c, const void *original) {
 static Symbol *copy_symbol(GraphCopier *c, const Symbol *symbol) {
     void **copy = copy_slot(c, symbol);
     if (!*copy) {
-        Symbol *twin = *copy =
+        Symbol *made = *copy =
             symbol_new(c->program->sizes, string_copy(c->arena, symbol->name), symbol->range);
-        twin->has_hint = symbol->has_hint;
-        twin->hint = symbol->hint;
+        made->has_hint = symbol->has_hint;
+        made->hint = symbol->hint;
     }
     return *copy;
 }

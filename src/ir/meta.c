@@ -9,7 +9,7 @@ const Meta no_meta = {0};
 
 static const char merged_start[] = "{\"portfire.merged\": [";
 
-const char *meta_field(const Meta *meta, const char *key) {
+static const char *meta_field(const Meta *meta, const char *key) {
     for (int i = 0; i < meta->field_count; i++) {
         if (string_equal(meta->fields[i].key, key)) {
             return meta->fields[i].value;

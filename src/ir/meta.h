@@ -22,7 +22,6 @@ typedef struct Meta {
 
 extern const Meta no_meta;
 
-const char *meta_field(const Meta *meta, const char *key);
 /* Such as "layer1.0.conv1"; "" at the root or when unknown. */
 const char *meta_module(Arena *arena, const Meta *meta);
 /* The innermost frame of the user's own code, as "model.py:12"; "" when unknown. */

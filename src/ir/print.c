@@ -99,7 +99,8 @@ static void print_definition(Text *text, const Value *value) {
     type_print(text, value);
 }
 
-void node_print(Text *text, const Node *node) {
+/* One line, with no newline: "add: float32[2] = aten.add.Tensor(x, 1)". */
+static void node_print(Text *text, const Node *node) {
     for (int i = 0; i < node->results.count; i++) {
         print_definition(text, node->results.items[i]);
         text_printf(text, "%s", i + 1 < node->results.count ? ", " : " = ");

@@ -8,8 +8,6 @@
 void type_print(Text *text, const Value *value);
 const char *type_string(Arena *arena, const Value *value);
 void arg_print(Text *text, const Arg *arg);
-/* One line, with no newline: "add: float32[2] = aten.add.Tensor(x, 1)". */
-void node_print(Text *text, const Node *node);
 /* The signature, then each node with its module and tag, subgraphs indented below their node. */
 void program_print(Text *text, Program *program);
 

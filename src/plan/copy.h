@@ -4,7 +4,7 @@
 
 #include "plan/plan.h"
 
-/* The copy shares nothing with the original, and its buffers have no pieces. */
+/* The copy shares nothing with the original, and its buffers have no parts. */
 Plan *plan_copy(Arena *arena, const Plan *plan);
 
 #endif

@@ -17,8 +17,8 @@ typedef enum BufferRole {
     BUFFER_TEMPORARY,
     BUFFER_INPUT,    /* no kernel writes to it */
     BUFFER_OUTPUT,   /* belongs to exactly one port */
-    BUFFER_CONSTANT, /* filled from `pieces` once */
-    BUFFER_STATE,    /* filled from `pieces`, then kept from run to run */
+    BUFFER_CONSTANT, /* filled from `parts` once */
+    BUFFER_STATE,    /* filled from `parts`, then kept from run to run */
     BUFFER_FAULT     /* one int32, 0 before a run; a kernel may store 1 + a position in `faults` */
 } BufferRole;
 
@@ -36,9 +36,9 @@ typedef struct PlanBuffer {
     BufferRole role;
     const char *name; /* of state: the buffer's qualified name */
     DType dtype;
-    Size count;             /* may be 0 */
-    VEC(WeightPart) pieces; /* the rest is zero */
-    /* In place of pieces: all of it, dense, in a file that stays mapped; NULL data for zeroes. */
+    Size count;            /* may be 0 */
+    VEC(WeightPart) parts; /* the rest is zero */
+    /* In place of parts: all of it, dense, in a file that stays mapped; NULL data for zeroes. */
     const Tensor *stored;
 } PlanBuffer;
 

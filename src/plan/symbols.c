@@ -3,22 +3,22 @@
 #include <inttypes.h>
 
 /* Where a size occurs in the signature. */
-typedef struct SizeSite {
+typedef struct SizePlace {
     const Port *port;
     int input, dim;
     Size size;
-} SizeSite;
+} SizePlace;
 
 typedef struct Unknown {
     const Symbol *symbol;
-    const SizeSite
+    const SizePlace
         *place; /* whose size is stride * symbol + rest; NULL if the data gives the value */
     Size stride, rest;
     int64_t value;
 } Unknown;
 
 struct Solver {
-    VEC(SizeSite) places;
+    VEC(SizePlace) places;
     VEC(Unknown) unknowns; /* each needs only those before it */
 };
 
@@ -38,10 +38,10 @@ static void list_places(Arena *arena, Solver *solver, const Plan *plan) {
     for (int input = 0; input < plan->inputs.count; input++) {
         const Port *port = &plan->inputs.items[input];
         if (port->kind == PORT_INT || port->kind == PORT_BOOL) {
-            PUSH(arena, solver->places, (SizeSite){port, input, 0, port->size});
+            PUSH(arena, solver->places, (SizePlace){port, input, 0, port->size});
         }
         for (int dim = 0; port->kind == PORT_TENSOR && dim < port->shape.rank; dim++) {
-            PUSH(arena, solver->places, (SizeSite){port, input, dim, port->shape.dims[dim]});
+            PUSH(arena, solver->places, (SizePlace){port, input, dim, port->shape.dims[dim]});
         }
     }
 }
@@ -75,7 +75,7 @@ static bool add_equations(Arena *arena, Solver *solver, const Plan *plan, bool o
     return added;
 }
 
-static const char *place_name(Arena *arena, const SizeSite *place) {
+static const char *place_name(Arena *arena, const SizePlace *place) {
     if (place->port->kind == PORT_TENSOR) {
         return string_printf(arena, "dimension %d of input '%s'", place->dim, place->port->name);
     }
@@ -214,7 +214,7 @@ static int64_t solve_one(const Solver *solver, Arena *scratch, const Unknown *un
     return value;
 }
 
-static void check_place(const Solver *solver, Arena *scratch, const SizeSite *place,
+static void check_place(const Solver *solver, Arena *scratch, const SizePlace *place,
                         int64_t given) {
     int64_t wanted = solver_value(solver, place->size);
     if (given == wanted) {
@@ -233,7 +233,7 @@ static void check_place(const Solver *solver, Arena *scratch, const SizeSite *pl
 
 void solver_solve(Solver *solver, Arena *scratch, const Measure *measures) {
     EACH(unknown, solver->unknowns) {
-        const SizeSite *place = unknown->place;
+        const SizePlace *place = unknown->place;
         if (!place) {
             unknown->value = 0; /* so that no run depends on the data of the one before */
             continue;

@@ -58,11 +58,11 @@ static int allocate_slab(Arena *arena, Weights *weights, const Plan *plan, int f
     return end;
 }
 
-static bool lies_within(const WeightPart *piece, int64_t count) {
-    int64_t least = piece->offset;
-    int64_t greatest = piece->offset;
-    for (int dim = 0; dim < piece->source.rank; dim++) {
-        int64_t reach = (piece->source.sizes[dim] - 1) * piece->strides[dim];
+static bool lies_within(const WeightPart *part, int64_t count) {
+    int64_t least = part->offset;
+    int64_t greatest = part->offset;
+    for (int dim = 0; dim < part->source.rank; dim++) {
+        int64_t reach = (part->source.sizes[dim] - 1) * part->strides[dim];
         *(reach < 0 ? &least : &greatest) += reach;
     }
     return least >= 0 && greatest < count;
@@ -72,26 +72,26 @@ void weight_pack(const PlanBuffer *buffer, uint8_t *memory) {
     if (buffer->stored && buffer->stored->data) {
         memcpy(memory, buffer->stored->data, tensor_bytes(buffer->stored));
     }
-    EACH(piece, buffer->pieces) {
-        if (tensor_count(&piece->source) == 0) {
+    EACH(part, buffer->parts) {
+        if (tensor_count(&part->source) == 0) {
             continue;
         }
-        ENSURE(lies_within(piece, buffer->count.constant));
-        Tensor place = piece->source;
+        ENSURE(lies_within(part, buffer->count.constant));
+        Tensor place = part->source;
         place.dtype = buffer->dtype;
-        place.data = memory + piece->offset * dtype_bytes(buffer->dtype);
+        place.data = memory + part->offset * dtype_bytes(buffer->dtype);
         place.mapped = false;
-        memcpy(place.strides, piece->strides, sizeof place.strides);
-        tensor_copy(&place, &piece->source);
+        memcpy(place.strides, part->strides, sizeof place.strides);
+        tensor_copy(&place, &part->source);
     }
-    EACH(piece, buffer->pieces)
-        tensor_release_pages(&piece->source);
+    EACH(part, buffer->parts)
+        tensor_release_pages(&part->source);
 }
 
 Tensor weight_shape(const PlanBuffer *buffer) {
     int64_t count = buffer->count.constant;
     const Tensor *source =
-        buffer->pieces.count == 1 ? &buffer->pieces.items[0].source : buffer->stored;
+        buffer->parts.count == 1 ? &buffer->parts.items[0].source : buffer->stored;
     return buffer->role == BUFFER_STATE && source && tensor_count(source) == count
                ? tensor_dense(buffer->dtype, source->rank, source->sizes, NULL)
                : tensor_dense(buffer->dtype, 1, &count, NULL);

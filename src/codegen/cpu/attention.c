@@ -174,7 +174,7 @@ static const Term *held(const CpuAttention *a, const Term *term, Lanes lanes) {
 
 /* Replaces the block's scores by exp(score - the greatest score so far). The maximum may ignore a
  * NaN score, since its own exponential makes the row NaN, as it should. */
-static void soften_block(const CpuAttention *a, Size first_key, Size keys) {
+static void apply_softmax(const CpuAttention *a, Size first_key, Size keys) {
     Kernel *k = a->k;
     Lanes lanes = k_new_lanes(k, a->lanes);
     Size column = loop_over_columns(a, lanes);
@@ -346,7 +346,7 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
     Size count = size_min(size_of(key_block), size_sub(span.end, first_key));
     k_if_keys_seen(k, &own_queries, first_key, count);
     score_block(&a, score_tile, first_key, count);
-    soften_block(&a, first_key, count);
+    apply_softmax(&a, first_key, count);
     weigh_values(&a, value_tile, first_key, count);
     k_end(k);
     k_end(k);

@@ -17,7 +17,7 @@ static Buffer *weight_as_pairs(Codegen *g, const Buffer *weight) {
         host.mapped = weight->host->mapped;
         pairs = buffer_new(g, BUFFER_CONSTANT, PF_FLOAT32, size_of(count));
         pairs->host = arena_copy(g->arena, &host, 1, sizeof host);
-        PUSH(g->plan_arena, pairs->plan.pieces, (WeightPart){.source = host, .strides = {1}});
+        PUSH(g->plan_arena, pairs->plan.parts, (WeightPart){.source = host, .strides = {1}});
         map_put_name(&g->packed_weights, key, pairs);
     }
     return pairs;

@@ -123,7 +123,7 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
 
 /* The bytes of cache that a block may fill. Tuning is offered more only if `needed` could use
  * it. */
-static int64_t pick_room(Codegen *g, const char *name, int usual_bytes, int64_t needed) {
+static int64_t choose_room(Codegen *g, const char *name, int usual_bytes, int64_t needed) {
     int usual = usual_bytes >> 10;
     int most = needed > 2 * (int64_t)usual_bytes ? 4 : needed > usual_bytes ? 2 : 1;
     int least = needed > usual_bytes / 4 ? usual / 4 : usual;
@@ -190,7 +190,8 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     int64_t depth = size_guess(loops_total(&stage->inner));
     int64_t unit = ceil_div(depth, size_guess(outermost));
     int64_t line = (width > 48 ? width : 48) * bytes;
-    int64_t most = tiles == 1 ? 16384 : pick_room(g, "panel_kb", PANEL_BYTES, depth * line) / line;
+    int64_t most =
+        tiles == 1 ? 16384 : choose_room(g, "panel_kb", PANEL_BYTES, depth * line) / line;
     b.depth_step = depth > most ? size_of(even_block(size_guess(outermost), most / unit))
                    : size_is_constant(outermost) ? outermost
                                                  : size_of(ceil_div(most, unit));
@@ -207,8 +208,8 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     b.block_tiles =
         panels_stay
             ? 1
-            : even_block(tiles,
-                         pick_room(g, "rows_kb", ROW_BLOCK_BYTES, tiles * tile_bytes) / tile_bytes);
+            : even_block(tiles, choose_room(g, "rows_kb", ROW_BLOCK_BYTES, tiles * tile_bytes) /
+                                    tile_bytes);
     b.block_panels = 1;
     int64_t cores = g->device->compute_units;
     int64_t batch = size_guess(loops_total(&roles->batch));

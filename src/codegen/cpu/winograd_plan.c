@@ -261,7 +261,7 @@ static void survey_windows(WeightSurvey *survey, Columns taps[3][3], int64_t wid
 
 static Buffer *constant_buffer(Codegen *g, Tensor contents) {
     Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, PF_FLOAT32, size_of(contents.sizes[0]));
-    PUSH(g->plan_arena, buffer->plan.pieces, (WeightPart){.source = contents, .strides = {1}});
+    PUSH(g->plan_arena, buffer->plan.parts, (WeightPart){.source = contents, .strides = {1}});
     return buffer;
 }
 

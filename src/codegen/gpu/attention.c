@@ -190,7 +190,7 @@ static Ref as_factors(Kernel *k, Ref weights, DType factors) {
 }
 
 /* Turns a block's dot products into softmax weights, relative to the greatest score so far. */
-static void soften(const ScoreBlock *block) {
+static void apply_softmax(const ScoreBlock *block) {
     const GpuAttention *a = block->a;
     Kernel *k = a->k;
     const Accumulators *dots = &block->dots;
@@ -328,7 +328,7 @@ static void attend_to_keys(const GpuAttention *a) {
     ScoreBlock block = {a, accumulators_begin(k, &a->blocks.scores, a->thread), first_key};
     block.runs = NEW_ARRAY(k->arena, Ref, block.dots.rows * block.dots.runs);
     accumulators_add_product(&block.dots, a->queries, (ProductInput){&a->tiles[OPERAND_KEY]});
-    soften(&block);
+    apply_softmax(&block);
     const ProductInput weights = pass_weights(&block);
     finish_load(a, OPERAND_VALUE, size_of(0), first_key);
     k_local_barrier(k);

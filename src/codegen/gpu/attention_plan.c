@@ -33,21 +33,21 @@ MatrixOperand attention_operand(const AttentionWork *work, int position) {
 /* Whether the first product leaves each thread with the scores that it must supply to the second,
  * so that they can stay in registers. Two threads that must supply the same ones may first exchange
  * theirs. */
-static bool feeds_itself(const Codegen *g, const Tiling *scores, int *exchange) {
+static bool scores_stay_in_registers(const Codegen *g, const Tiling *scores, int *exchange) {
     const ProductForm *form = &scores->form;
     const Spread *operand = &form->operands[ROWS];
-    bool feeds = form->kind == BY_MATRIX_UNIT;
-    for (int b = 0; feeds && b < WAVE_BITS; b++) {
+    bool stay = form->kind == BY_MATRIX_UNIT;
+    for (int b = 0; stay && b < WAVE_BITS; b++) {
         const int key =
             weigh_constant(form->result.thread[COLUMNS][b], scores->orders[COLUMNS].weights);
-        feeds = form->result.thread[ROWS][b] == operand->thread[LINES][b];
+        stay = form->result.thread[ROWS][b] == operand->thread[LINES][b];
         if (key != operand->thread[STEPS][b]) {
-            feeds &= !*exchange && !operand->thread[STEPS][b] && dtype_is_half(form->factors) &&
-                     g->device->features & PF_HAS_SHUFFLE;
+            stay &= !*exchange && !operand->thread[STEPS][b] && dtype_is_half(form->factors) &&
+                    g->device->features & PF_HAS_SHUFFLE;
             *exchange = 1 << b;
         }
     }
-    return feeds;
+    return stay;
 }
 
 static AttentionBlocks blocks_of(const Codegen *g, const Attention *attention, ProductForm form,
@@ -67,7 +67,7 @@ static AttentionBlocks blocks_of(const Codegen *g, const Attention *attention, P
         deal_for_stores(&b.scores);
     }
     deal_for_access(&b.outputs, COLUMNS, option.n[KEYS], &b.accesses[OPERAND_VALUE]);
-    b.holds_weights = feeds_itself(g, &b.scores, &b.exchange);
+    b.holds_weights = scores_stay_in_registers(g, &b.scores, &b.exchange);
     return b;
 }
 

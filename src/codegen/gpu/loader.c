@@ -44,9 +44,9 @@ const Term *raw_bits(Codegen *g, const Term *term, DType half) {
     }
     /* So that the alias, which has the same id, shares its place in the plan. */
     buffer_in_plan(g, term->buffer);
-    Buffer *twin = arena_copy(g->arena, term->buffer, 1, sizeof *twin);
-    twin->plan.dtype = PF_UINT16;
-    return term_load(g->terms, twin, term->size);
+    Buffer *alias = arena_copy(g->arena, term->buffer, 1, sizeof *alias);
+    alias->plan.dtype = PF_UINT16;
+    return term_load(g->terms, alias, term->size);
 }
 
 /* The load, with any padding, from a later address. NULL if the term is something else. */

@@ -38,13 +38,13 @@ static Tensor device_data(const Value *weight) {
 static View state_view(Lowering *l, const Input *input) {
     View view = dense_view(l, BUFFER_STATE, input->value);
     PlanBuffer *buffer = &view.term->buffer->plan;
-    WeightPart piece = {.source = device_data(input->value)};
+    WeightPart part = {.source = device_data(input->value)};
     Shape strides = shape_strides(&view.shape);
     for (int d = 0; d < strides.rank; d++) {
-        piece.strides[d] = strides.dims[d].constant;
+        part.strides[d] = strides.dims[d].constant;
     }
     buffer->name = input->target;
-    PUSH(l->g->plan_arena, buffer->pieces, piece);
+    PUSH(l->g->plan_arena, buffer->parts, part);
     return view;
 }
 

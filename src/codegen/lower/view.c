@@ -29,8 +29,8 @@ static Buffer *weight_buffer(Codegen *g, const Tensor *stretch) {
     void **slot = map_slot(&g->weights, key, sizeof key);
     if (!*slot) {
         Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, stretch->dtype, size_of(stretch->sizes[0]));
-        PUSH(g->plan_arena, buffer->plan.pieces, (WeightPart){.source = *stretch, .strides = {1}});
-        buffer->host = &buffer->plan.pieces.items[0].source;
+        PUSH(g->plan_arena, buffer->plan.parts, (WeightPart){.source = *stretch, .strides = {1}});
+        buffer->host = &buffer->plan.parts.items[0].source;
         *slot = buffer;
     }
     return *slot;

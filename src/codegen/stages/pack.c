@@ -172,7 +172,7 @@ static const Term *pack_load(Codegen *g, const Term *load, const Panels *all) {
         Buffer *packed = buffer_new(g, BUFFER_CONSTANT, load->buffer->plan.dtype, count);
         for (int i = 0; i < COUNT_OF(pieces); i++) {
             if (tensor_count(&pieces[i].source)) {
-                PUSH(g->plan_arena, packed->plan.pieces, pieces[i]);
+                PUSH(g->plan_arena, packed->plan.parts, pieces[i]);
             }
         }
         *slot = packed;

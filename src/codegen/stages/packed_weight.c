@@ -139,12 +139,12 @@ static Buffer *constant_holding(Codegen *g, const Tensor *contents, Arena *arena
     const uint64_t key[] = {XXH3_64bits(contents->data, bytes), bytes, contents->dtype};
     void **slot = map_slot(&g->packed_weights, key, sizeof key);
     Buffer *known = *slot;
-    if (known && memcmp(known->plan.pieces.items[0].source.data, contents->data, bytes) == 0) {
+    if (known && memcmp(known->plan.parts.items[0].source.data, contents->data, bytes) == 0) {
         arena_free(arena);
         return known;
     }
     Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, contents->dtype, size_of(contents->sizes[0]));
-    PUSH(g->plan_arena, buffer->plan.pieces, (WeightPart){.source = *contents, .strides = {1}});
+    PUSH(g->plan_arena, buffer->plan.parts, (WeightPart){.source = *contents, .strides = {1}});
     return *slot = buffer;
 }
 
@@ -263,7 +263,7 @@ void pack_floats(Codegen *g, PackedWeight *weight, const Tensor *codes) {
                            {panel_words, 1, PACKED_PANEL}};
         part.source.mapped = matrix.mapped;
         if (tensor_count(&part.source)) {
-            PUSH(g->plan_arena, weight->words->plan.pieces, part);
+            PUSH(g->plan_arena, weight->words->plan.parts, part);
         }
     }
 }

@@ -17,7 +17,7 @@ static void add_buffer(Plan *plan, BufferRole role, Size count, const char *name
         /* int32, so that packing has to convert. */
         Tensor source = tensor_new(test_arena, PF_INT32, 0, &initial);
         element_set_integer(PF_INT32, source.data, initial);
-        PUSH(test_arena, buffer.pieces, (WeightPart){source});
+        PUSH(test_arena, buffer.parts, (WeightPart){source});
     }
     PUSH(test_arena, plan->buffers, buffer);
 }
