@@ -2,6 +2,10 @@
 
 #include <math.h>
 
+/* A key is hidden if its bias lies this far below the row's greatest, as the least float32 does.
+ * The least float16 is not far enough: scores are summed in float32, and can make up for it. */
+static const double hiding_gap = 1e30;
+
 typedef struct MaskSummary {
     Loops loops; /* that the bias uses; the last is the key */
     const Term *bias;
@@ -49,19 +53,7 @@ static const Term *bias_of(BiasSearch *s, const Term *score) {
     return score->kind == TERM_ROUND ? bias_of(s, a) : no_bias(s, score);
 }
 
-/* More than two products of a query and a key differ by, short of overflowing their dtype. A mask
- * of the dtype's least value is beyond it, and still counts in a row that has nothing else. */
-static double hiding_gap(const Stage *attention) {
-    const Terms parts = term_parts(attention->operands[OPERAND_KEY]);
-    EACH(part, parts) {
-        if ((*part)->kind == TERM_LOAD && (*part)->buffer->plan.dtype == PF_FLOAT16) {
-            return 6e4;
-        }
-    }
-    return 1e30;
-}
-
-/* Schedules see to a causal stage's own limit. */
+/* A causal stage's own limit is left to the schedules. */
 static bool may_hide_keys(const Stage *stage, const Term *bias, int least_keys) {
     const Attention *attention = &stage->attention;
     if (size_range(attention->key->limit).max < least_keys || !term_uses(bias, attention->key) ||
@@ -177,7 +169,7 @@ void summarise_masks(Codegen *g, int least_keys) {
                                : NULL;
         if (bias && may_hide_keys(stage, bias, least_keys)) {
             MaskSummary summary = {loops_used_by(&stage->loops, bias), bias,
-                                   search.incomplete ? INFINITY : hiding_gap(stage)};
+                                   search.incomplete ? INFINITY : hiding_gap};
             loops_push(&summary.loops, stage->attention.key);
             int i = known.count > MOST_REMEMBERED ? known.count - MOST_REMEMBERED : 0;
             while (i < known.count && !reuse_summary(&known.items[i], &summary)) {

@@ -56,12 +56,11 @@ def test_masks_that_together_hide_a_whole_row(schedule):
 
 
 @pytest.mark.full
-def test_the_least_float16_hides_keys(schedule):
+def test_a_score_can_make_up_for_the_least_float16(schedule):
     query, key, value = torch.randn(1, 2, 40, 32).half(), *torch.randn(2, 1, 1, 1024, 32).half()
     mask = (torch.arange(1024) >= 300).half().expand(40, -1) * torch.finfo(torch.float16).min
-    program, want = export(attend, query, key, value, mask), attend(query, key, value, mask)
-    value[:, :, 512:] = torch.nan
-    compare(program.run(*schedule, feed=(query, key, value, mask)), want)
+    query[:, :, 0], key[:, :, 900] = 200, 200
+    export(attend, query, key, value, mask).check(*schedule)
 
 
 class Window(nn.Module):

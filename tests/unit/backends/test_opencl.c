@@ -11,6 +11,8 @@ static void use_standard_opencl(Rig *rig) {
     OpenCLDevice *device = (OpenCLDevice *)rig->device;
     strcpy(device->build_options, "-cl-std=CL1.2 -w");
     rig->info.dialect = &device->standard.dialect;
+    /* Only the dialect for PoCL can spell these. */
+    rig->info.features &= ~(uint32_t)(PF_HAS_BYTE_DOT | PF_HAS_BFLOAT16_DOT);
 }
 
 /* `portfire conform` checks PoCL's own dialect. This is the one that a GPU gets, at its widths. */
