@@ -150,7 +150,10 @@ static SizeOperand compose_call(const Composer *c, const Atom *atom) {
     if (function->operands == TAKES_TWO_INTS || function->operands == TAKES_TWO_FLOATS) {
         result = apply_as(c, kind, &op, a, operand(c, atom->b));
     } else {
-        result = (SizeOperand){string_printf(arena, "%s(%s)", op.function, a.expression)};
+        /* PyTorch cannot load its own name for a square root, so that is recorded as a power. */
+        const char *exponent = atom->kind == ATOM_SQRT ? ", Float('0.5', precision=53)" : "";
+        result =
+            (SizeOperand){string_printf(arena, "%s(%s%s)", op.function, a.expression, exponent)};
         if (c->sheet) {
             Text inputs = {.arena = arena};
             write_input(&inputs, atom->kind == ATOM_TRUNC ? "x" : "a", term_argument(arena, a),

@@ -240,7 +240,7 @@ static bool fuse(AttentionSearch *s, Stage *second, int weights) {
     const Term *last = made_by(s, weight);
     const bool is_safe = is_op(last, PF_OP_SELECT);
     const Term *score = is_safe ? score_of_safe_softmax(s, last) : score_of_softmax(s, last);
-    if (!score || score->dtype != weight->dtype || size_range(s->key->limit).min < 1) {
+    if (!score || score->dtype != weight->dtype) {
         return false;
     }
     score = traced_to_product(s, score);

@@ -253,7 +253,7 @@ BEYOND_LIMITS = {
     "rank": (with_input_sizes(*["1"] * 17), UNSUPPORTED, "limit is 16"),
     "elements": (with_input_sizes("2**30", "2**30"), BAD_INPUT, "limit of 2^56"),
     "nested size": (with_input_sizes("(" * 10**5 + "1"), UNSUPPORTED, "is not understood"),
-    "growing size": (with_input_sizes("(a+b+c+d+e+f)**60"), UNSUPPORTED, "too complex"),
+    "growing size": (with_input_sizes("((a+b+c+d+e+f)**8)**8"), UNSUPPORTED, "too complex"),
     "json": (deep_json, UNSUPPORTED, "limit of 256 levels"),
     "pickle": (long_pickle, UNSUPPORTED, "limit of 64 MiB"),
     "inflating json": (inflating("models/model.json", 3000), UNSUPPORTED, "PORTFIRE_MEMORY_MB"),

@@ -224,9 +224,11 @@ def test_every_dtype_and_layout(monkeypatch):
         assert_same(program(*inputs), model(*inputs))
 
     # For NumPy, float32 stands in for bfloat16. It is rounded as PyTorch rounds.
-    exact = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, torch.nan, 3.4e38]).expand(3, 4)
+    exact = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, torch.nan, 3.39e38]).expand(3, 4)
     arrays = [x.numpy()[::-1].astype(x.numpy().dtype.newbyteorder()) for x in tensors[:-1]]
     got, scalar, empty = program([*arrays, exact.numpy()], np.float32(2), np.ones((0, 2), "f4"))
+    with pytest.raises(portfire.BadInputError, match="bfloat16 cannot hold"):
+        program([*arrays, np.full((3, 4), 3.4e38, "f4")], np.float32(2), np.ones((0, 2), "f4"))
     want = [x + x for x in arrays] + [(exact.bfloat16() * 2).float().numpy()]
     for array, right in zip(got, want, strict=True):
         np.testing.assert_array_equal(array, right, strict=True)

@@ -50,7 +50,7 @@ def test_forms_at_any_length(schedule):
     queries, keys = Dim("queries", min=2, max=300), Dim("keys", min=2, max=300)
     sizes = {1: queries}, {1: keys}, {1: keys}, {1: queries, 2: keys}, {0: queries, 1: keys}
     program = export(forms, *inputs(21, 37), dynamic_shapes=sizes)
-    program.check("--schedule", schedule, feeds=[inputs(21, 37), inputs(2, 130)])
+    program.check("--schedule", schedule, feeds=[inputs(21, 37), inputs(2, 130), inputs(5, 0)])
     assert attention_launches(program, schedule) in (5, 10, 15, 20)  # for each size class
 
 
