@@ -56,6 +56,7 @@ target_link_libraries(plugin portfire::portfire)
 """
 
 
+@pytest.mark.full
 def test_the_wheel(tmp_path):
     pytest.importorskip("scikit_build_core", reason="it builds the wheel; see ci/requirements.txt")
     own = {k: v for k, v in os.environ.items() if k not in ("PORTFIRE_LIBRARY", "PYTHONPATH")}

@@ -42,7 +42,8 @@ def feed(rows, side):
 
 
 # For large matrices CLBlast takes other kernels, which are slow to compile and to run.
-@pytest.mark.parametrize("side", [8, pytest.param(640, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("side", [8, 640])
 def test_clblast_agrees_with_eager(side, monkeypatch):
     # PoCL would spend minutes optimising each of CLBlast's kernels, and again for a group size.
     monkeypatch.setenv("CLBLAST_BUILD_OPTIONS", "-cl-opt-disable ")  # it adds no space

@@ -153,7 +153,7 @@ static bool has_nvrtc(void) {
     return found;
 }
 
-START_TEST(builds_every_operation_with_nvrtc) {
+START_TEST(full_builds_every_operation_with_nvrtc) {
     if (!has_nvrtc()) {
         skip("NVRTC is not installed");
     }
@@ -175,5 +175,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, reports_spills);
     tcase_add_test(tests, measures_damaged_code_safely);
     tcase_add_test(tests, says_what_is_missing);
-    tcase_add_test(tests, builds_every_operation_with_nvrtc);
+    tcase_add_test(tests, full_builds_every_operation_with_nvrtc);
 }

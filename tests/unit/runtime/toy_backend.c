@@ -220,7 +220,10 @@ static pf_status start(pf_backend_device *device, pf_backend_launch *launch, dou
 }
 
 static int64_t *at(const pf_backend_launch *launch, int buffer, int64_t element) {
-    ck_assert_int_le(8 * (element + 1), (int64_t)launch->buffers[buffer]->bytes);
+    /* Not an assertion: Check writes to a file for each one that passes. */
+    if (8 * (element + 1) > (int64_t)launch->buffers[buffer]->bytes) {
+        ck_abort_msg("a kernel reaches past the end of its buffer %d", buffer);
+    }
     return (int64_t *)launch->buffers[buffer]->data + element;
 }
 
