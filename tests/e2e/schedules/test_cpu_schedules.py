@@ -4,6 +4,7 @@ of AVX-512, AVX2 and NEON. PORTFIRE_SEEDS=100:120 tries more sizes."""
 import math
 import os
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -227,3 +228,13 @@ def test_bfloat16_products_and_weights_that_are_inputs():
         got = program.run("--schedule", "cpu", feed=given)
         for k, want in enumerate(program.module(*given)):
             assert torch.equal(got[f"output_{k}"], want)
+
+
+@pytest.mark.full
+def test_pocl_may_compile_for_a_narrower_processor(monkeypatch):
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor lacks AVX2")
+    monkeypatch.setenv("POCL_KERNELLIB_NAME", "avx2")
+    monkeypatch.setenv("POCL_LLVM_CPU_NAME", "haswell")
+    layer = torch.nn.Linear(256, 128).bfloat16()
+    export(layer, torch.randn(64, 256).bfloat16()).check("--device", "cpu")
