@@ -94,11 +94,36 @@ static bool rows_collide(const Stage *stage, const Roles *roles, int64_t bytes) 
            size_is(size_mod(size_times(stride, dtype_bytes(scalar->dtype)), size_of(bytes)), 0);
 }
 
+/* The panel width for a linear layer whose rows are few or vary, or else 0. It depends on the
+ * weights alone, so that a decoding program and its prefill pack them alike and can share them. */
+static int64_t shareable_width(Codegen *g, const Stage *stage, const Roles *roles, int lanes) {
+    const Size rows = loops_total(&roles->rows);
+    if (stage->inner.count != 1 || (size_is_constant(rows) && rows.constant > 4) ||
+        !can_pack(stage, stage->operands[!roles->scalar])) {
+        return 0;
+    }
+    const int64_t columns = size_guess(roles->column->limit);
+    int64_t best = 0;
+    double least = 0;
+    for (TileShape tile = {1, 1, lanes}; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
+        const int64_t width = (int64_t)tile.vectors * lanes;
+        /* More than eight rows may compete for a cache set. */
+        tile.rows = tile_most_rows(g, tile.vectors) < 8 ? tile_most_rows(g, tile.vectors) : 8;
+        const double cycles = tile_cycles(tile) / tile.rows * (double)ceil_div(columns, width);
+        if (!best || cycles < least) {
+            best = width;
+            least = cycles;
+        }
+    }
+    return best;
+}
+
 static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles) {
     int64_t rows = size_guess(loops_total(&roles->rows));
     int64_t columns = size_guess(roles->column->limit);
     int lanes = cpu_lanes(g, stage_result_dtype(stage));
     const int64_t settled = settled_panel_width(g);
+    const int64_t shared = settled ? 0 : shareable_width(g, stage, roles, lanes);
     Knob knob = knob_new(g, "tile");
     for (TileShape tile = {1, 1, lanes}; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
         for (tile.rows = 1; tile.rows <= tile_most_rows(g, tile.vectors); tile.rows++) {
@@ -114,6 +139,7 @@ static TileShape choose_tile(Codegen *g, const Stage *stage, const Roles *roles)
                           : 1;
             /* A tile that straddles panels loses its simple addresses and its prefetching. */
             cycles *= settled && settled != (int64_t)tile.vectors * tile.lanes ? 1.5 : 1;
+            cycles *= shared && shared != (int64_t)tile.vectors * tile.lanes ? 4 : 1;
             knob_offer(&knob, cycles, (Option){{tile.rows, tile.vectors}});
         }
     }

@@ -196,3 +196,10 @@ def test_large_tensors_are_not_copied_and_results_are_the_callers(lookup):
     for _ in range(5):
         program(table, index)
     assert program.statistics()["peak_device_bytes"] == peak
+
+
+def test_programs_pack_weights_alike_on_narrower_vectors(pair, tmp_path):
+    plugin = "--plugin", harness.COMMAND.parent / "tests/other_cpu.so", "--device", "other"
+    path = tmp_path / "pair.pfx"
+    harness.portfire("compile", pair[2], *plugin, "-o", path, env={"VECTOR_BYTES": "32"})
+    assert path.stat().st_size < 1.9 * WEIGHT_BYTES + 81 * 4 * WIDTH
