@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the table at the end of docs/operators.md.
+"""Rewrites the table at the end of docs/reference/operators.md.
 
 build/portfire inspect --ops | python3 tools/operator_page.py
 """
@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/operators.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/reference/operators.md"
 MARK = "<!-- tools/operator_page.py writes the rest. -->\n"
 
 Overloads = dict[str, list[str]]

@@ -1,5 +1,5 @@
 /* A whole Portfire backend: kernels become plain C, which the system's compiler turns into a shared
- * library that runs on one core. docs/plugins.md walks through it.
+ * library that runs on one core. docs/guides/plugins.md walks through it.
  *
  *     cc -O2 -shared -fPIC plain_c.c -o plain_c.so $(pkg-config --cflags portfire)
  *     portfire run model.pt2 --plugin ./plain_c.so --device c */

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted(ROOT.glob("docs/*.md"))
+PAGES = sorted(ROOT.glob("docs/**/*.md"))
 
 
 def prose(page):
@@ -26,9 +26,9 @@ def test_links_have_their_targets():
 
 def test_the_readme_lists_every_page():
     table = (ROOT / "README.md").read_text().partition("## Documentation")[2]
-    assert not [page.name for page in PAGES if f"(docs/{page.name})" not in table]
+    assert not [page.name for page in PAGES if f"({page.relative_to(ROOT)})" not in table]
 
 
 def test_the_architecture_has_every_folder_of_the_source():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/internals/architecture.md").read_text()
     assert not [each.name for each in ROOT.glob("src/*/") if f"| `{each.name}/` |" not in page]

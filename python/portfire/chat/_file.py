@@ -1,4 +1,4 @@
-"""The two programs of a chat's .pfx file, which docs/language-models.md describes."""
+"""The two programs of a chat's .pfx file, which docs/guides/language-models.md describes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -108,7 +108,10 @@ def test_one_process_is_told_how_to_start_more():
 
 
 def test_the_docs_name_each_collective_that_is_not_listed():
-    listed, page = portfire("inspect", "--ops").stdout, (ROOT / "docs/distributed.md").read_text()
+    listed, page = (
+        portfire("inspect", "--ops").stdout,
+        (ROOT / "docs/guides/distributed.md").read_text(),
+    )
     operators = (name.split("::") for name in torch._C._dispatch_get_all_op_names())
     names = {name for space, name in operators if space == "_c10d_functional" and name[0] != "_"}
     others = {name for name in names if f"_c10d_functional.{name}." not in listed}

@@ -235,7 +235,12 @@ def test_the_runtime_library_is_small_and_as_documented():
     assert RUNTIME.stat().st_size < 500_000
     line = ["nm", "--dynamic", "--defined-only", "--just-symbols", RUNTIME]
     exported = subprocess.run(line, capture_output=True, text=True, check=True).stdout.split()
-    section = (ROOT / "docs/pfx.md").read_text().partition("### Its functions")[2].split("\n#")[0]
+    section = (
+        (ROOT / "docs/reference/pfx.md")
+        .read_text()
+        .partition("### Its functions")[2]
+        .split("\n#")[0]
+    )
     assert set(exported) == set(re.findall(r"`(pf_\w+)`", section))
 
 
