@@ -1,6 +1,9 @@
 /* Each thread runs its own share of a launch from the front, then helps with the others' from the
- * back. So a thread mostly meets the rows that it wrote itself, and nobody waits for a thread that
- * has not started: only for work in progress. */
+ * back. A share is the same fraction of every launch, so a thread mostly reads rows that it wrote
+ * itself. Nobody waits for a thread that has not started, only for work in progress.
+ *
+ * Moving a cache line between cores takes as long as a small kernel's group. So threads only read
+ * the links, and a well-balanced launch moves one line: the count of finished pieces. */
 #include "backends/opencl/chain.h"
 #include "base/clock.h"
 
@@ -11,143 +14,182 @@
 enum {
     MOST_LINKS = 4096, /* then the host waits for the threads to catch up */
     PIECES_PER_THREAD = 128,
-    CACHE_LINE = 64
+    TAKE_DIVISOR = 4, /* a thread takes this fraction of what is left of a share at a time */
+    CACHE_LINE = 128  /* two, since processors fetch them in pairs */
 };
 
-/* How long a waiting thread spins, then offers its core to others, before it sleeps. */
-static const double spin_seconds = 100e-6, yield_seconds = 1e-3;
+/* A thread that waits for a launch spins, then offers its core to others, and then sleeps. */
+static const double spin_seconds = 50e-6, yield_seconds = 1e-3;
 /* How long threads wait for the host's next launch, and for each other before a timed one. */
 static const double patience_seconds = 200e-6;
-
-/* How long a thread without a share of a launch leaves it to the owners, whose caches hold its
- * data. */
-static const double deference_seconds = 10e-6;
+/* How long a thread leaves the rest of a launch to its owners, whose caches hold the data: after
+ * its own share, and if it has none. */
+static const double deference_seconds = 1.5e-6, idle_deference_seconds = 10e-6;
+/* PoCL's threads serve the whole process, so they are not kept past a finish for longer than this.
+ */
+static const double longest_stay_seconds = 10e-3;
+/* On a crowded machine a thread that yields gets its core back later than one that is woken. After
+ * such a delay, threads are not kept past a finish for a while. */
+static const double crowded_delay_seconds = 1e-3, crowded_seconds = 100e-3;
 
 typedef enum Sequel { SEQUEL_UNKNOWN, SEQUEL_NEXT_LINK, SEQUEL_NONE } Sequel;
 
 /* One submitted launch. */
 typedef struct Link {
-    alignas(CACHE_LINE) struct Chain *chain;
+    alignas(64) struct Chain *chain;
     const ChainedLaunch *launch;
     uint32_t number; /* from 1 */
     int pieces;
+    int64_t pieces_through; /* its own, and those of all links before */
     bool is_timed;
-    atomic_int pieces_done, threads_arrived, sequel;
+    atomic_bool has_sleeper;
+    atomic_int threads_arrived, sequel;
     _Atomic double start, end;
 } Link;
 
 typedef struct ThreadShare {
     /* A link's number, then in 16 bits each how many pieces have gone from the front and back. */
     alignas(CACHE_LINE) _Atomic uint64_t taken;
-    _Atomic uint32_t claimed_at; /* the first link of the latest chain in which it had an owner */
-    atomic_int core;             /* where that owner was last seen, plus 1; 0 once it has left */
+    /* The first link of the latest chain in which it had an owner. */
+    alignas(CACHE_LINE) _Atomic uint32_t claimed_at;
+    atomic_int core; /* where that owner was last seen, plus 1; 0 once it has left */
 } ThreadShare;
 
 typedef struct Chain {
     Link links[MOST_LINKS];
-    int threads;
-    atomic_int sleepers;
-    pthread_mutex_t lock;
+    int threads, most_threads;
+    alignas(CACHE_LINE) _Atomic int64_t pieces_done;
+    alignas(CACHE_LINE) pthread_mutex_t lock;
     pthread_cond_t link_done;
-    /* The host's alone */
+    _Atomic double crowded_until;
+    /* Only the host uses these. */
     alignas(CACHE_LINE) int link_count;
-    Link *last; /* NULL unless the next launch may follow it */
+    int64_t pieces_submitted;
+    Link *last;     /* NULL unless the next launch may follow it */
+    double started; /* when threads were last woken */
     ThreadShare shares[];
 } Chain;
 
 Chain *chain_new(Arena *arena, int threads) {
     Chain *chain = arena_pages(arena, sizeof(Chain) + (size_t)threads * sizeof(ThreadShare));
-    chain->threads = threads;
+    chain->threads = chain->most_threads = threads;
     chain->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     chain->link_done = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     return chain;
 }
 
-/* Where part number `part` starts, of `count` things in even parts. */
-static int64_t part_start(int64_t count, int64_t parts, int64_t part) {
-    return count / parts * part + (part < count % parts ? part : count % parts);
+void chain_limit_threads(Chain *chain, int cores) {
+    chain->threads = cores < chain->most_threads ? cores : chain->most_threads;
 }
 
-/* The next piece of a thread's share, or -1. */
-static int take_piece(const Link *link, int owner, bool from_back) {
+/* Where part number `part` starts, of `count` things in even parts. */
+static int64_t part_start(int64_t count, int parts, int part) {
+    return count / parts * part + (count % parts * part + parts - 1) / parts;
+}
+
+static bool is_done(const Link *link) {
+    return link->chain->pieces_done >= link->pieces_through;
+}
+
+/* Runs what is left of a share, and returns how many pieces that was. */
+static int run_share(const Link *link, int owner, bool from_back) {
     Chain *chain = link->chain;
     const int first = (int)part_start(link->pieces, chain->threads, owner);
     const int end = (int)part_start(link->pieces, chain->threads, owner + 1);
     _Atomic uint64_t *taken = &chain->shares[owner].taken;
-    for (uint64_t seen = first < end ? *taken : UINT64_MAX; seen >> 32 <= link->number;) {
+    int count = 0;
+    for (uint64_t seen = 0; first < end && (seen = *taken) >> 32 <= link->number;) {
         const uint64_t now = seen >> 32 == link->number ? seen : (uint64_t)link->number << 32;
-        const int front = (uint16_t)(now >> 16), back = (uint16_t)now;
-        if (front + back == end - first) {
+        const int front = first + (uint16_t)(now >> 16), back = end - (uint16_t)now;
+        const int some = (back - front + TAKE_DIVISOR - 1) / TAKE_DIVISOR;
+        if (!some) {
             break;
         }
-        if (atomic_compare_exchange_weak(taken, &seen, now + (from_back ? 1 : 1 << 16))) {
-            return from_back ? end - 1 - back : first + front;
+        if (atomic_compare_exchange_weak(taken, &seen,
+                                         now + ((uint64_t)some << (from_back ? 0 : 16)))) {
+            /* Only now is the launch known to be unfinished, and so alive. */
+            const ChainedLaunch *launch = link->launch;
+            const int piece = from_back ? back - some : front;
+            launch->run(launch->kernel, launch->arguments,
+                        part_start(launch->groups, link->pieces, piece),
+                        part_start(launch->groups, link->pieces, piece + some));
+            count += some;
         }
     }
-    return -1;
+    return count;
 }
 
-static bool is_done(const Link *link) {
-    return link->pieces_done == link->pieces;
-}
-
-static void run_share(Link *link, int owner, bool from_back) {
-    const ChainedLaunch *launch = link->launch;
-    int count = 0;
-    for (int piece = 0; (piece = take_piece(link, owner, from_back)) >= 0; count++) {
-        launch->run(launch->kernel, launch->arguments,
-                    part_start(launch->groups, link->pieces, piece),
-                    part_start(launch->groups, link->pieces, piece + 1));
-    }
-    if (!count || atomic_fetch_add(&link->pieces_done, count) + count < link->pieces) {
-        return;
+/* Returns whether that ended the launch. */
+static bool count_as_done(Link *link, int pieces) {
+    Chain *chain = link->chain;
+    if (!pieces || atomic_fetch_add(&chain->pieces_done, pieces) + pieces < link->pieces_through) {
+        return false;
     }
     if (link->is_timed) {
         link->end = seconds_now();
     }
-    Chain *chain = link->chain;
-    if (chain->sleepers) {
+    if (link->has_sleeper) {
         pthread_mutex_lock(&chain->lock);
-        pthread_cond_broadcast(&chain->link_done);
         pthread_mutex_unlock(&chain->lock);
+        pthread_cond_broadcast(&chain->link_done);
     }
+    return true;
 }
 
-static bool wait_awake(const Link *link, bool (*has_happened)(const Link *link), double seconds) {
-    enum { SPINS_PER_LOOK_AT_CLOCK = 16 };
-    for (double start = 0; !has_happened(link);) {
-        for (int i = 0; i < SPINS_PER_LOOK_AT_CLOCK && !has_happened(link); i++) {
+/* Returns whether it happened in time. Between `spin` and `seconds`, offers the core to others. */
+static bool wait_awake(const Link *link, bool (*has_happened)(const Link *link), double spin,
+                       double seconds) {
+    enum { SPINS_PER_LOOK_AT_CLOCK = 8 };
+    for (double start = 0;;) {
+        for (int i = 0; i < SPINS_PER_LOOK_AT_CLOCK; i++) {
+            if (has_happened(link)) {
+                return true;
+            }
 #ifdef __x86_64__
             __builtin_ia32_pause();
 #endif
-        }
-        if (has_happened(link)) {
-            break;
         }
         const double now = seconds_now();
         start = start ? start : now;
         if (now - start > seconds) {
             return false;
         }
-        if (now - start > spin_seconds) {
+        if (now - start >= spin) {
             sched_yield();
         }
     }
-    return true;
 }
 
-static void await_link(const Link *link) {
-    if (wait_awake(link, is_done, yield_seconds)) {
-        return;
-    }
+static void sleep_until_done(Link *link) {
     Chain *chain = link->chain;
     pthread_mutex_lock(&chain->lock);
-    chain->sleepers++;
+    link->has_sleeper = true;
     while (!is_done(link)) {
         pthread_cond_wait(&chain->link_done, &chain->lock);
     }
-    chain->sleepers--;
     pthread_mutex_unlock(&chain->lock);
+}
+
+static void run_link(Link *link, int own) {
+    Chain *chain = link->chain;
+    const int threads = chain->threads, own_pieces = run_share(link, own, false);
+    if (count_as_done(link, own_pieces)) {
+        return;
+    }
+    double deference = own_pieces ? deference_seconds : idle_deference_seconds;
+    for (int i = 1; i < threads; i++) {
+        const int other = (own + i) % threads;
+        if (deference && chain->shares[other].core) {
+            wait_awake(link, is_done, spin_seconds, deference);
+            deference = 0;
+        }
+        if (is_done(link) || count_as_done(link, run_share(link, other, true))) {
+            return;
+        }
+    }
+    if (!wait_awake(link, is_done, spin_seconds, yield_seconds)) {
+        sleep_until_done(link);
+    }
 }
 
 /* The host and the threads race to say what follows a link. Returns what the winner said. */
@@ -160,6 +202,19 @@ static Sequel settle_sequel(Link *link, Sequel sequel) {
 
 static bool has_sequel(const Link *link) {
     return link->sequel != SEQUEL_UNKNOWN;
+}
+
+/* Yields from the start, since the host may need this core to submit the next launch. */
+static Sequel await_sequel(Link *link) {
+    if (!has_sequel(link)) {
+        const double start = seconds_now();
+        wait_awake(link, has_sequel, 0, patience_seconds);
+        const double end = seconds_now();
+        if (end - start > crowded_delay_seconds && has_sequel(link)) {
+            link->chain->crowded_until = end + crowded_seconds;
+        }
+    }
+    return settle_sequel(link, SEQUEL_NONE);
 }
 
 static bool all_have_arrived(const Link *link) {
@@ -207,25 +262,21 @@ static void follow_chain(void *first, RunGroups *unused) {
     (void)unused;
     Link *link = first;
     Chain *chain = link->chain;
-    const int threads = chain->threads, own = claim_share(link);
+    const int own = claim_share(link);
     keep_apart(chain, own);
     if (link->is_timed) {
         link->threads_arrived++;
-        wait_awake(link, all_have_arrived, patience_seconds);
+        wait_awake(link, all_have_arrived, spin_seconds, patience_seconds);
         atomic_compare_exchange_strong(&link->start, &(double){0}, seconds_now());
     }
     do {
-        __builtin_prefetch(link + 1);
-        if (own >= link->pieces) {
-            wait_awake(link, is_done, deference_seconds);
+        __builtin_prefetch(link + 2);
+        if (link->sequel == SEQUEL_NEXT_LINK) {
+            __builtin_prefetch(link[1].launch);
         }
-        for (int i = 0; i < threads && !is_done(link); i++) {
-            run_share(link, (own + i) % threads, i > 0);
-        }
-        await_link(link);
+        run_link(link, own);
         keep_apart(chain, own);
-        wait_awake(link, has_sequel, patience_seconds);
-    } while (settle_sequel(link++, SEQUEL_NONE) == SEQUEL_NEXT_LINK);
+    } while (await_sequel(link++) == SEQUEL_NEXT_LINK);
     chain->shares[own].core = 0;
 }
 
@@ -237,11 +288,11 @@ void chain_break(OpenCLDevice *device) {
     }
 }
 
-cl_int chain_finish(OpenCLDevice *device) {
+cl_int chain_end(OpenCLDevice *device) {
     chain_break(device);
     const cl_int code = device->cl.Finish(device->queue);
     Chain *chain = device->chain;
-    if (chain && chain->link_count) {
+    if (chain && chain->link_count && code == CL_SUCCESS) {
         chain->link_count = 0;
         for (ThreadShare *share = chain->shares; share < chain->shares + chain->threads; share++) {
             share->taken = 0;
@@ -249,6 +300,20 @@ cl_int chain_finish(OpenCLDevice *device) {
         }
     }
     return code;
+}
+
+/* The queue is in order, so all that came before the last link is done when that link is. */
+cl_int chain_finish(OpenCLDevice *device) {
+    Chain *chain = device->chain;
+    if (!chain || !chain->last) {
+        return chain_end(device);
+    }
+    const double now = seconds_now();
+    if (now > chain->started + longest_stay_seconds || now < chain->crowded_until) {
+        return chain_end(device);
+    }
+    sleep_until_done(chain->last);
+    return CL_SUCCESS;
 }
 
 void chain_drain(OpenCLDevice *device) {
@@ -259,21 +324,32 @@ void chain_drain(OpenCLDevice *device) {
 
 cl_int chain_launch(OpenCLDevice *device, const ChainedLaunch *launch, double *seconds) {
     Chain *chain = device->chain;
-    cl_int code = seconds || chain->link_count == MOST_LINKS ? chain_finish(device) : CL_SUCCESS;
+    cl_int code = seconds || chain->link_count == MOST_LINKS ? chain_end(device) : CL_SUCCESS;
     if (code != CL_SUCCESS) {
         return code;
     }
     const int most_pieces = PIECES_PER_THREAD * chain->threads;
-    Link *link = &chain->links[chain->link_count++];
-    *link =
-        (Link){chain, launch, (uint32_t)chain->link_count,
-               launch->groups < most_pieces ? (int)launch->groups : most_pieces, seconds != NULL};
+    const int pieces = launch->groups < most_pieces ? (int)launch->groups : most_pieces;
+    Link *link = &chain->links[chain->link_count];
+    *link = (Link){.chain = chain,
+                   .launch = launch,
+                   .number = (uint32_t)chain->link_count + 1,
+                   .pieces = pieces,
+                   .pieces_through = chain->pieces_submitted + pieces,
+                   .is_timed = seconds != NULL};
     if (!chain->last || settle_sequel(chain->last, SEQUEL_NEXT_LINK) == SEQUEL_NONE) {
+        chain->last = NULL;
+        chain->started = seconds_now();
         code = enqueue_entry(device, launch->entry, (size_t)chain->threads, follow_chain, link);
     }
-    chain->last = code == CL_SUCCESS ? link : NULL;
-    if (seconds && code == CL_SUCCESS) {
-        code = chain_finish(device);
+    if (code != CL_SUCCESS) {
+        return code;
+    }
+    chain->link_count++;
+    chain->pieces_submitted += pieces;
+    chain->last = link;
+    if (seconds) {
+        code = chain_end(device);
         *seconds = link->end - link->start;
     }
     return code;

@@ -242,11 +242,7 @@ static void describe(Arena *arena, OpenCLDevice *device, cl_platform_id platform
     info->source_suffix = "cl";
     /* The standard lets threads build side by side, but only PoCL's way of it has been tried. */
     info->features |= is_pocl ? PF_HAS_CONCURRENT_COMPILE : 0;
-    /* PoCL gives the processor's width even when it compiles for a narrower one, which it names. */
-    if (is_pocl && (info->vector_bytes < 64 || strstr(info->name, "avx512"))) {
-        info->features |= pocl_has_byte_dot(info->vector_bytes) ? PF_HAS_BYTE_DOT : 0;
-        info->features |= pocl_has_bfloat16_dot(info->vector_bytes) ? PF_HAS_BFLOAT16_DOT : 0;
-    }
+    info->features |= is_pocl ? pocl_dot_features(info) : 0;
     (void)snprintf(device->identity, sizeof device->identity, "%s%s", info->name,
                    device_text(arena, cl, id, CL_DRIVER_VERSION));
     device->is_pocl = is_pocl;
@@ -347,7 +343,7 @@ void opencl_close(pf_backend_device *device) {
         (void)own->cl.ReleaseCommandQueue(own->timed_queue);
     }
     if (own->queue) {
-        (void)chain_finish(own);
+        (void)chain_end(own);
         (void)own->cl.ReleaseCommandQueue(own->queue);
     }
     clblast_close(own);

@@ -157,10 +157,8 @@ extern const pf_dialect pocl_dialect;
 /* Whether this is a release whose insides the options, binaries and chains were
  * checked against. */
 bool pocl_is_known(const char *platform_version);
-/* Whether this processor has PF_OP_BYTE_DOT for vectors of that size. */
-bool pocl_has_byte_dot(int vector_bytes);
-/* Likewise PF_OP_BFLOAT16_DOT, where it is worth using. */
-bool pocl_has_bfloat16_dot(int vector_bytes);
+/* PF_HAS_BYTE_DOT and PF_HAS_BFLOAT16_DOT, where PoCL can compile them and they are worth using. */
+uint32_t pocl_dot_features(const pf_device_info *info);
 extern const char pocl_build_options[];
 
 /* pocl_binary.c */

@@ -3,6 +3,7 @@
 #include "backends/opencl/dialect.h"
 #include "backends/opencl/opencl.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #ifdef __x86_64__
@@ -133,32 +134,32 @@ const pf_dialect pocl_dialect = {
     .body_function = "__attribute__((noinline, min_vector_width(512)))\nstatic void $F",
 };
 
-bool pocl_has_byte_dot(int vector_bytes) {
+uint32_t pocl_dot_features(const pf_device_info *info) {
+    const bool wide = info->vector_bytes == 64;
+    /* PoCL gives the processor's width even when it compiles for a narrower one, which it names. */
+    if (info->vector_bytes < 32 || (wide && !strstr(info->name, "avx512"))) {
+        return 0;
+    }
+    uint32_t features = 0;
 #ifdef __x86_64__
     unsigned a = 0, b = 0, c = 0, d = 0;
-    const bool wide = vector_bytes == 64;
-    return vector_bytes >= 32 && __get_cpuid_count(7, !wide, &a, &b, &c, &d) &&
-           (wide ? c & bit_AVX512VNNI : a & bit_AVXVNNI);
-#else
-    (void)vector_bytes;
-    return false;
+    if (__get_cpuid_count(7, !wide, &a, &b, &c, &d) &&
+        (wide ? c & bit_AVX512VNNI : a & bit_AVXVNNI)) {
+        features |= PF_HAS_BYTE_DOT;
+    }
+    /* On Intel's processors the bfloat16 instruction is slower than two multiply-adds. */
+    if (wide && __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx &&
+        __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVX512BF16) {
+        features |= PF_HAS_BFLOAT16_DOT;
+    }
 #endif
-}
-
-/* Intel's instruction is slower than two multiply-adds, as its matrix unit is meant for this. */
-bool pocl_has_bfloat16_dot(int vector_bytes) {
-#ifdef __x86_64__
-    unsigned a = 0, b = 0, c = 0, d = 0;
-    return vector_bytes == 64 && __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx &&
-           __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVX512BF16;
-#else
-    (void)vector_bytes;
-    return false;
-#endif
+    return features;
 }
 
 bool pocl_is_known(const char *platform_version) {
-    return strstr(platform_version, "PoCL 3.1") != NULL;
+    static const char known[] = "PoCL 3.1";
+    const char *at = strstr(platform_version, known);
+    return at && !isdigit((unsigned char)at[strlen(known)]);
 }
 
 /* Defining its include guard skips opencl-c.h, a third of a small program's build. */

@@ -72,31 +72,36 @@ cl_int enqueue_entry(const OpenCLDevice *device, cl_kernel entry, size_t groups,
                                            NULL);
 }
 
-typedef union ModuleFunction {
-    RunGroups *run;
-    void *address;
-} ModuleFunction;
+/* What one of PoCL's threads finds out inside an entry kernel. */
+typedef struct EntryFacts {
+    union {
+        RunGroups *run;
+        void *address;
+    };
+    int cores;
+} EntryFacts;
 
-static void note_function(void *function, RunGroups *run) {
-    ((ModuleFunction *)function)->run = run;
+static void note_facts(void *facts, RunGroups *run) {
+    *(EntryFacts *)facts = (EntryFacts){.run = run, .cores = cores_usable()};
 }
 
 static void close_library(void *library) {
     (void)dlclose(library);
 }
 
-RunGroups *entry_function(Arena *arena, const OpenCLDevice *device, cl_kernel entry) {
-    ModuleFunction function = {0};
-    opencl_check(enqueue_entry(device, entry, 1, note_function, &function),
-                 "clEnqueueNDRangeKernel");
-    opencl_check(device->cl.Finish(device->queue), "clFinish");
+RunGroups *entry_function(Arena *arena, OpenCLDevice *device, cl_kernel entry) {
+    EntryFacts facts = {0};
+    chain_break(device);
+    opencl_check(enqueue_entry(device, entry, 1, note_facts, &facts), "clEnqueueNDRangeKernel");
+    opencl_check(chain_end(device), "clFinish");
+    chain_limit_threads(device->chain, facts.cores);
     /* PoCL may unload a kernel's library whenever that kernel is not running. */
     Dl_info info;
     void *library =
-        dladdr(function.address, &info) ? dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
+        dladdr(facts.address, &info) ? dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
     if (!library) {
         fail(PF_SYSTEM, "PoCL did not load the compiled kernels");
     }
     arena_defer(arena, close_library, library);
-    return function.run;
+    return facts.run;
 }

@@ -210,7 +210,9 @@ static HeldProgram *program_to_load(Arena *arena, Arena *scratch, const Build *b
         fail_with(error);
     }
     pf_error_free(error);
-    const char *text = text_to_compile(scratch, build);
+    /* For the very same source, PoCL's cache would give the object that was never linked. */
+    const char *text =
+        string_printf(scratch, "%s\ntypedef int linked;\n", text_to_compile(scratch, build));
     pocl_take_turn(scratch, text);
     HeldProgram *held = program_of_source(arena, device, text);
     opencl_build_program(scratch, device, held->program);
@@ -232,7 +234,6 @@ static void load(Arena *scratch, void *data) {
         cl_int code = CL_SUCCESS;
         module->entry = held->entry = device->cl.CreateKernel(held->program, ENTRY_KERNEL, &code);
         opencl_check(code, "clCreateKernel");
-        chain_break(device);
         module->run_groups = entry_function(arena, device, module->entry);
     }
     for (int i = 0; i < build->source->kernel_count; i++) {
@@ -256,6 +257,6 @@ pf_status opencl_load(pf_backend_device *device, const pf_module_source *source,
 }
 
 void opencl_unload(pf_backend_device *device, pf_backend_module *module) {
-    chain_drain((OpenCLDevice *)device);
+    (void)chain_end((OpenCLDevice *)device);
     arena_free(((OpenCLModule *)module)->arena);
 }

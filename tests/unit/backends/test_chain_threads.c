@@ -1,6 +1,11 @@
-#include "backends/opencl/opencl.h"
+#include "backends/opencl/chain.h"
 #include "backends/rig.h"
+#include "base/text.h"
 
+#include <limits.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { LAUNCHES = 9000, SET_ASIDE = 1 << 20 };
@@ -19,11 +24,9 @@ static Draft passing_on(int groups) {
     return draft;
 }
 
-/* More launches than a chain holds, with pauses, timed ones and a copy among them. */
-START_TEST(each_launch_sees_all_of_the_one_before) {
-    const int groups = group_counts[_i];
+/* More launches than a chain holds, with pauses, finishes, timed ones and a copy among them. */
+static void check_launches(Rig *rig, int groups) {
     const size_t bytes = (size_t)groups * sizeof(int32_t);
-    Rig *rig = rig_open(&opencl_backend);
     const Draft draft = passing_on(groups);
     const Bytes binary = rig_compile(rig, &draft, 1);
     const pf_module_source source = rig_source(rig, &draft, 1);
@@ -31,7 +34,8 @@ START_TEST(each_launch_sees_all_of_the_one_before) {
     RIG_CALL(rig, load, rig->device, &source, binary.data, binary.size, &module);
     pf_backend_buffer *buffers[3];
     pf_backend_launch *launches[2];
-    RIG_CALL(rig, allocate, rig->device, bytes, &buffers[0]);
+    int32_t *shared = arena_pages(test_arena, bytes);
+    RIG_CALL(rig, wrap, rig->device, shared, bytes, &buffers[0]);
     RIG_CALL(rig, allocate, rig->device, bytes, &buffers[1]);
     buffers[2] = buffers[0];
     for (int i = 0; i < 2; i++) {
@@ -55,6 +59,10 @@ START_TEST(each_launch_sees_all_of_the_one_before) {
         if (i % 1000 == 7) {
             usleep(1000);
         }
+        if (i < 2000 && i % 14 == 0) {
+            RIG_CALL(rig, finish, rig->device);
+            ck_assert_int_eq(shared[groups - 1], start[(groups - 1 + i) % groups] + i);
+        }
         const pf_status status = rig->backend->launch(rig->device, launches[i % 2],
                                                       is_timed ? &seconds : NULL, &rig->report);
         if (status != PF_OK || (is_timed && seconds < 0)) {
@@ -74,6 +82,50 @@ START_TEST(each_launch_sees_all_of_the_one_before) {
     rig->backend->unload(rig->device, module);
 }
 
+START_TEST(each_launch_sees_all_of_the_one_before) {
+    check_launches(rig_open(&opencl_backend), group_counts[_i]);
+}
+
+START_TEST(runs_on_any_number_of_threads) {
+    ck_assert_int_eq(setenv("POCL_MAX_PTHREAD_COUNT", _i ? "7" : "1", 1), 0);
+    Rig *rig = rig_open(&opencl_backend);
+    check_launches(rig, 37);
+}
+
+START_TEST(runs_when_bound_to_one_core) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ck_assert_int_eq(sched_setaffinity(0, sizeof one, &one), 0);
+    ck_assert_int_eq(cores_usable(), 1);
+    check_launches(rig_open(&opencl_backend), 37);
+}
+
+static int cores_with(const char *name, const char *text, const char *period) {
+    const char *folder = temporary_directory(test_arena);
+    directory_create(test_arena, string_printf(test_arena, "%s/cpu", folder));
+    const char *files[][2] = {{name, text}, {"cpu/cpu.cfs_period_us", period}};
+    for (int i = 0; i < (period ? 2 : 1); i++) {
+        NewFile *file =
+            file_create(test_arena, string_printf(test_arena, "%s/%s", folder, files[i][0]));
+        file_write(file, files[i][1], strlen(files[i][1]));
+        file_commit(file);
+    }
+    return cores_in_quota(folder);
+}
+
+START_TEST(reads_the_quota_of_a_control_group) {
+    ck_assert_int_eq(cores_with("cpu.max", "250000 100000\n", NULL), 3);
+    ck_assert_int_eq(cores_with("cpu.max", "1000 100000\n", NULL), 1);
+    ck_assert_int_eq(cores_with("cpu.max", "max 100000\n", NULL), INT_MAX);
+    ck_assert_int_eq(cores_with("cpu/cpu.cfs_quota_us", "200000\n", "100000\n"), 2);
+    ck_assert_int_eq(cores_with("cpu/cpu.cfs_quota_us", "-1\n", "100000\n"), INT_MAX);
+    ck_assert_int_eq(cores_with("other", "", NULL), INT_MAX);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, runs_on_any_number_of_threads, 0, 2);
+    tcase_add_test(tests, runs_when_bound_to_one_core);
+    tcase_add_test(tests, reads_the_quota_of_a_control_group);
     tcase_add_loop_test(tests, each_launch_sees_all_of_the_one_before, 0, COUNT_OF(group_counts));
 }

@@ -122,6 +122,21 @@ START_TEST(builds_the_source_if_the_driver_rejects_an_edited_binary) {
     ck_assert_int_eq(*(int32_t *)draft.data.items[out], 42);
 }
 
+/* PoCL's cache then holds an unlinked object of this source, which cannot be loaded. */
+START_TEST(links_the_library_if_the_driver_rejects_an_edited_binary) {
+    Rig *rig = rig_open(&opencl_backend);
+    sealed_binary(rig, &(Draft){test_arena});
+    ((OpenCLDevice *)rig->device)->cl.CreateProgramWithBinary = reject_binary;
+    Draft draft = {test_arena};
+    const int data = draft_memory(&draft, PF_SPACE_GLOBAL, PF_FLOAT32, 1, true);
+    const int first = draft_index(&draft, 0);
+    *(float *)draft.data.items[data] = 2;
+    const int x = draft_load(&draft, data, first, 1);
+    draft_store(&draft, data, first, draft_like(&draft, PF_OP_NEXTAFTER, x, x));
+    rig_run(rig, &draft, 1);
+    ck_assert_float_eq(*(float *)draft.data.items[data], 2);
+}
+
 START_TEST(shares_host_memory_through_views) {
     enum { PAGE = 4096 };
     Rig *rig = rig_open(&opencl_backend);
@@ -189,6 +204,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, compiles_each_kernel_once);
     tcase_add_test(tests, leaves_short_and_unfamiliar_binaries_alone);
     tcase_add_test(tests, builds_the_source_if_the_driver_rejects_an_edited_binary);
+    tcase_add_test(tests, links_the_library_if_the_driver_rejects_an_edited_binary);
     tcase_add_test(tests, shares_host_memory_through_views);
     tcase_add_test(tests, names_its_failures);
     tcase_add_test(tests, compiles_elsewhere_where_it_can);
