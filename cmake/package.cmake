@@ -1,5 +1,8 @@
 # Debian packages, made by `cpack`. dpkg-shlibdeps finds what is linked, and the lists below name
 # what is opened at run time.
+#
+# Accepted warnings of lintian: the libraries and their development files have no packages or
+# multiarch folders of their own, the MPI module has no version, and CPack's scripts call ldconfig.
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_VERBATIM_VARIABLES ON)

@@ -1,4 +1,4 @@
-/* Files that were compiled ahead of time, which docs/reference/pfx.md describes. */
+/* Files that were compiled ahead of time, which docs/reference/compiled-formats.md describes. */
 #ifndef PFX_PFX_H
 #define PFX_PFX_H
 

@@ -1,5 +1,5 @@
-/* The records of a .pfx. Their tags and names are the format: docs/reference/pfx.md lists them, and
- * none may ever change. */
+/* The records of a .pfx. Their tags and names are the format: docs/reference/compiled-formats.md
+ * lists them, and none may ever change. */
 #ifndef PFX_SERIALIZERS_H
 #define PFX_SERIALIZERS_H
 

@@ -12,7 +12,7 @@ typedef struct Emitted {
     const char *source_file, *binary_file, *weights_file; /* the first two may be NULL */
 } Emitted;
 
-/* The contents of plan.json, which docs/guides/amd.md describes. */
+/* The contents of plan.json, which docs/reference/compiled-formats.md describes. */
 void report_plan_json(Text *text, const Emitted *emitted);
 
 #endif

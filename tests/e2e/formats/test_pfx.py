@@ -235,13 +235,11 @@ def test_the_runtime_library_is_small_and_as_documented():
     assert RUNTIME.stat().st_size < 500_000
     line = ["nm", "--dynamic", "--defined-only", "--just-symbols", RUNTIME]
     exported = subprocess.run(line, capture_output=True, text=True, check=True).stdout.split()
-    section = (
-        (ROOT / "docs/reference/pfx.md")
-        .read_text()
-        .partition("### Its functions")[2]
-        .split("\n#")[0]
+    declared = re.findall(
+        r"PF_API.*?(pf_\w+)\(", (ROOT / "include/portfire/portfire.h").read_text()
     )
-    assert set(exported) == set(re.findall(r"`(pf_\w+)`", section))
+    exceptions = (ROOT / "docs/reference/pfx.md").read_text().partition("`portfire.h` except")[2]
+    assert set(exported) == set(declared) - set(re.findall(r"`(pf_\w+)`", exceptions))
 
 
 def test_the_runtime_library_runs_the_example():
