@@ -404,6 +404,8 @@ void executable_submit(Executable *executable, pf_results results, Timeline *tim
 }
 
 void executable_wait(Executable *executable) {
+    /* If the run ended before this call, other programs may have submitted work since. */
+    const bool others_may_be_pending = executable->settled;
     EACH(state, executable->weights->state)
         if (state->memory && state->memory->undoer) {
             settle(state->memory->undoer);
@@ -415,7 +417,7 @@ void executable_wait(Executable *executable) {
     report_failure(executable);
     end_run(executable);
     executable->has_results = true;
-    if (executable->collectives) {
+    if (others_may_be_pending) {
         pool_tidy(executable->device->pool);
     } else {
         pool_collect(executable->device->pool);

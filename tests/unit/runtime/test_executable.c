@@ -514,6 +514,30 @@ START_TEST(a_failure_reaches_every_run_that_was_pending) {
 }
 END_TEST
 
+/* The second submit ends the first run early, so waiting for that one leaves the second pending. */
+START_TEST(waiting_for_an_ended_run_releases_nothing_under_another) {
+    toy = (Toy){.host_memory = _i};
+    Device *device = device_open(test_arena, backends, "toy", &nobody);
+    pool_of(device)->shares_weights = true;
+    Plan *undoing = make_plan();
+    PUSH(test_arena, undoing->steps, (Step){STEP_UNDO});
+    Executable *first = executable_new(device, undoing, &(Cache){0}, &nobody);
+    Executable *second = executable_new(device, make_plan(), &(Cache){0}, &nobody);
+    state_share(second->weights->state.items, first->weights->state.items);
+    bind_pattern(first, 4);
+    bind_pattern(second, 6);
+    run(second);
+
+    bind_pattern(second, 5);
+    executable_submit(first, PF_RESULTS_ON_HOST, NULL);
+    executable_submit(second, PF_RESULTS_ON_HOST, NULL);
+    executable_wait(first);
+    executable_wait(second);
+    check_pattern_results(first, 4, 12);
+    check_pattern_results(second, 5, 13);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, sizes_may_grow_shrink_and_vanish, 0, 2);
     tcase_add_loop_test(tests, a_repeated_run_allocates_and_binds_nothing, 0, 2);
@@ -530,6 +554,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, aligned_host_memory_is_read_where_it_lies, 0, 2);
     tcase_add_loop_test(tests, results_stay_on_the_device_and_pass_between_programs, 0, 2);
     tcase_add_loop_test(tests, a_failure_reaches_every_run_that_was_pending, 0, 2);
+    tcase_add_loop_test(tests, waiting_for_an_ended_run_releases_nothing_under_another, 0, 2);
     tcase_add_test(tests, bindings_are_checked);
     tcase_add_test(tests, a_size_that_is_set_is_held_to_its_range_and_then_forgotten);
     tcase_add_test(tests, a_port_never_reaches_past_its_buffer);
