@@ -59,7 +59,7 @@ static const pf_dialect *whole_dialect(Arena *arena, const pf_dialect *given) {
     return memcpy(whole, given, given->size < sizeof *whole ? given->size : sizeof *whole);
 }
 
-/* Takes the status of opening it, and gives NULL if that is a failure. */
+/* Checks what the backend's `open` gave. On a failure, frees the device and gives NULL. */
 static Device *opened(Device *device, pf_status status, pf_report *report) {
     if (status != PF_OK) {
         (void)report_text(report);
@@ -129,8 +129,8 @@ typedef struct DeviceSearch {
     Arena *arena;
     int32_t kind;
     Device *best;
-    Text absences; /* all that stood in the way */
-    Text faults;   /* those of the drivers that are installed */
+    Text absences; /* why each backend or device could not be used */
+    Text faults;   /* the same, only for drivers that are installed */
 } DeviceSearch;
 
 static DeviceSearch new_search(Arena *arena, pf_device_kind kind) {

@@ -14,7 +14,7 @@ static int result_count(const Plan *plan) {
     return plan->outputs.count + plan->mutated_inputs.count;
 }
 
-/* In the state that other programs may share, replaces the undoer `from` by `to`. */
+/* Records who may still undo writes to this program's shared state: `to` in place of `from`. */
 static void replace_undoer(const Executable *self, const Executable *from, Executable *to) {
     EACH(state, self->weights->state)
         if (state->memory && state->memory->undoer == from) {

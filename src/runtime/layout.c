@@ -37,9 +37,9 @@ static void drop_users(BoundLayout *layout, int buffer,
         drop(layout, &layout->launches[*step]);
 }
 
-static void cut(Tie *tie) {
-    BoundLayout *layout = tie->owner;
-    drop_users(layout, (int)(tie - layout->ties), unbind);
+static void invalidate(MemoryRef *ref) {
+    BoundLayout *layout = ref->owner;
+    drop_users(layout, (int)(ref - layout->refs), unbind);
 }
 
 static void close_layout(void *resource) {
@@ -50,7 +50,7 @@ static void close_layout(void *resource) {
         unbind(layout, &layout->launches[step]);
     }
     for (int buffer = 0; buffer < plan->buffers.count; buffer++) {
-        tie_to(&layout->ties[buffer], NULL);
+        memory_ref_set(&layout->refs[buffer], NULL);
     }
 }
 
@@ -62,11 +62,11 @@ BoundLayout *layout_new(Arena *parent, const LayoutContext *context, const Regio
         .arena = arena,
         .context = context,
         .regions = arena_copy(arena, weights, (size_t)plan->buffers.count, sizeof *weights),
-        .ties = NEW_ARRAY(arena, Tie, plan->buffers.count),
+        .refs = NEW_ARRAY(arena, MemoryRef, plan->buffers.count),
         .launches = NEW_ARRAY(arena, BoundLaunch, plan->steps.count),
         .combined = NEW(arena, BoundLaunch)};
     for (int i = 0; i < plan->buffers.count; i++) {
-        layout->ties[i] = (Tie){.cut = cut, .owner = layout};
+        layout->refs[i] = (MemoryRef){.invalidate = invalidate, .owner = layout};
     }
     for (int i = 0; i < plan->steps.count; i++) {
         const Step *step = &plan->steps.items[i];
@@ -87,14 +87,14 @@ void layout_resize(BoundLayout *layout) {
 }
 
 void layout_move(BoundLayout *layout, int buffer, DeviceMemory *memory) {
-    if (layout->ties[buffer].memory != memory) {
+    if (layout->refs[buffer].memory != memory) {
         drop_users(layout, buffer, retire);
-        tie_to(&layout->ties[buffer], memory);
+        memory_ref_set(&layout->refs[buffer], memory);
     }
 }
 
 const Region *layout_region(const BoundLayout *layout, int buffer) {
-    const DeviceMemory *memory = layout->ties[buffer].memory;
+    const DeviceMemory *memory = layout->refs[buffer].memory;
     return memory ? &memory->region : &layout->regions[buffer];
 }
 
@@ -144,7 +144,7 @@ pf_backend_launch *layout_launch(BoundLayout *layout, int step) {
     return launch->handle;
 }
 
-static bool is_settled(const BoundLayout *layout, int step) {
+static bool can_be_combined(const BoundLayout *layout, int step) {
     StepKind kind = layout->context->plan->steps.items[step].kind;
     return kind == STEP_CHECK || kind == STEP_UNDO ||
            (kind == STEP_LAUNCH && layout->launches[step].checked);
@@ -181,7 +181,7 @@ static void combine(BoundLayout *layout) {
 pf_backend_launch *layout_combined(BoundLayout *layout, int *launches) {
     if (layout->context->module->device->backend.combine && !layout->combined->current) {
         for (int step = 0; step < layout->context->plan->steps.count; step++) {
-            if (!is_settled(layout, step)) {
+            if (!can_be_combined(layout, step)) {
                 return NULL;
             }
         }

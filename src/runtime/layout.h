@@ -22,7 +22,7 @@ typedef struct BoundLayout {
     Arena *arena;
     const LayoutContext *context;
     Region *regions; /* by buffer: weights, and parts of the workspace's slabs */
-    Tie *ties;       /* by buffer: memory that is used in place of its region */
+    MemoryRef *refs; /* by buffer: memory that is used in place of its region */
     struct BoundLaunch *launches, *combined;
     int combined_count;
 } BoundLayout;

@@ -18,29 +18,29 @@ static void enlist(DeviceMemory **list, DeviceMemory *memory) {
     *list = memory;
 }
 
-void tie_to(Tie *tie, DeviceMemory *memory) {
-    if (tie->memory) {
-        *tie->link = tie->next;
-        if (tie->next) {
-            tie->next->link = tie->link;
+void memory_ref_set(MemoryRef *ref, DeviceMemory *memory) {
+    if (ref->memory) {
+        *ref->link = ref->next;
+        if (ref->next) {
+            ref->next->link = ref->link;
         }
     }
-    tie->memory = memory;
+    ref->memory = memory;
     if (memory) {
-        tie->next = memory->ties;
-        tie->link = &memory->ties;
-        if (tie->next) {
-            tie->next->link = &tie->next;
+        ref->next = memory->refs;
+        ref->link = &memory->refs;
+        if (ref->next) {
+            ref->next->link = &ref->next;
         }
-        memory->ties = tie;
+        memory->refs = ref;
     }
 }
 
-static void doom(DeviceMemory *idle) {
+static void discard(DeviceMemory *idle) {
     unlist(idle);
     idle->pool->idle_bytes -= idle->region.bytes;
     idle->reusable = false;
-    enlist(&idle->pool->doomed, idle);
+    enlist(&idle->pool->to_release, idle);
 }
 
 void pool_collect(Pool *pool) {
@@ -48,19 +48,19 @@ void pool_collect(Pool *pool) {
     EACH(launch, pool->retired)
         device->backend.unbind(device->handle, *launch);
     pool->retired.count = 0;
-    while (pool->doomed) {
-        DeviceMemory *memory = pool->doomed;
+    while (pool->to_release) {
+        DeviceMemory *memory = pool->to_release;
         unlist(memory);
-        while (memory->ties) {
-            memory->ties->cut(memory->ties);
-            tie_to(memory->ties, NULL);
+        while (memory->refs) {
+            memory->refs->invalidate(memory->refs);
+            memory_ref_set(memory->refs, NULL);
         }
         arena_free(memory->arena);
     }
 }
 
 void pool_tidy(Pool *pool) {
-    if (!pool->runs_in_flight && (pool->doomed || pool->retired.count)) {
+    if (!pool->runs_in_flight && (pool->to_release || pool->retired.count)) {
         device_drain(pool->device);
         pool_collect(pool);
     }
@@ -68,7 +68,7 @@ void pool_tidy(Pool *pool) {
 
 void pool_empty(Pool *pool) {
     while (pool->idle) {
-        doom(pool->idle);
+        discard(pool->idle);
     }
     device_drain(pool->device);
     pool_collect(pool);
@@ -89,7 +89,7 @@ Pool *pool_of(Device *device) {
 }
 
 void pool_retire(Pool *pool, pf_backend_launch *launch) {
-    if (pool->retired.count >= MOST_RETIRED) { /* a long loop retires some in every round */
+    if (pool->retired.count >= MOST_RETIRED) { /* a long loop retires some in each iteration */
         device_finish(pool->device);
         EACH(old, pool->retired)
             pool->device->backend.unbind(pool->device->handle, *old);
@@ -189,7 +189,7 @@ bool memory_suits(const DeviceMemory *memory, int64_t bytes) {
     return memory->reusable && memory->region.bytes == size_class(memory->pool->device, bytes);
 }
 
-static void await_borrowers(Pool *pool) {
+static void await_other_streams(Pool *pool) {
     Device *device = pool->device;
     int32_t type = 0, id = 0;
     intptr_t stream = 0;
@@ -214,7 +214,7 @@ DeviceMemory *memory_take_again(DeviceMemory *wanted, int64_t bytes) {
         return NULL;
     }
     if (wanted->lent) {
-        await_borrowers(wanted->pool);
+        await_other_streams(wanted->pool);
     }
     unlist(wanted);
     wanted->pool->idle_bytes -= wanted->region.bytes;
@@ -233,7 +233,7 @@ static void make_room(Pool *pool, int64_t bytes) {
         next = idle->next;
         allowed -= idle->region.bytes;
         if (allowed < 0) {
-            doom(idle);
+            discard(idle);
         }
     }
     device_finish(pool->device);
@@ -271,7 +271,7 @@ void memory_release(DeviceMemory *memory) {
         pool->used_bytes -= memory->region.bytes;
         pool->idle_bytes += memory->region.bytes;
     }
-    enlist(memory->reusable ? &pool->idle : &pool->doomed, memory);
+    enlist(memory->reusable ? &pool->idle : &pool->to_release, memory);
 }
 
 static void release(void *memory) {

@@ -8,13 +8,14 @@
 
 typedef struct DeviceMemory DeviceMemory;
 
-/* A weak reference from launches to the memory that they are bound to. `cut` must unbind them. */
-typedef struct Tie {
+/* A weak reference from launches to the memory that they are bound to. `invalidate` must unbind
+ * them. */
+typedef struct MemoryRef {
     DeviceMemory *memory; /* may be NULL */
-    void (*cut)(struct Tie *tie);
+    void (*invalidate)(struct MemoryRef *ref);
     void *owner;
-    struct Tie *next, **link;
-} Tie;
+    struct MemoryRef *next, **link;
+} MemoryRef;
 
 struct DeviceMemory {
     Arena *arena; /* what is deferred here runs after the buffer's release */
@@ -23,7 +24,7 @@ struct DeviceMemory {
     int holders;
     bool reusable;
     bool lent; /* to another library, whose streams may still use it after it lets go */
-    Tie *ties;
+    MemoryRef *refs;
     struct Executable *undoer;  /* of state: the program whose pending run restores it on failure */
     DeviceMemory **published;   /* its cell in the pool's table, or NULL */
     DeviceMemory *next, **link; /* in the pool's list, once it has no holder */
@@ -32,13 +33,13 @@ struct DeviceMemory {
 typedef struct Pool {
     Arena *arena;
     Device *device;
-    DeviceMemory *idle;   /* reusable, the newest first */
-    DeviceMemory *doomed; /* to be released */
-    VEC(pf_backend_launch *) retired;
+    DeviceMemory *idle;                              /* reusable, the newest first */
+    DeviceMemory *to_release;                        /* once no work is pending */
+    VEC(pf_backend_launch *) retired;                /* to be unbound then */
     int64_t used_bytes, idle_bytes, most_used_bytes; /* of reusable memory */
     int runs_in_flight;
     bool shares_weights;
-    Map published;
+    Map published; /* shared weights, by a hash of their contents or by their address */
 } Pool;
 
 /* Makes it if need be, in the device's arena. */
@@ -73,8 +74,8 @@ void memory_give(Arena *arena, DeviceMemory *memory);
 DeviceMemory *memory_find(Device *device, const void *key, size_t bytes);
 void memory_publish(DeviceMemory *memory, const void *key, size_t bytes);
 
-/* Does not call `cut`. `memory` may be NULL. */
-void tie_to(Tie *tie, DeviceMemory *memory);
+/* Does not call `invalidate`. `memory` may be NULL. */
+void memory_ref_set(MemoryRef *ref, DeviceMemory *memory);
 
 /* Unbinds the launch once no work is pending. */
 void pool_retire(Pool *pool, pf_backend_launch *launch);

@@ -19,7 +19,7 @@ static bool may_be_shared(const Device *device, const PlanBuffer *buffer) {
             buffer->count.constant * dtype_bytes(buffer->dtype) >= PAGE_BYTES);
 }
 
-/* In a slab. */
+/* The room that a weight takes in a slab: 0 if it has memory of its own. */
 static int64_t room_for(const Device *device, const Plan *plan, const PlanBuffer *buffer) {
     if (!buffer_is_weight(buffer)) {
         return 0;
@@ -153,8 +153,8 @@ static Region hold_constant(Arena *arena, Weights *weights, DeviceMemory *memory
     return memory->region;
 }
 
-/* Constants are known by their packed contents, since two programs reach those in different ways.
- */
+/* Constants are matched by a hash of their packed bytes, since two programs may compute the same
+ * bytes from different sources. */
 static Region share_constant(Arena *arena, Arena *staging, Weights *weights,
                              const PlanBuffer *buffer) {
     Device *device = weights->device;
@@ -203,7 +203,7 @@ static void fill(Arena *arena, Weights *weights, const Plan *plan, int index, Re
         upload(device, buffer, region, packed_contents(staging, buffer, region));
     }
     arena_free(staging);
-    pool_tidy(device->pool); /* a duplicate goes at once */
+    pool_tidy(device->pool); /* frees a duplicate's memory at once */
 }
 
 /* Runs after the constants are released, and before the file that they may lie in is unmapped. */

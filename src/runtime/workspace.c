@@ -9,7 +9,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { PASSING = 0, SLOTS = 1 + 8, REMEMBERED_KEYS = 16, HEADROOM_DIVISOR = 4 };
+enum { TEMPORARY_SLOT = 0, SLOTS = 1 + 8, REMEMBERED_KEYS = 16, HEADROOM_DIVISOR = 4 };
 
 /* Where a buffer lies in this run. */
 typedef enum Home { HOME_SLAB, HOME_WEIGHT, HOME_CALLER, HOME_RESULT, HOME_DATA_SIZED } Home;
@@ -73,7 +73,7 @@ static void find_homes(Workspace *workspace) {
     }
 }
 
-static void study_step(Workspace *workspace, int position) {
+static void record_dependencies(Workspace *workspace, int position) {
     LayoutContext *context = &workspace->context;
     const Step *step = &context->plan->steps.items[position];
     bool follows = solver_depends_on_data(context->solver, step->groups);
@@ -101,7 +101,7 @@ Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, c
                              .held = NEW_ARRAY(arena, DeviceMemory *, buffers)};
     find_homes(workspace);
     for (int i = 0; i < plan->steps.count; i++) {
-        study_step(workspace, i);
+        record_dependencies(workspace, i);
     }
     const int words = plan->symbols.count + workspace->movable.count;
     workspace->key_bytes = (size_t)words * sizeof(int64_t);
@@ -114,7 +114,7 @@ Workspace *workspace_new(Arena *arena, const Plan *plan, const Module *module, c
     return workspace;
 }
 
-/* Takes over a hold. */
+/* The workspace takes over the caller's hold on `memory`. */
 static void replace(Workspace *workspace, int buffer, DeviceMemory *memory) {
     memory_release(workspace->held[buffer]);
     workspace->held[buffer] = memory;
@@ -253,7 +253,7 @@ static bool misses_again(Workspace *workspace) {
 }
 
 static LayoutSlot *least_recently_used(Workspace *workspace) {
-    LayoutSlot *oldest = &workspace->slots[PASSING + 1];
+    LayoutSlot *oldest = &workspace->slots[TEMPORARY_SLOT + 1];
     for (LayoutSlot *slot = oldest; slot < workspace->slots + SLOTS; slot++) {
         oldest = slot->last_use < oldest->last_use ? slot : oldest;
     }
@@ -261,20 +261,21 @@ static LayoutSlot *least_recently_used(Workspace *workspace) {
 }
 
 static LayoutSlot *fill_slot(Workspace *workspace, Arena *scratch) {
-    const bool passes = !misses_again(workspace);
-    LayoutSlot *slot = passes ? &workspace->slots[PASSING] : least_recently_used(workspace);
-    if (passes && slot->layout && fits(workspace, slot->layout)) {
+    const bool is_new = !misses_again(workspace);
+    LayoutSlot *slot = is_new ? &workspace->slots[TEMPORARY_SLOT] : least_recently_used(workspace);
+    if (is_new && slot->layout && fits(workspace, slot->layout)) {
         layout_resize(slot->layout);
     } else {
-        place(workspace, scratch, slot, passes && slot->layout);
+        place(workspace, scratch, slot, is_new && slot->layout);
     }
     memcpy(slot->key, workspace->key, workspace->key_bytes);
     return slot;
 }
 
-/* Each result first tries for the memory that it had, which saves binding its launches again. */
+/* In the first pass each result takes back the memory that it had, if that is idle, which saves
+ * binding its launches again. The second pass serves the rest. */
 static void give_results_memory(Workspace *workspace) {
-    for (int round = 0; round < 2; round++) {
+    for (int pass = 0; pass < 2; pass++) {
         EACH(buffer, workspace->movable) {
             if (workspace->homes[*buffer] != HOME_RESULT) {
                 continue;
@@ -286,8 +287,8 @@ static void give_results_memory(Workspace *workspace) {
             }
             replace(workspace, *buffer, NULL);
             workspace->held[*buffer] =
-                round ? memory_take(workspace->device, bytes)
-                      : memory_take_again(workspace->layout->ties[*buffer].memory, bytes);
+                pass ? memory_take(workspace->device, bytes)
+                     : memory_take_again(workspace->layout->refs[*buffer].memory, bytes);
         }
     }
 }

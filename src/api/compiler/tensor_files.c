@@ -41,7 +41,7 @@ pf_error *pf_tensors_load(const char *path, pf_tensors **tensors) {
     return api_create(load, &(Creation){path, tensors});
 }
 
-/* "" for such as /dev/null, which all may share. */
+/* Names a file across machines. Gives "" for a device such as /dev/null, which ranks may share. */
 static const char *place_of(Arena *arena, const char *path) {
     struct stat status;
     char host[HOST_NAME_MAX + 1] = "";

@@ -46,7 +46,7 @@ static void upload(Arena *arena, void *data) {
     NEED(call->tensor);
     const Tensor contents = tensor_from_public(call->contents);
     pf_device_tensor *made = device_tensor_copying(arena, call->device->device, &contents);
-    tenant_enter(&made->tenant, call->device, arena);
+    handle_attach(&made->handle, call->device, arena);
     *call->tensor = made;
 }
 
@@ -63,7 +63,7 @@ const pf_tensor *pf_device_tensor_view(const pf_device_tensor *tensor) {
 static void download(void *data) {
     const Downloading *call = data;
     NEED(call->tensor);
-    Device *device = call->tensor->tenant.device->device;
+    Device *device = call->tensor->handle.device->device;
     const Region *region = &call->tensor->memory->region;
     const size_t bytes = tensor_bytes(&call->tensor->tensor);
     if (bytes) {
@@ -82,6 +82,6 @@ pf_error *pf_device_tensor_read(const pf_device_tensor *tensor, void *to) {
 
 void pf_device_tensor_free(pf_device_tensor *tensor) {
     if (tensor) {
-        tenant_leave(&tensor->tenant);
+        handle_free(&tensor->handle);
     }
 }

@@ -5,7 +5,7 @@
 #include "api/runtime/shared_device.h"
 
 struct pf_device_tensor {
-    Tenant tenant;
+    DeviceHandle handle;
     DeviceMemory *memory;
     Tensor tensor; /* dense; its data is NULL unless the host can reach it */
     pf_tensor view;
@@ -13,13 +13,13 @@ struct pf_device_tensor {
 };
 
 /* A handle in `arena` with the dtype and sizes of `like`, which takes over a hold on `memory`. It
- * is complete after tenant_enter. */
+ * is complete after handle_attach. */
 pf_device_tensor *device_tensor_over(Arena *arena, DeviceMemory *memory, const Tensor *like);
 /* The same with a copy of a host tensor, which may have any strides. */
 pf_device_tensor *device_tensor_copying(Arena *arena, Device *device, const Tensor *contents);
 
 static inline pf_device *device_of_tensor(const pf_device_tensor *tensor) {
-    return tensor ? tensor->tenant.device : NULL;
+    return tensor ? tensor->handle.device : NULL;
 }
 
 #endif

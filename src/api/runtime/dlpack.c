@@ -173,7 +173,7 @@ static void import(Arena *arena, void *data) {
     pf_device_tensor *made = share_or_copy(
         arena, call, versioned ? &versioned->tensor : &((DLManagedTensor *)call->managed)->tensor);
     made->read_only = call->taken && versioned && (versioned->flags & DL_FLAG_READ_ONLY);
-    tenant_enter(&made->tenant, call->device, arena);
+    handle_attach(&made->handle, call->device, arena);
     *call->tensor = made;
 }
 
@@ -216,7 +216,7 @@ static void export(Arena *arena, void *data) {
     NEED(call->tensor);
     NEED(call->managed);
     check_form(call->form);
-    pf_device *shared = call->tensor->tenant.device;
+    pf_device *shared = call->tensor->handle.device;
     const Place place = place_of(shared->device);
     if (!place.type) {
         fail(PF_UNSUPPORTED, "other libraries cannot reach the memory of %s; copy it to the host",
@@ -241,7 +241,7 @@ static void export(Arena *arena, void *data) {
     *call->managed = call->form == PF_DLPACK_LEGACY
                          ? arena_copy(arena, &legacy, 1, sizeof legacy)
                          : arena_copy(arena, &versioned, 1, sizeof versioned);
-    tenant_enter(&own->tenant, shared, arena);
+    handle_attach(&own->handle, shared, arena);
 }
 
 pf_error *pf_dlpack_export(const pf_device_tensor *tensor, pf_dlpack_form form, intptr_t stream,

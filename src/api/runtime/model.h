@@ -24,7 +24,7 @@ struct pf_model {
     const ModelKind *kind;
     const char *path; /* this and the next are NULL for an archive in memory */
     Mapping *mapping;
-    const pf_member *members; /* which has these instead */
+    const pf_member *members; /* of an archive in memory */
     size_t member_count;
     const Pfx *file; /* NULL for an archive */
     Names programs;

@@ -126,8 +126,8 @@ static void compile(void *data) {
         arena_free(call->opening);
         fail_with(error);
     }
-    call->made->tenant.is_program = true;
-    tenant_enter(&call->made->tenant, call->device, call->arena);
+    call->made->handle.is_program = true;
+    handle_attach(&call->made->handle, call->device, call->arena);
     *call->program = call->made;
     if (call->opening) {
         pf_device_free(call->device);
@@ -148,12 +148,12 @@ pf_error *pf_compile(const pf_model *model, const pf_options *options, pf_progra
 
 void pf_program_free(pf_program *program) {
     if (program) {
-        tenant_leave(&program->tenant);
+        handle_free(&program->handle);
     }
 }
 
 pf_device *pf_program_device(const pf_program *program) {
-    return program ? program->tenant.device : NULL;
+    return program ? program->handle.device : NULL;
 }
 
 size_t pf_port_count(const pf_program *program, pf_role role) {

@@ -6,7 +6,7 @@
 #include "api/runtime/shared_device.h"
 
 struct pf_program {
-    Tenant tenant;
+    DeviceHandle handle;
     Arena *arena;
     Executable *executable;
     VEC(pf_port) ports[PF_STATE + 1];
@@ -14,7 +14,9 @@ struct pf_program {
     double compile_seconds;
     Timeline profile;        /* its arena is NULL until pf_profile succeeds */
     const char *state_group; /* may be NULL */
-    Map weights; /* in a group: for each one's name its StateBuffer, or the program if constant */
+    /* Only in a group. Maps each weight's name to its StateBuffer, or for a constant to this
+     * program. */
+    Map weights;
 };
 
 /* state_group.c */

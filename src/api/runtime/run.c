@@ -132,7 +132,7 @@ static void take(Arena *arena, void *data) {
     const Tensor like = executable->results[position].tensor;
     pf_device_tensor *made =
         device_tensor_over(arena, executable_take(executable, position), &like);
-    tenant_enter(&made->tenant, pf_program_device(call->program), arena);
+    handle_attach(&made->handle, pf_program_device(call->program), arena);
     *call->tensor = made;
 }
 

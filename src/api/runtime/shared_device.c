@@ -31,9 +31,9 @@ pf_device *shared_device_open(Arena *arena, const pf_model *model, const pf_opti
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ERRORCHECK);
-    pthread_mutex_init(&shared->turn, &attributes);
+    pthread_mutex_init(&shared->lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    arena_defer(arena, destroy_mutex, &shared->turn);
+    arena_defer(arena, destroy_mutex, &shared->lock);
     shared->device = model && model->kind->choose_device
                          ? model->kind->choose_device(arena, model, options)
                          : device_for_options(arena, options);
@@ -73,39 +73,40 @@ void pf_device_free(pf_device *device) {
     }
 }
 
-/* The caller holds the device, so no tenant's hold is the last. */
-static void end_turn(pf_device *device) {
+/* First frees the handles that were freed while it was locked. The caller has a hold on the device,
+ * so dropping theirs cannot close it. */
+static void unlock(pf_device *device) {
     do {
-        bool program_left = false;
-        for (Tenant *tenant = atomic_exchange(&device->leaving, NULL), *next = NULL; tenant;
-             tenant = next) {
-            next = tenant->next_leaving;
-            program_left |= tenant->is_program;
-            arena_free(tenant->arena);
+        bool freed_a_program = false;
+        for (DeviceHandle *handle = atomic_exchange(&device->freed, NULL), *next = NULL; handle;
+             handle = next) {
+            next = handle->next_freed;
+            freed_a_program |= handle->is_program;
+            arena_free(handle->arena);
             device->holders--;
         }
-        (program_left ? pool_empty : pool_tidy)(device->device->pool);
-        pthread_mutex_unlock(&device->turn);
-    } while (device->leaving && pthread_mutex_trylock(&device->turn) == 0);
+        (freed_a_program ? pool_empty : pool_tidy)(device->device->pool);
+        pthread_mutex_unlock(&device->lock);
+    } while (device->freed && pthread_mutex_trylock(&device->lock) == 0);
 }
 
-void tenant_enter(Tenant *tenant, pf_device *device, Arena *arena) {
-    tenant->device = device;
-    tenant->arena = arena;
+void handle_attach(DeviceHandle *handle, pf_device *device, Arena *arena) {
+    handle->device = device;
+    handle->arena = arena;
     device->holders++;
 }
 
-void tenant_leave(Tenant *tenant) {
-    pf_device *device = tenant->device;
+void handle_free(DeviceHandle *handle) {
+    pf_device *device = handle->device;
     if (!is_ours(device)) {
         return;
     }
     device->holders++;
-    tenant->next_leaving = device->leaving;
-    while (!atomic_compare_exchange_weak(&device->leaving, &tenant->next_leaving, tenant)) {
+    handle->next_freed = device->freed;
+    while (!atomic_compare_exchange_weak(&device->freed, &handle->next_freed, handle)) {
     }
-    if (pthread_mutex_trylock(&device->turn) == 0) {
-        end_turn(device);
+    if (pthread_mutex_trylock(&device->lock) == 0) {
+        unlock(device);
     }
     pf_device_free(device);
 }
@@ -115,32 +116,32 @@ static void refuse_reentry(void *data) {
     fail(PF_USAGE, "a listener cannot use the device of the call that it listens to");
 }
 
-typedef struct Turn {
+typedef struct LockedCall {
     void (*body)(void *data);
     void (*body_in_arena)(Arena *arena, void *data);
     void *data;
     bool keeps;
-} Turn;
+} LockedCall;
 
-static pf_error *take_turn(pf_device *device, Turn turn) {
-    if (device && pthread_mutex_lock(&device->turn) == EDEADLK) {
+static pf_error *call_locked(pf_device *device, LockedCall call) {
+    if (device && pthread_mutex_lock(&device->lock) == EDEADLK) {
         return api_call(refuse_reentry, NULL);
     }
     pf_error *error =
-        turn.body
-            ? api_call(turn.body, turn.data)
-            : (turn.keeps ? api_create : api_call_with_scratch)(turn.body_in_arena, turn.data);
+        call.body
+            ? api_call(call.body, call.data)
+            : (call.keeps ? api_create : api_call_with_scratch)(call.body_in_arena, call.data);
     if (device) {
-        end_turn(device);
+        unlock(device);
     }
     return error;
 }
 
 pf_error *device_call(pf_device *device, void (*body)(void *data), void *data) {
-    return take_turn(device, (Turn){.body = body, .data = data});
+    return call_locked(device, (LockedCall){.body = body, .data = data});
 }
 
 pf_error *device_call_in_arena(pf_device *device, void (*body)(Arena *arena, void *data),
                                void *data, bool keeps) {
-    return take_turn(device, (Turn){.body_in_arena = body, .data = data, .keeps = keeps});
+    return call_locked(device, (LockedCall){.body_in_arena = body, .data = data, .keeps = keeps});
 }

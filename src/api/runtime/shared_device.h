@@ -9,19 +9,19 @@
 #include <sys/types.h>
 
 /* The first member of a handle that lives on a device, and keeps it open. */
-typedef struct Tenant {
+typedef struct DeviceHandle {
     pf_device *device;
     Arena *arena; /* the handle's */
     bool is_program;
-    struct Tenant *next_leaving;
-} Tenant;
+    struct DeviceHandle *next_freed;
+} DeviceHandle;
 
 struct pf_device {
     Arena *arena;
     Device *device;
-    pthread_mutex_t turn;
+    pthread_mutex_t lock;
     atomic_int holders;
-    _Atomic(Tenant *) leaving; /* freed by the user while another call held the lock */
+    _Atomic(DeviceHandle *) freed; /* freed by the user while another call held the lock */
     pid_t process;
     VEC(pf_program *) grouped; /* its programs that have a state group */
 };
@@ -38,9 +38,9 @@ pf_error *device_call_in_arena(pf_device *device, void (*body)(Arena *arena, voi
                                void *data, bool keeps);
 
 /* The last step of making a handle: it cannot fail. */
-void tenant_enter(Tenant *tenant, pf_device *device, Arena *arena);
+void handle_attach(DeviceHandle *handle, pf_device *device, Arena *arena);
 /* Frees the handle's arena, now or when the call in progress ends. It never waits for the device's
  * lock: DLPack's deleters run under locks, such as Python's, that the call in progress may need. */
-void tenant_leave(Tenant *tenant);
+void handle_free(DeviceHandle *handle);
 
 #endif

@@ -56,7 +56,7 @@ static void share_with(pf_program *program, const pf_program *member) {
 
 static void leave(void *resource) {
     const pf_program *program = resource;
-    pf_device *device = program->tenant.device;
+    pf_device *device = program->handle.device;
     EACH(member, device->grouped)
         if (*member == program) {
             *member = device->grouped.items[--device->grouped.count];
@@ -76,7 +76,7 @@ void group_join(pf_program *program, pf_device *device, const char *group, const
         if (is_member(*member, group)) {
             share_with(program, *member);
         }
-    program->tenant.device = device;
+    program->handle.device = device;
     arena_defer(program->arena, leave, program);
     PUSH(device->arena, device->grouped, program);
 }

@@ -1,15 +1,19 @@
+/* Attention's score is taken apart into the product of query and key, and a bias: the mask. Extra
+ * reductions find the greatest bias in each run of keys. From that follows which runs each run of
+ * queries can see, and the first and last of them. */
 #include "codegen/stages/masks.h"
 
 #include <math.h>
 
-/* A key is hidden if its bias lies this far below the row's greatest, as the least float32 does.
- * The least float16 is not far enough: scores are summed in float32, and can make up for it. */
+/* A key counts as hidden if its bias is this much lower than the greatest bias of its query. Masks
+ * made of the least float32 qualify. The least float16, -65504, does not: a large product of query
+ * and key could outweigh it, and the key would then matter. */
 static const double hiding_gap = 1e30;
 
 typedef struct MaskSummary {
-    Loops loops; /* that the bias uses; the last is the key */
+    Loops loops; /* those that the bias depends on; the last runs over the keys */
     const Term *bias;
-    double gap; /* a bias that lies further below its row's greatest hides its key */
+    double gap; /* hiding_gap, or infinity if only a bias of -inf hides a key */
     const Term *operands[MAX_OPERANDS - OPERAND_SEEN];
 } MaskSummary;
 
@@ -19,15 +23,17 @@ static bool uses_product(const Term *term) {
 
 typedef struct BiasSearch {
     const Symbol *key;
-    bool incomplete; /* a part that could not be split may hold another mask */
+    bool incomplete; /* a part that was left out depends on the key, so it may add to the bias */
 } BiasSearch;
 
+/* Counts a part of the score as a bias of 0. */
 static const Term *no_bias(BiasSearch *s, const Term *part) {
     s->incomplete |= term_uses(part, s->key);
     return term_like(part, 0);
 }
 
-/* What the score has besides the product of query and key, as far as its form shows. */
+/* The score without the product of query and key. It sees through sums, selects and scaling by a
+ * positive constant. */
 static const Term *bias_of(BiasSearch *s, const Term *score) {
     if (!uses_product(score)) {
         return score;
@@ -53,7 +59,8 @@ static const Term *bias_of(BiasSearch *s, const Term *score) {
     return score->kind == TERM_ROUND ? bias_of(s, a) : no_bias(s, score);
 }
 
-/* A causal stage's own limit is left to the schedules. */
+/* Whether a summary is worth making. The schedules handle a purely causal mask by themselves: its
+ * bias loads nothing, and compares just two positions. */
 static bool may_hide_keys(const Stage *stage, const Term *bias, int least_keys) {
     const Attention *attention = &stage->attention;
     if (size_range(attention->key->limit).max < least_keys || !term_uses(bias, attention->key) ||
@@ -78,7 +85,8 @@ static const Term *add_reduction(Codegen *g, const Stage *attention, Stages *sta
     return stage_load(g, stage);
 }
 
-/* Reduces a term over each run of one of its variables, which the last of `loops` numbers. */
+/* The greatest value of a term in each run of `length` values of `variable`. The last of `loops`
+ * numbers the runs. Past the variable's end, the term is `nothing`. */
 static const Term *reduce_runs(Codegen *g, const Stage *attention, Stages *stages,
                                const Loops *loops, const Symbol *variable, int length,
                                const Term *term, const Term *nothing) {
@@ -94,7 +102,7 @@ static const Symbol *runs_of(Codegen *g, const Symbol *variable, int length) {
     return symbol_below(g->sizes, "run", size_ceil_div(variable->limit, size_of(length)));
 }
 
-/* Whether the point `rows` may see a key of that run. */
+/* A bool for each query in `rows` and each run of keys: whether any of those keys is visible. */
 static const Term *find_seen(Codegen *g, const Stage *attention, Stages *stages,
                              const MaskSummary *summary, const Loops *rows, const Symbol *run) {
     const Term *bias = summary->bias, *never = term_like(bias, -INFINITY);
@@ -141,7 +149,8 @@ static void add_summary(Codegen *g, const Stage *attention, Stages *stages, Mask
     }
 }
 
-/* Gives `wanted` the operands of `known`, if the two are the same but for their variables. */
+/* If the two masks are equal up to the names of their loop variables, `wanted` takes the operands
+ * of `known`. */
 static bool reuse_summary(const MaskSummary *known, MaskSummary *wanted) {
     Substitution renaming = {0};
     bool same = known->loops.count == wanted->loops.count && known->gap == wanted->gap;

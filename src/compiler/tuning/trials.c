@@ -13,18 +13,19 @@ enum { PERIOD = 4093 /* of made-up data: a prime, so that no two rows are alike 
 static const double hopeless = 1.15;
 static const double benchmark_seconds = 0.5;
 
-typedef struct Contender {
+/* One config of a layer, built and timed apart from the rest of the program. */
+typedef struct Trial {
     Candidate *candidate; /* NULL for the default, and for the best */
-    const TuningTask *trial;
+    const TuningTask *task;
     const char *fault;
     Timings timings;
-} Contender;
+} Trial;
 
 /* The default comes first. */
 typedef struct Benchmark {
     Layer *layer;
     int best;
-    VEC(Contender) contenders;
+    VEC(Trial) trials;
 } Benchmark;
 
 typedef struct TrialBatch {
@@ -46,43 +47,43 @@ typedef struct Contents {
 
 typedef VEC(Contents) Snapshot;
 
-static void enter(TrialBatch *b, TuningTasks *trials, Candidate *candidate, const char *config) {
+static void add_trial(TrialBatch *b, TuningTasks *tasks, Candidate *candidate, const char *config) {
     Benchmark *benchmark = &b->benchmarks.items[b->benchmarks.count - 1];
-    PUSH(b->device->arena, benchmark->contenders, (Contender){candidate});
-    PUSH(b->device->arena, *trials,
+    PUSH(b->device->arena, benchmark->trials, (Trial){candidate});
+    PUSH(b->device->arena, *tasks,
          (TuningTask){.config = config,
                       .first_stage = benchmark->layer->first_stage,
                       .stage_count = benchmark->layer->stage_count,
                       .size_class = benchmark->layer->size_class});
 }
 
-static TuningTasks enter_all(TrialBatch *b) {
-    TuningTasks trials = {0};
+static TuningTasks list_trials(TrialBatch *b) {
+    TuningTasks tasks = {0};
     for (Candidate *candidate = b->candidates; candidate < b->candidates + b->count; candidate++) {
         const char *best = candidate->layer->record->best;
         if (candidate == b->candidates || candidate->layer != candidate[-1].layer) {
             PUSH(b->device->arena, b->benchmarks, (Benchmark){candidate->layer, *best != '\0'});
-            enter(b, &trials, NULL, "");
+            add_trial(b, &tasks, NULL, "");
             if (*best) {
-                enter(b, &trials, NULL, best);
+                add_trial(b, &tasks, NULL, best);
             }
         }
-        enter(b, &trials, candidate, candidate->config);
+        add_trial(b, &tasks, candidate, candidate->config);
     }
-    const TuningTask *trial = trials.items;
+    const TuningTask *task = tasks.items;
     EACH(benchmark, b->benchmarks) {
-        EACH(contender, benchmark->contenders) {
-            contender->trial = trial++;
+        EACH(trial, benchmark->trials) {
+            trial->task = task++;
         }
     }
-    return trials;
+    return tasks;
 }
 
 static void build(TrialBatch *b) {
     Arena *arena = arena_new(b->device->arena);
-    TuningTasks trials = enter_all(b);
+    TuningTasks tasks = list_trials(b);
     CodegenOptions options = b->t->codegen;
-    options.tasks = &trials;
+    options.tasks = &tasks;
     Program *program = program_copy(b->device->arena, b->t->program);
     Plan *plan = b->plan = generate_trials(program, &b->device->info, &options);
     const Solver *solver = tensors_check_as_inputs(arena, b->t->inputs, plan);
@@ -98,9 +99,9 @@ static void build(TrialBatch *b) {
     workspace_prepare(b->workspace, arena);
 }
 
-static bool spills(const TrialBatch *b, const TuningTask *trial) {
+static bool spills(const TrialBatch *b, const TuningTask *task) {
     bool found = false;
-    for (int i = trial->first_step; b->module->usages && i < trial->end_step; i++) {
+    for (int i = task->first_step; b->module->usages && i < task->end_step; i++) {
         const Step *step = &b->plan->steps.items[i];
         found |=
             step->kind == STEP_LAUNCH && b->module->usages[step->kernel].spilled_vector_registers;
@@ -108,9 +109,9 @@ static bool spills(const TrialBatch *b, const TuningTask *trial) {
     return found;
 }
 
-static double run_trial(const TrialBatch *b, const TuningTask *trial, bool timed) {
+static double run_task(const TrialBatch *b, const TuningTask *task, bool timed) {
     double total = 0;
-    for (int i = trial->first_step; i < trial->end_step; i++) {
+    for (int i = task->first_step; i < task->end_step; i++) {
         pf_backend_launch *launch = workspace_launch(b->workspace, i);
         double seconds = 0;
         if (launch) {
@@ -144,12 +145,12 @@ static void make_up(const Tensor *tensor, uint64_t seed, bool positive) {
     }
 }
 
-/* Fills all that the trial reads and writes, so that an element it fails to write shows up too. */
-static Snapshot made_up_data(const TrialBatch *b, Arena *arena, const TuningTask *trial,
+/* Fills all that the task reads and writes, so that an element it fails to write shows up too. */
+static Snapshot made_up_data(const TrialBatch *b, Arena *arena, const TuningTask *task,
                              bool positive) {
     Snapshot data = {0};
     bool *seen = NEW_ARRAY(arena, bool, b->plan->buffers.count);
-    for (int i = trial->first_step; i < trial->end_step; i++) {
+    for (int i = task->first_step; i < task->end_step; i++) {
         EACH(buffer, b->plan->steps.items[i].buffers) {
             if (!seen[*buffer] && b->plan->buffers.items[*buffer].role == BUFFER_STATE) {
                 seen[*buffer] = true;
@@ -162,15 +163,15 @@ static Snapshot made_up_data(const TrialBatch *b, Arena *arena, const TuningTask
     return data;
 }
 
-static Snapshot answer_of(const TrialBatch *b, Arena *arena, const TuningTask *trial,
+static Snapshot answer_of(const TrialBatch *b, Arena *arena, const TuningTask *task,
                           Snapshot data) {
     EACH(contents, data) {
         region_write(b->device, &b->regions[contents->buffer], contents->tensor.data,
                      tensor_bytes(&contents->tensor));
     }
-    run_trial(b, trial, false);
+    run_task(b, task, false);
     Snapshot answer = {0};
-    EACH(buffer, trial->results) {
+    EACH(buffer, task->results) {
         Tensor tensor = tensor_for(b, arena, *buffer);
         region_read(b->device, &b->regions[*buffer], tensor.data, tensor_bytes(&tensor));
         device_finish(b->device);
@@ -193,47 +194,46 @@ static bool answers_agree(Snapshot got, Snapshot want) {
 /* Data of both signs tells the most, but a logarithm or a root turns it into NaN. */
 static void check_answers(const TrialBatch *b, const Benchmark *benchmark, bool positive) {
     Arena *arena = arena_new(b->device->arena);
-    const TuningTask *standard = benchmark->contenders.items->trial;
+    const TuningTask *standard = benchmark->trials.items->task;
     Snapshot data = made_up_data(b, arena, standard, positive);
     Snapshot want = answer_of(b, arena, standard, data);
-    EACH(contender, benchmark->contenders) {
+    EACH(trial, benchmark->trials) {
         Arena *scratch = arena_new(arena);
-        if (contender->trial != standard && !contender->fault &&
-            !answers_agree(answer_of(b, scratch, contender->trial, data), want)) {
-            contender->fault = "its answer differs from the default's";
+        if (trial->task != standard && !trial->fault &&
+            !answers_agree(answer_of(b, scratch, trial->task, data), want)) {
+            trial->fault = "its answer differs from the default's";
         }
         arena_free(scratch);
     }
     arena_free(arena);
 }
 
-static bool is_still_running(const Benchmark *benchmark, const Contender *contender) {
-    const Contender *best = &benchmark->contenders.items[benchmark->best];
-    return !contender->fault && contender != best &&
-           (contender->timings.count < 2 ||
-            timings_least(&contender->timings) < hopeless * timings_least(&best->timings));
+static bool is_still_running(const Benchmark *benchmark, const Trial *trial) {
+    const Trial *best = &benchmark->trials.items[benchmark->best];
+    return !trial->fault && trial != best &&
+           (trial->timings.count < 2 ||
+            timings_least(&trial->timings) < hopeless * timings_least(&best->timings));
 }
 
 /* The candidates run in turns, so that all meet the same disturbances. */
 static void run_repetitions(const TrialBatch *b, const Benchmark *benchmark) {
     const double end = seconds_now() + benchmark_seconds;
-    Contender *best = &benchmark->contenders.items[benchmark->best];
-    for (int repetition = 0, rivals = 1; rivals && repetition < MOST_REPETITIONS &&
-                                         (repetition < LEAST_REPETITIONS || seconds_now() < end);
+    Trial *best = &benchmark->trials.items[benchmark->best];
+    for (int repetition = 0, running = 1; running && repetition < MOST_REPETITIONS &&
+                                          (repetition < LEAST_REPETITIONS || seconds_now() < end);
          repetition++) {
-        rivals = 0;
-        best->timings.seconds[best->timings.count++] = run_trial(b, best->trial, true);
-        EACH(contender, benchmark->contenders) {
-            if (contender->timings.count == repetition && is_still_running(benchmark, contender)) {
-                contender->timings.seconds[contender->timings.count++] =
-                    run_trial(b, contender->trial, true);
-                rivals++;
+        running = 0;
+        best->timings.seconds[best->timings.count++] = run_task(b, best->task, true);
+        EACH(trial, benchmark->trials) {
+            if (trial->timings.count == repetition && is_still_running(benchmark, trial)) {
+                trial->timings.seconds[trial->timings.count++] = run_task(b, trial->task, true);
+                running++;
             }
         }
     }
 }
 
-static void judge(Tuner *t, Candidate *candidate, const char *fault) {
+static void mark_tried(Tuner *t, Candidate *candidate, const char *fault) {
     candidate->judged = true;
     t->tried++;
     PUSH(t->records->arena, candidate->layer->record->tried, candidate->config);
@@ -244,27 +244,27 @@ static void judge(Tuner *t, Candidate *candidate, const char *fault) {
     }
 }
 
-static void settle(Tuner *t, const Benchmark *benchmark) {
+static void record_winner(Tuner *t, const Benchmark *benchmark) {
     Layer *layer = benchmark->layer;
-    const Contender *best = &benchmark->contenders.items[benchmark->best];
-    const Contender *winner = best;
-    EACH(contender, benchmark->contenders) {
-        bool wins = !contender->fault && is_faster(&contender->timings, &best->timings);
+    const Trial *best = &benchmark->trials.items[benchmark->best];
+    const Trial *winner = best;
+    EACH(trial, benchmark->trials) {
+        bool wins = !trial->fault && is_faster(&trial->timings, &best->timings);
         if (wins && (winner == best ||
-                     timings_median(&contender->timings) < timings_median(&winner->timings))) {
-            winner = contender;
+                     timings_median(&trial->timings) < timings_median(&winner->timings))) {
+            winner = trial;
         }
-        if (contender->candidate) {
-            int *rank = &layer->alternatives.items[contender->candidate->alternative].rank;
+        if (trial->candidate) {
+            int *rank = &layer->alternatives.items[trial->candidate->alternative].rank;
             *rank = wins ? PROMISING : *rank == PROMISING ? 0 : *rank;
-            judge(t, contender->candidate, contender->fault);
+            mark_tried(t, trial->candidate, trial->fault);
         }
     }
     if (winner != best) {
         layer->seconds *= timings_median(&winner->timings) / timings_median(&best->timings);
-        layer->record->best = winner->trial->config;
+        layer->record->best = winner->task->config;
     }
-    learn_alternatives(t, layer, winner->trial);
+    learn_alternatives(t, layer, winner->task);
     record_save(t->records, layer->record);
 }
 
@@ -275,14 +275,14 @@ static void build_and_benchmark(void *data) {
         if (seconds_now() > b->t->search_end && benchmark > b->benchmarks.items) {
             return;
         }
-        EACH(contender, benchmark->contenders) {
-            contender->fault =
-                contender->candidate && spills(b, contender->trial) ? "it spills registers" : NULL;
+        EACH(trial, benchmark->trials) {
+            trial->fault =
+                trial->candidate && spills(b, trial->task) ? "it spills registers" : NULL;
         }
         check_answers(b, benchmark, true);
         check_answers(b, benchmark, false);
         run_repetitions(b, benchmark);
-        settle(b->t, benchmark);
+        record_winner(b->t, benchmark);
     }
 }
 
@@ -299,7 +299,7 @@ void try_candidates(Tuner *t, Candidate *candidates, int count) {
         candidates++;
     }
     if (bench.count == 1 && count) {
-        judge(t, candidates, fault);
+        mark_tried(t, candidates, fault);
         record_save(t->records, candidates->layer->record);
         return;
     }
