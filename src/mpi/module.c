@@ -34,36 +34,37 @@ static MPI_Comm comm_of(const Transport *self) {
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static bool send(Transport *self, int to, int channel, const void *data, int bytes,
-                 Ticket *ticket) {
+                 TransportRequest *request) {
     MpiHandle handle = {{0}};
     const bool sent =
         is_running(self) && succeeded(self, MPI_Isend(data, bytes, MPI_BYTE, to, channel,
                                                       comm_of(self), &handle.theirs));
-    *ticket = handle.ours;
+    *request = handle.ours;
     return sent;
 }
 
-static bool receive(Transport *self, int from, int channel, void *data, int bytes, Ticket *ticket) {
+static bool receive(Transport *self, int from, int channel, void *data, int bytes,
+                    TransportRequest *request) {
     MpiHandle handle = {{0}};
     const int source = from == ANY_RANK ? MPI_ANY_SOURCE : from;
     const bool posted =
         is_running(self) && succeeded(self, MPI_Irecv(data, bytes, MPI_BYTE, source, channel,
                                                       comm_of(self), &handle.theirs));
-    *ticket = handle.ours;
+    *request = handle.ours;
     return posted;
 }
 
-static bool test(Transport *self, Ticket *ticket, bool *done) {
-    MpiHandle handle = {*ticket};
+static bool test(Transport *self, TransportRequest *request, bool *done) {
+    MpiHandle handle = {*request};
     int flag = 0;
     const bool tested =
         is_running(self) && succeeded(self, MPI_Test(&handle.theirs, &flag, MPI_STATUS_IGNORE));
-    *ticket = handle.ours;
+    *request = handle.ours;
     *done = flag;
     return tested;
 }
 
-static void close_transport(Transport *self, Ticket *unmatched, bool quiet) {
+static void close_transport(Transport *self, TransportRequest *unmatched, bool quiet) {
     MpiState *state = self->state;
     if (is_running(self)) {
         if (unmatched) {
@@ -75,16 +76,16 @@ static void close_transport(Transport *self, Ticket *unmatched, bool quiet) {
         if (quiet) {
             MPI_Comm_free(&state->comm);
         }
-        free_teams(state);
+        free_subcomms(state);
         free_combiners(state);
         if (state->started_mpi) {
             MPI_Finalize();
         }
     }
-    while (state->teams) {
-        Team *team = state->teams;
-        state->teams = team->next;
-        free(team);
+    while (state->subcomms) {
+        Subcomm *subcomm = state->subcomms;
+        state->subcomms = subcomm->next;
+        free(subcomm);
     }
     free(state);
 }
@@ -134,7 +135,7 @@ bool TRANSPORT_OPENER(Transport *transport, const void *mpi_comm) {
                              .receive = receive,
                              .test = test,
                              .close = close_transport,
-                             .open_team = open_team,
+                             .open_subcomm = open_subcomm,
                              .start = start_collective,
                              .state = calloc(1, sizeof(MpiState))};
     if (!transport->state) {

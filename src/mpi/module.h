@@ -6,15 +6,16 @@
 
 #include <mpi.h>
 
-_Static_assert(sizeof(MPI_Request) <= sizeof(Ticket), "a Ticket holds an MPI_Request");
+_Static_assert(sizeof(MPI_Request) <= sizeof(TransportRequest),
+               "a TransportRequest holds an MPI_Request");
 
 typedef union MpiHandle {
-    Ticket ours;
+    TransportRequest ours;
     MPI_Request theirs;
 } MpiHandle;
 
-struct Team {
-    Team *next;
+struct Subcomm {
+    Subcomm *next;
     MPI_Comm comm;
     int count;
     /* Arguments of the collective that is under way, which MPI may read until it ends. */
@@ -26,7 +27,7 @@ struct Team {
 typedef struct MpiState {
     MPI_Comm comm; /* a duplicate, so that our messages and the host's never meet */
     bool started_mpi;
-    Team *teams;
+    Subcomm *subcomms;
     MPI_Op own_combiners[HOST_MAX + 1];
 } MpiState;
 
@@ -36,11 +37,11 @@ bool succeeded(Transport *self, int code);
 bool is_running(Transport *self);
 
 /* collectives.c */
-bool open_team(Transport *self, const int *ranks, int count, Team **opened);
-bool start_collective(Transport *self, Team *team, const HostCollective *collective,
-                      Ticket *ticket);
+bool open_subcomm(Transport *self, const int *ranks, int count, Subcomm **opened);
+bool start_collective(Transport *self, Subcomm *subcomm, const HostCollective *collective,
+                      TransportRequest *request);
 /* Gives back what they hold of MPI's. */
-void free_teams(MpiState *state);
+void free_subcomms(MpiState *state);
 
 /* combiners.c */
 bool make_combiners(Transport *self);

@@ -25,7 +25,8 @@ struct DeviceMemory {
     bool reusable;
     bool lent; /* to another library, whose streams may still use it after it lets go */
     MemoryRef *refs;
-    struct Executable *undoer;  /* of state: the program whose pending run restores it on failure */
+    /* Of state: the program whose pending run will restore it if that run fails. */
+    struct Executable *undoer;
     DeviceMemory **published;   /* its cell in the pool's table, or NULL */
     DeviceMemory *next, **link; /* in the pool's list, once it has no holder */
 };

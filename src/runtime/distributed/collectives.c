@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "plan/collective.h"
-#include "runtime/distributed/flight.h"
+#include "runtime/distributed/pending.h"
 #include "runtime/distributed/routes.h"
 
 Collectives *collectives_new(Arena *arena, const Plan *plan, Workspace *workspace, Device *device,
@@ -18,67 +18,68 @@ Collectives *collectives_new(Arena *arena, const Plan *plan, Workspace *workspac
     return self;
 }
 
-static Flight *new_flight(Collectives *self, int position) {
+static PendingCollective *new_pending(Collectives *self, int position) {
     const int group = self->groups.of_step[position];
-    Flight *flight = flight_new(self->scratch, self->plan, position, self->solver,
-                                self->communicator, &self->groups.all.items[group]);
-    flight->team = self->routes[group].team;
-    return flight;
+    PendingCollective *pending = pending_new(self->scratch, self->plan, position, self->solver,
+                                             self->communicator, &self->groups.all.items[group]);
+    pending->subcomm = self->routes[group].subcomm;
+    return pending;
 }
 
 /* Through the host */
 
-static bool may_go(Flight *flight) {
-    return flight->call.promises && call_verdict(&flight->call) == VERDICT_GO;
+static bool may_go(PendingCollective *pending) {
+    return pending->call.promises && call_decision(&pending->call) == DECISION_COMMIT;
 }
 
-/* The flight that its team must finish first, which may be this one. */
-static Flight *first_in_line(const Collectives *self, Flight *flight) {
-    EACH(earlier, self->flights) {
-        if (*earlier == flight || ((*earlier)->team == flight->team && !(*earlier)->has_landed)) {
+/* The oldest unfinished collective of the same ranks, which may be this one. */
+static PendingCollective *first_in_line(const Collectives *self, PendingCollective *pending) {
+    EACH(earlier, self->pending) {
+        if (*earlier == pending ||
+            ((*earlier)->subcomm == pending->subcomm && !(*earlier)->is_done)) {
             return *earlier;
         }
     }
-    return flight;
+    return pending;
 }
 
-/* Advances every flight, since other ranks may await them in another order. */
+/* Advances all of them, since other ranks may await them in another order. */
 static void advance_all(Collectives *self) {
-    EACH(item, self->flights) {
-        Flight *flight = *item;
-        if (!flight->call.promises && call_is_complete(&flight->call)) {
-            if (!flight->team) {
+    EACH(item, self->pending) {
+        PendingCollective *pending = *item;
+        if (!pending->call.promises && call_is_complete(&pending->call)) {
+            if (!pending->subcomm) {
                 fail(PF_USAGE, "the ranks run programs that were not compiled together");
             }
-            call_promise(&flight->call);
+            call_promise(&pending->call);
         }
-        if (may_go(flight) && first_in_line(self, flight) == flight) {
-            flight_advance(flight);
+        if (may_go(pending) && first_in_line(self, pending) == pending) {
+            pending_advance(pending);
         }
     }
 }
 
 typedef struct Waiting {
     Collectives *collectives;
-    Flight *flight;
+    PendingCollective *pending;
 } Waiting;
 
-static bool has_landed(void *data) {
+static bool advance_until_done(void *data) {
     const Waiting *waiting = data;
     advance_all(waiting->collectives);
-    return waiting->flight->has_landed;
+    return waiting->pending->is_done;
 }
 
 static bool all_have_arrived(void *data) {
     const Waiting *waiting = data;
     advance_all(waiting->collectives);
-    return call_is_complete(&waiting->flight->call);
+    return call_is_complete(&waiting->pending->call);
 }
 
-static void await_landing(Collectives *self, Flight *flight) {
-    while (!flight->has_landed) {
-        Flight *first = first_in_line(self, flight);
-        call_wait_until(&first->call, has_landed, &(Waiting){self, first});
+static void wait_until_done(Collectives *self, PendingCollective *pending) {
+    while (!pending->is_done) {
+        PendingCollective *first = first_in_line(self, pending);
+        call_wait_until(&first->call, advance_until_done, &(Waiting){self, first});
     }
 }
 
@@ -87,14 +88,14 @@ static void await_landing(Collectives *self, Flight *flight) {
 static bool promises_are_kept(void *data) {
     const Collectives *self = data;
     bool kept = true;
-    EACH(item, self->flights) {
-        Flight *flight = *item;
-        if (!flight->call.promises || call_verdict(&flight->call) == VERDICT_OFF) {
-            flight->has_landed = true;
-        } else if (may_go(flight) && first_in_line(self, flight) == flight) {
-            flight_advance(flight);
+    EACH(item, self->pending) {
+        PendingCollective *pending = *item;
+        if (!pending->call.promises || call_decision(&pending->call) == DECISION_ABORT) {
+            pending->is_done = true;
+        } else if (may_go(pending) && first_in_line(self, pending) == pending) {
+            pending_advance(pending);
         }
-        kept &= flight->has_landed;
+        kept &= pending->is_done;
     }
     return kept;
 }
@@ -103,27 +104,29 @@ static bool promises_are_kept(void *data) {
  * next step, the collective works on copies. */
 static void start_on_host(Collectives *self, int position, const Region *source,
                           const Region *result) {
-    Flight *flight = new_flight(self, position);
+    PendingCollective *pending = new_pending(self, position);
     Mailbox *box = &self->communicator->box;
-    const Collective *collective = &flight->step->collective;
-    const Step *next = flight->step + 1;
+    const Collective *collective = &pending->step->collective;
+    const Step *next = pending->step + 1;
     const bool in_place = source->host && result->host && position + 1 < self->plan->steps.count &&
                           next->kind == STEP_WAIT && next->destination == position;
     if (!in_place) {
-        const bool only_receives =
-            collective->kind == COLLECTIVE_BROADCAST && collective->root != flight->call.group->own;
-        const size_t bytes = only_receives ? 0 : (size_t)flight_bytes(flight, flight->source_count);
-        flight->source_copy = payload_new(box, bytes);
-        flight->result_copy = payload_new(box, (size_t)flight_bytes(flight, flight->result_count));
-        region_read(self->device, source, flight->source_copy->data, bytes);
+        const bool only_receives = collective->kind == COLLECTIVE_BROADCAST &&
+                                   collective->root != pending->call.group->own;
+        const size_t bytes =
+            only_receives ? 0 : (size_t)pending_bytes(pending, pending->source_count);
+        pending->source_copy = payload_new(box, bytes);
+        pending->result_copy =
+            payload_new(box, (size_t)pending_bytes(pending, pending->result_count));
+        region_read(self->device, source, pending->source_copy->data, bytes);
     }
     device_finish(self->device);
-    flight->source = in_place ? source->host : flight->source_copy->data;
-    flight->result = in_place ? result->host : flight->result_copy->data;
-    flight_prepare(flight);
-    PUSH(self->arena, self->flights, flight);
-    call_send(&flight->call, NULL);
-    self->traffic.sent_bytes += flight_least_bytes_sent(flight);
+    pending->source = in_place ? source->host : pending->source_copy->data;
+    pending->result = in_place ? result->host : pending->result_copy->data;
+    pending_prepare(pending);
+    PUSH(self->arena, self->pending, pending);
+    call_send(&pending->call, NULL);
+    self->traffic.sent_bytes += pending_least_bytes_sent(pending);
 }
 
 /* From device to device */
@@ -140,21 +143,21 @@ static bool run_on_devices(Collectives *self, int position, const Region *source
     if (!route->device_group) {
         return false;
     }
-    Flight *flight = new_flight(self, position);
-    call_send(&flight->call, NULL);
-    call_wait_until(&flight->call, all_have_arrived, &(Waiting){self, flight});
-    call_commit(&flight->call);
-    const Collective *collective = &flight->step->collective;
+    PendingCollective *pending = new_pending(self, position);
+    call_send(&pending->call, NULL);
+    call_wait_until(&pending->call, all_have_arrived, &(Waiting){self, pending});
+    call_commit(&pending->call);
+    const Collective *collective = &pending->step->collective;
     const pf_collective_arguments arguments = {.size = sizeof arguments,
                                                .kind = collective_kind_name(collective->kind),
                                                .reduction = reduction_name(collective->reduction),
-                                               .dtype = flight->dtype,
+                                               .dtype = pending->dtype,
                                                .root = collective->root,
                                                .source = source->buffer,
                                                .result = result->buffer,
-                                               .source_count = flight->source_count,
-                                               .result_count = flight->result_count,
-                                               .splits = flight->splits};
+                                               .source_count = pending->source_count,
+                                               .result_count = pending->result_count,
+                                               .splits = pending->splits};
     Device *device = self->device;
     const pf_status status =
         device->backend.collect(device->handle, route->device_group, &arguments, &device->report);
@@ -162,12 +165,12 @@ static bool run_on_devices(Collectives *self, int position, const Region *source
         route_close_device_group(route);
         device_check(device, status);
     }
-    pf_error *error = status == PF_OK ? guard(commit, &flight->call) : NULL;
+    pf_error *error = status == PF_OK ? guard(commit, &pending->call) : NULL;
     if (error) {
         route_close_device_group(route);
         fail_with(error);
     }
-    flight_free(flight);
+    pending_free(pending);
     return status == PF_OK;
 }
 
@@ -191,7 +194,7 @@ static void keep_promises(void *data) {
 
 static void run_on_all_ranks(Collectives *self, void (*body)(void *data), void *data) {
     arena_clear(self->scratch);
-    self->flights.count = self->uploads.count = 0;
+    self->pending.count = self->uploads.count = 0;
     self->traffic = (Traffic){0};
     pf_error *error = guard(run_round, &(JointRun){self, body, data});
     if (error) {
@@ -224,30 +227,30 @@ static double collective_start(Collectives *self, int position) {
 static double collective_wait(Collectives *self, int position) {
     const Step *started = &self->plan->steps.items[self->plan->steps.items[position].destination];
     int at = 0;
-    while (at < self->flights.count && self->flights.items[at]->step != started) {
+    while (at < self->pending.count && self->pending.items[at]->step != started) {
         at++;
     }
-    if (at == self->flights.count) {
+    if (at == self->pending.count) {
         return 0; /* it is queued on the device, before whatever reads the result */
     }
-    Flight *flight = self->flights.items[at];
+    PendingCollective *pending = self->pending.items[at];
     double start = seconds_now();
-    await_landing(self, flight);
+    wait_until_done(self, pending);
     const double waited = seconds_now() - start;
     const Region *result = workspace_region(self->workspace, started->buffers.items[1]);
     if (result->host) {
         device_finish(self->device);
     }
     start = seconds_now();
-    if (flight->result_copy) {
-        PUSH(self->arena, self->uploads, flight->result_copy);
-        region_write(self->device, result, flight->result,
-                     (size_t)flight_bytes(flight, flight->result_count));
+    if (pending->result_copy) {
+        PUSH(self->arena, self->uploads, pending->result_copy);
+        region_write(self->device, result, pending->result,
+                     (size_t)pending_bytes(pending, pending->result_count));
     }
-    for (self->flights.count--; at < self->flights.count; at++) {
-        self->flights.items[at] = self->flights.items[at + 1];
+    for (self->pending.count--; at < self->pending.count; at++) {
+        self->pending.items[at] = self->pending.items[at + 1];
     }
-    flight_free(flight);
+    pending_free(pending);
     return count_time(self, waited + seconds_now() - start);
 }
 

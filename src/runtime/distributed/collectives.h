@@ -19,10 +19,11 @@ typedef struct Collectives {
     const Solver *solver;
     Workspace *workspace;
     Groups groups;
-    struct Route *routes;         /* one for each group */
-    VEC(struct Flight *) flights; /* through the host and not yet awaited, oldest first */
-    VEC(Payload *) uploads;       /* results that the device may still be copying */
-    Traffic traffic;              /* of the last run */
+    struct Route *routes; /* one for each group */
+    /* Those that go through the host and are not yet awaited, oldest first. */
+    VEC(struct PendingCollective *) pending;
+    VEC(Payload *) uploads; /* results that the device may still be copying */
+    Traffic traffic;        /* of the last run */
 } Collectives;
 
 /* Every rank calls it, within a round. It holds the communicator for the life of `arena`. */

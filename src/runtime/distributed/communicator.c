@@ -46,8 +46,9 @@ static void poll_briefly(Communicator *self, bool (*is_done)(const Communicator 
     }
 }
 
-/* Deadlock. Three ranks can each wait for the next, with no two of them at odds. A rank that has
- * waited a while sends a probe to the one it waits for, who passes it on if it is waiting too. */
+/* Deadlock detection. Three ranks can each wait for the next, although no two of them disagree. So
+ * a rank that has waited a while sends a probe to the one it waits for, which passes it on if it is
+ * waiting too. A probe that returns to its sender has found a cycle. */
 
 static int absent_member(const CollectiveCall *call) {
     for (int member = 0; member < call->group->count; member++) {
@@ -189,7 +190,7 @@ static bool ends_round(const Communicator *self, const Envelope *news) {
 }
 
 /* A failure says more than the farewell that may follow it. */
-static void heed_failures(Communicator *self) {
+static void fail_if_another_has(Communicator *self) {
     Envelope *news = &self->news;
     EACH(message, self->box.messages) {
         if (ends_round(self, &message->envelope) &&
@@ -221,7 +222,7 @@ void call_wait_until(CollectiveCall *call, bool (*is_done)(void *data), void *da
         if (is_done(data)) {
             return;
         }
-        heed_failures(self);
+        fail_if_another_has(self);
         answer_probes(call);
         const int absent = absent_member(call);
         const double waited = seconds_now() - start;
@@ -266,8 +267,8 @@ static bool has_given_up(const Communicator *self, int rank) {
     return false;
 }
 
-Verdict call_verdict(CollectiveCall *call) {
-    Verdict verdict = VERDICT_GO;
+Decision call_decision(CollectiveCall *call) {
+    Decision decision = DECISION_COMMIT;
     for (int member = 0; member < call->group->count; member++) {
         Exchange *exchange = &call->exchanges[member];
         if (exchange->promises == call->promises) {
@@ -278,12 +279,12 @@ Verdict call_verdict(CollectiveCall *call) {
             exchange->promises++;
             mailbox_remove(&call->communicator->box, promise);
         } else if (has_given_up(call->communicator, call->group->ranks[member])) {
-            return VERDICT_OFF;
+            return DECISION_ABORT;
         } else {
-            verdict = VERDICT_OPEN;
+            decision = DECISION_OPEN;
         }
     }
-    return verdict;
+    return decision;
 }
 
 void poll_until(Communicator *communicator, bool (*is_done)(void *data), void *data) {
@@ -292,15 +293,15 @@ void poll_until(Communicator *communicator, bool (*is_done)(void *data), void *d
     }
 }
 
-static bool has_verdict(void *call) {
-    return call_verdict(call) != VERDICT_OPEN;
+static bool has_decision(void *call) {
+    return call_decision(call) != DECISION_OPEN;
 }
 
 void call_commit(CollectiveCall *call) {
     call_promise(call);
-    poll_until(call->communicator, has_verdict, call);
-    if (call_verdict(call) == VERDICT_OFF) {
-        heed_failures(call->communicator);
+    poll_until(call->communicator, has_decision, call);
+    if (call_decision(call) == DECISION_ABORT) {
+        fail_if_another_has(call->communicator);
     }
 }
 
@@ -335,7 +336,7 @@ typedef struct Round {
     pf_error *error;
 } Round;
 
-/* The last call also shows up a rank that has more collectives than the others. */
+/* The closing call also detects a rank that has more collectives than the others. */
 static void work_and_agree(void *data) {
     Round *round = data;
     Communicator *self = round->communicator;

@@ -5,7 +5,7 @@
  * A collective of MPI or RCCL hangs unless all members enter it, and cannot be cancelled. So a call
  * that leads to one is a two-phase commit. Each member announces its arrival. Once it has seen all
  * arrive and agree, it promises to take part, and the collective runs if all promise. A rank that
- * has promised must learn the verdict and abide by it, even if its round fails meanwhile. */
+ * has promised must learn the decision and abide by it, even if its round fails meanwhile. */
 #ifndef RUNTIME_DISTRIBUTED_COMMUNICATOR_H
 #define RUNTIME_DISTRIBUTED_COMMUNICATOR_H
 
@@ -17,17 +17,17 @@ typedef struct Group {
     int own; /* this rank's position */
 } Group;
 
-typedef struct KnownTeam {
+typedef struct KnownSubcomm {
     const char *ranks; /* such as "0,2" */
-    Team *team;
-} KnownTeam;
+    Subcomm *subcomm;
+} KnownSubcomm;
 
 typedef struct pf_communicator {
     Mailbox box; /* its arena holds the communicator */
     Group world;
     int64_t *calls; /* for each rank: how many calls this round has shared with it */
     Envelope news;  /* another rank's failure or farewell that ended this round; else status 0 */
-    VEC(KnownTeam) teams; /* shared by all programs, since making one is slow */
+    VEC(KnownSubcomm) subcomms; /* shared by all programs, since making one is slow */
     int holders;
 } Communicator;
 
@@ -91,14 +91,14 @@ bool call_is_complete(CollectiveCall *call);
 void call_wait_until(CollectiveCall *call, bool (*is_done)(void *data), void *data);
 void call_wait(CollectiveCall *call);
 
-typedef enum Verdict { VERDICT_OPEN, VERDICT_GO, VERDICT_OFF } Verdict;
+typedef enum Decision { DECISION_OPEN, DECISION_COMMIT, DECISION_ABORT } Decision;
 
-/* For a call that is complete. After a VERDICT_GO it may promise again, for a further step. */
+/* For a call that is complete. After a DECISION_COMMIT it may promise again, for a further step. */
 void call_promise(CollectiveCall *call);
-/* The verdict on the latest promise, as of the last poll. All members that have promised reach the
+/* The decision on the latest promise, as of the last poll. All members that have promised reach the
  * same one. */
-Verdict call_verdict(CollectiveCall *call);
-/* Promises, and waits for the verdict. Fails only if that is VERDICT_OFF. */
+Decision call_decision(CollectiveCall *call);
+/* Promises, and waits for the decision. Fails only if that is DECISION_ABORT. */
 void call_commit(CollectiveCall *call);
 /* Polls until is_done(data), whatever other ranks report meanwhile. */
 void poll_until(Communicator *communicator, bool (*is_done)(void *data), void *data);

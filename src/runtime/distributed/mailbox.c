@@ -7,7 +7,7 @@ enum { LEAST_PAGED_BYTES = 1 << 16 };
 
 void mailbox_check(Mailbox *box, bool succeeded) {
     if (!succeeded) {
-        box->torn = true;
+        box->broken = true;
         fail(PF_SYSTEM, "MPI failed: %s", box->transport.error);
     }
 }
@@ -46,12 +46,12 @@ static void transfer(Mailbox *box, bool sends, int peer, int channel, Payload *p
         const int count = (int)(bytes - done < most ? bytes - done : most);
         uint8_t *data = payload->data + offset + done;
         /* The list grows first, so that running out of memory cannot lose a started transfer's
-         * ticket. */
+         * request. */
         PUSH(box->arena, box->transfers, (Transfer){.payload = payload});
-        Ticket *ticket = &box->transfers.items[--box->transfers.count].ticket;
-        mailbox_check(box, sends
-                               ? transport->send(transport, peer, channel, data, count, ticket)
-                               : transport->receive(transport, peer, channel, data, count, ticket));
+        TransportRequest *request = &box->transfers.items[--box->transfers.count].request;
+        mailbox_check(box,
+                      sends ? transport->send(transport, peer, channel, data, count, request)
+                            : transport->receive(transport, peer, channel, data, count, request));
         box->transfers.count++;
         payload->in_transit++;
     }
@@ -63,18 +63,18 @@ void mailbox_send(Mailbox *box, int to, const Envelope *envelope, Payload *paylo
     stamped.round = box->round;
     Payload *head = payload_new(box, sizeof stamped);
     memcpy(head->data, &stamped, sizeof stamped);
-    const bool was_torn = box->torn;
-    box->torn = true;
+    const bool was_broken = box->broken;
+    box->broken = true;
     transfer(box, true, to, ENVELOPE_CHANNEL, head, 0, sizeof stamped);
     transfer(box, true, to, PAYLOAD_CHANNEL, payload, offset, (size_t)envelope->bytes);
-    box->torn = was_torn;
+    box->broken = was_broken;
     payload_release(head);
 }
 
 static void accept_message(Mailbox *box) {
     Message message = {box->incoming};
     const Envelope *envelope = &message.envelope;
-    box->torn = true;
+    box->broken = true;
     if (envelope->bytes) {
         message.payload = payload_new(box, (size_t)envelope->bytes);
         message.payload->round = envelope->round;
@@ -82,7 +82,7 @@ static void accept_message(Mailbox *box) {
                  (size_t)envelope->bytes);
     }
     PUSH(box->arena, box->messages, message);
-    box->torn = false;
+    box->broken = false;
 }
 
 static bool envelope_has_come(Mailbox *box) {
@@ -102,7 +102,7 @@ static void end_transfers(Mailbox *box) {
     for (int i = box->transfers.count - 1; i >= 0; i--) {
         Transfer *under_way = &box->transfers.items[i];
         bool done = false;
-        mailbox_check(box, box->transport.test(&box->transport, &under_way->ticket, &done));
+        mailbox_check(box, box->transport.test(&box->transport, &under_way->request, &done));
         if (done) {
             under_way->payload->in_transit--;
             *under_way = box->transfers.items[--box->transfers.count];
@@ -111,7 +111,7 @@ static void end_transfers(Mailbox *box) {
 }
 
 void mailbox_poll(Mailbox *box) {
-    if (box->torn) {
+    if (box->broken) {
         fail(PF_SYSTEM, "an earlier failure has left the communicator unusable; make a new one");
     }
     while (envelope_has_come(box)) {
@@ -131,7 +131,7 @@ void mailbox_remove(Mailbox *box, Message *message) {
 }
 
 void mailbox_close(Mailbox *box, bool all_left) {
-    const bool idle = !box->transfers.count && !box->torn;
+    const bool idle = !box->transfers.count && !box->broken;
     box->transport.close(&box->transport, box->listens ? &box->listening : NULL, idle && all_left);
     if (idle) {
         arena_free(box->arena);

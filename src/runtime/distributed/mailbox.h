@@ -45,7 +45,7 @@ typedef struct Message {
 } Message;
 
 typedef struct Transfer {
-    Ticket ticket;
+    TransportRequest request;
     Payload *payload;
 } Transfer;
 
@@ -57,9 +57,9 @@ typedef struct Mailbox {
     VEC(Payload *) payloads;
     VEC(Transfer) transfers;
     Envelope incoming;
-    Ticket listening;
+    TransportRequest listening;
     bool listens;
-    bool torn; /* MPI has failed, or an envelope has lost its payload: no more can be trusted */
+    bool broken; /* MPI has failed, or an envelope has lost its payload: no more can be trusted */
 } Mailbox;
 
 /* Takes the result of one of the transport's entries. */

@@ -87,20 +87,20 @@ static bool devices_can_be_linked(const RankSurvey *survey, const Group *group) 
     return true;
 }
 
-static Team *open_team(Communicator *communicator, const RouteToOpen *wanted) {
-    EACH(known, communicator->teams) {
+static Subcomm *open_subcomm(Communicator *communicator, const RouteToOpen *wanted) {
+    EACH(known, communicator->subcomms) {
         if (string_equal(known->ranks, wanted->ranks)) {
-            return known->team;
+            return known->subcomm;
         }
     }
     Mailbox *box = &communicator->box;
     const Group *group = &wanted->named->group;
-    Team *team = NULL;
-    mailbox_check(box,
-                  box->transport.open_team(&box->transport, group->ranks, group->count, &team));
-    PUSH(box->arena, communicator->teams,
-         (KnownTeam){string_copy(box->arena, wanted->ranks), team});
-    return team;
+    Subcomm *subcomm = NULL;
+    mailbox_check(
+        box, box->transport.open_subcomm(&box->transport, group->ranks, group->count, &subcomm));
+    PUSH(box->arena, communicator->subcomms,
+         (KnownSubcomm){string_copy(box->arena, wanted->ranks), subcomm});
+    return subcomm;
 }
 
 /* Both kinds of group are made by calls that block until all members make them. */
@@ -122,7 +122,7 @@ static void open_route(const RankSurvey *survey, const RouteToOpen *wanted) {
     call_send(&call, key);
     call_wait(&call);
     call_commit(&call);
-    wanted->route->team = open_team(survey->communicator, wanted);
+    wanted->route->subcomm = open_subcomm(survey->communicator, wanted);
     pf_backend_group *handle = NULL;
     const pf_status status =
         links ? device->backend.open_group(device->handle,

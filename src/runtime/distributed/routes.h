@@ -6,7 +6,7 @@
 #include "runtime/distributed/groups.h"
 
 typedef struct Route {
-    Team *team; /* NULL if another member's plan lacks the group */
+    Subcomm *subcomm; /* NULL if another member's plan lacks the group */
     Device *device;
     pf_backend_group *device_group; /* NULL if all goes through the host */
 } Route;

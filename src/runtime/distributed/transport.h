@@ -8,12 +8,12 @@
 
 enum { ANY_RANK = -1 };
 
-typedef struct Ticket {
+typedef struct TransportRequest {
     uint64_t bits;
-} Ticket;
+} TransportRequest;
 
-/* The ranks of a group, as MPI knows them. It lasts as long as the transport. */
-typedef struct Team Team;
+/* A subcommunicator: the ranks of a group, as MPI knows them. It lasts as long as the transport. */
+typedef struct Subcomm Subcomm;
 
 typedef enum Pattern {
     PATTERN_ALL_REDUCE,
@@ -63,24 +63,27 @@ typedef struct HostCollective {
 
 typedef struct Transport Transport;
 
-/* No entry waits for another rank, except open_team and close. Between two ranks, the messages of
- * one channel go to the receives in order. An entry that fails returns false, with the cause in
+/* No entry waits for another rank, except open_subcomm and close. Between two ranks, the messages
+ * of one channel go to the receives in order. An entry that fails returns false, with the cause in
  * `error`. */
 struct Transport {
     int rank, size;
     int local_rank; /* among the ranks of this machine */
     int machine;    /* the lowest rank on this machine */
     int most_bytes; /* of one message */
-    bool (*send)(Transport *self, int to, int channel, const void *data, int bytes, Ticket *ticket);
-    bool (*receive)(Transport *self, int from, int channel, void *data, int bytes, Ticket *ticket);
-    /* A ticket is invalid once this has reported it done. */
-    bool (*test)(Transport *self, Ticket *ticket, bool *done);
+    bool (*send)(Transport *self, int to, int channel, const void *data, int bytes,
+                 TransportRequest *request);
+    bool (*receive)(Transport *self, int from, int channel, void *data, int bytes,
+                    TransportRequest *request);
+    /* A request is invalid once this has reported it done. */
+    bool (*test)(Transport *self, TransportRequest *request, bool *done);
     /* Withdraws a receive. `quiet` says that no message is or will be under way. */
-    void (*close)(Transport *self, Ticket *unmatched, bool quiet);
-    /* All of `ranks` call it, and any two open the teams that they share in the same order. */
-    bool (*open_team)(Transport *self, const int *ranks, int count, Team **team);
-    /* A team has one collective under way at a time, and all its members must start that one. */
-    bool (*start)(Transport *self, Team *team, const HostCollective *collective, Ticket *ticket);
+    void (*close)(Transport *self, TransportRequest *unmatched, bool quiet);
+    /* All of `ranks` call it, and any two open the subcomms that they share in the same order. */
+    bool (*open_subcomm)(Transport *self, const int *ranks, int count, Subcomm **subcomm);
+    /* A subcomm has one collective under way at a time, and all its members must start that one. */
+    bool (*start)(Transport *self, Subcomm *subcomm, const HostCollective *collective,
+                  TransportRequest *request);
     void *state;
     char error[512];
 };
@@ -88,7 +91,7 @@ struct Transport {
 /* `mpi_comm` is as for pf_communicator_new. */
 typedef bool TransportOpener(Transport *transport, const void *mpi_comm);
 
-/* The module's one symbol. Its number goes up whenever this file changes. */
+/* The module's one symbol. Its number goes up whenever the binary interface above changes. */
 #define TRANSPORT_OPENER portfire_open_transport_2
 
 #endif

@@ -11,7 +11,7 @@
 enum { RANKS = 3, ROUNDS = 40, CALLS = 3, MOST_PAYLOAD = 3000, MOST_PENDING = 4096 };
 
 typedef struct Pending {
-    uint64_t ticket;
+    uint64_t request;
     bool sends, done;
     int from, to, channel, bytes;
     void *data;
@@ -20,9 +20,9 @@ typedef struct Pending {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Pending pending[MOST_PENDING]; /* oldest first */
 static int pending_count;
-static uint64_t tickets;
+static uint64_t requests;
 
-static bool post(Pending new, Ticket *ticket) {
+static bool post(Pending new, TransportRequest *request) {
     pthread_mutex_lock(&lock);
     for (Pending *old = pending; !new.done &&old < pending + pending_count; old++) {
         const Pending *send = new.sends ? &new : old, *receive = new.sends ? old : &new;
@@ -36,7 +36,7 @@ static bool post(Pending new, Ticket *ticket) {
             old->done = new.done = true;
         }
     }
-    ticket->bits = new.ticket = ++tickets;
+    request->bits = new.request = ++requests;
     const bool fits = pending_count < MOST_PENDING;
     if (fits) {
         pending[pending_count++] = new;
@@ -46,18 +46,19 @@ static bool post(Pending new, Ticket *ticket) {
 }
 
 static bool send(Transport *self, int to, int channel, const void *data, int bytes,
-                 Ticket *ticket) {
-    return post((Pending){0, true, false, self->rank, to, channel, bytes, (void *)data}, ticket);
+                 TransportRequest *request) {
+    return post((Pending){0, true, false, self->rank, to, channel, bytes, (void *)data}, request);
 }
 
-static bool receive(Transport *self, int from, int channel, void *data, int bytes, Ticket *ticket) {
-    return post((Pending){0, false, false, from, self->rank, channel, bytes, data}, ticket);
+static bool receive(Transport *self, int from, int channel, void *data, int bytes,
+                    TransportRequest *request) {
+    return post((Pending){0, false, false, from, self->rank, channel, bytes, data}, request);
 }
 
-static bool retire(const Ticket *ticket, bool by_force) {
+static bool retire(const TransportRequest *request, bool by_force) {
     pthread_mutex_lock(&lock);
     Pending *found = pending;
-    while (found->ticket != ticket->bits) {
+    while (found->request != request->bits) {
         found++;
     }
     const bool done = found->done || by_force;
@@ -68,13 +69,13 @@ static bool retire(const Ticket *ticket, bool by_force) {
     return done;
 }
 
-static bool test(Transport *self, Ticket *ticket, bool *done) {
+static bool test(Transport *self, TransportRequest *request, bool *done) {
     (void)self;
-    *done = retire(ticket, false);
+    *done = retire(request, false);
     return true;
 }
 
-static void close_transport(Transport *self, Ticket *unmatched, bool quiet) {
+static void close_transport(Transport *self, TransportRequest *unmatched, bool quiet) {
     (void)self, (void)quiet;
     if (unmatched) {
         retire(unmatched, true);
@@ -178,8 +179,8 @@ static void *be_rank(void *rank) {
 /* Which ranks went ahead with each round's call. */
 static bool went_ahead[ROUNDS][RANKS];
 
-static bool has_verdict(void *call) {
-    return call_verdict(call) != VERDICT_OPEN;
+static bool has_decision(void *call) {
+    return call_decision(call) != DECISION_OPEN;
 }
 
 /* One rank fails before it arrives, before it promises, or after; and others may hear of it first.
@@ -214,8 +215,8 @@ static void promising_rounds(void *data) {
     for (; rank->round < ROUNDS; rank->round++) {
         pf_error_free(guard(promising_round, rank));
         if (rank->call.promises) {
-            poll_until(rank->communicator, has_verdict, &rank->call);
-            went_ahead[rank->round][rank->number] = call_verdict(&rank->call) == VERDICT_GO;
+            poll_until(rank->communicator, has_decision, &rank->call);
+            went_ahead[rank->round][rank->number] = call_decision(&rank->call) == DECISION_COMMIT;
         }
     }
     communicator_release(rank->communicator);

@@ -1,13 +1,13 @@
-/* A flight: one collective of a run, from its start step to its wait step, and its transfer through
- * the host. */
-#ifndef RUNTIME_DISTRIBUTED_FLIGHT_H
-#define RUNTIME_DISTRIBUTED_FLIGHT_H
+/* One collective of a run, from its start step to its wait step, and its transfer through the
+ * host. */
+#ifndef RUNTIME_DISTRIBUTED_PENDING_H
+#define RUNTIME_DISTRIBUTED_PENDING_H
 
 #include "plan/symbols.h"
 #include "runtime/distributed/groups.h"
 #include "runtime/distributed/reduction.h"
 
-typedef struct Flight {
+typedef struct PendingCollective {
     Arena *arena;
     const Step *step;
     DType dtype;
@@ -16,7 +16,7 @@ typedef struct Flight {
     CollectiveCall call;   /* in which the members agree on it */
 
     /* Through the host */
-    Team *team;
+    Subcomm *subcomm;
     const uint8_t *source;
     uint8_t *result;
     Payload *source_copy, *result_copy; /* NULL where the device's own memory serves */
@@ -24,25 +24,26 @@ typedef struct Flight {
     HostReduction reduction;
     Payload *operands;   /* of the piece of a reduction that is under way */
     int64_t done, piece; /* elements of the result: finished, and under way */
-    Ticket ticket;
-    bool is_under_way, has_landed;
-} Flight;
+    TransportRequest request;
+    bool is_under_way, is_done;
+} PendingCollective;
 
 /* In a child of `parent`. Fails if the plan's sizes do not fit together. */
-Flight *flight_new(Arena *parent, const Plan *plan, int position, const Solver *solver,
-                   Communicator *communicator, const NamedGroup *named);
-int64_t flight_bytes(const Flight *flight, int64_t count);
+PendingCollective *pending_new(Arena *parent, const Plan *plan, int position, const Solver *solver,
+                               Communicator *communicator, const NamedGroup *named);
+int64_t pending_bytes(const PendingCollective *pending, int64_t count);
 
-/* These are for a flight through the host, whose team, source and result are set. */
+/* These are for one that goes through the host, whose subcomm, source and result are set. */
 
 /* Allocates all the memory that it needs, since nothing may fail once it has been promised. */
-void flight_prepare(Flight *flight);
+void pending_prepare(PendingCollective *pending);
 /* What this rank must send at the least. MPI's algorithm may send more. */
-int64_t flight_least_bytes_sent(const Flight *flight);
-/* Moves data without waiting. The verdict must be VERDICT_GO, and the team's earlier flights over.
+int64_t pending_least_bytes_sent(const PendingCollective *pending);
+/* Moves data without waiting. The decision must be DECISION_COMMIT, and the earlier collectives of
+ * its subcomm done.
  */
-void flight_advance(Flight *flight);
+void pending_advance(PendingCollective *pending);
 /* Frees it, and all its payloads but `result_copy`. */
-void flight_free(Flight *flight);
+void pending_free(PendingCollective *pending);
 
 #endif
