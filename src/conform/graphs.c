@@ -1,7 +1,7 @@
 /* Takes each example through the whole compiler, and compares its result with the reference. */
 #include "conform/examples.h"
 #include "conform/guarded.h"
-#include "conform/trial.h"
+#include "conform/plan_check.h"
 #include "runtime/weights.h"
 
 #include <math.h>
@@ -45,9 +45,9 @@ static void **first_contents(Arena *arena, const Plan *plan) {
     return data;
 }
 
-static void prepare(Trial *trial) {
-    Arena *arena = trial->suite->arena;
-    Example *example = trial->state = arena_copy(arena, trial->variant, 1, sizeof(Example));
+static void prepare(PlanCheck *check) {
+    Arena *arena = check->suite->arena;
+    Example *example = check->state = arena_copy(arena, check->variant, 1, sizeof(Example));
     Program *program = program_new(arena);
     Value *values[EXAMPLE_OPERANDS] = {0};
     VEC(Tensor) inputs = {0};
@@ -66,13 +66,13 @@ static void prepare(Trial *trial) {
     Builder b = builder_at_end(program->graph, NULL);
     graph_add_output(program->graph, ARG(example->build(&b, values)));
 
-    const Subject *subject = trial->suite->subject;
+    const Subject *subject = check->suite->subject;
     pf_options quiet = *subject->options;
     quiet.listen = NULL;
-    trial->plan = subject->plan(program, trial->suite->device, &quiet);
-    trial->data = first_contents(arena, trial->plan);
+    check->plan = subject->plan(program, check->suite->device, &quiet);
+    check->data = first_contents(arena, check->plan);
     for (int i = 0; i < inputs.count; i++) {
-        trial->data[trial->plan->inputs.items[i].buffer] = inputs.items[i].data;
+        check->data[check->plan->inputs.items[i].buffer] = inputs.items[i].data;
     }
 }
 
@@ -86,10 +86,10 @@ static double tolerance_of(DType dtype) {
     }
 }
 
-static void verify(const Trial *trial) {
-    const Example *example = trial->state;
-    const Port *port = &trial->plan->outputs.items[0];
-    const uint8_t *result = trial->data[port->buffer];
+static void verify(const PlanCheck *check) {
+    const Example *example = check->state;
+    const Port *port = &check->plan->outputs.items[0];
+    const uint8_t *result = check->data[port->buffer];
     const int64_t count = shape_count(&port->shape).constant;
     for (int64_t position = 0; position < count; position++) {
         int64_t at[EXAMPLE_RANK] = {0}, rest = position;
@@ -102,19 +102,19 @@ static void verify(const Trial *trial) {
         const double got = element_real(port->dtype, result + position * dtype_bytes(port->dtype));
         if (!(fabs(got - want) <= tolerance_of(port->dtype) * (1 + fabs(want)))) {
             fail(PF_MISMATCH, "the result at %s is %.9g, not %.9g",
-                 shape_string(trial->suite->arena, &index), got, want);
+                 shape_string(check->suite->arena, &index), got, want);
         }
     }
 }
 
 void check_graphs(Suite *suite) {
-    Trial *trials = NEW_ARRAY(suite->arena, Trial, example_count);
+    PlanCheck *checks = NEW_ARRAY(suite->arena, PlanCheck, example_count);
     for (int i = 0; i < example_count; i++) {
         const Example *example = &examples[i];
-        trials[i] = (Trial){
+        checks[i] = (PlanCheck){
             string_printf(suite->arena, "%s, %s", example->name, dtype_name(example->dtype)), NULL,
             prepare, verify, example};
     }
     suite_start_group(suite, "graphs");
-    run_trials(suite, trials, example_count);
+    run_plan_checks(suite, checks, example_count);
 }

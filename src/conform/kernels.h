@@ -2,7 +2,7 @@
 #ifndef CONFORM_KERNELS_H
 #define CONFORM_KERNELS_H
 
-#include "conform/trial.h"
+#include "conform/plan_check.h"
 #include "kernel/matrix_forms.h"
 
 /* operations.c: every operation that the dtype has, over awkward values. */

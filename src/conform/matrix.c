@@ -50,19 +50,19 @@ void draft_matrix(Draft *draft, const pf_device_info *device, const MatrixInstru
     store_own(draft, C, thread, draft_like(draft, PF_OP_ADD, products[0], products[1]));
 }
 
-static void prepare_matrix(Trial *trial) {
-    Draft draft = {trial->suite->arena};
-    draft_matrix(&draft, &trial->suite->device->info, trial->variant);
-    trial_take_draft(trial, &draft);
+static void prepare_matrix(PlanCheck *check) {
+    Draft draft = {check->suite->arena};
+    draft_matrix(&draft, &check->suite->device->info, check->variant);
+    check_take_draft(check, &draft);
 }
 
 /* Matrix units need not round as IEEE does: gfx11's is slightly off when terms are negative. */
-static void verify_matrix(const Trial *trial) {
+static void verify_matrix(const PlanCheck *check) {
     const double epsilons = 8;
-    const pf_matrix_form *form = &((const MatrixInstruction *)trial->variant)->form;
+    const pf_matrix_form *form = &((const MatrixInstruction *)check->variant)->form;
     const int lanes = matrix_layout_lanes(&form->c);
-    const float *got = trial->data[C];
-    for (int i = 0; i < trial->suite->device->info.wave_size * lanes; i++) {
+    const float *got = check->data[C];
+    for (int i = 0; i < check->suite->device->info.wave_size * lanes; i++) {
         const pf_matrix_offset at = matrix_layout_at(&form->c, i / lanes, i % lanes);
         double want = element(C, at.row, at.column), magnitude = fabs(want);
         for (int k = 0; k < form->depth; k++) {
@@ -87,9 +87,9 @@ static int begin_rows(Draft *draft, DType source, DType result) {
     return draft_leaf(draft, PF_OP_LOCAL_ID, PF_INT32, 0);
 }
 
-static void expect_near(const Trial *trial, int at, double got, double want, double share) {
+static void expect_near(const PlanCheck *check, int at, double got, double want, double share) {
     if (got != want && !(fabs(got - want) <= share * fabs(want))) {
-        fail(PF_MISMATCH, "%s gave %g in element %d, not %g", trial->name, got, at, want);
+        fail(PF_MISMATCH, "%s gave %g in element %d, not %g", check->name, got, at, want);
     }
 }
 
@@ -97,9 +97,9 @@ static float exponent_at(int i) {
     return i == 0 ? -INFINITY : i == 1 ? NAN : 15 - (float)i * 0.37F;
 }
 
-static void prepare_floats(Trial *trial) {
-    const pf_op op = *(const pf_op *)trial->variant;
-    Draft draft = {trial->suite->arena};
+static void prepare_floats(PlanCheck *check) {
+    const pf_op op = *(const pf_op *)check->variant;
+    Draft draft = {check->suite->arena};
     const int thread = begin_rows(&draft, PF_FLOAT32, PF_FLOAT32);
     for (int i = 0; i < THREADS * ROW; i++) {
         ((float *)draft.data.items[SOURCE])[i] = exponent_at(i);
@@ -107,22 +107,22 @@ static void prepare_floats(Trial *trial) {
     const int x = load_own(&draft, SOURCE, thread, ROW);
     const int other = op == PF_OP_MAX_NUMBER ? draft_constant(&draft, PF_FLOAT32, ROW, 3) : UNUSED;
     store_own(&draft, RESULT, thread, draft_like(&draft, op, x, other));
-    trial_take_draft(trial, &draft);
+    check_take_draft(check, &draft);
 }
 
-static void verify_floats(const Trial *trial) {
-    const bool is_max = *(const pf_op *)trial->variant == PF_OP_MAX_NUMBER;
-    const float *got = trial->data[RESULT];
+static void verify_floats(const PlanCheck *check) {
+    const bool is_max = *(const pf_op *)check->variant == PF_OP_MAX_NUMBER;
+    const float *got = check->data[RESULT];
     for (int i = 0; i < THREADS * ROW; i++) {
         const double x = exponent_at(i), want = is_max ? fmax(x, 3) : exp2(x);
         if (!(isnan(want) && isnan(got[i]))) {
-            expect_near(trial, i, got[i], want, is_max ? 0 : 4 * FLT_EPSILON);
+            expect_near(check, i, got[i], want, is_max ? 0 : 4 * FLT_EPSILON);
         }
     }
 }
 
-static void prepare_dot(Trial *trial) {
-    Draft draft = {trial->suite->arena};
+static void prepare_dot(PlanCheck *check) {
+    Draft draft = {check->suite->arena};
     const int thread = begin_rows(&draft, PF_UINT16, PF_FLOAT32);
     for (int i = 0; i < THREADS * ROW; i++) {
         element_set_real(PF_FLOAT16, (uint16_t *)draft.data.items[SOURCE] + i,
@@ -133,20 +133,20 @@ static void prepare_dot(Trial *trial) {
     const int b = draft_op(&draft, PF_OP_EXTRACT, PF_UINT16, 2, four, UNUSED, UNUSED, 2);
     const int c = draft_constant(&draft, PF_FLOAT32, 1, 100);
     store_own(&draft, RESULT, thread, draft_op(&draft, PF_OP_HALF_DOT, PF_FLOAT32, 1, a, b, c, 0));
-    trial_take_draft(trial, &draft);
+    check_take_draft(check, &draft);
 }
 
-static void verify_dot(const Trial *trial) {
+static void verify_dot(const PlanCheck *check) {
     for (int t = 0; t < THREADS; t++) {
         const int want =
             100 + element(A, t, 0) * element(A, t, 2) + element(A, t, 1) * element(A, t, 3);
-        expect_near(trial, t, ((const float *)trial->data[RESULT])[t], want, 8 * FLT_EPSILON);
+        expect_near(check, t, ((const float *)check->data[RESULT])[t], want, 8 * FLT_EPSILON);
     }
 }
 
 /* The same numbers as bfloat16, two to a word. */
-static void prepare_bfloat16_dot(Trial *trial) {
-    Draft draft = {trial->suite->arena};
+static void prepare_bfloat16_dot(PlanCheck *check) {
+    Draft draft = {check->suite->arena};
     const int thread = begin_rows(&draft, PF_FLOAT32, PF_FLOAT32);
     for (int i = 0; i < 2 * THREADS * ROW; i++) {
         element_set_real(PF_BFLOAT16, (uint16_t *)draft.data.items[SOURCE] + i,
@@ -158,11 +158,11 @@ static void prepare_bfloat16_dot(Trial *trial) {
     const int c = draft_constant(&draft, PF_FLOAT32, 1, 100);
     store_own(&draft, RESULT, thread,
               draft_op(&draft, PF_OP_BFLOAT16_DOT, PF_FLOAT32, 1, a, b, c, 0));
-    trial_take_draft(trial, &draft);
+    check_take_draft(check, &draft);
 }
 
-static void prepare_byte_dot(Trial *trial) {
-    Draft draft = {trial->suite->arena};
+static void prepare_byte_dot(PlanCheck *check) {
+    Draft draft = {check->suite->arena};
     const int thread = begin_rows(&draft, PF_INT32, PF_INT32);
     for (uint32_t i = 0; i < THREADS * ROW; i++) {
         ((uint32_t *)draft.data.items[SOURCE])[i] = i * 0x9e3779b9U;
@@ -174,17 +174,17 @@ static void prepare_byte_dot(Trial *trial) {
     }
     store_own(&draft, RESULT, thread,
               draft_op(&draft, PF_OP_BYTE_DOT, PF_INT32, 1, words[0], words[1], words[2], 0));
-    trial_take_draft(trial, &draft);
+    check_take_draft(check, &draft);
 }
 
-static void verify_byte_dot(const Trial *trial) {
+static void verify_byte_dot(const PlanCheck *check) {
     for (int t = 0; t < THREADS; t++) {
-        const uint32_t *words = (const uint32_t *)trial->data[SOURCE] + (ptrdiff_t)4 * t;
+        const uint32_t *words = (const uint32_t *)check->data[SOURCE] + (ptrdiff_t)4 * t;
         uint32_t want = words[2];
         for (int shift = 0; shift < 32; shift += 8) {
             want += (uint32_t)((uint8_t)(words[0] >> shift) * (int8_t)(words[1] >> shift));
         }
-        expect_near(trial, t, ((const uint32_t *)trial->data[RESULT])[t], want, 0);
+        expect_near(check, t, ((const uint32_t *)check->data[RESULT])[t], want, 0);
     }
 }
 
@@ -194,9 +194,9 @@ typedef struct Passage {
     bool transposed;
 } Passage;
 
-static void prepare_passage(Trial *trial) {
-    const Passage *passage = trial->variant;
-    Draft draft = {trial->suite->arena};
+static void prepare_passage(PlanCheck *check) {
+    const Passage *passage = check->variant;
+    Draft draft = {check->suite->arena};
     const int thread = begin_rows(&draft, PF_UINT16, PF_UINT16);
     for (int i = 0; i < THREADS * ROW; i++) {
         ((uint16_t *)draft.data.items[SOURCE])[i] = (uint16_t)i;
@@ -213,16 +213,16 @@ static void prepare_passage(Trial *trial) {
     const int value = draft_op(&draft, passage->read, PF_UINT16, ROW, row, UNUSED, UNUSED, local);
     draft.code.items[value].flags = passage->transposed ? PF_TRANSPOSED : 0;
     draft_store(&draft, RESULT, row, value);
-    trial_take_draft(trial, &draft);
+    check_take_draft(check, &draft);
 }
 
-static void verify_passage(const Trial *trial) {
-    const Passage *passage = trial->variant;
+static void verify_passage(const PlanCheck *check) {
+    const Passage *passage = check->variant;
     for (int i = 0; i < THREADS * ROW; i++) {
         const int thread = i / ROW, block = i % ROW / 2;
         const int row = thread / 4, column = thread % 4 * 2 + i % 2;
         const int within = passage->transposed ? column * ROW + row : row * ROW + column;
-        expect_near(trial, i, ((const uint16_t *)trial->data[RESULT])[i],
+        expect_near(check, i, ((const uint16_t *)check->data[RESULT])[i],
                     passage->read == PF_OP_LOAD ? i : block * ROW * ROW + within, 0);
     }
 }
@@ -237,7 +237,7 @@ void check_tile_operations(Suite *suite) {
                                        {PF_OP_STORE, PF_OP_LOAD_MATRICES},
                                        {PF_OP_STORE, PF_OP_LOAD_MATRICES, true}};
     const pf_device_info *device = &suite->device->info;
-    const Trial fixed[] = {
+    const PlanCheck fixed[] = {
         {"fast exp2", lacking(device, on_floats[0]), prepare_floats, verify_floats, &on_floats[0]},
         {"greater number", lacking(device, on_floats[1]), prepare_floats, verify_floats,
          &on_floats[1]},
@@ -252,22 +252,22 @@ void check_tile_operations(Suite *suite) {
          &passages[1]},
         {"load of transposed matrices", lacking(device, PF_OP_LOAD_MATRICES), prepare_passage,
          verify_passage, &passages[2]}};
-    VEC(Trial) trials = {0};
+    VEC(PlanCheck) checks = {0};
     MatrixInstruction matrix;
     for (int i = 0; matrix_instruction_at(device, i, &matrix); i++) {
         const char *name = string_printf(suite->arena, "matrix unit, %s, depth %d",
                                          dtype_name((DType)matrix.form.dtype), matrix.form.depth);
-        PUSH(suite->arena, trials,
-             (Trial){name, NULL, prepare_matrix, verify_matrix,
-                     arena_copy(suite->arena, &matrix, 1, sizeof matrix)});
+        PUSH(suite->arena, checks,
+             (PlanCheck){name, NULL, prepare_matrix, verify_matrix,
+                         arena_copy(suite->arena, &matrix, 1, sizeof matrix)});
     }
-    if (!trials.count) {
-        PUSH(suite->arena, trials, (Trial){"matrix unit", "such unit"});
+    if (!checks.count) {
+        PUSH(suite->arena, checks, (PlanCheck){"matrix unit", "such unit"});
     }
     for (int i = 0; i < COUNT_OF(fixed); i++) {
         if (!fixed[i].lacking) { /* no device has them all, so their absence is no news */
-            PUSH(suite->arena, trials, fixed[i]);
+            PUSH(suite->arena, checks, fixed[i]);
         }
     }
-    run_trials(suite, trials.items, trials.count);
+    run_plan_checks(suite, checks.items, checks.count);
 }

@@ -353,47 +353,47 @@ static void compare(const Maker *m, const Draft *expected, Kept kept) {
     }
 }
 
-static Maker *make_for(const Trial *trial) {
-    const Variant *variant = trial->variant;
-    Draft *draft = NEW(trial->suite->arena, Draft);
-    draft->arena = trial->suite->arena;
-    return make(draft, &trial->suite->device->info, variant->dtype, variant->lanes);
+static Maker *make_for(const PlanCheck *check) {
+    const Variant *variant = check->variant;
+    Draft *draft = NEW(check->suite->arena, Draft);
+    draft->arena = check->suite->arena;
+    return make(draft, &check->suite->device->info, variant->dtype, variant->lanes);
 }
 
-static void prepare(Trial *trial) {
-    Maker *m = trial->state = make_for(trial);
-    trial_take_draft(trial, m->draft);
+static void prepare(PlanCheck *check) {
+    Maker *m = check->state = make_for(check);
+    check_take_draft(check, m->draft);
 }
 
-static void verify(const Trial *trial) {
-    const Maker *expected = make_for(trial);
+static void verify(const PlanCheck *check) {
+    const Maker *expected = make_for(check);
     for (int round = 0; round < ROUNDS; round++) {
         draft_interpret(expected->draft, round);
     }
     EACH(kept, expected->kept) {
-        compare(trial->state, expected->draft, *kept);
+        compare(check->state, expected->draft, *kept);
     }
 }
 
-static Trial operations_trial(const Suite *suite, DType dtype, int lanes) {
+static PlanCheck operations_check(const Suite *suite, DType dtype, int lanes) {
     const bool lacks = dtype == PF_FLOAT64 && !(suite->device->info.features & PF_HAS_FLOAT64);
-    return (Trial){string_printf(suite->arena, "%s, %d lane%s", dtype_name(dtype), lanes,
-                                 lanes > 1 ? "s" : ""),
-                   lacks ? "float64" : NULL, prepare, verify,
-                   arena_copy(suite->arena, &(Variant){dtype, lanes}, 1, sizeof(Variant))};
+    return (PlanCheck){string_printf(suite->arena, "%s, %d lane%s", dtype_name(dtype), lanes,
+                                     lanes > 1 ? "s" : ""),
+                       lacks ? "float64" : NULL, prepare, verify,
+                       arena_copy(suite->arena, &(Variant){dtype, lanes}, 1, sizeof(Variant))};
 }
 
 /* Every dtype as a scalar and in the device's vectors; and every width in float32. */
 void check_operations(Suite *suite) {
-    VEC(Trial) trials = {0};
+    VEC(PlanCheck) checks = {0};
     for (int d = 0; d < DTYPES; d++) {
         const int usual = usual_lanes(&suite->device->info, dtypes[d]);
         for (int lanes = 1; lanes <= MAX_LANES; lanes *= 2) {
             if (lanes == 1 || lanes == usual || dtypes[d] == PF_FLOAT32) {
-                PUSH(suite->arena, trials, operations_trial(suite, dtypes[d], lanes));
+                PUSH(suite->arena, checks, operations_check(suite, dtypes[d], lanes));
             }
         }
     }
     suite_start_group(suite, "operations");
-    run_trials(suite, trials.items, trials.count);
+    run_plan_checks(suite, checks.items, checks.count);
 }

@@ -1,25 +1,25 @@
-#include "conform/trial.h"
+#include "conform/plan_check.h"
 
 #include "conform/guarded.h"
 #include "runtime/matmul.h"
 
 #include <string.h>
 
-typedef struct TrialRun {
-    Trial *trial;
+typedef struct CheckRun {
+    PlanCheck *check;
     const char *failure;
     const Module *module; /* NULL if it must have its own */
     int first_kernel;
-} TrialRun;
+} CheckRun;
 
 typedef struct Batch {
-    TrialRun *items;
+    CheckRun *items;
     int count;
     Arena *arena; /* for the module */
     Device *device;
 } Batch;
 
-void trial_take_draft(Trial *trial, const Draft *draft) {
+void check_take_draft(PlanCheck *check, const Draft *draft) {
     Arena *arena = draft->arena;
     Plan *plan = draft_plan(draft, 1);
     Step step = {.kind = STEP_LAUNCH, .groups = size_of(draft->groups ? draft->groups : 1)};
@@ -35,17 +35,17 @@ void trial_take_draft(Trial *trial, const Draft *draft) {
         PUSH(arena, step.scalars, size_of(*scalar));
     }
     PUSH(arena, plan->steps, step);
-    trial->plan = plan;
-    trial->data = draft->data.items;
+    check->plan = plan;
+    check->data = draft->data.items;
 }
 
-static void prepare(Arena *scratch, void *trial) {
+static void prepare(Arena *scratch, void *check) {
     (void)scratch;
-    ((Trial *)trial)->prepare(trial);
+    ((PlanCheck *)check)->prepare(check);
 }
 
-static bool is_ready(const TrialRun *entry) {
-    return !entry->trial->lacking && !entry->failure;
+static bool is_ready(const CheckRun *entry) {
+    return !entry->check->lacking && !entry->failure;
 }
 
 static void compile_together(Arena *scratch, void *data) {
@@ -53,8 +53,8 @@ static void compile_together(Arena *scratch, void *data) {
     Plan all = {0};
     EACH(entry, *batch) {
         const int first = all.kernels.count;
-        for (int i = 0; is_ready(entry) && i < entry->trial->plan->kernels.count; i++) {
-            pf_kernel kernel = *entry->trial->plan->kernels.items[i];
+        for (int i = 0; is_ready(entry) && i < entry->check->plan->kernels.count; i++) {
+            pf_kernel kernel = *entry->check->plan->kernels.items[i];
             kernel.name = string_printf(scratch, "%s_of_%d", kernel.name, first);
             PUSH(scratch, all.kernels, arena_copy(scratch, &kernel, 1, sizeof kernel));
         }
@@ -66,9 +66,9 @@ static void compile_together(Arena *scratch, void *data) {
     }
 }
 
-static pf_backend_launch *bind_step(Arena *arena, const TrialRun *entry, const Step *step,
+static pf_backend_launch *bind_step(Arena *arena, const CheckRun *entry, const Step *step,
                                     GuardedBuffer *const *guarded) {
-    Device *device = entry->trial->suite->device;
+    Device *device = entry->check->suite->device;
     pf_backend_buffer **buffers = NEW_ARRAY(arena, pf_backend_buffer *, step->buffers.count);
     int64_t *scalars = NEW_ARRAY(arena, int64_t, step->scalars.count);
     for (int i = 0; i < step->buffers.count; i++) {
@@ -85,35 +85,35 @@ static pf_backend_launch *bind_step(Arena *arena, const TrialRun *entry, const S
         .kernel = entry->first_kernel + step->kernel,
         .buffer_count = step->buffers.count,
         .scalar_count = step->scalars.count,
-        .group_size = entry->trial->plan->kernels.items[step->kernel]->group_size,
+        .group_size = entry->check->plan->kernels.items[step->kernel]->group_size,
         .groups = step->groups.constant,
         .buffers = buffers,
         .scalars = scalars};
     return module_bind(entry->module, arguments);
 }
 
-static void read_back(const Trial *trial, GuardedBuffer *guarded, int buffer) {
-    const BufferRole role = trial->plan->buffers.items[buffer].role;
+static void read_back(const PlanCheck *check, GuardedBuffer *guarded, int buffer) {
+    const BufferRole role = check->plan->buffers.items[buffer].role;
     const void *contents = guarded_read(guarded);
     if ((role == BUFFER_INPUT || role == BUFFER_CONSTANT) &&
-        memcmp(contents, trial->data[buffer], guarded->bytes) != 0) {
+        memcmp(contents, check->data[buffer], guarded->bytes) != 0) {
         fail(PF_MISMATCH, "buffer %d, which is only to be read, has changed", buffer);
     }
-    memcpy(trial->data[buffer], contents, guarded->bytes);
+    memcpy(check->data[buffer], contents, guarded->bytes);
 }
 
 static void run(Arena *arena, void *data) {
-    TrialRun *entry = data;
-    const Trial *trial = entry->trial;
-    const Plan *plan = trial->plan;
-    Device *device = trial->suite->device;
+    CheckRun *entry = data;
+    const PlanCheck *check = entry->check;
+    const Plan *plan = check->plan;
+    Device *device = check->suite->device;
     if (!entry->module) {
-        *entry = (TrialRun){entry->trial, .module = fresh_module(arena, device, plan)};
+        *entry = (CheckRun){entry->check, .module = fresh_module(arena, device, plan)};
     }
     GuardedBuffer **guarded = NEW_ARRAY(arena, GuardedBuffer *, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++) {
         const PlanBuffer *buffer = &plan->buffers.items[i];
-        guarded[i] = guarded_new(arena, device, i, trial->data[i],
+        guarded[i] = guarded_new(arena, device, i, check->data[i],
                                  (size_t)(buffer->count.constant * dtype_bytes(buffer->dtype)));
     }
     EACH(step, plan->steps) {
@@ -123,29 +123,29 @@ static void run(Arena *arena, void *data) {
         }
     }
     for (int i = 0; i < plan->buffers.count; i++) {
-        read_back(trial, guarded[i], i);
+        read_back(check, guarded[i], i);
     }
-    trial->verify(trial);
+    check->verify(check);
 }
 
-void run_trials(Suite *suite, Trial *trials, int count) {
-    Batch batch = {NEW_ARRAY(suite->arena, TrialRun, count), count, arena_new(suite->arena),
+void run_plan_checks(Suite *suite, PlanCheck *checks, int count) {
+    Batch batch = {NEW_ARRAY(suite->arena, CheckRun, count), count, arena_new(suite->arena),
                    suite->device};
     for (int i = 0; i < count; i++) {
-        trials[i].suite = suite;
-        batch.items[i].trial = &trials[i];
-        if (!trials[i].lacking) {
-            batch.items[i].failure = suite_attempt(suite, prepare, &trials[i]);
+        checks[i].suite = suite;
+        batch.items[i].check = &checks[i];
+        if (!checks[i].lacking) {
+            batch.items[i].failure = suite_attempt(suite, prepare, &checks[i]);
         }
     }
-    /* If this fails, each trial compiles alone, which shows the ones to blame. */
+    /* If this fails, each check compiles alone, which shows the ones to blame. */
     const char *failure = suite_attempt(suite, compile_together, &batch);
     suite_report(suite, "compile and load as one module", failure);
     EACH(entry, batch) {
-        if (entry->trial->lacking) {
-            suite_skip(suite, entry->trial->name, entry->trial->lacking);
+        if (entry->check->lacking) {
+            suite_skip(suite, entry->check->name, entry->check->lacking);
         } else {
-            suite_report(suite, entry->trial->name,
+            suite_report(suite, entry->check->name,
                          entry->failure ? entry->failure : suite_attempt(suite, run, entry));
         }
     }

@@ -1,18 +1,18 @@
 /* Checks that run a plan once, on guarded buffers, and then look at the results. */
-#ifndef CONFORM_TRIAL_H
-#define CONFORM_TRIAL_H
+#ifndef CONFORM_PLAN_CHECK_H
+#define CONFORM_PLAN_CHECK_H
 
 #include "conform/draft.h"
 #include "conform/suite.h"
 
-typedef struct Trial Trial;
+typedef struct PlanCheck PlanCheck;
 
-struct Trial {
+struct PlanCheck {
     const char *name;
     const char *lacking; /* what the device would need for it, or NULL to run it */
     /* Sets the plan, whose sizes are constants, and the data. They live in the suite's arena. */
-    void (*prepare)(Trial *trial);
-    void (*verify)(const Trial *trial);
+    void (*prepare)(PlanCheck *check);
+    void (*verify)(const PlanCheck *check);
     const void *variant; /* for these two, like `state` */
     void *state;
 
@@ -22,9 +22,9 @@ struct Trial {
 };
 
 /* Adds a row for each. Their kernels share one module, since each compilation has a fixed cost. */
-void run_trials(Suite *suite, Trial *trials, int count);
+void run_plan_checks(Suite *suite, PlanCheck *checks, int count);
 
-/* Makes the trial one launch of the draft, on the draft's own data. */
-void trial_take_draft(Trial *trial, const Draft *draft);
+/* Makes the check one launch of the draft, on the draft's own data. */
+void check_take_draft(PlanCheck *check, const Draft *draft);
 
 #endif

@@ -68,22 +68,22 @@ static void draft_recurrence(Draft *draft, pf_unroll unroll) {
                 draft_cast(draft, get(draft, flag), PF_FLOAT32));
 }
 
-static Draft *new_draft(Trial *trial) {
-    Draft *draft = trial->state = NEW(trial->suite->arena, Draft);
-    draft->arena = trial->suite->arena;
+static Draft *new_draft(PlanCheck *check) {
+    Draft *draft = check->state = NEW(check->suite->arena, Draft);
+    draft->arena = check->suite->arena;
     return draft;
 }
 
-static void prepare_recurrence(Trial *trial) {
+static void prepare_recurrence(PlanCheck *check) {
     static const float starts[WIDTH] = {-3, 0, -1, 5};
-    Draft *draft = new_draft(trial);
-    draft_recurrence(draft, *(const pf_unroll *)trial->variant);
+    Draft *draft = new_draft(check);
+    draft_recurrence(draft, *(const pf_unroll *)check->variant);
     memcpy(draft->data.items[0], starts, sizeof starts);
-    trial_take_draft(trial, draft);
+    check_take_draft(check, draft);
 }
 
-static void verify_recurrence(const Trial *trial) {
-    const float *in = trial->data[0], *out = trial->data[1];
+static void verify_recurrence(const PlanCheck *check) {
+    const float *in = check->data[0], *out = check->data[1];
     for (int l = 0; l < WIDTH; l++) {
         float a = in[l], b = 1;
         bool negative = false;
@@ -102,8 +102,8 @@ static void verify_recurrence(const Trial *trial) {
 
 /* Each group takes one half: widens it, and rounds a number at, below or above the midpoint between
  * it and the next. */
-static void prepare_halves(Trial *trial) {
-    Draft *draft = new_draft(trial);
+static void prepare_halves(PlanCheck *check) {
+    Draft *draft = new_draft(check);
     draft->groups = HALVES;
     const int halves = draft_memory(draft, PF_SPACE_GLOBAL, PF_UINT16, HALVES, false);
     const int floats = draft_memory(draft, PF_SPACE_GLOBAL, PF_FLOAT32, HALVES, false);
@@ -124,16 +124,16 @@ static void prepare_halves(Trial *trial) {
         ((float *)draft->data.items[floats])[i] =
             i % 3 ? nextafterf(middle, i % 3 == 1 ? -INFINITY : INFINITY) : middle;
     }
-    trial_take_draft(trial, draft);
+    check_take_draft(check, draft);
 }
 
 static bool same_number(double a, double b) {
     return isnan(a) ? isnan(b) : a == b && !signbit(a) == !signbit(b);
 }
 
-static void verify_halves(const Trial *trial) {
-    const uint16_t *halves = trial->data[0], *rounded = trial->data[3];
-    const float *floats = trial->data[1], *widened = trial->data[2];
+static void verify_halves(const PlanCheck *check) {
+    const uint16_t *halves = check->data[0], *rounded = check->data[3];
+    const float *floats = check->data[1], *widened = check->data[2];
     for (int i = 0; i < HALVES; i++) {
         uint16_t want = 0;
         element_set_real(PF_FLOAT16, &want, floats[i]);
@@ -188,14 +188,14 @@ int count_group_faults(const Draft *draft, const pf_device_info *device) {
     return faults;
 }
 
-static void prepare_groups(Trial *trial) {
-    draft_groups(new_draft(trial), trial->variant, true);
-    trial_take_draft(trial, trial->state);
+static void prepare_groups(PlanCheck *check) {
+    draft_groups(new_draft(check), check->variant, true);
+    check_take_draft(check, check->state);
 }
 
-static void verify_groups(const Trial *trial) {
-    const Draft *draft = trial->state;
-    const int faults = count_group_faults(draft, trial->variant);
+static void verify_groups(const PlanCheck *check) {
+    const Draft *draft = check->state;
+    const int faults = count_group_faults(draft, check->variant);
     if (faults) {
         fail(PF_MISMATCH, "%d of %d threads got a wrong number from the others", faults,
              draft->group_size * draft->groups);
@@ -207,7 +207,7 @@ void check_structures(Suite *suite) {
     const pf_device_info *device = &suite->device->info;
     pf_device_info without_shuffles = *device;
     without_shuffles.features &= ~(uint32_t)PF_HAS_SHUFFLE;
-    Trial trials[] = {
+    PlanCheck checks[] = {
         {"loop, branch, variables, private memory", NULL, prepare_recurrence, verify_recurrence,
          &unrolls[0]},
         {"the same, never unrolled", NULL, prepare_recurrence, verify_recurrence, &unrolls[1]},
@@ -218,6 +218,6 @@ void check_structures(Suite *suite) {
         {"shuffles", device->features & PF_HAS_SHUFFLE ? NULL : "shuffles", prepare_groups,
          verify_groups, device}};
     suite_start_group(suite, "structures");
-    run_trials(suite, trials, COUNT_OF(trials));
+    run_plan_checks(suite, checks, COUNT_OF(checks));
     check_tile_operations(suite);
 }
