@@ -10,113 +10,6 @@
 
 typedef VEC(Arg) ReadArgs;
 
-static const char *read_target(Arena *arena, const Json *node) {
-    const char *target = json_string(arena, json_get(node, "target"));
-    return target + (string_starts_with(target, "torch.ops.") ? strlen("torch.ops.") : 0);
-}
-
-/* A form with `out=`, such as add.out or pow.Tensor_Scalar_out, is read as the plain operator. */
-static const Op *find_op(const Reader *reader, const char *target, bool *in_place) {
-    const Op *op = program_find_op(reader->program, target, in_place);
-    const char *const endings[][2] = {{".out", ".Tensor"}, {".out", ".default"}, {"_out", ""}};
-    for (int i = 0; !op && i < COUNT_OF(endings); i++) {
-        if (string_ends_with(target, endings[i][0])) {
-            int stem = (int)(strlen(target) - strlen(endings[i][0]));
-            op = program_find_op(
-                reader->program,
-                string_printf(reader->scratch, "%.*s%s", stem, target, endings[i][1]), in_place);
-        }
-    }
-    return op;
-}
-
-static Meta *read_meta(Arena *arena, const Json *node) {
-    const Json *json = json_find(node, "metadata");
-    MetaField *fields = NEW_ARRAY(arena, MetaField, json ? json->count : 0);
-    Meta *meta = NEW(arena, Meta);
-    *meta = (Meta){.op = read_target(arena, node), .fields = fields};
-    EACH_JSON(field, json) {
-        const char *value = json_string(arena, field);
-        if (json_has_key(field, "custom")) {
-            meta->custom = *value ? value : NULL;
-        } else {
-            fields[meta->field_count++] = (MetaField){json_key(arena, field), value};
-        }
-    }
-    return meta;
-}
-
-const char *describe_node(Arena *arena, const Json *node) {
-    return meta_describe(arena, read_meta(arena, node), NULL);
-}
-
-typedef struct Missing {
-    const Json *first;
-    int count;
-} Missing;
-
-typedef struct Survey {
-    Reader *reader;
-    Map by_target;
-    VEC(Missing *) missing;
-    int node_count;
-} Survey;
-
-static void survey_target(Survey *survey, const Json *node) {
-    Arena *arena = survey->reader->scratch;
-    const Json *target = json_get(node, "target");
-    Missing *entry = map_get(&survey->by_target, target->text, target->length);
-    if (!entry) {
-        entry = NEW(arena, Missing);
-        entry->first = node;
-        *map_slot(&survey->by_target, target->text, target->length) = entry;
-        bool in_place;
-        const char *name = read_target(arena, node);
-        if (!find_op(survey->reader, name, &in_place) && !is_inner_tensor_access(name)) {
-            PUSH(arena, survey->missing, entry);
-        }
-    }
-    entry->count++;
-}
-
-static void survey_graph(Survey *survey, const Json *graph, int depth) {
-    if (depth > MAX_GRAPH_DEPTH) {
-        fail(PF_UNSUPPORTED, "subgraphs nest deeper than the limit of %d", MAX_GRAPH_DEPTH);
-    }
-    EACH_JSON(node, json_get(graph, "nodes")) {
-        if (++survey->node_count > MAX_NODES) {
-            fail(PF_UNSUPPORTED, "the graph has more than the limit of %d nodes", MAX_NODES);
-        }
-        survey_target(survey, node);
-        EACH_JSON(input, json_get(node, "inputs")) {
-            const Json *subgraph = json_find(json_get(input, "arg"), "as_graph");
-            if (subgraph) {
-                survey_graph(survey, json_get(subgraph, "graph"), depth + 1);
-            }
-        }
-    }
-}
-
-void check_operators(Reader *reader, const Json *graph) {
-    Survey survey = {reader, {.arena = reader->scratch}};
-    survey_graph(&survey, graph, 0);
-    if (!survey.missing.count) {
-        return;
-    }
-    Text list = {.arena = reader->scratch};
-    EACH(entry, survey.missing) {
-        text_printf(&list, "\n  %s", describe_node(reader->scratch, (*entry)->first));
-        if ((*entry)->count > 1) {
-            text_printf(&list, ", and %d more", (*entry)->count - 1);
-        }
-    }
-    fail(PF_UNSUPPORTED,
-         "%d operator%s not supported:%s\nrewrite those lines, or try run_decompositions() before "
-         "saving; `portfire inspect --ops` lists what is supported, and --plugin adds custom "
-         "operators",
-         survey.missing.count, survey.missing.count == 1 ? " is" : "s are", text_string(&list));
-}
-
 /* The same size has many spellings, so where the operand's is known to fit, that one is used. */
 static Value type_from_operand(const Scope *scope, const ValueRecord *record, const Arg *operand) {
     const Value *outer = operand && arg_is_tensor(operand) ? operand->value : NULL;
@@ -389,9 +282,10 @@ static Node *resize_in_place(Builder *b, const Op *op, const ReadArgs *args) {
     return build_in_place(b, op, args->items, args->count);
 }
 
-/* Export takes x[:1] or x[-1:] to have one element, which may then broadcast or be squeezed. A size
- * that could also be 0 does neither, and makes slow addresses, for x[-1] too. So the element must
- * exist: by the size's minimum where the node always runs, or else by the check of a select. */
+/* Export assumes that x[:1] and x[-1:] have one element, and lets that broadcast or be squeezed.
+ * If x may be empty, we would infer a size of 0 or 1, which does neither; and the addresses would
+ * be slow, for x[-1] too. So x must not be empty. In the main graph, that raises its size's minimum
+ * to 1. In a subgraph, which may not run, the slice becomes a select, which checks its index. */
 static Node *require_single_element(const Scope *scope, Builder *b, Node *node,
                                     const ReadArgs *args) {
     Reader *reader = scope->reader;

@@ -97,7 +97,8 @@ static bool parse_size(NameScope *lookup, const char *text, Size *size) {
         &(Vocabulary){.symbol = find_symbol, .data = lookup, .respell = respell}, size);
 }
 
-/* An input's size is a * symbol + b, and its hint is that for the sample. */
+/* An input's size is a * symbol + b, and `hint` is its value in the sample. Solves for the symbol.
+ */
 static void keep_hint(Size size, const Json *hint) {
     if (!hint || size_is_constant(size) || size.sum->count != 1) {
         return;
@@ -162,7 +163,8 @@ static void require_bound(Reader *reader, const char *key, Size condition, const
                                   relation, bound));
 }
 
-/* A Dim with a minimum of 1 is recorded with 2, and only a size such as 2*n + 1 tells. */
+/* Export records a Dim's minimum of 1 as 2, which read_range takes for 0. But if a derived size
+ * such as 2*n + 1 has a recorded minimum that n = 0 would break, n must be at least 1. */
 static void exclude_zero(Size size, int64_t least) {
     const bool is_linear = size.sum && size.sum->count == 1 && size.sum->items[0].coefficient > 0;
     Symbol *symbol =

@@ -18,7 +18,7 @@ typedef struct Reader {
     Map ranges;                     /* range_constraints' JSON, by key */
     Map symbols;                    /* Size, by the archive's name for it */
     VEC(const char *) symbol_names; /* in the order they were met */
-    Map spellings;                  /* our Size, by one that sympy has rearranged */
+    Map spellings;                  /* for adopt_spelling: our Size, by the recorded one */
     Map expressions;                /* Size, by its text */
     Map types;            /* a tensor that agrees with a recorded type, by the type's text */
     VEC(int) user_inputs; /* positions in the graph's inputs */
@@ -56,8 +56,9 @@ typedef enum Unknowns { UNKNOWNS_FAIL, UNKNOWNS_OF_PROGRAM, UNKNOWNS_OF_SUBGRAPH
 bool read_size(Reader *reader, const Json *extent, Unknowns unknowns, Size *size);
 /* If the extent is a symbol not seen before, it stands for `size` from now on. */
 void adopt_symbol(Reader *reader, const Json *extent, Size size);
-/* Sympy rearranges floats as if they did not round. Strides that hold such a size must get ours in
- * its place, or they would not be seen to fit the shape. */
+/* Sympy rearranges float arithmetic as if nothing rounded, so the recorded form of a size such as
+ * int(0.7 * n) can differ from ours. From now on it is read as ours. Otherwise recorded strides
+ * that contain it would not be seen to fit the shape. */
 void adopt_spelling(Reader *reader, Size recorded, Size ours);
 /* Whether a size that varies is 1 as long as no Dim.AUTO size in it is 0. */
 bool is_one_unless_empty(Reader *reader, Size size);
@@ -86,13 +87,21 @@ void check_usable(const ValueRecord *record);
 /* Anything but a graph. */
 Arg read_argument(const Scope *scope, const Json *argument);
 
-/* read_nodes.c */
+/* read_operators.c */
 
-/* Fails, listing them all, if any operator is not supported. */
-void check_operators(Reader *reader, const Json *graph);
-void read_nodes(Scope *scope, const Json *graph);
+/* The name of the node's operator, such as "aten.add.Tensor". */
+const char *read_target(Arena *arena, const Json *node);
+/* A form with `out=`, such as add.out or pow.Tensor_Scalar_out, is read as the plain operator. */
+const Op *find_op(const Reader *reader, const char *target, bool *in_place);
+Meta *read_meta(Arena *arena, const Json *node);
 /* The node's operator, module and source line, for a message. */
 const char *describe_node(Arena *arena, const Json *node);
+/* Fails, listing them all, if any operator is not supported. */
+void check_operators(Reader *reader, const Json *graph);
+
+/* read_nodes.c */
+
+void read_nodes(Scope *scope, const Json *graph);
 
 /* read_subclasses.c */
 

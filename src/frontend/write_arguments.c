@@ -39,11 +39,11 @@ static bool is_symbolic(const Arg *arg) {
            ((arg->kind == ARG_INT || arg->kind == ARG_BOOL) && !size_is_constant(arg->size));
 }
 
-static const char *name_of(Sheet *sheet, const Arg *arg) {
+static const char *name_of(GraphText *out, const Arg *arg) {
     switch (arg->kind) {
-    case ARG_VALUE: return sheet->writer->names[arg->value->id];
-    case ARG_INT: return name_int(sheet, arg->size);
-    case ARG_BOOL: return name_condition(sheet, arg->size);
+    case ARG_VALUE: return out->writer->names[arg->value->id];
+    case ARG_INT: return name_int(out, arg->size);
+    case ARG_BOOL: return name_condition(out, arg->size);
     default: fail(PF_UNSUPPORTED, "an archive cannot hold a list that mixes tensors and constants");
     }
 }
@@ -119,21 +119,21 @@ static ListForm choose_form(const Arg *items, int count, const Param *param) {
     return count || (param->type != PARAM_TENSOR && param->type != PARAM_ANY) ? form : OF_NAMES;
 }
 
-static void write_item(Sheet *sheet, Text *text, const Arg *item, ListForm form) {
+static void write_item(GraphText *out, Text *text, const Arg *item, ListForm form) {
     json_separate(text);
     if (form == OF_LITERALS) {
         write_literal(text, item);
     } else if (form == OF_NAMES) {
-        write_name(text, "name", name_of(sheet, item));
+        write_name(text, "name", name_of(out, item));
     } else if (form == OF_SCALARS && is_symbolic(item)) {
-        write_name(text, "as_name", name_of(sheet, item));
+        write_name(text, "as_name", name_of(out, item));
     } else {
-        text_printf(text, "%s", write_argument(sheet, item, NULL));
+        text_printf(text, "%s", write_argument(out, item, NULL));
     }
 }
 
-static const char *write_list(Sheet *sheet, const Arg *items, int count, const Param *param) {
-    Text text = {.arena = sheet->writer->arena};
+static const char *write_list(GraphText *out, const Arg *items, int count, const Param *param) {
+    Text text = {.arena = out->writer->arena};
     ListForm form = choose_form(items, count, param);
     if (form == OF_NAMES || form == OF_OPTIONAL_TENSORS) {
         text_printf(&text, "{\"as_%stensors\":[", form == OF_NAMES ? "" : "optional_");
@@ -142,28 +142,28 @@ static const char *write_list(Sheet *sheet, const Arg *items, int count, const P
                     count ? variant_of(items) : "int");
     }
     for (int i = 0; i < count; i++) {
-        write_item(sheet, &text, &items[i], form);
+        write_item(out, &text, &items[i], form);
     }
     text_printf(&text, "]}");
     return text_string(&text);
 }
 
-const char *write_argument(Sheet *sheet, const Arg *arg, const Param *param) {
-    Arena *arena = sheet->writer->arena;
+const char *write_argument(GraphText *out, const Arg *arg, const Param *param) {
+    Arena *arena = out->writer->arena;
     if (arg->kind == ARG_LIST) {
-        return write_list(sheet, arg->list.items, arg->list.count, param);
+        return write_list(out, arg->list.items, arg->list.count, param);
     }
     if (arg->kind == ARG_INTS) {
         Arg *items = NEW_ARRAY(arena, Arg, arg->ints.count);
         for (int i = 0; i < arg->ints.count; i++) {
             items[i] = arg_size(arg->ints.items[i]);
         }
-        return write_list(sheet, items, arg->ints.count, param);
+        return write_list(out, items, arg->ints.count, param);
     }
     if (arg->kind == ARG_VALUE) {
-        return value_argument(sheet->writer, arg->value);
+        return value_argument(out->writer, arg->value);
     }
     return is_symbolic(arg) ? name_argument(arena, arg->kind == ARG_INT ? VALUE_INT : VALUE_BOOL,
-                                            name_of(sheet, arg))
+                                            name_of(out, arg))
                             : literal_argument(arena, arg);
 }

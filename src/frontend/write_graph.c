@@ -3,11 +3,11 @@
 #include "frontend/row_major.h"
 #include "frontend/storage.h"
 
-const char *new_name(Sheet *sheet, const char *stem) {
+const char *new_name(GraphText *out, const char *stem) {
     const char *name;
     do {
-        name = string_printf(sheet->writer->arena, "%s_x%d", stem, sheet->names_made++);
-    } while (map_get_name(&sheet->graph->names, name));
+        name = string_printf(out->writer->arena, "%s_x%d", stem, out->names_made++);
+    } while (map_get_name(&out->graph->names, name));
     return name;
 }
 
@@ -57,11 +57,11 @@ void write_tensor_type(Writer *writer, Text *text, const Value *value) {
     text_printf(text, "}");
 }
 
-static void declare(Sheet *sheet, const Value *value, const char *name) {
-    Writer *writer = sheet->writer;
+static void declare(GraphText *out, const Value *value, const char *name) {
+    Writer *writer = out->writer;
     writer->names[value->id] = name;
-    offer_sizes(sheet, value);
-    Text *table = &sheet->types[value->kind];
+    offer_sizes(out, value);
+    Text *table = &out->types[value->kind];
     json_print_key(table, name);
     if (value->kind == VALUE_TENSOR) {
         write_tensor_type(writer, table, value);
@@ -84,9 +84,9 @@ void write_metadata(Text *text, const MetaField *fields, int count, const char *
     text_printf(text, "}");
 }
 
-void add_node(Sheet *sheet, const char *target, const char *name, const char *inputs,
+void add_node(GraphText *out, const char *target, const char *name, const char *inputs,
               const char *outputs, bool is_tuple_of_one) {
-    Text *text = &sheet->nodes;
+    Text *text = &out->nodes;
     json_separate(text);
     text_printf(text, "{\"target\":\"%s\",\"inputs\":[%s],\"outputs\":[%s]", target, inputs,
                 outputs);
@@ -95,7 +95,7 @@ void add_node(Sheet *sheet, const char *target, const char *name, const char *in
     }
     json_print_key(text, "name");
     json_print_string(text, name);
-    const Meta *meta = sheet->meta;
+    const Meta *meta = out->meta;
     const Meta *origin = !meta->field_count && meta->part_count ? meta->parts[0] : meta;
     write_metadata(text, origin->fields, origin->field_count, meta->custom);
     text_printf(text, "}");
@@ -105,36 +105,35 @@ static bool is_higher_order(const Node *node) {
     return string_starts_with(node->op->name, "higher_order.");
 }
 
-static const char *write_row_major_copy(Sheet *sheet, const Value *tensor) {
-    Writer *writer = sheet->writer;
+static const char *write_row_major_copy(GraphText *out, const Value *tensor) {
+    Writer *writer = out->writer;
     Arena *arena = writer->arena;
-    const char *name = new_name(sheet, "clone");
-    json_print_key(&sheet->types[VALUE_TENSOR], name);
-    write_tensor_type(writer, &sheet->types[VALUE_TENSOR],
+    const char *name = new_name(out, "clone");
+    json_print_key(&out->types[VALUE_TENSOR], name);
+    write_tensor_type(writer, &out->types[VALUE_TENSOR],
                       &(Value){.dtype = tensor->dtype, .shape = tensor->shape, .name = name});
     Arg format = {.kind = ARG_MEMORY_FORMAT, .size = size_of(FORMAT_CONTIGUOUS)};
     Text inputs = {.arena = arena};
     write_input(&inputs, "self", value_argument(writer, tensor), false);
     write_input(&inputs, "memory_format", literal_argument(arena, &format), true);
     const char *copy = name_argument(arena, VALUE_TENSOR, name);
-    add_node(sheet, "torch.ops.aten.clone.default", name, text_string(&inputs), copy, false);
+    add_node(out, "torch.ops.aten.clone.default", name, text_string(&inputs), copy, false);
     return copy;
 }
 
-static const char *write_subgraph(Sheet *sheet, const Node *node, int position) {
+static const char *write_subgraph(GraphText *out, const Node *node, int position) {
     const Graph *graph = node->args[position].graph;
     /* It becomes an attribute of the outer module. */
     const char *name = graph->name;
-    if (!name || map_get_name(&sheet->subgraphs, name) ||
-        map_get_name(&sheet->graph->names, name)) {
-        name = new_name(sheet, "subgraph");
+    if (!name || map_get_name(&out->subgraphs, name) || map_get_name(&out->graph->names, name)) {
+        name = new_name(out, "subgraph");
     }
-    map_put_name(&sheet->subgraphs, name, (void *)graph);
-    Text text = {.arena = sheet->writer->arena};
+    map_put_name(&out->subgraphs, name, (void *)graph);
+    Text text = {.arena = out->writer->arena};
     text_printf(&text, "{\"as_graph\":{\"name\":");
     json_print_string(&text, name);
     json_print_key(&text, "graph");
-    write_graph(sheet->writer, &text, graph, !position && node->op->id == OP_WHILE_LOOP);
+    write_graph(out->writer, &text, graph, !position && node->op->id == OP_WHILE_LOOP);
     text_printf(&text, "}}");
     return text_string(&text);
 }
@@ -143,28 +142,27 @@ static bool is_default(const Param *param, const Arg *arg) {
     return param->fallback && arg_same(param->fallback, arg);
 }
 
-static void write_param(Sheet *sheet, Text *inputs, const Node *node, int i, const Param *param) {
+static void write_param(GraphText *out, Text *inputs, const Node *node, int i, const Param *param) {
     const Arg *arg = &node->args[i];
     const char *name = is_higher_order(node) ? "" : node->in_place && !i ? "self" : param->name;
     if (param->rest) {
         EACH(item, arg->list) {
-            write_input(inputs, name, write_argument(sheet, item, param), false);
+            write_input(inputs, name, write_argument(out, item, param), false);
         }
     } else if (arg->kind == ARG_GRAPH) {
-        write_input(inputs, name, write_subgraph(sheet, node, i), false);
+        write_input(inputs, name, write_subgraph(out, node, i), false);
     } else if (!i && node->op->id == OP_CONSTRAIN_RANGE_FOR_SIZE && arg->kind == ARG_INT) {
         /* PyTorch cannot load it with a literal. */
         write_input(inputs, name,
-                    name_argument(sheet->writer->arena, VALUE_INT, name_int(sheet, arg->size)),
-                    false);
-    } else if (!i && needs_row_major_copy(node, sheet->writer->row_major)) {
-        write_input(inputs, name, write_row_major_copy(sheet, arg->value), false);
+                    name_argument(out->writer->arena, VALUE_INT, name_int(out, arg->size)), false);
+    } else if (!i && needs_row_major_copy(node, out->writer->row_major)) {
+        write_input(inputs, name, write_row_major_copy(out, arg->value), false);
     } else {
-        write_input(inputs, name, write_argument(sheet, arg, param), param->keyword_only);
+        write_input(inputs, name, write_argument(out, arg, param), param->keyword_only);
     }
 }
 
-static const char *write_inputs(Sheet *sheet, const Node *node) {
+static const char *write_inputs(GraphText *out, const Node *node) {
     Schema known = *program_schema(node->graph->program, node->op);
     known.count -= node->op->id == OP_CUSTOM; /* PyTorch does not know its RESULT_TYPES */
     const Schema *schema = &known;
@@ -174,10 +172,10 @@ static const char *write_inputs(Sheet *sheet, const Node *node) {
             positional = i + 1;
         }
     }
-    Text inputs = {.arena = sheet->writer->arena};
+    Text inputs = {.arena = out->writer->arena};
     for (int i = 0; i < schema->count; i++) {
         if (i < positional || !is_default(&schema->items[i], &node->args[i])) {
-            write_param(sheet, &inputs, node, i, &schema->items[i]);
+            write_param(out, &inputs, node, i, &schema->items[i]);
         }
     }
     return text_string(&inputs);
@@ -187,15 +185,15 @@ static bool returns_list(const Node *node) {
     return (node->op->flags & RETURNS_LIST) && !is_higher_order(node);
 }
 
-static const char *write_results(Sheet *sheet, const Node *node) {
-    Writer *writer = sheet->writer;
+static const char *write_results(GraphText *out, const Node *node) {
+    Writer *writer = out->writer;
     Text outputs = {.arena = writer->arena};
     bool row_major = results_are_row_major(node, writer->row_major);
     text_printf(&outputs, "%s", returns_list(node) ? "{\"as_tensors\":[" : "");
     EACH(result, node->results) {
         /* Releases before 2.14 give a higher-order node its operator's name. */
         bool may_clash = is_higher_order(node) && !string_starts_with((*result)->name, "getitem");
-        declare(sheet, *result, may_clash ? new_name(sheet, "getitem") : (*result)->name);
+        declare(out, *result, may_clash ? new_name(out, "getitem") : (*result)->name);
         writer->row_major[(*result)->id] = row_major;
         json_separate(&outputs);
         if (returns_list(node)) {
@@ -209,19 +207,19 @@ static const char *write_results(Sheet *sheet, const Node *node) {
 }
 
 /* PyTorch's graph has a node for the call and, unless that gives one value, one for each result. */
-static const char *call_name(Sheet *sheet, const Node *node) {
+static const char *call_name(GraphText *out, const Node *node) {
     if (node->results.count == 1 && !returns_list(node) && !is_higher_order(node)) {
         return node->name;
     }
     bool is_original = node->results.count != 1 && string_equal(node->name, node->meta->name);
-    return is_original ? node->name : new_name(sheet, "call");
+    return is_original ? node->name : new_name(out, "call");
 }
 
-static void write_node(Sheet *sheet, const Node *node) {
-    Arena *arena = sheet->writer->arena;
-    sheet->meta = node->meta;
-    const char *inputs = write_inputs(sheet, node);
-    const char *outputs = write_results(sheet, node);
+static void write_node(GraphText *out, const Node *node) {
+    Arena *arena = out->writer->arena;
+    out->meta = node->meta;
+    const char *inputs = write_inputs(out, node);
+    const char *outputs = write_results(out, node);
     if (returns_list(node) && !node->results.count) {
         return; /* PyTorch cannot load it */
     }
@@ -229,22 +227,22 @@ static void write_node(Sheet *sheet, const Node *node) {
     if (op_has_schema(node->op) || is_higher_order(node)) {
         target = string_printf(arena, "torch.ops.%s", target);
     }
-    add_node(sheet, target, call_name(sheet, node), inputs, outputs,
+    add_node(out, target, call_name(out, node), inputs, outputs,
              is_higher_order(node) && node->results.count == 1);
 }
 
-static void write_graph_inputs(Sheet *sheet, Text *text) {
-    Writer *writer = sheet->writer;
-    EACH(input, sheet->graph->inputs) {
+static void write_graph_inputs(GraphText *out, Text *text) {
+    Writer *writer = out->writer;
+    EACH(input, out->graph->inputs) {
         json_separate(text);
         if (!input->value) {
             text_printf(text, "%s", literal_argument(writer->arena, &input->literal));
             continue;
         }
-        declare(sheet, input->value, input->name);
+        declare(out, input->value, input->name);
         /* A subgraph's operands may have lost the layout that was recorded. */
         writer->row_major[input->value->id] =
-            sheet->graph == writer->program->graph && input_is_row_major(input->value);
+            out->graph == writer->program->graph && input_is_row_major(input->value);
         text_printf(text, "%s", value_argument(writer, input->value));
     }
 }
@@ -253,25 +251,25 @@ const char **write_graph(Writer *writer, Text *text, const Graph *graph, bool re
 
     const Text empty = {.arena = writer->arena};
     const Map none = {.arena = writer->arena};
-    Sheet sheet = {writer, graph, empty, {empty, empty, empty, empty}, none, none, none, none};
+    GraphText out = {writer, graph, empty, {empty, empty, empty, empty}, none, none, none, none};
     text_printf(text, "{\"inputs\":[");
-    write_graph_inputs(&sheet, text);
+    write_graph_inputs(&out, text);
     EACH_NODE(node, graph) {
-        write_node(&sheet, node);
+        write_node(&out, node);
     }
 
-    sheet.meta = &no_meta;
+    out.meta = &no_meta;
     const char **outputs = NEW_ARRAY(writer->arena, const char *, graph->outputs.count);
     text_printf(text, "],\"outputs\":[");
     for (int i = 0; i < graph->outputs.count; i++) {
-        outputs[i] = write_argument(&sheet, graph->outputs.items[i].arg, NULL);
+        outputs[i] = write_argument(&out, graph->outputs.items[i].arg, NULL);
         text_printf(text, "%s%s", i ? "," : "", outputs[i]);
     }
     text_printf(text, "],\"nodes\":[");
-    text_append(text, text_string(&sheet.nodes), sheet.nodes.length);
+    text_append(text, text_string(&out.nodes), out.nodes.length);
     text_printf(text, "],\"is_single_tensor_return\":%s", returns_one_tensor ? "true" : "false");
     for (int kind = 0; kind < COUNT_OF(kind_words); kind++) {
-        text_printf(text, ",\"%s_values\":{%s}", kind_words[kind], text_string(&sheet.types[kind]));
+        text_printf(text, ",\"%s_values\":{%s}", kind_words[kind], text_string(&out.types[kind]));
     }
     text_printf(text, ",\"custom_obj_values\":{}}");
     return outputs;

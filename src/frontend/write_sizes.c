@@ -19,10 +19,10 @@ typedef struct SizeOperand {
     bool is_float;
 } SizeOperand;
 
-/* With no sheet it only builds expressions. */
+/* Without a GraphText it only builds expressions. */
 typedef struct Composer {
     Writer *writer;
-    Sheet *sheet;
+    GraphText *out;
 } Composer;
 
 typedef struct Operator {
@@ -69,13 +69,13 @@ static const char *term_argument(Arena *arena, SizeOperand term) {
                      : literal_argument(arena, &literal);
 }
 
-static const char *add_scalar_node(Sheet *sheet, const Operator *op, ValueKind kind,
+static const char *add_scalar_node(GraphText *out, const Operator *op, ValueKind kind,
                                    const char *expression, const Text *inputs) {
-    const char *name = new_name(sheet, op->stem);
-    json_print_key(&sheet->types[kind], name);
-    write_expression(&sheet->types[kind], expression, "null");
-    const char *output = name_argument(sheet->writer->arena, kind, name);
-    add_node(sheet, op->target, name, text_string(inputs), output, false);
+    const char *name = new_name(out, op->stem);
+    json_print_key(&out->types[kind], name);
+    write_expression(&out->types[kind], expression, "null");
+    const char *output = name_argument(out->writer->arena, kind, name);
+    add_node(out, op->target, name, text_string(inputs), output, false);
     return name;
 }
 
@@ -84,11 +84,11 @@ static SizeOperand apply_as(const Composer *c, ValueKind kind, const Operator *o
     Arena *arena = c->writer->arena;
     SizeOperand result = {
         string_printf(arena, "%s(%s, %s)", op->function, a.expression, b.expression)};
-    if (c->sheet) {
+    if (c->out) {
         Text inputs = {.arena = arena};
         write_input(&inputs, "a", term_argument(arena, a), false);
         write_input(&inputs, "b", term_argument(arena, b), false);
-        result.name = add_scalar_node(c->sheet, op, kind, result.expression, &inputs);
+        result.name = add_scalar_node(c->out, op, kind, result.expression, &inputs);
     }
     return result;
 }
@@ -122,12 +122,12 @@ static SizeOperand as_integer(const Composer *c, SizeOperand condition) {
     Arena *arena = c->writer->arena;
     SizeOperand result = {
         string_printf(arena, "Where(%s, Integer(1), Integer(0))", condition.expression)};
-    if (c->sheet) {
+    if (c->out) {
         Text inputs = {.arena = arena};
         write_input(&inputs, "b", name_argument(arena, VALUE_BOOL, condition.name), false);
         write_input(&inputs, "t", term_argument(arena, constant(c, 1)), false);
         write_input(&inputs, "f", term_argument(arena, constant(c, 0)), false);
-        result.name = add_scalar_node(c->sheet, &choice, VALUE_INT, result.expression, &inputs);
+        result.name = add_scalar_node(c->out, &choice, VALUE_INT, result.expression, &inputs);
     }
     return result;
 }
@@ -154,11 +154,11 @@ static SizeOperand compose_call(const Composer *c, const Atom *atom) {
         const char *exponent = atom->kind == ATOM_SQRT ? ", Float('0.5', precision=53)" : "";
         result =
             (SizeOperand){string_printf(arena, "%s(%s%s)", op.function, a.expression, exponent)};
-        if (c->sheet) {
+        if (c->out) {
             Text inputs = {.arena = arena};
             write_input(&inputs, atom->kind == ATOM_TRUNC ? "x" : "a", term_argument(arena, a),
                         false);
-            result.name = add_scalar_node(c->sheet, &op, kind, result.expression, &inputs);
+            result.name = add_scalar_node(c->out, &op, kind, result.expression, &inputs);
         }
     }
     result.is_float = kind == VALUE_FLOAT;
@@ -220,10 +220,10 @@ static const char *expression_of(Writer *writer, Size size) {
     return compose(&(Composer){writer}, size).expression;
 }
 
-static const char *read_source(Sheet *sheet, const SizeSource *source) {
+static const char *read_source(GraphText *out, const SizeSource *source) {
     static const Operator dimension = {NULL, "torch.ops.aten.sym_size.int", "sym_size_int"};
     static const Operator choice = {NULL, "torch.sym_ite", "sym_ite"};
-    Writer *writer = sheet->writer;
+    Writer *writer = out->writer;
     Text inputs = {.arena = writer->arena};
     bool is_bool = source->value->kind == VALUE_BOOL;
     write_input(&inputs, is_bool ? "b" : "self", value_argument(writer, source->value), false);
@@ -233,14 +233,14 @@ static const char *read_source(Sheet *sheet, const SizeSource *source) {
     if (is_bool) {
         write_input(&inputs, "f", term_argument(writer->arena, (SizeOperand){0}), false);
     }
-    return add_scalar_node(sheet, is_bool ? &choice : &dimension, VALUE_INT,
+    return add_scalar_node(out, is_bool ? &choice : &dimension, VALUE_INT,
                            expression_of(writer, source->size), &inputs);
 }
 
 static const char *compute(const Composer *c, Size size) {
-    const SizeSource *source = map_get(&c->sheet->sources, &size.sum, sizeof size.sum);
+    const SizeSource *source = map_get(&c->out->sources, &size.sum, sizeof size.sum);
     if (source && size_same(source->size, size)) {
-        return read_source(c->sheet, source);
+        return read_source(c->out, source);
     }
     if (!source || size.constant) {
         return compose_from_parts(c, size).name;
@@ -265,14 +265,14 @@ static SizeOperand compose(const Composer *c, Size size) {
         term.expression = store(&writer->expressions, size,
                                 compose_from_parts(&(Composer){writer}, size).expression);
     }
-    if (c->sheet && !(term.name = lookup(&c->sheet->ints, size))) {
-        term.name = store(&c->sheet->ints, size, compute(c, size));
+    if (c->out && !(term.name = lookup(&c->out->ints, size))) {
+        term.name = store(&c->out->ints, size, compute(c, size));
     }
     return term;
 }
 
-const char *name_int(Sheet *sheet, Size size) {
-    const Composer c = {sheet->writer, sheet};
+const char *name_int(GraphText *out, Size size) {
+    const Composer c = {out->writer, out};
     SizeOperand term = compose(&c, size);
     return term.name ? term.name : apply(&c, &add, term, constant(&c, 0)).name;
 }
@@ -289,11 +289,11 @@ static SizeOperand compose_condition(const Composer *c, Size condition) {
                     constant(c, 1));
 }
 
-const char *name_condition(Sheet *sheet, Size condition) {
-    const char *name = lookup(&sheet->conditions, condition);
+const char *name_condition(GraphText *out, Size condition) {
+    const char *name = lookup(&out->conditions, condition);
     return name ? name
-                : store(&sheet->conditions, condition,
-                        compose_condition(&(Composer){sheet->writer, sheet}, condition).name);
+                : store(&out->conditions, condition,
+                        compose_condition(&(Composer){out->writer, out}, condition).name);
 }
 
 static bool is_unnamed(void *data, const Symbol *symbol) {
@@ -345,15 +345,15 @@ static void name_found_size(Writer *writer, Size size) {
     }
 }
 
-static void add_source(Sheet *sheet, const SizeSum *sum, SizeSource source) {
-    void **slot = map_slot(&sheet->sources, &sum, sizeof sum);
+static void add_source(GraphText *out, const SizeSum *sum, SizeSource source) {
+    void **slot = map_slot(&out->sources, &sum, sizeof sum);
     if (!*slot) {
-        *slot = arena_copy(sheet->writer->arena, &source, 1, sizeof source);
+        *slot = arena_copy(out->writer->arena, &source, 1, sizeof source);
     }
 }
 
-static void offer_size(Sheet *sheet, const Value *value, int dim, Size size) {
-    Writer *writer = sheet->writer;
+static void offer_size(GraphText *out, const Value *value, int dim, Size size) {
+    Writer *writer = out->writer;
     if (size_is_constant(size)) {
         return;
     }
@@ -363,25 +363,25 @@ static void offer_size(Sheet *sheet, const Value *value, int dim, Size size) {
     if (value->kind == VALUE_BOOL && !size_as_symbol(size)) {
         return;
     }
-    add_source(sheet, size.sum, (SizeSource){value, dim, size, 1});
+    add_source(out, size.sum, (SizeSource){value, dim, size, 1});
     SizeTerm term = size.sum->items[0];
     if (size.sum->count == 1 && term.coefficient != 1) {
-        add_source(sheet, size_of_term((SizeTerm){1, term.product}).sum,
+        add_source(out, size_of_term((SizeTerm){1, term.product}).sum,
                    (SizeSource){value, dim, size, term.coefficient});
     }
 }
 
-void offer_sizes(Sheet *sheet, const Value *value) {
+void offer_sizes(GraphText *out, const Value *value) {
     for (int d = 0; d < value->shape.rank; d++) {
-        offer_size(sheet, value, d, value->shape.dims[d]);
+        offer_size(out, value, d, value->shape.dims[d]);
     }
     if (value->kind != VALUE_INT && value->kind != VALUE_BOOL) {
         return;
     }
-    offer_size(sheet, value, 0, value->size);
-    Map *names = value->kind == VALUE_INT ? &sheet->ints : &sheet->conditions;
+    offer_size(out, value, 0, value->size);
+    Map *names = value->kind == VALUE_INT ? &out->ints : &out->conditions;
     if (!lookup(names, value->size)) {
-        store(names, value->size, sheet->writer->names[value->id]);
+        store(names, value->size, out->writer->names[value->id]);
     }
 }
 

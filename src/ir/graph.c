@@ -109,8 +109,9 @@ Value *graph_add_constant(Graph *graph, const char *hint, const Tensor *data) {
     return input->value;
 }
 
-/* Export makes such a constant when it reaches a buffer by another way than the module's attribute.
- * The buffer is then unused, and its name is the one that the user knows. */
+/* If the model reaches a buffer other than through its attribute, export records a constant with
+ * the same data, and leaves the buffer unused. The two then swap names, so that the state has the
+ * name that the user knows. */
 void graph_make_buffer(Graph *graph, Input *constant) {
     constant->kind = INPUT_BUFFER;
     EACH(other, graph->inputs) {

@@ -73,13 +73,14 @@ static Value *first_step(Builder *b) {
     return CALL(b, OP_FULL, ((Ints){0}), 0, PF_INT64);
 }
 
-/* Where an expansion is only tried out, one round checks the body, and the types stay the same. */
-static void try_round(Builder *b, Value *const *carried, int count, LoopBody *body,
-                      const void *data) {
+/* Where an expansion is only tried out, one iteration checks the body, and the types stay the same.
+ */
+static void try_iteration(Builder *b, Value *const *carried, int count, LoopBody *body,
+                          const void *data) {
     body(b, first_step(b), arena_copy(b->arena, carried, (size_t)count, sizeof(Value *)), data);
 }
 
-/* With `stacks`, the scan has one more result: carried[0] after each round. */
+/* With `stacks`, the scan has one more result: carried[0] after each iteration. */
 static const Node *build_scan(Builder *b, Value *sequence, bool stacks, Value **carried, int count,
                               LoopBody *body, const void *data) {
     LoopGraph inner = open_graph(b, "round");
@@ -97,20 +98,20 @@ static const Node *build_scan(Builder *b, Value *sequence, bool stacks, Value **
     return loop;
 }
 
-void loop_times(Builder *b, Size rounds, Value **carried, int count, LoopBody *body,
+void loop_times(Builder *b, Size iterations, Value **carried, int count, LoopBody *body,
                 const void *data) {
-    if (size_is(rounds, 0)) {
+    if (size_is(iterations, 0)) {
         return;
     }
-    if (size_is(rounds, 1)) {
+    if (size_is(iterations, 1)) {
         body(b, first_step(b), carried, data);
         return;
     }
     if (graph_is_scratch(b->graph)) {
-        try_round(b, carried, count, body, data);
+        try_iteration(b, carried, count, body, data);
         return;
     }
-    build_scan(b, CALL(b, OP_ARANGE, 0, rounds, 1), false, carried, count, body, data);
+    build_scan(b, CALL(b, OP_ARANGE, 0, iterations, 1), false, carried, count, body, data);
 }
 
 Value *loop_over(Builder *b, Value *sequence, Value **carried, int count, LoopBody *body,
@@ -128,7 +129,7 @@ Value *loop_over(Builder *b, Value *sequence, Value **carried, int count, LoopBo
 
 void loop_while(Builder *b, Value **carried, int count, LoopBody *body, const void *data) {
     if (graph_is_scratch(b->graph)) {
-        try_round(b, carried, count, body, data);
+        try_iteration(b, carried, count, body, data);
         return;
     }
     Value **first = NEW_ARRAY(b->arena, Value *, count + 1);

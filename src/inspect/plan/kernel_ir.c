@@ -20,11 +20,9 @@ static void print_instruction(Text *text, const pf_instruction *at, int position
     static const struct {
         int flag;
         const char *name;
-    } flags[] = {{PF_ALIGNED, "aligned"},
-                 {PF_NO_WRAP, "no_wrap"},
-                 {PF_SOON, "soon"},
-                 {PF_LOCAL_ONLY, "local_only"},
-                 {PF_TRANSPOSED, "transposed"}};
+    } flags[] = {
+        {PF_ALIGNED, "aligned"}, {PF_NO_WRAP, "no_wrap"},       {PF_NEAR, "near"},
+        {PF_SOON, "soon"},       {PF_LOCAL_ONLY, "local_only"}, {PF_TRANSPOSED, "transposed"}};
     if (at->dtype) {
         text_printf(text, "v%d: %s", position, dtype_name(at->dtype));
         if (at->lanes > 1) {
