@@ -1,6 +1,7 @@
 #include "base/tensor.h"
 
 #include "base/file.h"
+#include "base/parallel.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +62,9 @@ typedef struct Copy {
     DType to, from;
     int rank;
     CopyAxis axes[MAX_RANK];
+    char *to_data;
+    const char *from_data;
+    int parts; /* of the first axis */
 } Copy;
 
 static void convert_element(const Copy *copy, char *to, const char *from) {
@@ -105,6 +109,14 @@ static void copy_axes(const Copy *copy, int depth, char *to, const char *from) {
     }
 }
 
+static void copy_part(void *whole, int part) {
+    Copy copy = *(const Copy *)whole;
+    CopyAxis *axis = &copy.axes[0];
+    const int64_t first = axis->size * part / copy.parts;
+    axis->size = axis->size * (part + 1) / copy.parts - first;
+    copy_axes(&copy, 0, copy.to_data + first * axis->to, copy.from_data + first * axis->from);
+}
+
 static int by_falling_step(const void *a, const void *b) {
     int64_t first = llabs(((const CopyAxis *)a)->to);
     int64_t second = llabs(((const CopyAxis *)b)->to);
@@ -124,7 +136,7 @@ void tensor_copy(const Tensor *to, const Tensor *from) {
                              steps ? from->strides[d] * dtype_bytes(from->dtype) : 0};
     }
     qsort(axes, (size_t)to->rank, sizeof(CopyAxis), by_falling_step);
-    Copy copy = {to->dtype, from->dtype, 1, {{1, 0, 0}}};
+    Copy copy = {to->dtype, from->dtype, 1, {{1, 0, 0}}, to->data, from->data};
     for (int d = 0; d < to->rank; d++) {
         CopyAxis *outer = &copy.axes[copy.rank - 1];
         CopyAxis axis = axes[d];
@@ -135,7 +147,8 @@ void tensor_copy(const Tensor *to, const Tensor *from) {
             copy.axes[copy.rank++] = axis;
         }
     }
-    copy_axes(&copy, 0, to->data, from->data);
+    copy.parts = parallel_parts((int64_t)tensor_bytes(to), LEAST_BYTES_FOR_A_THREAD);
+    parallel_run(copy.parts, copy_part, &copy);
 }
 
 Tensor tensor_as_real(const Tensor *tensor) {

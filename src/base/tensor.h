@@ -8,6 +8,8 @@
 #define MAX_RANK 16
 /* Leaves room to turn any count into bytes, and to add a few of them. */
 #define MAX_ELEMENTS ((int64_t)1 << 56)
+/* With less to write than this, a thread takes longer to start than it saves. */
+#define LEAST_BYTES_FOR_A_THREAD (1 << 20)
 
 typedef struct Tensor {
     DType dtype;

@@ -1,5 +1,6 @@
 #include "passes/evaluate.h"
 
+#include "base/parallel.h"
 #include "ops/geometry.h"
 
 #include <math.h>
@@ -147,7 +148,7 @@ static bool is_arithmetic(const Node *node) {
     }
 }
 
-static void combine(OpId id, double *x, const double *y, int count) {
+static void combine(OpId id, double *restrict x, const double *restrict y, int count) {
 #define FOR_ALL(expression)                                                                        \
     for (int i = 0; i < count; i++) {                                                              \
         x[i] = (expression);                                                                       \
@@ -188,15 +189,31 @@ static ElementReader reader_of(const Tensor *tensor) {
     return reader;
 }
 
+/* Of a reader that has read nothing yet. */
+static void skip_to(ElementReader *reader, int64_t position) {
+    const Tensor *t = &reader->tensor;
+    for (int d = t->rank - 1; d >= 0; position /= t->sizes[d--]) {
+        reader->index[d] = position % t->sizes[d];
+        reader->offset += reader->index[d] * t->strides[d];
+    }
+}
+
 static void read_row(const Tensor *tensor, int64_t offset, double *to, int count) {
     const char *from = element_at(tensor, offset);
     const int64_t step = tensor->strides[tensor->rank - 1] * dtype_bytes(tensor->dtype);
-    for (int i = 0; i < count; i++, from += step) {
-        if (tensor->dtype == PF_FLOAT32) {
+    if (!step) {
+        const double element = element_real(tensor->dtype, from);
+        for (int i = 0; i < count; i++) {
+            to[i] = element;
+        }
+    } else if (tensor->dtype == PF_FLOAT32) {
+        for (int i = 0; i < count; i++, from += step) {
             float element = 0;
             memcpy(&element, from, sizeof element);
             to[i] = element;
-        } else {
+        }
+    } else {
+        for (int i = 0; i < count; i++, from += step) {
             to[i] = element_real(tensor->dtype, from);
         }
     }
@@ -258,24 +275,40 @@ static int chunk_from(int64_t start, int64_t total) {
     return total - start < CHUNK ? (int)(total - start) : CHUNK;
 }
 
-static void compute_arithmetic(const Computation *c) {
-    const int operand_count = c->node->arg_count > 1 ? 2 : 1;
+typedef struct Arithmetic {
+    OpId id;
+    const Tensor *result;
+    int operand_count, parts;
     ElementReader readers[2];
-    for (int k = 0; k < operand_count; k++) {
-        const Tensor operand = operand_in(c, &c->node->args[k], c->result->dtype);
-        const Tensor whole = broadcast(&operand, c->result);
-        readers[k] = reader_of(&whole);
+} Arithmetic;
+
+static void compute_part(void *whole, int part) {
+    Arithmetic a = *(const Arithmetic *)whole;
+    const int64_t total = tensor_count(a.result);
+    const int64_t first = total * part / a.parts, end = total * (part + 1) / a.parts;
+    for (int k = 0; k < a.operand_count; k++) {
+        skip_to(&a.readers[k], first);
     }
     double chunks[2][CHUNK] = {{0}};
-    const int64_t total = tensor_count(c->result);
-    for (int64_t start = 0; start < total; start += CHUNK) {
-        const int count = chunk_from(start, total);
-        for (int k = 0; k < operand_count; k++) {
-            read_next(&readers[k], chunks[k], count);
+    for (int64_t start = first; start < end; start += CHUNK) {
+        const int count = chunk_from(start, end);
+        for (int k = 0; k < a.operand_count; k++) {
+            read_next(&a.readers[k], chunks[k], count);
         }
-        combine(c->node->op->id, chunks[0], chunks[1], count);
-        store(c->result, start, chunks[0], count);
+        combine(a.id, chunks[0], chunks[1], count);
+        store(a.result, start, chunks[0], count);
     }
+}
+
+static void compute_arithmetic(const Computation *c) {
+    Arithmetic a = {c->node->op->id, c->result, c->node->arg_count > 1 ? 2 : 1,
+                    parallel_parts((int64_t)tensor_bytes(c->result), LEAST_BYTES_FOR_A_THREAD)};
+    for (int k = 0; k < a.operand_count; k++) {
+        const Tensor operand = operand_in(c, &c->node->args[k], c->result->dtype);
+        const Tensor whole = broadcast(&operand, c->result);
+        a.readers[k] = reader_of(&whole);
+    }
+    parallel_run(a.parts, compute_part, &a);
 }
 
 static void compute_sum(const Computation *c) {

@@ -1,14 +1,13 @@
 #include "runtime/parts.h"
 
+#include "base/parallel.h"
 #include "base/text.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* A compiler takes about as long to start as to get through this many instructions. */
-enum { LEAST_INSTRUCTIONS = 2500, MOST_PARTS = 16 };
+enum { LEAST_INSTRUCTIONS = 2500 };
 /* What a kernel costs besides, counted as instructions. */
 enum { KERNEL_COST = 200 };
 
@@ -23,14 +22,8 @@ static int64_t cost_of(const pf_module_source *source, int first) {
 }
 
 int parts_wanted(const Device *device, const pf_module_source *source) {
-    cpu_set_t cores;
-    if (!(device->info.features & PF_HAS_CONCURRENT_COMPILE) ||
-        sched_getaffinity(0, sizeof cores, &cores) != 0) {
-        return 1;
-    }
-    const int most = CPU_COUNT(&cores) < MOST_PARTS ? CPU_COUNT(&cores) : MOST_PARTS;
-    const int64_t worth = cost_of(source, 0) / LEAST_INSTRUCTIONS;
-    return worth < 1 ? 1 : worth < most ? (int)worth : most;
+    const bool may_divide = device->info.features & PF_HAS_CONCURRENT_COMPILE;
+    return may_divide ? parallel_parts(cost_of(source, 0), LEAST_INSTRUCTIONS) : 1;
 }
 
 static Parts divide(Arena *arena, const pf_module_source *source, int most) {
@@ -81,36 +74,18 @@ typedef struct PartJob {
     size_t bytes;
     pf_status status;
     pf_report report;
-    pthread_t thread;
-    bool has_thread;
 } PartJob;
 
-static void *compile(void *data) {
-    PartJob *job = data;
+static void compile(void *jobs, int part) {
+    PartJob *job = (PartJob *)jobs + part;
     void *binary = NULL;
     job->status = job->device->backend.compile(job->device->handle, &job->source, &binary,
                                                &job->bytes, &job->report);
     job->binary = job->status == PF_OK ? binary : NULL;
-    return NULL;
 }
 
 static void free_binary(void *job) {
     free(((PartJob *)job)->binary);
-}
-
-/* Nothing in here fails, so no thread is left behind. A job that got no thread runs on the
- * caller's. */
-static void run_jobs(PartJob *jobs, int count) {
-    for (int i = 1; i < count; i++) {
-        jobs[i].has_thread = pthread_create(&jobs[i].thread, NULL, compile, &jobs[i]) == 0;
-    }
-    for (int i = 0; i < count; i++) {
-        if (jobs[i].has_thread) {
-            (void)pthread_join(jobs[i].thread, NULL);
-        } else {
-            compile(&jobs[i]);
-        }
-    }
 }
 
 static void append_number(Text *text, uint64_t number) {
@@ -124,7 +99,7 @@ Bytes parts_compile(Arena *arena, Device *device, const pf_module_source *source
         jobs[i] = (PartJob){device, part_source(arena, source, &parts.items[i])};
         arena_defer(arena, free_binary, &jobs[i]);
     }
-    run_jobs(jobs, parts.count);
+    parallel_run(parts.count, compile, jobs);
     for (int i = 0; i < parts.count; i++) {
         device->report = jobs[i].report;
         device_check(device, jobs[i].status);

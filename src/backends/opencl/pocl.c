@@ -88,6 +88,20 @@
     "#define BFLOAT16_DOT(r, a, b) __asm__(\"vdpbf16ps %2, %1, %0\" : \"+v\"(r) : \"v\"(a), "      \
     "\"v\"(b))\n"
 
+/* To call a function of PoCL's library costs 0.4 s of reading it. Clang's builtins go to the C
+ * library instead. They take no vectors, so they serve only where PoCL's go lane by lane too, or
+ * where kernels seldom get to them. */
+#define FROM_C_LIBRARY(op, name, second, of_lane, of_scalar)                                       \
+    {op, PF_FLOAT32, 1, "CALL_EACH($r, $a, " second ", $N, __builtin_" name "f(" of_lane "))"},    \
+        {op, PF_FLOAT64, 1, "CALL_EACH($r, $a, " second ", $N, __builtin_" name "(" of_lane "))"}, \
+        {op, PF_FLOAT32, 0, "__builtin_" name "f(" of_scalar ")"}, {                               \
+        op, PF_FLOAT64, 0, "__builtin_" name "(" of_scalar ")"                                     \
+    }
+#define WITHOUT_LIBRARY                                                                            \
+    "#define TANGENT(x) (float)(__builtin_sin(x) / __builtin_cos(x))\n"                            \
+    "#define WITH_SIGN(x, y, U) \\\n"                                                              \
+    "    (__builtin_astype(x, U) & 0x7fffffffu | __builtin_astype(y, U) & 0x80000000u)\n"
+
 static const pf_spelling spellings[] = {
     OPENCL_GROUP_SPELLINGS,
     {PF_OP_LOAD, 0, 1, "*($Sconst $T_unaligned *)($a)"},
@@ -113,6 +127,14 @@ static const pf_spelling spellings[] = {
     {PF_OP_BFLOAT16_DOT, 0, 1, "$r = $c; BFLOAT16_DOT($r, $a, $b);"},
     {PF_OP_BFLOAT16_DOT, 0, 0,
      "{ float4 r = $c, a = $a, b = $b; BFLOAT16_DOT(r, a, b); $r = r.x; }"},
+    FROM_C_LIBRARY(PF_OP_SIN, "sin", "0", "a[l]", "$a"),
+    FROM_C_LIBRARY(PF_OP_COS, "cos", "0", "a[l]", "$a"),
+    FROM_C_LIBRARY(PF_OP_POW, "pow", "$b", "a[l], b[l]", "$a, $b"),
+    FROM_C_LIBRARY(PF_OP_REM, "fmod", "$b", "a[l], b[l]", "$a, $b"),
+    {PF_OP_COPYSIGN, PF_FLOAT32, 1, "$r = __builtin_astype(WITH_SIGN($a, $b, uint$N), $T);"},
+    {PF_OP_COPYSIGN, PF_FLOAT32, 0, "__builtin_copysignf($a, $b)"},
+    {PF_OP_TAN, PF_FLOAT32, 1, "CALL_EACH($r, $a, 0, $N, TANGENT(a[l]))"},
+    {PF_OP_TAN, PF_FLOAT32, 0, "TANGENT($a)"},
     POCL_LANE_SPELLINGS,
     {0},
 };
@@ -120,7 +142,7 @@ static const pf_spelling spellings[] = {
 const pf_dialect pocl_dialect = {
     OPENCL_FIELDS,
     .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY PLAIN_LOOP
-        BYTE_DOT BFLOAT16_DOT,
+        BYTE_DOT BFLOAT16_DOT WITHOUT_LIBRARY,
     .likely = "LIKELY",
     .unroll_never = "PLAIN_LOOP",
     /* Without min_vector_width, LLVM may split each AVX-512 vector in two. */

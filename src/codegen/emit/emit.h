@@ -33,7 +33,7 @@ Ref emit_function(Kernel *k, pf_op op, Ref x);
 Ref emit_softmax_power(Kernel *k, Ref x);
 /* A sigmoid's denominator, in float32 on a CPU. */
 Ref emit_one_plus_exp(Kernel *k, Ref x);
-/* sin, cos, tan, pow and fmod of float32 on a CPU: see math_wide.c. `b` may be NO_REF. */
+/* Float32 logarithms, expm1, sin, cos, tan, pow and fmod on a CPU. `b` may be NO_REF. */
 bool has_wide_form(const Kernel *k, pf_op op, DType dtype);
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b);
 Ref emit_integer_power(Kernel *k, Ref base, Ref exponent);

@@ -1,6 +1,6 @@
-/* Float32 functions that need float64 on the way, for a CPU. Each has a vector form for ordinary
- * arguments. The library is called only where a lane has another, and only that lane takes its
- * result: so an element never depends on its neighbours. */
+/* Float32 functions that use float64 on the way, for a CPU. Some have a vector form for ordinary
+ * arguments only. They call the library when a lane holds any other, and only that lane takes its
+ * result, so an element never depends on its neighbours. */
 #include "codegen/emit/emit.h"
 
 #include <math.h>
@@ -52,18 +52,27 @@ static Ref trigonometric(Kernel *k, pf_op op, Ref x, Ref *is_ordinary) {
                     k_unary(k, PF_OP_NEG, result), result);
 }
 
-/* Of a positive normal float32, which is 2^e m with m near 1: log m = 2 atanh((m - 1) / (m + 1)).
- */
+static Ref bits_of(Kernel *k, uint64_t bits) {
+    return k_integer(k, PF_UINT64, (int64_t)bits);
+}
+
+static Ref as_wide(Kernel *k, Ref bits) {
+    return k_convert(k, PF_OP_BITCAST, bits, PF_FLOAT64);
+}
+
+/* Of a positive finite float64, to a relative error of 2e-14. It is 2^e m with m near 1, and
+ * log m = 2 atanh((m - 1) / (m + 1)). */
 static Ref wide_logarithm(Kernel *k, Ref x) {
-    enum { ROOT_OF_HALF_BITS = 0x3f3504f3, LAST_POWER = 15 };
-    const Ref bits = k_convert(k, PF_OP_BITCAST, x, PF_UINT32);
-    const Ref above = k_binary(k, PF_OP_SUB, bits, k_integer(k, PF_UINT32, ROOT_OF_HALF_BITS));
-    const Ref whole = k_binary(k, PF_OP_AND, above, k_integer(k, PF_UINT32, 0xff800000));
-    const Ref exponent = k_binary(k, PF_OP_SHR, k_convert(k, PF_OP_BITCAST, whole, PF_INT32),
-                                  k_integer(k, PF_INT32, 23));
-    const Ref m =
-        k_cast(k, k_convert(k, PF_OP_BITCAST, k_binary(k, PF_OP_SUB, bits, whole), PF_FLOAT32),
-               PF_FLOAT64);
+    enum { LAST_POWER = 15 };
+    const uint64_t one = 0x3ff0000000000000, root_of_half = 0x3fe6a09e667f3bcd;
+    const Ref moved = k_binary(k, PF_OP_ADD, k_convert(k, PF_OP_BITCAST, x, PF_UINT64),
+                               bits_of(k, one - root_of_half));
+    /* As the low bits of 2^52, since only AVX-512 converts vectors of 64-bit integers. */
+    const Ref biased = k_binary(k, PF_OP_OR, k_binary(k, PF_OP_SHR, moved, bits_of(k, 52)),
+                                bits_of(k, 0x4330000000000000));
+    const Ref exponent = k_binary(k, PF_OP_SUB, as_wide(k, biased), wide(k, 0x1p52 + 1023));
+    const Ref fraction = k_binary(k, PF_OP_AND, moved, bits_of(k, 0x000fffffffffffff));
+    const Ref m = as_wide(k, k_binary(k, PF_OP_ADD, fraction, bits_of(k, root_of_half)));
     const Ref s = k_binary(k, PF_OP_DIV, k_binary(k, PF_OP_SUB, m, wide(k, 1)),
                            k_binary(k, PF_OP_ADD, m, wide(k, 1)));
     const Ref square = k_binary(k, PF_OP_MUL, s, s);
@@ -71,25 +80,66 @@ static Ref wide_logarithm(Kernel *k, Ref x) {
     for (int power = LAST_POWER - 2; power > 0; power -= 2) {
         series = k_fma(k, series, square, wide(k, 2.0 / power));
     }
-    return k_fma(k, k_cast(k, exponent, PF_FLOAT64), wide(k, M_LN2),
-                 k_binary(k, PF_OP_MUL, s, series));
+    return k_fma(k, exponent, wide(k, M_LN2), k_binary(k, PF_OP_MUL, s, series));
+}
+
+/* Rounded once, so that the logarithm of a power of its base is exact. */
+static Ref logarithm(Kernel *k, pf_op op, Ref x) {
+    const bool adds_one = op == PF_OP_LOG1P;
+    Ref argument = k_cast(k, x, PF_FLOAT64);
+    argument = adds_one ? k_binary(k, PF_OP_ADD, argument, wide(k, 1)) : argument;
+    Ref result = wide_logarithm(k, argument);
+    if (op == PF_OP_LOG2 || op == PF_OP_LOG10) {
+        result = k_binary(k, PF_OP_MUL, result, wide(k, op == PF_OP_LOG2 ? M_LOG2E : M_LOG10E));
+    }
+    result = k_select(k, is_below(k, x, INFINITY), k_cast(k, result, PF_FLOAT32), x);
+    if (adds_one) { /* from here down, even float64 would round the sum */
+        result = k_select(k, is_below(k, x, 0x1p-26), x, result);
+    }
+    const Ref pole = k_real(k, PF_FLOAT32, adds_one ? -1 : 0);
+    result = k_select(k, k_binary(k, PF_OP_EQ, x, pole), k_real(k, PF_FLOAT32, -INFINITY), result);
+    return k_select(k, k_binary(k, PF_OP_LT, x, pole), k_real(k, PF_FLOAT32, NAN), result);
+}
+
+/* exp(t) = 2^n (1 + rest), for a float64 whose 2^n is normal. Returns the rest. */
+static Ref wide_exponential(Kernel *k, Ref t, Ref *power_of_two) {
+    const Ref shifted = k_fma(k, t, wide(k, M_LOG2E), wide(k, rounder + 1023));
+    const Ref n = k_binary(k, PF_OP_SUB, shifted, wide(k, rounder + 1023));
+    *power_of_two = as_wide(
+        k, k_binary(k, PF_OP_SHL, k_convert(k, PF_OP_BITCAST, shifted, PF_UINT64), bits_of(k, 52)));
+    const Ref r = k_fma(k, n, wide(k, -M_LN2), t);
+    return k_binary(k, PF_OP_MUL, r, factorial_series(k, r, 1, 9, 1));
+}
+
+/* The clamps let NaN through. */
+static Ref exponential_minus_one(Kernel *k, Ref x) {
+    const Ref clamped = k_binary(k, PF_OP_MAX, k_real(k, PF_FLOAT32, -30),
+                                 k_binary(k, PF_OP_MIN, k_real(k, PF_FLOAT32, 89), x));
+    Ref scale = NO_REF;
+    const Ref rest = wide_exponential(k, k_cast(k, clamped, PF_FLOAT64), &scale);
+    const Ref result = k_fma(k, scale, rest, k_binary(k, PF_OP_SUB, scale, wide(k, 1)));
+    return k_select(k, is_below(k, x, 0x1p-26), x, k_cast(k, result, PF_FLOAT32));
 }
 
 /* Its error is far below float32's spacing, so a result that float32 can hold comes out exactly. */
 static Ref power(Kernel *k, Ref base, Ref exponent, Ref *is_ordinary) {
-    const Ref t = k_binary(k, PF_OP_MUL, k_cast(k, exponent, PF_FLOAT64), wide_logarithm(k, base));
-    const Ref is_normal =
-        k_binary(k, PF_OP_AND, k_binary(k, PF_OP_LE, k_real(k, PF_FLOAT32, 0x1p-126), base),
-                 is_below(k, base, INFINITY));
-    *is_ordinary = k_binary(k, PF_OP_AND, is_normal, is_below(k, k_cast(k, t, PF_FLOAT32), 87));
-    const Ref shifted = k_fma(k, t, wide(k, M_LOG2E), wide(k, rounder + 1023));
-    const Ref n = k_binary(k, PF_OP_SUB, shifted, wide(k, rounder + 1023));
-    const Ref scale = k_binary(k, PF_OP_SHL, k_convert(k, PF_OP_BITCAST, shifted, PF_UINT64),
-                               k_integer(k, PF_UINT64, 52));
-    const Ref near_one = factorial_series(k, k_fma(k, n, wide(k, -M_LN2), t), 0, 9, 1);
-    return k_cast(k,
-                  k_binary(k, PF_OP_MUL, near_one, k_convert(k, PF_OP_BITCAST, scale, PF_FLOAT64)),
-                  PF_FLOAT32);
+    const Ref zero = k_real(k, PF_FLOAT32, 0);
+    const Ref t = k_binary(k, PF_OP_MUL, k_cast(k, exponent, PF_FLOAT64),
+                           wide_logarithm(k, k_cast(k, base, PF_FLOAT64)));
+    const Ref is_positive =
+        k_binary(k, PF_OP_AND, k_binary(k, PF_OP_LT, zero, base), is_below(k, base, INFINITY));
+    /* Common after a ReLU, so it is kept from the library too. */
+    const Ref vanishes =
+        k_binary(k, PF_OP_AND,
+                 k_binary(k, PF_OP_EQ, k_convert(k, PF_OP_BITCAST, base, PF_UINT32),
+                          k_integer(k, PF_UINT32, 0)),
+                 k_binary(k, PF_OP_LT, zero, exponent));
+    *is_ordinary =
+        k_binary(k, PF_OP_OR, vanishes,
+                 k_binary(k, PF_OP_AND, is_positive, is_below(k, k_cast(k, t, PF_FLOAT32), 87)));
+    Ref scale = NO_REF;
+    const Ref rest = wide_exponential(k, t, &scale);
+    return k_select(k, vanishes, zero, k_cast(k, k_fma(k, scale, rest, scale), PF_FLOAT32));
 }
 
 /* With a quotient of few bits, every step is exact. */
@@ -108,13 +158,23 @@ static Ref float_remainder(Kernel *k, Ref a, Ref b, Ref *is_ordinary) {
                      PF_FLOAT32);
 }
 
+static bool is_logarithm(pf_op op) {
+    return op == PF_OP_LOG || op == PF_OP_LOG1P || op == PF_OP_LOG2 || op == PF_OP_LOG10;
+}
+
 bool has_wide_form(const Kernel *k, pf_op op, DType dtype) {
     return k->for_cpu && dtype == PF_FLOAT32 && k->g->device->features & PF_HAS_FLOAT64 &&
            (op == PF_OP_SIN || op == PF_OP_COS || op == PF_OP_TAN || op == PF_OP_POW ||
-            op == PF_OP_REM);
+            op == PF_OP_REM || op == PF_OP_EXPM1 || is_logarithm(op));
 }
 
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b) {
+    if (is_logarithm(op)) {
+        return logarithm(k, op, a);
+    }
+    if (op == PF_OP_EXPM1) {
+        return exponential_minus_one(k, a);
+    }
     Ref is_ordinary = NO_REF;
     const Ref quick = op == PF_OP_POW   ? power(k, a, b, &is_ordinary)
                       : op == PF_OP_REM ? float_remainder(k, a, b, &is_ordinary)

@@ -182,6 +182,24 @@ def test_functions_by_way_of_float64():
         assert torch.equal(answer.signbit()[want == 0], want.signbit()[want == 0])
 
 
+def test_logarithms_and_expm1_are_rounded_once():
+    special = [0, -0.0, -1, -2, 1e-45, -1e-40, 88.72, 88.73, 3e38, math.inf, -math.inf, math.nan]
+    anywhere = torch.randint(-(2**31), 2**31, (50_000,)).int().view(torch.float32)
+    powers = [2.0 ** torch.arange(-149, 128).double(), 10.0 ** torch.arange(11)]
+    near = torch.randn(30_000) * 10 ** (torch.rand(30_000) * -9 + 2)
+    x = torch.cat([torch.tensor(special), anywhere, *powers, near, 1 + near]).float()
+
+    def functions(x):
+        return x.log(), x.log2(), x.log10(), x.log1p(), x.expm1()
+
+    got = export(functions, x).run("--schedule", "cpu")
+    for k, want in enumerate(functions(x.double())):
+        answer, rounded = got[f"output_{k}"], want.float()
+        torch.testing.assert_close(answer, rounded, rtol=1.2e-7, atol=0, equal_nan=True)
+        exact = want == rounded
+        assert torch.equal(answer[exact].view(torch.int32), rounded[exact].view(torch.int32))
+
+
 def test_loads_that_are_not_in_order(sizes):
     def functions(x, small, at):
         strided = [each[..., 1::step] + 1 for step in (2, 3, 4, 5) for each in (x, small)]

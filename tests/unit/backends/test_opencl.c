@@ -137,6 +137,27 @@ START_TEST(links_the_library_if_the_driver_rejects_an_edited_binary) {
     ck_assert_float_eq(*(float *)draft.data.items[data], 2);
 }
 
+START_TEST(needs_no_library_for_the_rare_arguments_of_common_functions) {
+    static const pf_op ops[] = {PF_OP_SIN, PF_OP_COS, PF_OP_TAN,
+                                PF_OP_POW, PF_OP_REM, PF_OP_COPYSIGN};
+    enum { FIRST_BINARY = 3, LANES = 4 };
+    Rig *rig = rig_open(&opencl_backend);
+    sealed_binary(rig, &(Draft){test_arena});
+    ((OpenCLDevice *)rig->device)->cl.LinkProgram = NULL;
+    Draft draft = {test_arena};
+    const int data = draft_memory(&draft, PF_SPACE_GLOBAL, PF_FLOAT32, LANES, true);
+    const int first = draft_index(&draft, 0);
+    for (int lanes = 1; lanes <= LANES; lanes *= LANES) {
+        const int x = draft_load(&draft, data, first, lanes);
+        int y = x;
+        for (int i = 0; i < COUNT_OF(ops); i++) {
+            y = draft_like(&draft, ops[i], y, i < FIRST_BINARY ? -1 : x);
+        }
+        draft_store(&draft, data, first, y);
+    }
+    ck_assert(pocl_is_sealed(rig_compile(rig, &draft, 1)));
+}
+
 START_TEST(shares_host_memory_through_views) {
     enum { PAGE = 4096 };
     Rig *rig = rig_open(&opencl_backend);
@@ -205,6 +226,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, leaves_short_and_unfamiliar_binaries_alone);
     tcase_add_test(tests, builds_the_source_if_the_driver_rejects_an_edited_binary);
     tcase_add_test(tests, links_the_library_if_the_driver_rejects_an_edited_binary);
+    tcase_add_test(tests, needs_no_library_for_the_rare_arguments_of_common_functions);
     tcase_add_test(tests, shares_host_memory_through_views);
     tcase_add_test(tests, names_its_failures);
     tcase_add_test(tests, compiles_elsewhere_where_it_can);
