@@ -21,6 +21,9 @@ foreach(objects runtime_objects compiler_objects)
   target_compile_definitions(${objects} PRIVATE PORTFIRE_VERSION="${PROJECT_VERSION}")
   target_link_libraries(${objects} PRIVATE PkgConfig::XXHASH PkgConfig::DEFLATE OPENCL_HEADERS)
 endforeach()
+# These do arithmetic on whole weights, and -O2 leaves loops of unknown length without vectors.
+set_property(SOURCE passes/evaluate.c codegen/cpu/winograd_plan.c APPEND PROPERTY COMPILE_OPTIONS
+             -ftree-vectorize)
 set(all_objects $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>)
 
 # Everything, with the internal headers in reach: for the public library and the unit tests.

@@ -98,8 +98,29 @@ static void copy_row(const Copy *copy, CopyAxis axis, char *to, const char *from
     }
 }
 
+/* Four-byte elements that are dense along `across` in the source and along `along` in the copy. A
+ * source row is read a cache line at a time, since lines a power of two apart evict each other. */
+static void transpose_words(CopyAxis across, CopyAxis along, char *to, const char *from) {
+    enum { WORD = 4, LINE = 16 };
+    for (int64_t i = 0; i < across.size; i += LINE) {
+        const CopyAxis line = {across.size - i < LINE ? across.size - i : LINE, across.to, WORD};
+        for (int64_t k = 0; k < along.size; k++) {
+            __builtin_prefetch(from + (i + 2 * LINE < across.size ? i + 2 * LINE : i) * WORD +
+                               k * along.from);
+            move_elements(line, to + i * across.to + k * WORD, from + i * WORD + k * along.from,
+                          WORD);
+        }
+    }
+}
+
 static void copy_axes(const Copy *copy, int depth, char *to, const char *from) {
     CopyAxis axis = copy->axes[depth];
+    const CopyAxis last = copy->axes[copy->rank - 1];
+    if (depth == copy->rank - 2 && copy->to == copy->from && dtype_bytes(copy->to) == 4 &&
+        axis.from == 4 && last.to == 4 && llabs(last.from) > llabs(axis.to)) {
+        transpose_words(axis, last, to, from);
+        return;
+    }
     if (depth == copy->rank - 1) {
         copy_row(copy, axis, to, from);
         return;

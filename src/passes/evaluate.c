@@ -198,6 +198,14 @@ static void skip_to(ElementReader *reader, int64_t position) {
     }
 }
 
+static inline void read_floats(const char *restrict from, int64_t step, double *to, int count) {
+    for (int i = 0; i < count; i++) {
+        float element = 0;
+        memcpy(&element, from + i * step, sizeof element);
+        to[i] = element;
+    }
+}
+
 static void read_row(const Tensor *tensor, int64_t offset, double *to, int count) {
     const char *from = element_at(tensor, offset);
     const int64_t step = tensor->strides[tensor->rank - 1] * dtype_bytes(tensor->dtype);
@@ -206,12 +214,10 @@ static void read_row(const Tensor *tensor, int64_t offset, double *to, int count
         for (int i = 0; i < count; i++) {
             to[i] = element;
         }
+    } else if (tensor->dtype == PF_FLOAT32 && step == sizeof(float)) {
+        read_floats(from, sizeof(float), to, count);
     } else if (tensor->dtype == PF_FLOAT32) {
-        for (int i = 0; i < count; i++, from += step) {
-            float element = 0;
-            memcpy(&element, from, sizeof element);
-            to[i] = element;
-        }
+        read_floats(from, step, to, count);
     } else {
         for (int i = 0; i < count; i++, from += step) {
             to[i] = element_real(tensor->dtype, from);

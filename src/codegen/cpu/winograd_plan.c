@@ -275,7 +275,7 @@ static Buffer *plain_weights(Codegen *g, const Term *weight, const Winograd *w, 
 /* The kernel's check assumes that an output sees all of its window. A masked or pruned filter does
  * not, and must not get the rounding errors of what it leaves out. */
 bool pack_winograd_weights(Codegen *g, const Term *weight, Winograd *w) {
-    enum { WEIGHTS_TO_A_ZERO = 16 };
+    enum { WEIGHTS_TO_A_ZERO = 16, CHANNELS_AT_ONCE = 8 };
     int64_t positions = (int64_t)w->filtering->size * w->filtering->size;
     int64_t channels = w->channel->limit.constant;
     int64_t columns = w->column->limit.constant;
@@ -285,8 +285,10 @@ bool pack_winograd_weights(Codegen *g, const Term *weight, Winograd *w) {
     Tensor transformed = tensor_new(arena, PF_FLOAT32, 1, &count);
     Tensor scales = tensor_new(arena, PF_FLOAT32, 1, &channels);
     WeightSurvey survey = {scales.data};
-    Columns taps[3][3] = {0};
-    Tensor windows = {PF_FLOAT32, 3, {3, 3, width}, {3 * (int64_t)MAX_WIDTH, MAX_WIDTH, 1}, taps};
+    Columns taps[CHANNELS_AT_ONCE][3][3] = {0};
+    const int64_t tap_step = MAX_WIDTH;
+    Tensor windows = {
+        PF_FLOAT32, 4, {3, 3, width}, {3 * tap_step, tap_step, 1, 9 * tap_step}, taps};
     Tensor source = windows;
     const Symbol *axes[] = {w->tap[0], w->tap[1], w->column, w->channel};
     for (int d = 0; d < COUNT_OF(axes); d++) {
@@ -294,12 +296,16 @@ bool pack_winograd_weights(Codegen *g, const Term *weight, Winograd *w) {
     }
     for (int64_t first = 0; first < columns; first += width) {
         for (int64_t channel = 0; channel < channels; channel++) {
-            int64_t start =
-                weight->size.constant + first * source.strides[2] + channel * source.strides[3];
-            source.data = (char *)weight->buffer->host->data + start * (int64_t)sizeof(float);
-            tensor_copy(&windows, &source);
-            survey_windows(&survey, taps, width, channel);
-            transform_windows(w->filtering, taps, width,
+            if (channel % CHANNELS_AT_ONCE == 0) {
+                int64_t start =
+                    weight->size.constant + first * source.strides[2] + channel * source.strides[3];
+                source.data = (char *)weight->buffer->host->data + start * (int64_t)sizeof(float);
+                source.sizes[3] = windows.sizes[3] =
+                    channels - channel < CHANNELS_AT_ONCE ? channels - channel : CHANNELS_AT_ONCE;
+                tensor_copy(&windows, &source);
+            }
+            survey_windows(&survey, taps[channel % CHANNELS_AT_ONCE], width, channel);
+            transform_windows(w->filtering, taps[channel % CHANNELS_AT_ONCE], width,
                               (float *)transformed.data + first * positions * channels +
                                   channel * width,
                               channels * width);

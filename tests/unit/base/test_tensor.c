@@ -47,6 +47,23 @@ START_TEST(promotion_is_pytorchs) {
 }
 END_TEST
 
+/* Large enough to be divided among threads, and in no whole number of cache lines. */
+START_TEST(large_transposes_are_whole) {
+    enum { ROWS = 37, COLUMNS = 20011 };
+    Tensor from = tensor_new(test_arena, PF_INT32, 2, (int64_t[]){ROWS, COLUMNS});
+    const Tensor to = tensor_new(test_arena, PF_INT32, 2, (int64_t[]){COLUMNS, ROWS});
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+        ((int32_t *)from.data)[i] = i;
+    }
+    tensor_copy(&to, &(Tensor){PF_INT32, 2, {COLUMNS, ROWS}, {1, COLUMNS}, from.data});
+    int wrong = 0;
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+        wrong += ((int32_t *)to.data)[i] != i % ROWS * COLUMNS + i / ROWS;
+    }
+    ck_assert_int_eq(wrong, 0);
+}
+END_TEST
+
 /* The source holds its own addresses, so each element of the copy says where it came from. */
 START_TEST(copies_follow_any_strides) {
     enum { ROOM = 4096 };
@@ -93,6 +110,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_half_comes_back_and_ties_go_to_even, 0, 2);
     tcase_add_test(tests, known_encodings);
     tcase_add_test(tests, promotion_is_pytorchs);
+    tcase_add_test(tests, large_transposes_are_whole);
     tcase_add_test(tests, copies_follow_any_strides);
     tcase_add_test(tests, sizes_cannot_overflow);
 }
