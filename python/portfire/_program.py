@@ -38,7 +38,7 @@ def form_for(leaves: list[Any], on_device: list[int]) -> Form:
 
 
 @dataclass
-class Flight:
+class StartedRun:
     """A run that has started."""
 
     leaves: list[Any]
@@ -49,12 +49,12 @@ class Flight:
     ended: bool = False
 
 
-class Flights:
+class RunSlot:
     """A program's latest run, if nobody has waited for it. Copies of the program share this."""
 
     def __init__(self, handle: Handle) -> None:
         self.handle = handle
-        self.pending: Flight | None = None
+        self.pending: StartedRun | None = None
 
     def __del__(self, process: Any = os.getpid) -> None:
         if self.pending and self.handle.owner == process():
@@ -69,26 +69,26 @@ class Run:
 
     __module__ = "portfire"
 
-    def __init__(self, program: "Program", flight: Flight) -> None:
-        self._program, self._flight = program, flight
+    def __init__(self, program: "Program", started: StartedRun) -> None:
+        self._program, self._started = program, started
 
     def wait(self) -> Any:
         """Gives the results when the run has ended, or raises its error."""
-        flight = self._flight
+        started = self._started
         with self._program._executable.turn():
-            if not flight.ended:
+            if not started.ended:
                 self._program._finish()
-        if flight.error:
-            raise flight.error
-        return _trees.nest(self._program._signature.result, iter(flight.results))
+        if started.error:
+            raise started.error
+        return _trees.nest(self._program._signature.result, iter(started.results))
 
     @property
     def results(self) -> Any:
         """The same without waiting, if all are tensors. They mean nothing if wait() then fails."""
         kinds = {port.kind for port in self._program._executable.outputs}
-        if self._flight.ended or kinds - {Kind.TENSOR, Kind.NONE}:
+        if self._started.ended or kinds - {Kind.TENSOR, Kind.NONE}:
             return self.wait()
-        return _trees.nest(self._program._signature.result, iter(self._flight.results))
+        return _trees.nest(self._program._signature.result, iter(self._started.results))
 
 
 class Program:
@@ -98,7 +98,7 @@ class Program:
 
     def __init__(self, model: Model, options: Options) -> None:
         own = self._executable = Executable(model, options)
-        self._flights = Flights(own.handle)
+        self._slot = RunSlot(own.handle)
         keys = [port.key for port in own.inputs]
         self._mutated = [keys.index(port.key) for port in own.ports(Role.MUTATED_INPUTS)]
         facts = json.loads(model.describe(_library.VIEW_JSON, None))
@@ -112,9 +112,9 @@ class Program:
         """Gives the kind of tensors that it was given: Portfire's, PyTorch's or NumPy's."""
         leaves = self._signature.flatten(args, kwargs)
         with self._turn():
-            flight = self._start(leaves, None)
+            started = self._start(leaves, None)
             self._finish()
-        return _trees.nest(self._signature.result, iter(flight.results))
+        return _trees.nest(self._signature.result, iter(started.results))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Run:
         """Starts a run whose results stay on the device. Leave the arguments alone till it ends."""
@@ -216,7 +216,7 @@ class Program:
                         f"'{ports[other].name}'; give it a copy"
                     )
 
-    def _start(self, leaves: list[Any], form: Form | None) -> Flight:
+    def _start(self, leaves: list[Any], form: Form | None) -> StartedRun:
         own, c = self._executable, library()
         on_host, on_device = self._sort_inputs(leaves)
         self._check_mutated(leaves, on_host)
@@ -230,43 +230,43 @@ class Program:
                 c.pf_bind_device(own.handle, own.inputs[k].key, resident._handle)
             # Before the run, so that a notice which is made an error leaves the state as it was.
             own.listener.pass_on()
-            flight = self._flights.pending = Flight(leaves, form, lent, [None] * len(own.outputs))
+            started = self._slot.pending = StartedRun(leaves, form, lent, [None] * len(own.outputs))
             try:
                 c.pf_submit(own.handle, stays or own.place.shares_memory)
             except Error:
-                self._flights.pending = None
+                self._slot.pending = None
                 raise
         finally:
             if on_device:
                 c.pf_unbind(own.handle)
         for k, port in enumerate(own.outputs if stays else ()):
-            flight.results[k] = own.take(k) if port.kind == Kind.TENSOR else None
-        return flight
+            started.results[k] = own.take(k) if port.kind == Kind.TENSOR else None
+        return started
 
     def _finish(self) -> None:
-        flight, self._flights.pending = self._flights.pending, None
-        if not flight:
+        started, self._slot.pending = self._slot.pending, None
+        if not started:
             return
         try:
             library().pf_wait(self._executable.handle)
-            self._collect(flight)
+            self._collect(started)
         except Error as error:
-            flight.error = error
+            started.error = error
             raise
         finally:
-            flight.ended, flight.leaves, flight.lent = True, [], None
+            started.ended, started.leaves, started.lent = True, [], None
 
-    def _collect(self, flight: Flight) -> None:
+    def _collect(self, started: StartedRun) -> None:
         own = self._executable
         for k, port in enumerate(own.outputs):
             if port.kind != Kind.TENSOR:
-                flight.results[k] = own.number(k)
-            elif flight.form == Form.TORCH_ON_GPU:
-                flight.results[k] = as_torch(flight.results[k], on_gpu=True)
-            elif flight.form != Form.DEVICE:
-                flight.results[k] = own.host_tensor(k, flight.form == Form.TORCH)
+                started.results[k] = own.number(k)
+            elif started.form == Form.TORCH_ON_GPU:
+                started.results[k] = as_torch(started.results[k], on_gpu=True)
+            elif started.form != Form.DEVICE:
+                started.results[k] = own.host_tensor(k, started.form == Form.TORCH)
         for index, k in enumerate(self._mutated):
-            leaf, role = flight.leaves[k], Role.MUTATED_INPUTS
+            leaf, role = started.leaves[k], Role.MUTATED_INPUTS
             if is_on_gpu(leaf):
                 leaf.detach().copy_(as_torch(own.take(index, role), on_gpu=True))
             elif _arrays.is_torch(leaf):

@@ -9,7 +9,7 @@
 
 enum { MAX_CLASSES = 4 };
 
-/* A class runs from `least` up to the one before it in its table. */
+/* A class has the row counts from `least` to just below the `least` of the class before it. */
 typedef struct ClassLimit {
     int64_t least, typical;
 } ClassLimit;
@@ -182,7 +182,9 @@ static bool schedule_smaller(Codegen *g, int first, Size rows, TaskVariant *vari
     const int divisions = stage_division_count(g, &stage);
     const bool is_packed = read_packed_weights(g, &stage);
     stage_tidy_loops(g, &stage);
-    if (is_packed && stage_division_count(g, &stage) <= divisions) { /* else it has no vectors */
+    /* Tries again on the largest class's packed weights, unless addressing those takes more
+     * divisions, which would rule out vector loads. */
+    if (is_packed && stage_division_count(g, &stage) <= divisions) {
         take_back(g, variant->start);
         schedule_as(g, first, stage, rows, variant);
     }
@@ -198,7 +200,8 @@ static bool calls_library(const Codegen *g, const TaskVariant *variant) {
     return false;
 }
 
-/* A class that is given up leaves its rows to the next larger one. */
+/* A class that would need a second copy of the weights is dropped, and the next larger class serves
+ * its rows. */
 static void schedule_classes(Codegen *g, int first, TaskVariants *all) {
     schedule_largest(g, first, all);
     const bool has_others = !calls_library(g, &all->items[0]);

@@ -70,7 +70,7 @@ static bool has_pending_sign(const Value *x) {
     return pending;
 }
 
-/* Of these rows, which are views of real tensors. */
+/* These operators are views, unless they have a conjugation or negation to carry out. */
 static bool applies_sign(const Node *node) {
     switch (node->op->id) {
     case OP_CONJ_PHYSICAL: return node_takes_complex(node);

@@ -27,9 +27,9 @@ Arg *node_args_copy(Arena *arena, const Node *node);
 /* The entry for a parameter in such a copy. */
 Arg *copied_arg(Arg *args, const Node *node, const char *name);
 
-/* With each symbol at the value that export traced with, except `unit`, which may be NULL, at 1.
- * Recorded strides are compared this way, since they spell sizes otherwise, as in max(1, n // 2).
- */
+/* The shape with each symbol at the value that export traced with; but `unit`, unless it is NULL,
+ * at 1. Recorded strides are compared by value like this, since they may write a size in another
+ * form than ours, such as max(1, n // 2). */
 Shape shape_as_traced(Shape shape, const Symbol *unit);
 
 #endif

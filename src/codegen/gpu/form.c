@@ -5,7 +5,8 @@
 
 enum { QUARTERS = 4, FMA_RATE = 64, MOST_FMA_THREADS = 16, LEAST_CHUNKS = 4 };
 
-bool is_exactly(const Term *term, DType half) {
+/* Whether every value of the term is one of this half type. */
+static bool is_exactly(const Term *term, DType half) {
     return term->kind == TERM_GUARD ? is_exactly(term->a, half) && is_exactly(term->b, half)
                                     : term_cast(term, half) == term;
 }

@@ -18,14 +18,14 @@ int gpu_group_size(Codegen *g);
 int gpu_tile_reduction(const Codegen *g);
 /* For short loops over private arrays, which stay in registers only if those are unrolled. */
 pf_unroll gpu_unroll(const Codegen *g);
+/* Rounds the smaller of the two up to a power of two, which is at least 1. */
 int power_of_two_from(int64_t least, int most);
 const Symbol *innermost_loop(const Loops *loops);
 
 /* The loads and guards that every point evaluates. Others may be out of bounds if read early. */
 Terms unconditional_leaves(Codegen *g, const Term *value);
-/* The lanes that suit these terms along the variable: 1 unless all their loads run along it. */
-int vector_lanes(Terms parts, const Symbol *variable);
-/* Likewise for all that a stage reads and writes. */
+/* The width of vector that suits the stage along the variable: 1 unless all that it reads and
+ * writes is contiguous along it. */
 int stage_lanes(Codegen *g, const Stage *stage, const Symbol *variable);
 /* At most `lanes`, such that whole vectors fill the innermost loop. */
 int dividing_lanes(const Loops *loops, int lanes);

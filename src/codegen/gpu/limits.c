@@ -76,7 +76,7 @@ Terms unconditional_leaves(Codegen *g, const Term *value) {
     return leaves;
 }
 
-int vector_lanes(Terms parts, const Symbol *variable) {
+static int vector_lanes(Terms parts, const Symbol *variable) {
     int widest = 0;
     EACH(part, parts) {
         const Term *term = *part;

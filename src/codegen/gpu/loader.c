@@ -42,7 +42,8 @@ const Term *raw_bits(Codegen *g, const Term *term, DType half) {
     if (term->kind != TERM_LOAD || term->buffer->packed) {
         return half_bits(term->kind == TERM_ROUND ? term->a : term, half);
     }
-    /* So that the alias, which has the same id, shares its place in the plan. */
+    /* The alias has the buffer's id. Giving the buffer its place in the plan first makes the alias
+     * use that place, with the buffer's own dtype. */
     buffer_in_plan(g, term->buffer);
     Buffer *alias = arena_copy(g->arena, term->buffer, 1, sizeof *alias);
     alias->plan.dtype = PF_UINT16;
@@ -100,7 +101,8 @@ static OperandVector vector_along(Codegen *g, const Term *term, const Loops *loo
 }
 
 int unsplit_width(Codegen *g, const Term *term, const Loops *loops, int most) {
-    /* Packed codes may take two words, and still a vector is far better than its elements. */
+    /* A full vector of packed codes may need one load more than a single element does. That is
+     * still far better than loading each element, so one spare load is allowed. */
     const int leaves = unconditional_leaves(g, term).count;
     const int spare = term_count(term, TERM_OP) && most == MOST_CHUNK;
     int width = most;

@@ -49,7 +49,8 @@ void gpu_schedule_map(Codegen *g, Stage *stage) {
     kernel_launch(k, "map", &stage, 1);
 }
 
-/* Sums each block of steps separately, so that no accumulator dwarfs what is added to it. */
+/* Sums each block of steps separately. Otherwise the total would grow so large that the small
+ * values added to it would be lost in rounding. */
 static void sum_in_blocks(Kernel *k, Team team, const Stage *stage, Substitution *point, Ref total,
                           Lanes along, Lanes lanes) {
     Size count = vector_count(&stage->inner, along.count);

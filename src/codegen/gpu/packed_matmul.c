@@ -102,7 +102,8 @@ static bool suits_tiles(Codegen *g, const Stage *stage, const PackedProduct *pro
            gpu_tiles_contraction(g, stage);
 }
 
-/* In its own half type, the weight suits the matrix units. */
+/* The unpacked weight is cast to the dtype that the program gave it, so that a half type can use
+ * the matrix units. */
 static void schedule_in_tiles(Codegen *g, const Stage *stage, int side) {
     Stage *unpacking = stage_copy(g, stage);
     const Term *load = stage->operands[side];

@@ -6,7 +6,7 @@
  * code too long. */
 enum { UNROLLED_SLICES = 2 };
 
-/* From the thread's first row or column. */
+/* How far an accumulator's element lies from the thread's first row or column. */
 static int result_offset(const Tiling *tiling, int side, int fragment, int lane) {
     const int line = fragment_start(tiling, side, fragment) +
                      weigh_constant(lane, tiling->form.result.lane[side]);
@@ -155,8 +155,8 @@ static FragmentReader reader_new(const Accumulators *all, int side, ProductInput
     const Spread *operand = &form->operands[side];
     int weights[2][WAVE_BITS];
     memcpy(weights, operand->thread, sizeof weights);
-    /* Thread 8j + r names row r of block j, and the blocks are told apart by the upper lane bits.
-     */
+    /* For PF_OP_LOAD_MATRICES, thread 8j + r gives the address of row r of the 8x8 block j. The
+     * blocks lie where the upper two bits of the lane number put them. */
     for (int axis = LINES; form->loads_matrices && input.tile && axis <= STEPS; axis++) {
         const int across = axis != input.tile->minor;
         const int naming[WAVE_BITS] = {across, 2 * across, 4 * across, operand->lane[axis][1],

@@ -3,8 +3,8 @@
 #include "codegen/gpu/ordered.h"
 
 enum {
-    RUN = 4,    /* neighbouring elements of a row that one thread of its group takes */
-    BUNCH = 16, /* threads whose totals are added up one by one */
+    RUN = 4,      /* neighbouring elements of a row that one thread of its group takes */
+    CLUSTER = 16, /* threads whose totals are added up one by one */
     LONG_SCAN = 64,
     LEAST_COLUMNS = 16, /* rows side by side that make a whole memory transaction */
     GROUP_BLOCK = 2048,
@@ -46,21 +46,22 @@ static Ref combine_run(Kernel *k, Combiner combiner, Ref start, Buffer *array, S
 /* The combination of *carry and the earlier threads' values. Adds all of them to the carry. */
 static Ref scan_group(Kernel *k, Size thread, Combiner combiner, Ref value, Ref carry) {
     DType dtype = k_dtype(k, value);
-    Size bunches = size_of(k->group_size / BUNCH);
+    Size clusters = size_of(k->group_size / CLUSTER);
     Buffer *by_thread = k_array(k, PF_SPACE_LOCAL, dtype, k->group_size);
-    Buffer *by_bunch = k_array(k, PF_SPACE_LOCAL, dtype, bunches.constant);
-    Size bunch = size_div(thread, size_of(BUNCH));
-    Size within = size_mod(thread, size_of(BUNCH));
+    Buffer *by_cluster = k_array(k, PF_SPACE_LOCAL, dtype, clusters.constant);
+    Size cluster = size_div(thread, size_of(CLUSTER));
+    Size within = size_mod(thread, size_of(CLUSTER));
     store_one(k, by_thread, thread, value);
     k_barrier(k);
     Ref nothing = emit(k, term_identity(k->g->terms, combiner, dtype), SCALAR);
-    Ref near = combine_run(k, combiner, nothing, by_thread, size_times(bunch, BUNCH), within);
-    k_if(k, size_eq(within, size_of(BUNCH - 1)));
-    store_one(k, by_bunch, bunch, emit_combine(k, combiner, near, value));
+    Ref near = combine_run(k, combiner, nothing, by_thread, size_times(cluster, CLUSTER), within);
+    k_if(k, size_eq(within, size_of(CLUSTER - 1)));
+    store_one(k, by_cluster, cluster, emit_combine(k, combiner, near, value));
     k_end(k);
     k_barrier(k);
-    Ref far = combine_run(k, combiner, k_get(k, carry), by_bunch, size_of(0), bunch);
-    k_set(k, carry, combine_run(k, combiner, far, by_bunch, bunch, size_sub(bunches, bunch)));
+    Ref far = combine_run(k, combiner, k_get(k, carry), by_cluster, size_of(0), cluster);
+    k_set(k, carry,
+          combine_run(k, combiner, far, by_cluster, cluster, size_sub(clusters, cluster)));
     return emit_combine(k, combiner, far, near);
 }
 
@@ -69,7 +70,7 @@ static void scan_in_groups(Codegen *g, Stage *stage) {
     const int64_t wanted = size_range(along->limit).max / RUN;
     const int threads = power_of_two_from(
         wanted > g->device->wave_size ? wanted : g->device->wave_size, gpu_most_threads(g));
-    Kernel *k = kernel_new(g, threads > BUNCH ? threads : BUNCH, false);
+    Kernel *k = kernel_new(g, threads > CLUSTER ? threads : CLUSTER, false);
     Substitution point = {0};
     loops_unflatten(&stage->loops, k_group_id(k, loops_total(&stage->loops)), &point);
     const Size length = scan_length(stage, &point);
@@ -101,7 +102,8 @@ static void scan_in_groups(Codegen *g, Stage *stage) {
     kernel_launch(k, "scan", &stage, 1);
 }
 
-/* In another order, a zero might meet a product that has overflowed. */
+/* A float product must stay in order: otherwise a zero might meet a part that has overflowed, and
+ * give NaN. */
 static bool may_reorder(const Stage *stage) {
     return stage->inner.count &&
            (stage->combiner != COMBINE_PRODUCT || !dtype_is_float(stage_result_dtype(stage)));
@@ -114,7 +116,7 @@ static bool rows_lie_side_by_side(const Stage *stage) {
 }
 
 static void schedule_whole_rows(Codegen *g, Stage *stage) {
-    const bool shared = may_reorder(stage) && gpu_most_threads(g) >= BUNCH &&
+    const bool shared = may_reorder(stage) && gpu_most_threads(g) >= CLUSTER &&
                         size_guess(loops_total(&stage->inner)) >= LONG_SCAN &&
                         (has_unit_stride(stage->address, stage->inner.items[0]) ||
                          !threads_fill_device(g, loops_total(&stage->loops)));

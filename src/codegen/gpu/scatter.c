@@ -20,9 +20,11 @@ typedef struct SortedScatter {
     Loops rows, slice; /* the stage's loops: those with indices of their own, and the others */
     Size offset;       /* of a point of the slice from its first element */
     Size indices;      /* in a row */
-    /* By row and index: the slice's first element, or -1. Then by row and rank: the index; and the
-     * end of its run if it starts one, the same negated if it starts a tile instead, or else 0. */
-    Buffer *elements, *order, *ends;
+    Buffer *elements;  /* by row and index: the slice's first element, or -1 */
+    Buffer *order;     /* by row and rank in the sorted row: the index */
+    /* By row and rank: where its run ends, if this rank starts a run. The same negated, if it
+     * starts a tile inside a run. Otherwise 0. */
+    Buffer *ends;
     Buffer *tile_totals; /* by row, tile and slice; NULL if runs must be combined in order */
 } SortedScatter;
 
@@ -208,7 +210,8 @@ static void combine_runs(const SortedScatter *s, Stage *stage) {
     kernel_launch(k, "scatter", &stage, 1);
 }
 
-/* Not where each step rounds to a half type, nor where a zero might meet an overflowed product. */
+/* Whether a run may be combined tile by tile. That would change a half-precision sum, which rounds
+ * at each step, and a float product, in which a zero might then meet an overflowed part. */
 static bool may_regroup(const Stage *stage) {
     const DType dtype = stage->target->plan.dtype;
     return stage->combiner == COMBINE_SUM       ? !dtype_is_half(dtype)

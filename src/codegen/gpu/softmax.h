@@ -18,9 +18,10 @@ typedef struct Softmax {
 Softmax softmax_begin(Kernel *k, DType dtype, int rows, double scale, int lift);
 /* The greater score. It may ignore a NaN, whose own exponential makes the row NaN, as it should. */
 Ref greater_score(Kernel *k, Ref a, Ref b);
-/* Updates the greatest score. Gives what to subtract from scores, and in *rescale the factor for
+/* Takes in a new greatest score. Gives what to subtract from scores, and in *rescale the factor for
  * everything that was accumulated before. */
 Ref softmax_raise(const Softmax *softmax, Ref greatest, Ref *rescale);
+/* exp(scale * (score - shift)), times 2^lift. */
 Ref softmax_power(const Softmax *softmax, Ref score, Ref shift);
 /* The factor that normalises the weighted sums, given a row's total. */
 Ref softmax_share(Kernel *k, const Stage *stage, Ref total);

@@ -157,15 +157,15 @@ static Size exclusive_or(Kernel *k, Size a, Size b, int limit) {
 }
 
 Size local_tile_address(Kernel *k, const LocalTile *tile, Size buffer, Size line, Size step) {
-    /* In chunks: what 32 banks hold, and the 64 of the widest local memory. */
+    /* 32 banks of 4 bytes hold 8 chunks, and the 64 banks of the widest local memory hold 16. */
     enum { BANK_CHUNKS = 8, MOST_KEYS = 16 };
     const int length = tile->sides[tile->minor];
     const Size major = tile->minor == STEPS ? line : step,
                minor = tile->minor == STEPS ? step : line;
     const int keys = power_of_two_from(1 << bit_number(length / tile->chunk), MOST_KEYS);
     const Size period = size_of(keys), chunk = size_div(minor, size_of(tile->chunk));
-    /* The key is what the swizzle XORs in. Short runs that together fill the banks may share
-     * one. */
+    /* The swizzle XORs a chunk's position with a key that depends on its row. Rows so short that
+     * several of them fit across the banks can share a key. */
     const Size key = size_mod(size_div(major, size_of(ceil_div(BANK_CHUNKS, keys))), period);
     const Size swizzled = size_add(size_mul(size_div(chunk, period), period),
                                    exclusive_or(k, size_mod(chunk, period), key, keys));

@@ -25,7 +25,8 @@ enum {
     SIDE_BITS = 8
 };
 
-/* The sum of the weights of the bits that are set. The last weight serves all the higher bits. */
+/* The sum of the weights of the bits that are set. Bits beyond `count` continue from the last
+ * weight, doubling it each time. */
 Size weigh_bits(Size value, const int *weights, int count);
 int weigh_constant(int value, const int *weights);
 int bit_number(int power_of_two);
@@ -47,8 +48,9 @@ typedef struct ProductForm {
     DType factors, sums;
     int threads, sides[2], depth;
     int chunk;
-    /* The steps of a sum can go in any order. So a thread reads whole chunks, and one slice of
-     * steps supplies several instructions, whose steps start `stagger` apart. */
+    /* A sum may take its steps in any order, so they are regrouped to let each thread read whole
+     * chunks. `slice` steps are read at once and supply several instructions. Within what a thread
+     * read, each instruction's elements start `stagger` after those of the one before. */
     int slice, stagger;
     Spread operands[2], result; /* operands by side */
     bool loads_matrices;        /* by PF_OP_LOAD_MATRICES */
@@ -57,8 +59,6 @@ typedef struct ProductForm {
     double rate; /* multiply-adds of a compute unit in a cycle */
 } ProductForm;
 
-/* Whether every value of the term is one of this half type. */
-bool is_exactly(const Term *term, DType half);
 /* The half type that holds all these terms exactly, or else their own dtype. */
 DType narrowest_factors(const Term *const *terms, int count);
 /* The fastest form for such factors; they are widened if no instruction takes them as they are. */
@@ -99,7 +99,8 @@ int deal_for_transposing(Tiling *tiling, int side, int width);
 
 /* Where a fragment starts in its cell, counted in the local tile's lines. */
 int fragment_start(const Tiling *tiling, int side, int fragment);
-/* Extends a cell's weights along a side to the whole group, and applies them and any order. */
+/* The thread's first line along a side of the tile. `in_cell` has the weights of the bits that
+ * number it within its cell, and `order` may be NULL. */
 Size thread_start(const Tiling *tiling, int side, const int *in_cell, const LineOrder *order,
                   Size thread);
 
