@@ -24,8 +24,8 @@ static Size absolute(Size size) {
     return size_range(size).min >= 0 ? size : size_max(size, size_times(size, -1));
 }
 
-/* Whether it is one of the kernel's loop variables. That of an empty loop has a limit of 0, and is
- * known by having only one value. */
+/* Whether it is one of the kernel's loop variables. Those have a limit, unlike the plan's symbols.
+ * An empty loop's limit is 0, which also means none, so its variable is told by its range. */
 static bool is_kernels_own(void *data, const Symbol *symbol) {
     (void)data;
     return !size_is(symbol->limit, 0) || symbol->range.min == symbol->range.max;
@@ -108,7 +108,8 @@ DType gpu_index_dtype(Codegen *g, Size size) {
         return PF_INT64; /* a float's bits, which say nothing of the indices */
     }
     Assumption assumption = {g, size, greatest_magnitude(size) < INT32_MAX};
-    /* What item() gives is as likely a hash or a sentinel, whose magnitude may overflow. */
+    /* Nothing is assumed of an unbounded integer from item(): it may be a hash or a sentinel rather
+     * than a size, and computing the bound would then overflow. */
     if (!assumption.made && !g->wide_indices && !size_any_symbol(size, is_any_integer, NULL)) {
         pf_error_free(guard(assume_if_likely, &assumption)); /* the bound itself may overflow */
     }

@@ -114,7 +114,8 @@ static void add_floats(const PackedTile *tile, const PackedSums *sums, Size star
     Kernel *k = tile->k;
     const PackedWeight *weight = tile->product->weight;
     const DType dtype = tile->product->input->dtype;
-    /* Two sums are too few to keep a CPU's multipliers busy, so it takes turns between two sets. */
+    /* With only two accumulators, each multiply-add would wait for the one before it. So a CPU
+     * alternates between two sets of them. */
     const int chain_count = k->for_cpu && tile->rows * tile->vectors <= 2 ? 2 : 1;
     PackedSums chains[2];
     for (int c = 0; c < chain_count; c++) {

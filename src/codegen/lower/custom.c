@@ -85,7 +85,7 @@ static void declare_real(CustomLaunch *c, const char *name, double value) {
         text_printf(&c->text, "%d / 0.0f;\n", isnan(value) ? 0 : value < 0 ? -1 : 1);
         return;
     }
-    /* In digits that no locale changes. */
+    /* As a hexadecimal float with no point, which is exact and which no locale changes. */
     int exponent = 0;
     const double digits = ldexp(frexp(fabs(value), &exponent), 53);
     text_printf(&c->text, "%s0x%llxp%d%s;\n", signbit(value) ? "-" : "", (unsigned long long)digits,

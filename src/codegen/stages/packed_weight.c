@@ -199,7 +199,7 @@ static int choose_zeroes(const PackedWeight *weight, const int16_t *values, floa
         widest = high - low > widest ? high - low : widest;
     }
     const int bits = widest < 16 ? 4 : widest < 256 ? 8 : 16;
-    /* The usual zero lets layers share their kernels. */
+    /* If the codes fit, the zero is the usual 8 or 128, so that layers get equal kernels. */
     const int half = 1 << (bits - 1), shared = least >= -half && greatest < half ? half : -least;
     for (int64_t i = 0; greatest - least < 2 * half && i < count; i++) {
         zeroes[i] = (float)shared;

@@ -134,7 +134,7 @@ static float *evaluate_table(WeightSearch *s, const Term *term) {
     return evaluate_matrix(s, term, weight->group, take_finite, values) ? values : NULL;
 }
 
-/* Floats that lie in the weights as they are. */
+/* For codes that are floats, and that `load` reads straight from a weight. */
 static bool pack_float_codes(WeightSearch *s, const Term *load) {
     const MatrixOrder order = s->weight.order;
     Size strides[2];

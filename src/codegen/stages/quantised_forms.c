@@ -124,7 +124,8 @@ bool move_zero_to_offset(const FormSearch *s, AffineForm *form) {
     return moved;
 }
 
-/* Past conversions that change no byte's value, nor the difference of two. */
+/* Looks through casts to wide signed integers, which change neither a byte's value nor the
+ * difference of two bytes. */
 static const Term *unconverted(const FormSearch *s, const Term *term) {
     for (term = traced(s, term);; term = traced(s, term->a)) {
         const bool widens = is_operation(term, PF_OP_CAST) && dtype_is_signed(term->dtype) &&

@@ -43,7 +43,8 @@ const Term *float8_bits(const Term *value, DType dtype) {
         with(PF_OP_SHR,
              term_binary(PF_OP_ADD, with(PF_OP_ADD, magnitude, rounding), with(PF_OP_AND, kept, 1)),
              dropped);
-    /* Floats beside this one lie as far apart as the format's subnormals. */
+    /* Near this number, float32's spacing is that of the format's subnormals. So adding it rounds
+     * the magnitude, and leaves its code in the low bits. */
     const float anchor = ldexpf(1, 24 - format.bias - format.mantissa_bits);
     const Term *anchored =
         term_binary(PF_OP_ADD, term_bitcast(magnitude, PF_FLOAT32), term_like(value, anchor));

@@ -111,7 +111,8 @@ static void undo_whole(UndoBuilder *u, const Stage *write) {
     u->writes[write->target->id].saved_whole = true;
 }
 
-/* So that errors are still reported by the stage that has them, in the program's order. */
+/* A stage that saves state must not check indices: errors are to come from the stage that writes,
+ * in the program's order. */
 static const Term *without_checks(const Term *term) {
     Terms parts = term_parts(term);
     for (int i = parts.count - 1; i >= 0; i--) {
