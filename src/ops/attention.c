@@ -1,14 +1,27 @@
 #include "ops/geometry.h"
 #include "ops/helpers.h"
 
+static Value *query_of(const Node *node) {
+    return get_tensor(node, "query");
+}
+
+bool attention_groups_heads(const Node *node) {
+    if (has_param(node, "enable_gqa")) {
+        return get_bool(node, "enable_gqa");
+    }
+    const Value *query = query_of(node), *key = get_tensor(node, "key");
+    return rank_of(query) == 4 && rank_of(key) == 4 &&
+           !size_same(size_at(query, 1), size_at(key, 1));
+}
+
 /* The dimensions before the last two, with grouped heads counted as the query's. */
 static Shape batch_shape(Builder *b, const Node *node, const char *name) {
     const Value *x = get_tensor(node, name);
-    const Value *query = get_self(node);
+    const Value *query = query_of(node);
     check_rank(x, name, 2, MAX_RANK);
     check_same_dtype(query, x);
     Shape shape = leading_sizes(x, rank_of(x) - 2);
-    if (!get_bool(node, "enable_gqa")) {
+    if (!attention_groups_heads(node)) {
         return shape;
     }
     Size heads = size_at(query, -3);
@@ -17,8 +30,8 @@ static Shape batch_shape(Builder *b, const Node *node, const char *name) {
     return with_size(shape, -1, heads);
 }
 
-Value *infer_attention(Builder *b, const Node *node) {
-    const Value *query = get_self(node);
+static Shape attended_shape(Builder *b, const Node *node) {
+    const Value *query = query_of(node);
     const Value *key = get_tensor(node, "key");
     const Value *value = get_tensor(node, "value");
     const Value *mask = get_optional_tensor(node, "attn_mask");
@@ -38,7 +51,46 @@ Value *infer_attention(Builder *b, const Node *node) {
     Shape shape = joined_shapes(broadcast_shapes(b, &batch, &values),
                                 SHAPE(size_at(query, -2), size_at(value, -1)));
     require_sizes(b, &shape);
-    return typed(b, query->dtype, &shape);
+    return shape;
+}
+
+Value *infer_attention(Builder *b, const Node *node) {
+    const Shape shape = attended_shape(b, node);
+    return typed(b, query_of(node)->dtype, &shape);
+}
+
+Value *infer_flash_attention(Builder *b, const Node *node) {
+    check_rank(query_of(node), "`query`", 4, 4);
+    Value *result = infer_attention(b, node);
+    const Shape rows = leading_sizes(result, 3);
+    return give_two(b, result, typed(b, dtype_compute(result->dtype), &rows));
+}
+
+static const char *const differentiated[] = {"query", "key", "value"};
+
+Value *infer_attention_backward(Builder *b, const Node *node) {
+    if (!is_literal(get_arg(node, "dropout_p"), 0)) {
+        fail(PF_UNSUPPORTED, "the gradient of fused attention with dropout is not supported");
+    }
+    const Value *query = query_of(node), *totals = get_tensor(node, "logsumexp");
+    for (int i = 0; i < COUNT_OF(differentiated); i++) {
+        const Value *x = get_tensor(node, differentiated[i]);
+        check_rank(x, differentiated[i], 4, 4);
+        require_equal(b, size_at(x, 0), size_at(query, 0), "the batches of attention's operands");
+        give(b, typed(b, x->dtype, &x->shape));
+    }
+    require_equal(b, size_at(get_tensor(node, "key"), 1), size_at(get_tensor(node, "value"), 1),
+                  "the heads of `key` and `value`");
+    Shape shape = attended_shape(b, node);
+    require_shape(b, get_self(node), &shape, "`grad_out`");
+    require_shape(b, get_tensor(node, "out"), &shape, "`out`");
+    check_same_dtype(query, get_self(node));
+    check_same_dtype(query, get_tensor(node, "out"));
+    shape.rank--;
+    require_shape(b, totals, &shape, "`logsumexp`");
+    CHECK(totals->dtype == dtype_compute(query->dtype),
+          "`logsumexp` must be float32, or float64 if the query is");
+    return NULL;
 }
 
 /* Whether `x` has a batch entry for each of the query's, or for each group of its heads. */
@@ -47,7 +99,7 @@ static bool follows_query(const Node *node, const Value *x) {
     if (rank_of(x) != rank_of(query)) {
         return false;
     }
-    int end = rank_of(x) - (get_bool(node, "enable_gqa") ? 3 : 2);
+    int end = rank_of(x) - (attention_groups_heads(node) ? 3 : 2);
     for (int d = 0; d < end; d++) {
         if (size_is(x->shape.dims[d], 1) != size_is(query->shape.dims[d], 1)) {
             return false;
@@ -65,26 +117,29 @@ bool attention_is_plain(const Node *node) {
 
 static Value *wide_with_all_heads(Builder *b, const Node *node, const char *name) {
     Value *x = widen(b, get_tensor(node, name));
-    if (!has_param(node, "enable_gqa") ? rank_of(x) != 4 : !get_bool(node, "enable_gqa")) {
+    if (!attention_groups_heads(node)) {
         return x;
     }
-    Size group = size_div(size_at(get_self(node), -3), size_at(x, -3));
+    Size group = size_div(size_at(query_of(node), -3), size_at(x, -3));
     return size_is(group, 1) ? x : CALL(b, OP_REPEAT_INTERLEAVE_INT, x, group, -3);
+}
+
+static Value *times_scale(Builder *b, const Node *node, Value *x) {
+    const Size width = size_at(query_of(node), -1);
+    if (has_arg(node, "scale")) {
+        return mul(b, x, get_arg(node, "scale"));
+    }
+    if (size_is_constant(width)) {
+        return mul(b, x, width.constant ? 1 / sqrt((double)width.constant) : 1.0);
+    }
+    return divide(b, x, CALL(b, OP_SQRT, as_tensor(b, width, x->dtype)));
 }
 
 /* Scaled and masked, ready for the softmax. */
 static Value *attention_scores(Builder *b, const Node *node) {
-    Value *query = wide_self(b, node);
+    Value *query = widen(b, query_of(node));
     Value *key = wide_with_all_heads(b, node, "key");
-    Value *scores = matmul(b, query, transpose(b, key, -1, -2));
-    Size width = size_at(query, -1);
-    if (has_arg(node, "scale")) {
-        scores = mul(b, scores, get_arg(node, "scale"));
-    } else if (size_is_constant(width)) {
-        scores = mul(b, scores, width.constant ? 1 / sqrt((double)width.constant) : 1.0);
-    } else {
-        scores = divide(b, scores, CALL(b, OP_SQRT, as_tensor(b, width, scores->dtype)));
-    }
+    Value *scores = times_scale(b, node, matmul(b, query, transpose(b, key, -1, -2)));
     if (get_bool(node, "is_causal")) {
         Value *rows = iota_along(b, size_at(scores, -2), 0, 2);
         scores = where(b, le(b, iota(b, size_at(scores, -1)), rows), scores, -HUGE_VAL);
@@ -124,12 +179,36 @@ Value *expand_flash_attention(Builder *b, const Node *node) {
     Value *query = get_self(node);
     Value *key = get_tensor(node, "key");
     check_rank(query, "`query`", 4, 4);
-    bool grouped = !size_same(size_at(query, 1), size_at(key, 1));
-    Value *result = CALL(b, OP_ATTENTION, query, key, get_arg(node, "value"),
-                         get_arg(node, "attn_mask"), get_arg(node, "dropout_p"),
-                         get_arg(node, "is_causal"), get_arg(node, "scale"), grouped);
+    Value *result =
+        CALL(b, OP_ATTENTION, query, key, get_arg(node, "value"), get_arg(node, "attn_mask"),
+             get_arg(node, "dropout_p"), get_arg(node, "is_causal"), get_arg(node, "scale"),
+             attention_groups_heads(node));
     Value *total = CALL(b, OP_LOGSUMEXP, attention_scores(b, node), INTS(-1));
     return give_two(b, result, where(b, eq(b, total, -HUGE_VAL), 0, total));
+}
+
+/* A key's or value's gradient, from a factor for each score and rows that go with the queries. */
+static Value *sum_over_queries(Builder *b, const Node *node, Value *factors, Value *rows) {
+    Value *sums = matmul(b, transpose(b, factors, -1, -2), rows);
+    if (attention_groups_heads(node)) {
+        const Size heads = size_at(get_tensor(node, "key"), 1);
+        sums = unflatten(b, sums, 1, SHAPE(heads, size_div(size_at(sums, 1), heads)));
+        sums = reduce_dim(b, OP_SUM, sums, 2, false);
+    }
+    return like_self(b, node, sums);
+}
+
+Value *expand_attention_backward(Builder *b, const Node *node) {
+    Value *incoming = wide_self(b, node), *totals = unsqueeze(b, get_tensor(node, "logsumexp"), -1);
+    Value *weights = CALL(b, OP_EXP, sub(b, attention_scores(b, node), totals));
+    Value *values = transpose(b, wide_with_all_heads(b, node, "value"), -1, -2);
+    Value *mean = reduce_dim(b, OP_SUM, mul(b, incoming, get_tensor(node, "out")), -1, true);
+    Value *of_scores =
+        times_scale(b, node, mul(b, weights, sub(b, matmul(b, incoming, values), mean)));
+    give(b, like_self(b, node, matmul(b, of_scores, wide_with_all_heads(b, node, "key"))));
+    give(b, sum_over_queries(b, node, of_scores, widen(b, query_of(node))));
+    give(b, sum_over_queries(b, node, weights, incoming));
+    return NULL;
 }
 
 /* A third of the packed projection, as (batch, heads, length, width). */

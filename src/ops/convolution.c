@@ -52,9 +52,9 @@ static Size output_extent(Builder *b, const ConvolutionGeometry *geometry, int d
 }
 
 static Shape convolved_shape(Builder *b, const Node *node) {
-    const Value *x = get_self(node);
+    const Value *x = get_tensor(node, "input");
     const Value *weight = get_tensor(node, "weight");
-    const Value *bias = get_optional_tensor(node, "bias");
+    const Value *bias = has_param(node, "bias") ? get_optional_tensor(node, "bias") : NULL;
     ConvolutionGeometry geometry = convolution_geometry(node);
     check_rank(x, "`input`", rank_of(weight), rank_of(weight));
     check_same_dtype(x, weight);
@@ -135,43 +135,15 @@ Value *expand_conv_tbc(Builder *b, const Node *node) {
     return permute(b, result, SHAPE(2, 0, 1));
 }
 
-/* The adjoint of a convolution is its transpose, cut or padded to the input's size. */
-static Value *input_gradient(Builder *b, const Node *node, const ConvolutionGeometry *geometry) {
-    const Value *x = get_tensor(node, "input");
-    Arg padding = geometry->transposed ? *get_arg(node, "padding") : ARG(INTS(0));
-    Shape none = SHAPE(0);
-    Value *gradient = CALL(b, OP_CONVOLUTION, get_self(node), get_arg(node, "weight"), NONE,
-                           get_arg(node, "stride"), padding, get_arg(node, "dilation"),
-                           !geometry->transposed, &none, geometry->groups);
-    for (int d = 0; d < geometry->spatial_rank; d++) {
-        Size cut = size_of(geometry->transposed ? 0 : -geometry->padding[d]);
-        Size missing = size_sub(size_at(x, d + 2), size_add(size_at(gradient, d + 2), cut));
-        gradient = pad_dim(b, gradient, d + 2, cut, missing, 0);
-    }
-    return gradient;
-}
-
-/* Convolves the larger image with the smaller, with batch and channels exchanged. */
-static Value *weight_gradient(Builder *b, const Node *node, const ConvolutionGeometry *geometry) {
-    Value *large = geometry->transposed ? get_self(node) : get_tensor(node, "input");
-    Value *small = geometry->transposed ? get_tensor(node, "input") : get_self(node);
-    const Value *weight = get_tensor(node, "weight");
-    Value *groups = unflatten(b, large, 1, SHAPE(geometry->groups, size_at(weight, 1)));
-    Value *images = flatten(b, transpose(b, groups, 0, 2), 1, 2);
-    Value *gradient =
-        CALL(b, OP_CONVOLUTION, images, transpose(b, small, 0, 1), NONE, get_arg(node, "dilation"),
-             get_arg(node, "padding"), get_arg(node, "stride"), false, INTS(0), geometry->groups);
-    for (int d = 2; d < rank_of(weight); d++) {
-        gradient = narrow(b, gradient, d, size_of(0), size_at(weight, d));
-    }
-    return transpose(b, gradient, 0, 1);
-}
-
-Value *expand_convolution_backward(Builder *b, const Node *node) {
-    ConvolutionGeometry geometry = convolution_geometry(node);
-    Value *gradient = get_self(node);
-    give(b, input_gradient(b, node, &geometry));
-    give(b, weight_gradient(b, node, &geometry));
-    give(b, reduce(b, OP_SUM, gradient, ~DIM(1), false));
+/* It has all three results whatever `output_mask` says, but only those in use are computed. */
+Value *infer_convolution_backward(Builder *b, const Node *node) {
+    const Value *gradient = get_self(node), *x = get_tensor(node, "input");
+    const Shape shape = convolved_shape(b, node), channels = SHAPE(shape.dims[1]);
+    check_float(gradient);
+    check_same_dtype(gradient, x);
+    require_shape(b, gradient, &shape, "`grad_output`");
+    give(b, typed(b, x->dtype, &x->shape));
+    give(b, typed(b, x->dtype, &get_tensor(node, "weight")->shape));
+    give(b, typed(b, x->dtype, &channels));
     return NULL;
 }

@@ -41,6 +41,10 @@ const Op *op_for_arguments(const Node *node) {
     case OP_ATTENTION:
     case OP_ATTENTION_IN_STEPS:
         return &op_table[attention_is_plain(node) ? OP_ATTENTION : OP_ATTENTION_IN_STEPS];
+    case OP_FLASH_ATTENTION:
+    case OP_FLASH_ATTENTION_IN_STEPS:
+        return &op_table[attention_is_plain(node) ? OP_FLASH_ATTENTION
+                                                  : OP_FLASH_ATTENTION_IN_STEPS];
     default: return node->op;
     }
 }

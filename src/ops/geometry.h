@@ -37,6 +37,8 @@ ConvolutionGeometry convolution_geometry(const Node *node);
 /* Whether code generation takes this attention node: it has no dropout, and nothing broadcasts but
  * the mask. */
 bool attention_is_plain(const Node *node);
+/* Whether each head of the keys and values may serve several of the query's. */
+bool attention_groups_heads(const Node *node);
 
 /* True if this batch or instance norm writes to its `running_mean` and `running_var`, as it does
  * in training. It then builds their new contents, or NULL for one that is not given. */

@@ -23,6 +23,9 @@ typedef struct CpuAttention {
 
 bool cpu_fuses_attention(const Codegen *g, const Stage *stage) {
     const Attention *attention = &stage->attention;
+    if (stage->kind == STAGE_ATTENTION_GRADIENT) {
+        return cpu_fuses_attention_gradient(stage);
+    }
     Size depth = attention->depth->limit;
     Size features = attention->feature->limit;
     return size_is_constant(depth) && size_is_constant(features) && depth.constant > 0 &&
@@ -274,6 +277,12 @@ static void write_outputs(const CpuAttention *a, Size own, Size first) {
     cpu_store_run(k, a->stage, &at,
                   term_binary(PF_OP_MUL, term_with(output, a->column, column), share),
                   attention->feature, size_of(0), features, a->lanes);
+    if (attention->keeps_log_totals) {
+        substitution_add(&at, attention->feature, features);
+        emit_stage_store(k, a->stage, &at,
+                         attention_log_total(cell(a, a->maxima, size_of(0), column), total),
+                         SCALAR);
+    }
     k_end(k);
 }
 

@@ -39,7 +39,8 @@ bool cpu_decodes(const Codegen *g, const Stage *stage) {
     const Term *key = stage->operands[OPERAND_KEY], *value = stage->operands[OPERAND_VALUE];
     const int64_t lanes = lane_count(g, stage), longest = MOST_VECTORS * lanes;
     return 2 * size_guess(attention->query->limit) < cpu_lanes(g, stage_result_dtype(stage)) &&
-           lanes >= LEAST_LANES && attention->depth->limit.constant <= longest &&
+           !attention->keeps_log_totals && lanes >= LEAST_LANES &&
+           attention->depth->limit.constant <= longest &&
            attention->feature->limit.constant <= longest &&
            has_unit_stride(key->size, attention->depth) &&
            has_unit_stride(value->size, attention->feature);

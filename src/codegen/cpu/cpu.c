@@ -136,6 +136,9 @@ static void prepare_reduction(Codegen *g, Stage *stage, Stages *before) {
 }
 
 static void prepare(Codegen *g, Stage *stage, Stages *before) {
+    if (cpu_sums_over_images(stage)) {
+        return;
+    }
     PackedProduct packed;
     if (find_packed_product(g, stage, &packed)) {
         widen_operand(g, stage, !packed.side, before);
@@ -156,7 +159,8 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
     if (stage->kind == STAGE_REDUCE) {
         prepare_reduction(g, stage, before);
     }
-    stage->alone = cpu_slides_window(g, stage) || cpu_transposes(g, stage);
+    stage->alone =
+        cpu_slides_window(g, stage) || cpu_transposes(g, stage) || cpu_deinterleaves(g, stage);
 }
 
 void cpu_schedule_alone(Codegen *g, Stage *stage) {
@@ -164,9 +168,25 @@ void cpu_schedule_alone(Codegen *g, Stage *stage) {
         cpu_schedule_window(g, stage);
     } else if (cpu_transposes(g, stage)) {
         cpu_schedule_transpose(g, stage);
+    } else if (cpu_deinterleaves(g, stage)) {
+        cpu_schedule_deinterleaving(g, stage);
     } else {
         cpu_schedule_nest(g, stage);
     }
+}
+
+void cpu_add_up_parts(Codegen *g, const Stage *stage, const Loops *parts, const Term *partial) {
+    Stage *total = stage_copy(g, &(Stage){.kind = STAGE_REDUCE,
+                                          .loops = stage->loops,
+                                          .inner = *parts,
+                                          .combiner = COMBINE_SUM,
+                                          .operands = {partial},
+                                          .value = stage->value,
+                                          .target = stage->target,
+                                          .address = stage->address,
+                                          .origins = stage->origins});
+    stage_tidy_loops(g, total);
+    cpu_schedule_alone(g, total);
 }
 
 static void schedule_contraction(Codegen *g, Stage *stage) {
@@ -182,6 +202,13 @@ static void schedule_contraction(Codegen *g, Stage *stage) {
 
 static int schedule(Codegen *g, int first) {
     Stage *stage = g->stages.items[first];
+    if (stage->kind == STAGE_ATTENTION_GRADIENT) {
+        return cpu_schedule_attention_gradients(g, first);
+    }
+    if (cpu_sums_over_images(stage)) {
+        cpu_schedule_weight_gradient(g, stage);
+        return 1;
+    }
     if (cpu_schedule_packed(g, stage)) {
         return 1;
     }

@@ -12,6 +12,9 @@ int cpu_lanes(const Codegen *g, DType dtype);
 
 /* A map or reduction in a kernel of its own, by whichever schedule suits it. */
 void cpu_schedule_alone(Codegen *g, Stage *stage);
+/* Finishes a stage whose TERM_RESULT is the sum of `partial` over `parts`, in a kernel of its own.
+ */
+void cpu_add_up_parts(Codegen *g, const Stage *stage, const Loops *parts, const Term *partial);
 
 /* Maps and reductions: nest.c */
 
@@ -91,6 +94,17 @@ void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Sym
 bool cpu_transposes(Codegen *g, const Stage *stage);
 void cpu_schedule_transpose(Codegen *g, Stage *stage);
 
+/* deinterleave.c */
+
+/* Whether the stage is a copy whose innermost loop reads one element of each of many short runs. */
+bool cpu_deinterleaves(Codegen *g, const Stage *stage);
+void cpu_schedule_deinterleaving(Codegen *g, Stage *stage);
+
+/* weight_gradient.c */
+
+bool cpu_sums_over_images(const Stage *stage);
+void cpu_schedule_weight_gradient(Codegen *g, Stage *stage);
+
 /* matmul.c */
 
 /* False if a plain reduction would serve the contraction better. */
@@ -110,6 +124,12 @@ bool cpu_schedule_packed(Codegen *g, Stage *stage);
 
 bool cpu_fuses_attention(const Codegen *g, const Stage *stage);
 void cpu_schedule_attention(Codegen *g, Stage *stage);
+
+/* attention_gradients.c */
+
+bool cpu_fuses_attention_gradient(const Stage *stage);
+/* Takes all the gradients of one attention from stage `first` on, and returns their number. */
+int cpu_schedule_attention_gradients(Codegen *g, int first);
 
 /* attention_decoding.c */
 

@@ -149,6 +149,11 @@ static Size stage_flops(const Stage *stage) {
         return size_times(
             size_mul(pairs, size_add(attention->depth->limit, attention->feature->limit)), 2);
     }
+    if (stage->kind == STAGE_ATTENTION_GRADIENT) {
+        /* Its own product, and for the query and the key one of the two that all share. */
+        const Size own = size_mul(points, stage->inner.items[0]->limit);
+        return size_times(own, stage->attention.gradient_of == OPERAND_VALUE ? 2 : 4);
+    }
     int64_t each = stage->kind == STAGE_CONTRACT ? (stage->in_pairs ? 4 : 2)
                    : stage->operands[0]          ? 1 + term_count(stage->operands[0], TERM_OP)
                                                  : 0;

@@ -1,6 +1,7 @@
 /* Attention on a GPU. A group takes a block of queries through the keys, block by block, with an
  * online softmax between two tiled products. With a matrix unit, the queries and the scores stay
- * in registers. */
+ * in registers. Each gradient of attention is the same kernel with other weights: see
+ * AttentionRoles. */
 #include "codegen/gpu/attention.h"
 
 #include "codegen/gpu/product.h"
@@ -17,9 +18,9 @@ typedef struct GpuAttention {
     Size thread;
     Softmax softmax;
     Accumulators outputs;
-    LocalTile tiles[OPERAND_SCORE], weights;
-    TileLoader *loaders[OPERAND_SCORE];
-    ProductInput queries;
+    LocalTile tiles[MOST_MATRICES], weights;
+    TileLoader *loaders[MOST_MATRICES];
+    ProductInput queries[2]; /* of each pair */
 } GpuAttention;
 
 /* One block's scores, and then its weights: a vector for each run of each of the thread's rows. */
@@ -59,7 +60,8 @@ static void finish_load(const GpuAttention *a, int position, Size line, Size ste
 typedef struct QueryReader {
     const GpuAttention *a;
     const Term *query; /* as the matrix unit takes it */
-    Size line, step;   /* the thread's first */
+    const Symbol *depth;
+    Size line, step; /* the thread's first */
     Lanes lanes;
     Emission *emission;
 } QueryReader;
@@ -67,7 +69,7 @@ typedef struct QueryReader {
 static LaneOf read_query(void *data, int line, int step) {
     const QueryReader *reader = data;
     const GpuAttention *a = reader->a;
-    const Symbol *depth = a->work->stage->attention.depth;
+    const Symbol *depth = reader->depth;
     const Size width = size_of(reader->lanes.count);
     const Size vector = size_div(size_plus(reader->step, step - step % width.constant), width);
     Substitution at = attention_row(a->work, &a->group, size_plus(reader->line, line));
@@ -77,30 +79,31 @@ static LaneOf read_query(void *data, int line, int step) {
     return (LaneOf){emit_term(reader->emission, term), step % reader->lanes.count};
 }
 
-static ProductInput load_queries(GpuAttention *a) {
+static ProductInput load_queries(GpuAttention *a, int pair) {
     Kernel *k = a->k;
     const Tiling *scores = &a->blocks.scores;
+    const int position = queries_of_pair(pair), steps = a->blocks.depths[pair];
     if (!a->blocks.holds_queries) {
-        add_loader(a, OPERAND_QUERY, scores, ROWS, a->blocks.depth);
-        begin_load(a, OPERAND_QUERY, a->group.first_row, size_of(0));
-        finish_load(a, OPERAND_QUERY, a->group.first_row, size_of(0));
-        return (ProductInput){&a->tiles[OPERAND_QUERY]};
+        add_loader(a, position, scores, ROWS, steps);
+        begin_load(a, position, a->group.first_row, size_of(0));
+        finish_load(a, position, a->group.first_row, size_of(0));
+        return (ProductInput){&a->tiles[position]};
     }
     const ProductForm *form = &scores->form;
     const Spread *operand = &form->operands[ROWS];
-    const Stage *stage = a->work->stage;
-    const Term *query = stage->operands[OPERAND_QUERY];
-    const Lanes lanes = k_new_lanes(k, dividing_lanes(&(Loops){1, {stage->attention.depth}},
-                                                      form->loads_matrices ? 2 : form->chunk));
+    const Symbol *depth = a->work->roles.depths[pair];
+    const Term *query = a->work->roles.matrices[position];
+    const Lanes lanes = k_new_lanes(
+        k, dividing_lanes(&(Loops){1, {depth}}, form->loads_matrices ? 2 : form->chunk));
     QueryReader reader = {
         a,
         dtype_is_half(form->factors) ? raw_bits(k->g, query, form->factors) : query,
+        depth,
         thread_start(scores, ROWS, operand->thread[LINES], NULL, a->thread),
         weigh_bits(size_mod(a->thread, size_of(form->threads)), operand->thread[STEPS], WAVE_BITS),
         lanes,
         emission_new(k, lanes)};
-    return (ProductInput){.fragments =
-                              hold_row_fragments(k, scores, a->blocks.depth, read_query, &reader)};
+    return (ProductInput){.fragments = hold_row_fragments(k, scores, steps, read_query, &reader)};
 }
 
 static Substitution row_point(const ScoreBlock *block, int row) {
@@ -113,10 +116,8 @@ static Size first_key_of(const ScoreBlock *block, int run) {
 }
 
 /* A key beyond the last reads the last key's mask, so that the load stays in bounds. */
-static Ref score_run(const ScoreBlock *block, int row, int run) {
-    const GpuAttention *a = block->a;
-    const Symbol *key = a->work->stage->attention.key;
-    const Lanes lanes = k_new_lanes(a->k, block->dots.lanes);
+static Substitution run_point(const ScoreBlock *block, int row, int run, Lanes lanes) {
+    const Symbol *key = block->a->work->roles.key;
     const Size first = first_key_of(block, run), width = size_of(lanes.count);
     const Size last_vector = size_plus(size_div(key->limit, width), -1);
     Substitution at = row_point(block, row);
@@ -125,11 +126,18 @@ static Ref score_run(const ScoreBlock *block, int row, int run) {
                          ? size_add(size_mul(size_min(size_div(first, width), last_vector), width),
                                     lane_index(lanes))
                          : size_min(size_add(first, lane_index(lanes)), size_plus(key->limit, -1)));
+    return at;
+}
+
+static Ref score_run(const ScoreBlock *block, int row, int run) {
+    const GpuAttention *a = block->a;
+    const Lanes lanes = k_new_lanes(a->k, block->dots.lanes);
+    const Substitution at = run_point(block, row, run, lanes);
     return emit_score(a->k, a->work, &at, accumulators_run(&block->dots, row, run), lanes);
 }
 
 /* Only a block that the diagonal or the last key runs through needs this. */
-static void hide_keys_out_of_sight(const ScoreBlock *block) {
+static void hide_keys_out_of_sight(const ScoreBlock *block, double filler) {
     const GpuAttention *a = block->a;
     Kernel *k = a->k;
     const Accumulators *dots = &block->dots;
@@ -145,7 +153,7 @@ static void hide_keys_out_of_sight(const ScoreBlock *block) {
     }
     k_if(k, on_edge);
     const Lanes lanes = k_new_lanes(k, dots->lanes);
-    const Ref hidden = k_real(k, dots->tiling.form.sums, -INFINITY);
+    const Ref hidden = k_real(k, dots->tiling.form.sums, filler);
     for (int i = 0; i < count; i++) {
         const Substitution row = row_point(block, i / dots->runs);
         const Ref left = k_index(k, size_sub(keys_in_sight(a->work, &row), first_key_of(block, 0)));
@@ -197,7 +205,7 @@ static void apply_softmax(const ScoreBlock *block) {
     for (int i = 0; i < dots->rows * dots->runs; i++) {
         block->runs[i] = score_run(block, i / dots->runs, i % dots->runs);
     }
-    hide_keys_out_of_sight(block);
+    hide_keys_out_of_sight(block, -INFINITY);
     Ref rescale = NO_REF;
     const Ref shifts = softmax_raise(&a->softmax, greatest_of_rows(block), &rescale);
     accumulators_scale(&a->outputs, rescale);
@@ -214,6 +222,49 @@ static void apply_softmax(const ScoreBlock *block) {
     }
     k_set(k, a->softmax.total,
           k_binary(k, PF_OP_ADD, k_get(k, a->softmax.total), k_pack(k, totals, dots->rows)));
+}
+
+/* For a gradient: the softmax's weight, by the saved total. Given the second pair's dot products,
+ * which are the weights' gradients, it is the score's gradient instead. */
+static Ref gradient_run(const ScoreBlock *block, const Accumulators *second, int row, int run) {
+    const GpuAttention *a = block->a;
+    Kernel *k = a->k;
+    const Term *const *operands = a->work->stage->operands;
+    const Lanes lanes = k_new_lanes(k, block->dots.lanes);
+    const Substitution at = run_point(block, row, run, lanes);
+    Ref score = score_run(block, row, run);
+    if (a->work->scale != 1) {
+        score = k_binary(k, PF_OP_MUL, score, k_real(k, k_dtype(k, score), a->work->scale));
+    }
+    const Ref weight = softmax_power(&(Softmax){k, .scale = 1}, score,
+                                     emit(k, substitute(operands[OPERAND_LOG_TOTAL], &at), lanes));
+    if (!second) {
+        return weight;
+    }
+    const Ref mean = emit(k, substitute(operands[OPERAND_MEAN_GRADIENT], &at), lanes);
+    return k_binary(k, PF_OP_MUL, weight,
+                    k_binary(k, PF_OP_SUB, accumulators_run(second, row, run), mean));
+}
+
+static void weigh_for_gradient(const ScoreBlock *block) {
+    const GpuAttention *a = block->a;
+    Kernel *k = a->k;
+    const Accumulators *dots = &block->dots;
+    Accumulators second = {0};
+    if (a->blocks.pairs > 1) {
+        second = accumulators_begin(k, &a->blocks.scores, a->thread);
+        accumulators_add_product(&second, a->queries[1], (ProductInput){&a->tiles[SECOND_KEY]});
+    }
+    for (int i = 0; i < dots->rows * dots->runs; i++) {
+        block->runs[i] =
+            gradient_run(block, second.k ? &second : NULL, i / dots->runs, i % dots->runs);
+    }
+    hide_keys_out_of_sight(block, 0);
+    const DType factors = dots->tiling.form.factors;
+    const Lanes lanes = k_new_lanes(k, dots->lanes);
+    for (int i = 0; dtype_is_half(factors) && i < dots->rows * dots->runs; i++) {
+        block->runs[i] = emit(k, half_bits(as_term(k, block->runs[i], lanes), factors), lanes);
+    }
 }
 
 /* Gives both threads of a pair the halves of both, two to a shuffle. */
@@ -304,7 +355,9 @@ static void begin_block(const GpuAttention *a, Size block) {
     k_if(k, exists);
     const Size first_key =
         size_times(k_narrow(k, block, a->group.blocks), a->blocks.scores.sides[COLUMNS]);
-    begin_load(a, OPERAND_KEY, first_key, size_of(0));
+    for (int pair = 0; pair < a->blocks.pairs; pair++) {
+        begin_load(a, queries_of_pair(pair) + 1, first_key, size_of(0));
+    }
     if (!values_are_copied(a)) {
         begin_load(a, OPERAND_VALUE, size_of(0), first_key);
     }
@@ -320,15 +373,17 @@ static void attend_to_keys(const GpuAttention *a) {
     const Size number =
         k_loop_between(k, group->first_block, group->end_block, size_of(1), group->blocks);
     const Size first_key = size_times(number, a->blocks.scores.sides[COLUMNS]);
-    finish_load(a, OPERAND_KEY, first_key, size_of(0));
+    for (int pair = 0; pair < a->blocks.pairs; pair++) {
+        finish_load(a, queries_of_pair(pair) + 1, first_key, size_of(0));
+    }
     k_local_barrier(k);
     if (values_are_copied(a)) {
         begin_load(a, OPERAND_VALUE, size_of(0), first_key);
     }
     ScoreBlock block = {a, accumulators_begin(k, &a->blocks.scores, a->thread), first_key};
     block.runs = NEW_ARRAY(k->arena, Ref, block.dots.rows * block.dots.runs);
-    accumulators_add_product(&block.dots, a->queries, (ProductInput){&a->tiles[OPERAND_KEY]});
-    apply_softmax(&block);
+    accumulators_add_product(&block.dots, a->queries[0], (ProductInput){&a->tiles[OPERAND_KEY]});
+    (a->work->stage->kind == STAGE_ATTENTION ? apply_softmax : weigh_for_gradient)(&block);
     const ProductInput weights = pass_weights(&block);
     finish_load(a, OPERAND_VALUE, size_of(0), first_key);
     k_local_barrier(k);
@@ -337,7 +392,7 @@ static void attend_to_keys(const GpuAttention *a) {
     k_end(k);
 }
 
-static void store_outputs(const GpuAttention *a) {
+static void normalise_outputs(const GpuAttention *a) {
     Kernel *k = a->k;
     const Team team = form_row_team(&a->blocks.outputs.form, a->thread);
     const Ref totals = team_combine(k, team, COMBINE_SUM, k_get(k, a->softmax.total));
@@ -347,14 +402,11 @@ static void store_outputs(const GpuAttention *a) {
     }
     accumulators_scale(&a->outputs, finish_rows(a->work, &a->group, &a->softmax, totals, rows,
                                                 size_eq(team_member(team), size_of(0))));
-    accumulators_store(&a->outputs, attention_output(a->work), &a->group.point, &a->work->rows,
-                       a->group.first_row, &(Loops){1, {a->work->stage->attention.feature}},
-                       size_of(0));
 }
 
 void gpu_schedule_attention(Codegen *g, Stage *stage) {
     AttentionWork work = attention_work(g, stage);
-    if (size_guess(loops_total(&work.rows)) <= FEW_ROWS) {
+    if (only_attends(stage) && size_guess(loops_total(&work.rows)) <= FEW_ROWS) {
         schedule_decoding(&work);
         return;
     }
@@ -364,14 +416,20 @@ void gpu_schedule_attention(Codegen *g, Stage *stage) {
     Kernel *k = a.k = kernel_new(g, tiling_threads(scores), false);
     a.thread = k_local_id(k);
     a.group = place_attention_group(k, &work, scores->sides[ROWS], keys);
-    a.queries = load_queries(&a);
-    add_loader(&a, OPERAND_KEY, scores, COLUMNS, a.blocks.depth);
+    for (int pair = 0; pair < a.blocks.pairs; pair++) {
+        a.queries[pair] = load_queries(&a, pair);
+        add_loader(&a, queries_of_pair(pair) + 1, scores, COLUMNS, a.blocks.depths[pair]);
+    }
     add_loader(&a, OPERAND_VALUE, outputs, COLUMNS, keys);
     a.weights = local_tile_new(k, outputs, ROWS, keys, STEPS, 1);
     a.outputs = accumulators_begin(k, outputs, a.thread);
     a.softmax = softmax_begin(k, scores->form.sums, a.outputs.rows, work.scale,
                               scores->form.factors == PF_FLOAT16 ? FLOAT16_LIFT : 0);
     attend_to_keys(&a);
-    store_outputs(&a);
-    launch_attention(k, &work, "attention");
+    if (stage->kind == STAGE_ATTENTION) {
+        normalise_outputs(&a);
+    }
+    accumulators_store(&a.outputs, attention_output(&work), &a.group.point, &work.rows,
+                       a.group.first_row, &(Loops){1, {work.roles.feature}}, size_of(0));
+    launch_attention(k, &work, stage->kind == STAGE_ATTENTION ? "attention" : "attention_gradient");
 }

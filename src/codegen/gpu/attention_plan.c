@@ -3,6 +3,7 @@
 #include "codegen/gpu/product.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     MOST_FEATURES = MOST_SIDE,
@@ -22,12 +23,14 @@ static int round_up(int64_t value, int unit) {
 }
 
 MatrixOperand attention_operand(const AttentionWork *work, int position) {
-    const Attention *attention = &work->stage->attention;
-    const Loops keys = {1, {attention->key}}, depth = {1, {attention->depth}};
-    const Term *term = work->stage->operands[position];
+    const AttentionRoles *roles = &work->roles;
+    const int pair = position >= SECOND_QUERY;
+    const Loops keys = {1, {roles->key}}, depth = {1, {roles->depths[pair]}};
+    const Term *term = roles->matrices[position];
     return position == OPERAND_VALUE
-               ? (MatrixOperand){term, {{1, {attention->feature}}, keys}}
-               : (MatrixOperand){term, {position == OPERAND_KEY ? keys : work->rows, depth}};
+               ? (MatrixOperand){term, {{1, {roles->feature}}, keys}}
+               : (MatrixOperand){term,
+                                 {position == queries_of_pair(pair) ? work->rows : keys, depth}};
 }
 
 /* Whether the first product leaves each thread with the scores that it must supply to the second,
@@ -50,17 +53,19 @@ static bool scores_stay_in_registers(const Codegen *g, const Tiling *scores, int
     return stay;
 }
 
-static AttentionBlocks blocks_of(const Codegen *g, const Attention *attention, ProductForm form,
+static AttentionBlocks blocks_of(const Codegen *g, const AttentionRoles *roles, ProductForm form,
                                  const OperandAccess *accesses, Option option) {
     form = form_within(form, option.n[KEYS]);
     const int least = form_least_depth(&form);
     const int unit = form.kind == BY_MATRIX_UNIT ? 2 * MATRIX_SIDE : form.sides[COLUMNS];
     AttentionBlocks b = {
         tiling_new(&form, option.n[QUERIES], option.n[KEYS]),
-        tiling_new(&form, option.n[QUERIES], round_up(attention->feature->limit.constant, unit)),
-        round_up(attention->depth->limit.constant, least),
-        {accesses[OPERAND_QUERY], accesses[OPERAND_KEY], accesses[OPERAND_VALUE]},
-        option.n[WAVES] && !option.n[QUERIES_IN_MEMORY]};
+        tiling_new(&form, option.n[QUERIES], round_up(roles->feature->limit.constant, unit)),
+        roles->pairs, .holds_queries = option.n[WAVES] && !option.n[QUERIES_IN_MEMORY]};
+    for (int pair = 0; pair < b.pairs; pair++) {
+        b.depths[pair] = round_up(roles->depths[pair]->limit.constant, least);
+    }
+    memcpy(b.accesses, accesses, sizeof b.accesses);
     b.scores.cells[ROWS] = b.outputs.cells[ROWS] = option.n[WAVES] ? option.n[WAVES] : FMA_CELLS;
     /* The order of the keys must suit the second product, whatever their loader would like. */
     if (!form.loads_matrices) {
@@ -78,19 +83,24 @@ static StepCost block_cost(const Codegen *g, const AttentionBlocks *b) {
     const int features = b->outputs.sides[COLUMNS], scores = tiling_registers(&b->scores);
     const int down = tiling_fragments(&b->scores, ROWS);
     StepCost cost = product_cost(g, &b->outputs, keys, !b->holds_weights);
-    const StepCost first = product_cost(g, &b->scores, b->depth, !b->holds_queries);
-    cost.wave_cycles += first.wave_cycles + cycles_a_score * scores + 2 * cost.registers;
-    cost.local_bytes += first.local_bytes;
-    const int for_keys = add_loading_cost(&cost, form, b->accesses[OPERAND_KEY], keys, b->depth);
+    cost.wave_cycles += cycles_a_score * scores + 2 * cost.registers;
+    int depth = 0, for_keys = 0;
+    for (int pair = 0; pair < b->pairs; pair++) {
+        const StepCost dots = product_cost(g, &b->scores, b->depths[pair], !b->holds_queries);
+        cost.wave_cycles += dots.wave_cycles;
+        cost.local_bytes += dots.local_bytes;
+        for_keys += add_loading_cost(&cost, form, b->accesses[queries_of_pair(pair) + 1], keys,
+                                     b->depths[pair]);
+        depth += b->depths[pair];
+    }
     const int for_values =
         add_loading_cost(&cost, form, b->accesses[OPERAND_VALUE], features, keys);
-    const int held_steps =
-        (b->holds_queries ? b->depth : form->slice) + (b->holds_weights ? keys : 0);
-    cost.registers += scores + for_keys + for_values +
+    const int held_steps = (b->holds_queries ? depth : form->slice) + (b->holds_weights ? keys : 0);
+    cost.registers += b->pairs * scores + for_keys + for_values +
                       down * slice_registers(form, ROWS) * held_steps / form->slice +
                       2 * slice_registers(form, COLUMNS) + SPARE_REGISTERS;
-    cost.local_capacity = local_tile_bytes(form, keys, b->depth + features) +
-                          local_tile_bytes(form, queries, b->holds_queries ? 0 : b->depth) +
+    cost.local_capacity = local_tile_bytes(form, keys, depth + features) +
+                          local_tile_bytes(form, queries, b->holds_queries ? 0 : depth) +
                           local_tile_bytes(form, queries, b->holds_weights ? 0 : keys);
     /* Without shuffles, the maxima and the totals of rows pass through local memory. */
     if (team_needs_barrier(g, form_row_team(form, size_of(0)))) {
@@ -110,14 +120,18 @@ static bool is_modest(Size size) {
 }
 
 bool gpu_fuses_attention(const Codegen *g, const Stage *stage) {
-    static const OperandAccess plain[] = {{STEPS, 1, STEPS}, {STEPS, 1, STEPS}, {STEPS, 1, STEPS}};
+    OperandAccess plain[MOST_MATRICES];
+    for (int i = 0; i < MOST_MATRICES; i++) {
+        plain[i] = (OperandAccess){STEPS, 1, STEPS};
+    }
+    const AttentionRoles roles = attention_roles(stage);
     const Attention *attention = &stage->attention;
     if (!is_modest(attention->depth->limit) || !is_modest(attention->feature->limit) ||
-        size_is(attention->key->limit, 0)) {
+        size_is(roles.key->limit, 0)) {
         return false;
     }
     const AttentionBlocks b = blocks_of(
-        g, attention, product_form(g, stage_result_dtype(stage), false), plain, smallest_blocks);
+        g, &roles, product_form(g, stage_result_dtype(stage), false), plain, smallest_blocks);
     const StepCost cost = block_cost(g, &b);
     return cost.threads <= gpu_most_threads(g) &&
            tiling_registers(&b.outputs) <= MOST_ACCUMULATOR_REGISTERS &&
@@ -127,12 +141,12 @@ bool gpu_fuses_attention(const Codegen *g, const Stage *stage) {
 /* One kind of product, and how it would read the operands. */
 typedef struct AttentionForm {
     ProductForm form;
-    OperandAccess accesses[OPERAND_SCORE];
+    OperandAccess accesses[MOST_MATRICES];
 } AttentionForm;
 
 static AttentionForm attention_form(const AttentionWork *work, DType factors, bool by_unit) {
     AttentionForm made = {product_form(work->g, factors, by_unit)};
-    for (int i = 0; i < OPERAND_SCORE; i++) {
+    for (int i = 0; i < matrix_count(&work->roles); i++) {
         const MatrixOperand operand = attention_operand(work, i);
         made.accesses[i] = operand_access(work->g, &operand, &made.form);
     }
@@ -141,7 +155,7 @@ static AttentionForm attention_form(const AttentionWork *work, DType factors, bo
 
 static AttentionBlocks blocks_in(const AttentionWork *work, const AttentionForm *form,
                                  Option option) {
-    return blocks_of(work->g, &work->stage->attention, form->form, form->accesses, option);
+    return blocks_of(work->g, &work->roles, form->form, form->accesses, option);
 }
 
 /* Infinite if the blocks do not fit, or need more registers than `most`. */
@@ -157,8 +171,7 @@ static double estimate(const AttentionWork *work, const AttentionBlocks *b, int 
     }
     const int64_t groups = size_guess(loops_total(&work->batch)) *
                            ceil_div(size_guess(loops_total(&work->rows)), b->scores.sides[ROWS]);
-    const int64_t steps =
-        ceil_div(size_guess(work->stage->attention.key->limit), b->scores.sides[COLUMNS]);
+    const int64_t steps = ceil_div(size_guess(work->roles.key->limit), b->scores.sides[COLUMNS]);
     return (double)(steps + 1) * step_cycles(g, &cost, groups);
 }
 
@@ -202,8 +215,10 @@ AttentionBlocks plan_attention(AttentionWork *work) {
     const Stage *stage = work->stage;
     /* Half-precision factors round the softmax weights, so they are used only if the result has
      * that type too. */
-    DType factors = narrowest_factors(stage->operands, OPERAND_SCORE);
-    factors = factors == stage->target->plan.dtype ? factors : stage_result_dtype(stage);
+    DType factors = narrowest_factors(work->roles.matrices, matrix_count(&work->roles));
+    factors = factors == stage->target->plan.dtype || factors == stage->attention.narrow
+                  ? factors
+                  : stage_result_dtype(stage);
     const AttentionForm forms[] = {attention_form(work, factors, false),
                                    attention_form(work, factors, true)};
     Option option = choose_blocks(work, forms, INT32_MAX);

@@ -12,6 +12,40 @@ enum {
     MERGE_LANES = 4
 };
 
+AttentionRoles attention_roles(const Stage *stage) {
+    const Attention *a = &stage->attention;
+    const Term *const *operands = stage->operands;
+    const Term *query = operands[OPERAND_QUERY], *key = operands[OPERAND_KEY];
+    const Term *value = operands[OPERAND_VALUE], *incoming = operands[OPERAND_INCOMING];
+    if (stage->kind == STAGE_ATTENTION) {
+        return (AttentionRoles){a->query, a->key, a->feature, {a->depth}, 1, {query, key, value},
+                                a->causal};
+    }
+    switch (a->gradient_of) {
+    case OPERAND_QUERY:
+        return (AttentionRoles){a->query, a->key,
+                                a->depth, {a->depth, a->feature},
+                                2,        {query, key, key, incoming, value},
+                                a->causal};
+    case OPERAND_KEY:
+        return (AttentionRoles){a->key,
+                                a->query,
+                                a->depth,
+                                {a->depth, a->feature},
+                                2,
+                                {key, query, query, value, incoming},
+                                .hides_earlier_keys = a->causal};
+    default:
+        return (AttentionRoles){a->key,
+                                a->query,
+                                a->feature,
+                                {a->depth},
+                                1,
+                                {key, query, incoming},
+                                .hides_earlier_keys = a->causal};
+    }
+}
+
 /* Takes out of the score what the kernels do more cheaply by themselves. */
 static void simplify_score(AttentionWork *work) {
     const Attention *attention = &work->stage->attention;
@@ -19,7 +53,7 @@ static void simplify_score(AttentionWork *work) {
     const Term *score = work->stage->operands[OPERAND_SCORE];
     const Term *in_sight = term_binary(PF_OP_LE, term_size(pool, size_of_atom(attention->key)),
                                        term_size(pool, size_of_atom(attention->query)));
-    if (attention->causal && score->kind == TERM_OP && score->op == PF_OP_SELECT &&
+    if (work->roles.hides_later_keys && score->kind == TERM_OP && score->op == PF_OP_SELECT &&
         score->a == in_sight) {
         score = score->b;
     }
@@ -31,18 +65,19 @@ static void simplify_score(AttentionWork *work) {
 }
 
 AttentionWork attention_work(Codegen *g, Stage *stage) {
-    const Attention *attention = &stage->attention;
-    AttentionWork work = {g, stage, .rows = {1, {attention->query}}, .parts = size_of(1)};
     Loops heads = stage->loops;
     heads.count -= 2;
     split_loops(g, stage, &heads);
+    const AttentionRoles roles = attention_roles(stage);
+    AttentionWork work = {g, stage, roles, .rows = {1, {roles.query}}, .parts = size_of(1)};
     stage->loops = heads;
-    loops_push(&stage->loops, attention->query);
-    loops_push(&stage->loops, attention->feature);
+    loops_push(&stage->loops, roles.query);
+    loops_push(&stage->loops, roles.feature);
     EACH(loop, heads) {
         const bool shares = size_is_constant((*loop)->limit) && (*loop)->limit.constant > 0 &&
-                            !term_uses(stage->operands[OPERAND_KEY], *loop) &&
-                            !term_uses(stage->operands[OPERAND_VALUE], *loop);
+                            !term_uses(roles.matrices[OPERAND_KEY], *loop) &&
+                            !term_uses(roles.matrices[OPERAND_VALUE], *loop) &&
+                            !(roles.pairs > 1 && term_uses(roles.matrices[SECOND_KEY], *loop));
         loops_push(shares ? &work.rows : &work.batch, *loop);
     }
     simplify_score(&work);
@@ -63,7 +98,7 @@ void split_keys_if_idle(AttentionWork *work, int rows_a_group) {
     const Size batches = loops_total(&work->batch);
     const int64_t fewest = (decodes ? size_range(batches).min : size_guess(batches)) *
                            size_guess(row_blocks(work, rows_a_group));
-    if (stage->attention.causal || length < 2 * (int64_t)LEAST_PART ||
+    if (stage->attention.causal || !only_attends(stage) || length < 2 * (int64_t)LEAST_PART ||
         !knob_flag(g, "split", 2 * fewest <= g->device->compute_units)) {
         return;
     }
@@ -88,10 +123,16 @@ void split_keys_if_idle(AttentionWork *work, int rows_a_group) {
  */
 static KeySpan span_of(Kernel *k, const AttentionWork *work, const AttentionGroup *group,
                        int rows) {
-    const Size query = size_of_atom(work->stage->attention.query);
+    const Size query = size_of_atom(work->roles.query);
     const Substitution top = attention_row(work, group, size_of(0));
     const Substitution bottom = attention_row(work, group, size_of(rows - 1));
     const Size first = substitute_size(query, &top);
+    if (work->roles.hides_earlier_keys) {
+        return (KeySpan){size_min(first, work->roles.key->limit), work->roles.key->limit};
+    }
+    if (work->roles.key != work->stage->attention.key) {
+        return (KeySpan){size_of(0), work->roles.key->limit};
+    }
     QueryBlock block = {work->stage, &group->point, first,
                         size_plus(size_sub(substitute_size(query, &bottom), first), 1), work->rows};
     loops_remove(&block.heads, 0);
@@ -112,12 +153,12 @@ AttentionGroup place_attention_group(Kernel *k, const AttentionWork *work, int r
     const int domains = k->g->device->cache_domains;
     const bool is_even =
         !attention->causal || (domains && size_guess(loops_total(&work->batch)) % domains == 0);
-    AttentionGroup group = {.blocks = size_ceil_div(attention->key->limit, size_of(keys))};
+    AttentionGroup group = {.blocks = size_ceil_div(work->roles.key->limit, size_of(keys))};
     loops_unflatten(&groups, (is_even ? group_by_cache : k_group_id)(k, loops_total(&groups)),
                     &group.point);
     block = substitute_size(block, &group.point);
     /* The blocks with the most work start first, so that the launch ends with short ones. */
-    block = attention->causal ? size_sub(size_plus(count, -1), block) : block;
+    block = work->roles.hides_later_keys ? size_sub(size_plus(count, -1), block) : block;
     group.first_row = size_times(k_name(k, k_index(k, block), count), rows);
 
     const KeySpan span = span_of(k, work, &group, rows);
@@ -140,10 +181,10 @@ Substitution attention_row(const AttentionWork *work, const AttentionGroup *grou
 }
 
 Size keys_in_sight(const AttentionWork *work, const Substitution *row) {
-    const Attention *attention = &work->stage->attention;
-    const Size query = substitute_size(size_of_atom(attention->query), row);
-    return attention->causal ? size_min(attention->key->limit, size_plus(query, 1))
-                             : attention->key->limit;
+    const AttentionRoles *roles = &work->roles;
+    const Size query = substitute_size(size_of_atom(roles->query), row);
+    return roles->hides_later_keys ? size_min(roles->key->limit, size_plus(query, 1))
+                                   : roles->key->limit;
 }
 
 Ref emit_score(Kernel *k, const AttentionWork *work, const Substitution *point, Ref dots,
@@ -154,11 +195,20 @@ Ref emit_score(Kernel *k, const AttentionWork *work, const Substitution *point, 
     return k_splat(k, emit(k, score, lanes), lanes.count);
 }
 
+static void store_log_total(const AttentionWork *work, const Softmax *softmax, Substitution row,
+                            const Term *top, const Term *total) {
+    const Symbol *feature = work->roles.feature;
+    substitution_add(&row, feature, feature->limit);
+    top = term_binary(PF_OP_MUL, top, term_like(top, softmax->scale));
+    total = term_binary(PF_OP_MUL, total, term_like(total, ldexp(1, -softmax->lift)));
+    emit_stage_store(softmax->k, work->stage, &row, attention_log_total(top, total), SCALAR);
+}
+
 Ref finish_rows(const AttentionWork *work, const AttentionGroup *group, const Softmax *softmax,
                 Ref totals, const Size *rows, Size stores) {
     Kernel *k = softmax->k;
     const DType dtype = k_dtype(k, totals);
-    if (!work->sums) {
+    if (!work->sums && !work->stage->attention.keeps_log_totals) {
         return softmax_share(k, work->stage, totals);
     }
     const Ref tops = k_get(k, softmax->top);
@@ -166,12 +216,18 @@ Ref finish_rows(const AttentionWork *work, const AttentionGroup *group, const So
         const Substitution at = attention_row(work, group, rows[r]);
         k_if(k, size_and(stores,
                          size_lt(size_add(group->first_row, rows[r]), loops_total(&work->rows))));
-        emit_stage_store(k, work->tops, &at, as_term(k, k_extract(k, tops, r, 1), SCALAR), SCALAR);
-        emit_stage_store(k, work->totals, &at, as_term(k, k_extract(k, totals, r, 1), SCALAR),
-                         SCALAR);
+        const Term *top = as_term(k, k_extract(k, tops, r, 1), SCALAR);
+        const Term *total = as_term(k, k_extract(k, totals, r, 1), SCALAR);
+        if (work->sums) {
+            emit_stage_store(k, work->tops, &at, top, SCALAR);
+            emit_stage_store(k, work->totals, &at, total, SCALAR);
+        } else {
+            store_log_total(work, softmax, at, top, total);
+        }
         k_end(k);
     }
-    return k_splat(k, k_real(k, dtype, 1), k_lanes(k, totals));
+    return work->sums ? k_splat(k, k_real(k, dtype, 1), k_lanes(k, totals))
+                      : softmax_share(k, work->stage, totals);
 }
 
 const Stage *attention_output(const AttentionWork *work) {

@@ -73,7 +73,8 @@ static void schedule_alone(Codegen *g, Stage *stage) {
         (gpu_tiles_contraction(g, stage) ? gpu_schedule_contraction
                                          : gpu_schedule_depthwise)(g, stage);
         break;
-    case STAGE_ATTENTION: gpu_schedule_attention(g, stage); break;
+    case STAGE_ATTENTION:
+    case STAGE_ATTENTION_GRADIENT: gpu_schedule_attention(g, stage); break;
     case STAGE_SCAN: gpu_schedule_scan(g, stage); break;
     case STAGE_SORT: gpu_schedule_sort(g, stage); break;
     case STAGE_SCATTER: gpu_schedule_scatter(g, stage); break;

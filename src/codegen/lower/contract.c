@@ -17,7 +17,16 @@ View contracted(Lowering *l, const View *view, const Loops *loops, const Loops *
     return result;
 }
 
-static View batched_product(Lowering *l) {
+View view_over(DType dtype, const Loops *loops) {
+    View view = {.dtype = dtype};
+    EACH(loop, *loops) {
+        shape_push(&view.shape, (*loop)->limit);
+        shape_push(&view.index, size_of_atom(*loop));
+    }
+    return view;
+}
+
+static void lower_batched_product(Lowering *l) {
     View a = in_memory(l, view_of_arg(l, "self"));
     View b = in_memory(l, view_of_arg(l, "mat2"));
     View result = result_view(l, 0);
@@ -25,18 +34,20 @@ static View batched_product(Lowering *l) {
     Loops inner = {0};
     Size k = loops_add(l->g, &inner, a.shape.dims[2]);
     Loops loops = view_loops(&result, ALL_DIMS);
-    return contracted(l, &result, &loops, &inner, view_at(&a, &(Shape){3, {at[0], at[1], k}}),
-                      view_at(&b, &(Shape){3, {at[0], k, at[2]}}));
+    result = contracted(l, &result, &loops, &inner, view_at(&a, &(Shape){3, {at[0], at[1], k}}),
+                        view_at(&b, &(Shape){3, {at[0], k, at[2]}}));
+    set_result(l, 0, &result);
 }
 
 bool lower_contraction(Lowering *l, const Node *node) {
-    View result;
     switch (node->op->id) {
-    case OP_BMM: result = batched_product(l); break;
-    case OP_CONVOLUTION: result = convolved(l, node); break;
-    case OP_ATTENTION: result = attended(l, node); break;
+    case OP_BMM: lower_batched_product(l); break;
+    case OP_CONVOLUTION: lower_convolution(l, node); break;
+    case OP_CONVOLUTION_BACKWARD: lower_convolution_gradients(l, node); break;
+    case OP_ATTENTION:
+    case OP_FLASH_ATTENTION: lower_attention(l, node); break;
+    case OP_FLASH_ATTENTION_BACKWARD: lower_attention_gradients(l, node); break;
     default: return false;
     }
-    set_result(l, 0, &result);
     return true;
 }

@@ -2,7 +2,6 @@
 #include "codegen/lower/contract.h"
 #include "codegen/stages/fuse.h"
 #include "codegen/stages/schedules.h"
-#include "ops/geometry.h"
 
 #include <math.h>
 
@@ -84,9 +83,9 @@ static SpatialAxis without_idle_taps(SpatialAxis axis, Size input) {
 }
 
 /* Whether a dilated kernel spends so much of its time on padding that a CPU should test for it. */
-static bool is_mostly_padding(Lowering *l, const ConvolutionGeometry *geometry,
-                              const SpatialAxis *axes) {
-    const Value *input = get_tensor(l->node, "input");
+static bool is_mostly_padding(Lowering *l, const Convolving *c, const SpatialAxis *axes) {
+    const ConvolutionGeometry *geometry = &c->geometry;
+    const View *input = &c->input;
     double share = 1;
     for (int i = 0; i < geometry->spatial_rank; i++) {
         if (axes[i].dilation > 1) {
@@ -96,10 +95,10 @@ static bool is_mostly_padding(Lowering *l, const ConvolutionGeometry *geometry,
     }
     return share < 0.6 && !geometry->transposed && geometry->groups == 1 &&
            input->dtype == PF_FLOAT32 && l->g->schedules == &cpu_schedules &&
-           is_known_finite(view_of_arg(l, "weight")->term);
+           is_known_finite(c->weight.term);
 }
 
-static Loops channels_last(const View *view) {
+Loops channels_last(const View *view) {
     Loops loops = view_loops(view, ~2U);
     Loops channel = view_loops(view, 2U);
     EACH(loop, channel) {
@@ -108,10 +107,9 @@ static Loops channels_last(const View *view) {
     return loops;
 }
 
-static View padded_input(Lowering *l, const ConvolutionGeometry *geometry,
-                         const SpatialAxis *axes) {
+static View padded_input(Lowering *l, const Convolving *c, const SpatialAxis *axes) {
     enum { LEAST_CHANNELS_LAST = 8 }; /* fewer would leave the copy without vectors */
-    const View *input = view_of_arg(l, "input");
+    const View *input = &c->input;
     Shape shape = input->shape;
     for (int d = 2; d < shape.rank; d++) {
         shape.dims[d] = axes[d - 2].length;
@@ -142,18 +140,40 @@ static View padded_input(Lowering *l, const ConvolutionGeometry *geometry,
     }
     give_storage(l, &padded, &loops);
     add_store(l, (Stage){.kind = STAGE_MAP, .loops = loops, .value = element}, padded.term);
-    if (is_mostly_padding(l, geometry, axes)) {
+    if (is_mostly_padding(l, c, axes)) {
         padded.term->buffer->zero_padded = true;
         padded.term = term_guard(inside, padded.term, term_like(element, 0));
     }
     return padded;
 }
 
+/* Constant weights are packed when the plan is loaded. Others, as in training, are copied in each
+ * run so that vectors can read their channels; but a CPU's matmul makes such a copy by itself. */
+static View weights_in_memory(Lowering *l, const Convolving *c) {
+    View weight = in_memory(l, &c->weight);
+    const bool is_depthwise = c->geometry.groups > 1 && size_is(weight.shape.dims[1], 1);
+    const int inner = !is_depthwise;
+    const Symbol *channel = size_as_symbol(weight.index.dims[inner]);
+    if (weight.term->buffer->plan.role == BUFFER_CONSTANT || !channel ||
+        contiguity(weight.term, channel) >= 0 || !view_loops(&weight, ~3U).count ||
+        (l->g->schedules == &cpu_schedules && !is_depthwise)) {
+        return weight;
+    }
+    Loops loops = view_loops(&weight, ~(1U << inner));
+    loops_push(&loops, channel);
+    const Stage copy = {.kind = STAGE_MAP, .loops = loops, .value = weight.term};
+    give_storage(l, &weight, &loops);
+    weight.term->buffer->pinned = true;
+    add_store(l, copy, weight.term);
+    return weight;
+}
+
 /* Indexed by image, then place and phase for each axis, then group and channel. */
-static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const SpatialAxis *axes,
-                        const Shape *output) {
-    View weight = in_memory(l, view_of_arg(l, "weight"));
-    View input = padded_input(l, geometry, axes);
+static View window_sums(Lowering *l, const Convolving *c, const SpatialAxis *axes) {
+    const ConvolutionGeometry *geometry = &c->geometry;
+    const Shape *output = &c->result.shape;
+    View weight = weights_in_memory(l, c);
+    View input = padded_input(l, c, axes);
     Size groups = size_of(geometry->groups);
     Size inputs = size_div(input.shape.dims[1], groups);
     Size outputs = size_div(output->dims[1], groups);
@@ -189,21 +209,18 @@ static View window_sums(Lowering *l, const ConvolutionGeometry *geometry, const 
                       view_at(&weight, &in_weight));
 }
 
-static View by_sliding_window(Lowering *l, const ConvolutionGeometry *geometry) {
-    const Node *node = l->node;
-    View result = result_view(l, 0);
+static View by_sliding_window(Lowering *l, const Convolving *c) {
+    const ConvolutionGeometry *geometry = &c->geometry;
+    View result = c->result;
     SpatialAxis axes[3] = {0};
     Shape joined = {1, {result.shape.dims[0]}};
     Shape index = {1, {result.index.dims[0]}};
     for (int i = 0; i < geometry->spatial_rank; i++) {
-        axes[i] = axis_of(geometry, i, get_tensor(node, "input")->shape.dims[2 + i],
-                          get_tensor(node, "weight")->shape.dims[2 + i], result.shape.dims[2 + i]);
+        axes[i] = axis_of(geometry, i, c->input.shape.dims[2 + i], c->weight.shape.dims[2 + i],
+                          result.shape.dims[2 + i]);
         const SpatialAxis fewer =
-            geometry->transposed
-                ? axes[i]
-                : without_idle_taps(axes[i], get_tensor(node, "input")->shape.dims[2 + i]);
-        if (!size_same(fewer.taps, axes[i].taps) &&
-            is_known_finite(view_of_arg(l, "weight")->term)) {
+            geometry->transposed ? axes[i] : without_idle_taps(axes[i], c->input.shape.dims[2 + i]);
+        if (!size_same(fewer.taps, axes[i].taps) && is_known_finite(c->weight.term)) {
             axes[i] = fewer;
         }
         shape_push(&joined, size_times(axes[i].places, axes[i].phases));
@@ -211,7 +228,7 @@ static View by_sliding_window(Lowering *l, const ConvolutionGeometry *geometry) 
     }
     shape_push(&joined, result.shape.dims[1]);
     shape_push(&index, result.index.dims[1]);
-    View sums = window_sums(l, geometry, axes, &result.shape);
+    View sums = window_sums(l, c, axes);
     sums = view_reshape(l->g, &sums, &joined);
     result.term = view_at(&sums, &index);
     return result;
@@ -219,11 +236,12 @@ static View by_sliding_window(Lowering *l, const ConvolutionGeometry *geometry) 
 
 /* Eager's way with a transposed convolution: multiplies each input with every tap, and then has
  * each output add up the products that land on it. */
-static View by_gathering_products(Lowering *l, const ConvolutionGeometry *geometry) {
+static View by_gathering_products(Lowering *l, const Convolving *c) {
     Codegen *g = l->g;
-    View weight = in_memory(l, view_of_arg(l, "weight"));
-    View input = in_memory(l, view_of_arg(l, "input"));
-    View result = result_view(l, 0);
+    const ConvolutionGeometry *geometry = &c->geometry;
+    View weight = weights_in_memory(l, c);
+    View input = in_memory(l, &c->input);
+    View result = c->result;
     const int count = geometry->spatial_rank;
     Size inputs = size_div(input.shape.dims[1], size_of(geometry->groups));
     Size outputs = weight.shape.dims[1];
@@ -301,8 +319,9 @@ static View by_gathering_products(Lowering *l, const ConvolutionGeometry *geomet
 /* A window that slides in place of a transposed convolution multiplies weights with zeroes that
  * eager does not have. That gives NaN unless they are finite, and without phases is most of the
  * work. */
-static bool should_slide(Lowering *l, const ConvolutionGeometry *geometry) {
-    const View *weight = view_of_arg(l, "weight");
+static bool should_slide(const Convolving *c) {
+    const ConvolutionGeometry *geometry = &c->geometry;
+    const View *weight = &c->weight;
     if (!geometry->transposed) {
         return true;
     }
@@ -314,17 +333,22 @@ static bool should_slide(Lowering *l, const ConvolutionGeometry *geometry) {
         size_guess(weight->shape.dims[0]) / geometry->groups >= LEAST_CHANNELS_FOR_MATMUL) {
         return false;
     }
-    return !dtype_is_float(weight->dtype) || is_known_finite(weight->term);
+    return (c->may_multiply_padding && !spreads) || !dtype_is_float(weight->dtype) ||
+           is_known_finite(weight->term);
 }
 
-View convolved(Lowering *l, const Node *node) {
-    ConvolutionGeometry geometry = convolution_geometry(node);
-    View result = should_slide(l, &geometry) ? by_sliding_window(l, &geometry)
-                                             : by_gathering_products(l, &geometry);
-    if (!has_arg(node, "bias")) {
-        return result;
+View convolved(Lowering *l, const Convolving *c) {
+    return should_slide(c) ? by_sliding_window(l, c) : by_gathering_products(l, c);
+}
+
+void lower_convolution(Lowering *l, const Node *node) {
+    const View *weight = view_of_arg(l, "weight"), *input = view_of_arg(l, "input");
+    View result =
+        convolved(l, &(Convolving){convolution_geometry(node), *input, *weight, result_view(l, 0)});
+    if (has_arg(node, "bias")) {
+        const Term *bias =
+            operand_at(l, get_arg(node, "bias"), &(Shape){1, {result.index.dims[1]}}, result.dtype);
+        result = computed(l, &result, term_binary(PF_OP_ADD, result.term, bias));
     }
-    const Term *bias =
-        operand_at(l, get_arg(node, "bias"), &(Shape){1, {result.index.dims[1]}}, result.dtype);
-    return computed(l, &result, term_binary(PF_OP_ADD, result.term, bias));
+    set_result(l, 0, &result);
 }

@@ -88,7 +88,7 @@ static bool reads(const Copies *c, int position, const Buffer *buffer) {
 }
 
 static bool fills_target(const Stage *stage) {
-    return stage->kind <= STAGE_ATTENTION &&
+    return stage->kind <= STAGE_ATTENTION_GRADIENT &&
            size_same(loops_total(&stage->loops), stage->target->plan.count);
 }
 

@@ -153,7 +153,8 @@ static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *
     bool repeated = reader->kind == STAGE_SCATTER;
     for (int i = 0; i < MAX_OPERANDS; i++) {
         if (fused.operands[i] != reader->operands[i]) {
-            if (reader->kind == STAGE_SORT ||
+            if (reader->kind == STAGE_SORT || reader->kind == STAGE_ATTENTION_GRADIENT ||
+                (reader->kind == STAGE_CONTRACT && reader->sums_over_images) ||
                 (multiplies && !g->schedules->takes_operand(g, reader, i, fused.operands[i]))) {
                 return false;
             }

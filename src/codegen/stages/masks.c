@@ -14,7 +14,7 @@ typedef struct MaskSummary {
     Loops loops; /* those that the bias depends on; the last runs over the keys */
     const Term *bias;
     double gap; /* hiding_gap, or infinity if only a bias of -inf hides a key */
-    const Term *operands[MAX_OPERANDS - OPERAND_SEEN];
+    const Term *operands[OPERAND_END_RUN + 1 - OPERAND_SEEN];
 } MaskSummary;
 
 static bool uses_product(const Term *term) {
@@ -188,7 +188,7 @@ void summarise_masks(Codegen *g, int least_keys) {
                 add_summary(g, stage, &stages, &summary);
                 PUSH(g->arena, known, summary);
             }
-            for (i = OPERAND_SEEN; i < MAX_OPERANDS; i++) {
+            for (i = OPERAND_SEEN; i <= OPERAND_END_RUN; i++) {
                 stage->operands[i] = summary.operands[i - OPERAND_SEEN];
             }
         }

@@ -119,6 +119,9 @@ static void print_shared_terms(StagePrinter *p, const Stage *stage) {
 static const char *operand_name(const Stage *stage, int position) {
     static const char *const names[][MAX_OPERANDS] = {
         [STAGE_ATTENTION] = {"query", "key", "value", "score", "seen", "first run", "end run"},
+        [STAGE_ATTENTION_GRADIENT] = {"query", "key", "value",
+                                      "score", [OPERAND_INCOMING] = "incoming", "log total",
+                                      "mean gradient"},
         [STAGE_CONTRACT] = {"left", "right"},
         [STAGE_SORT] = {"key"},
         [STAGE_SCATTER] = {"element"},
@@ -129,15 +132,23 @@ static const char *operand_name(const Stage *stage, int position) {
 }
 
 static void print_heading(StagePrinter *p, const Stage *stage) {
-    static const char *const kinds[] = {
-        [STAGE_MAP] = "map",           [STAGE_REDUCE] = "reduce",
-        [STAGE_CONTRACT] = "contract", [STAGE_ATTENTION] = "attention",
-        [STAGE_SCAN] = "scan",         [STAGE_SORT] = "sort",
-        [STAGE_SCATTER] = "scatter",   [STAGE_SEGMENTS] = "segments",
-        [STAGE_READ_SIZE] = "read",    [STAGE_CHECK] = "check",
-        [STAGE_SET_SIZE] = "set",      [STAGE_JUMP] = "jump",
-        [STAGE_LABEL] = "label",       [STAGE_START] = "start",
-        [STAGE_WAIT] = "wait",         [STAGE_CUSTOM] = "custom"};
+    static const char *const kinds[] = {[STAGE_MAP] = "map",
+                                        [STAGE_REDUCE] = "reduce",
+                                        [STAGE_CONTRACT] = "contract",
+                                        [STAGE_ATTENTION] = "attention",
+                                        [STAGE_SCAN] = "scan",
+                                        [STAGE_SORT] = "sort",
+                                        [STAGE_SCATTER] = "scatter",
+                                        [STAGE_SEGMENTS] = "segments",
+                                        [STAGE_READ_SIZE] = "read",
+                                        [STAGE_CHECK] = "check",
+                                        [STAGE_SET_SIZE] = "set",
+                                        [STAGE_JUMP] = "jump",
+                                        [STAGE_LABEL] = "label",
+                                        [STAGE_START] = "start",
+                                        [STAGE_WAIT] = "wait",
+                                        [STAGE_CUSTOM] = "custom",
+                                        [STAGE_ATTENTION_GRADIENT] = "attention gradient"};
     static const char *const combiners[] = {[COMBINE_SUM] = "sum",
                                             [COMBINE_PRODUCT] = "product",
                                             [COMBINE_MAX] = "max",
@@ -147,10 +158,12 @@ static void print_heading(StagePrinter *p, const Stage *stage) {
     Text *text = p->text;
     const StageKind kind = stage->kind;
     text_printf(text, "%s%s%s", stage->restores ? "on failure, " : "",
-                kind == STAGE_ATTENTION && stage->attention.causal ? "causal " : "", kinds[kind]);
+                stage->attention.causal ? "causal " : "", kinds[kind]);
     if (kind == STAGE_REDUCE || kind == STAGE_SCAN || kind == STAGE_SCATTER ||
         kind == STAGE_SEGMENTS) {
         text_printf(text, " by %s", combiners[stage->combiner]);
+    } else if (kind == STAGE_ATTENTION_GRADIENT) {
+        text_printf(text, " of the %s", operand_name(stage, stage->attention.gradient_of));
     } else if (kind == STAGE_SORT) {
         text_printf(text, " the first %s", size_text(text, stage->sort.count));
     } else if (kind >= STAGE_JUMP && kind != STAGE_CUSTOM) {

@@ -234,6 +234,12 @@ const Term *attention_share(const Stage *stage, const Term *total) {
                                                             : softmax_divisor(total));
 }
 
+const Term *attention_log_total(const Term *top, const Term *total) {
+    const Term *zero = term_like(total, 0);
+    return term_select(term_binary(PF_OP_EQ, total, zero), zero,
+                       term_binary(PF_OP_ADD, top, term_unary(PF_OP_LOG, total)));
+}
+
 bool stage_ends_block(const Stage *stage) {
     return stage->kind == STAGE_JUMP || stage->kind == STAGE_LABEL || stage->kind == STAGE_WAIT;
 }

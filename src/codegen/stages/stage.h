@@ -27,6 +27,7 @@ typedef enum StageKind {
     STAGE_REDUCE,    /* combines operand 0 over `inner` into TERM_RESULT, then stores `value` */
     STAGE_CONTRACT,  /* likewise sums operand 0 times operand 1 */
     STAGE_ATTENTION, /* see Attention */
+    STAGE_ATTENTION_GRADIENT, /* likewise */
     /* Along `inner`, stores `value` of each running combination of operand 0. A schedule may give
      * each row an initial value in operand 1, and a length in `size`. */
     STAGE_SCAN,
@@ -48,23 +49,35 @@ typedef enum StageKind {
 
 /* TERM_RESULT is the sum over `key` of softmax(score) times the value.
  * `loops` holds the batch loops, then `query` and `feature`; `inner` holds `key` and `depth`.
- * These four are there even if their extent is 1. */
+ * These four are there even if their extent is 1.
+ *
+ * In a gradient's stage, TERM_RESULT is that operand's gradient, before the scores' scale. `loops`
+ * ends with that operand's two loops, and `inner` holds the other two, the summed one first. */
 typedef struct Attention {
     const Symbol *query, *feature, *key, *depth;
     bool causal;              /* the score is -inf wherever key > query */
     bool hidden_rows_are_nan; /* a row of -inf gives NaN, as in a plain softmax; else 0 */
+    /* It also stores the logarithm of each row's sum of exp(score), as one more feature. */
+    bool keeps_log_totals;
+    /* If the target is wider than the operator's result, the dtype of that; else it may be none. */
+    DType narrow;
+    int gradient_of; /* OPERAND_QUERY, OPERAND_KEY or OPERAND_VALUE */
 } Attention;
 
 /* Operands of attention. The score is a term of TERM_RESULT, which there is the query times the
- * key, summed over the depth. The last three are NULL unless the mask is summarised: see masks.h */
+ * key, summed over the depth. The next three are NULL unless the mask is summarised (see
+ * masks.h), and only a gradient has the last three. */
 enum {
     OPERAND_QUERY,
     OPERAND_KEY,
     OPERAND_VALUE,
     OPERAND_SCORE,
-    OPERAND_SEEN,      /* a bool: whether the query's run may see the key's run */
-    OPERAND_FIRST_RUN, /* the first run of keys that it may see */
-    OPERAND_END_RUN,   /* one past the last */
+    OPERAND_SEEN,          /* a bool: whether the query's run may see the key's run */
+    OPERAND_FIRST_RUN,     /* the first run of keys that it may see */
+    OPERAND_END_RUN,       /* one past the last */
+    OPERAND_INCOMING,      /* the output's gradient */
+    OPERAND_LOG_TOTAL,     /* of the query's row */
+    OPERAND_MEAN_GRADIENT, /* of the row's weights: the output times its gradient, summed */
     MAX_OPERANDS
 };
 
@@ -99,7 +112,9 @@ typedef struct Stage {
     const char *message;
     const Step *start;
     bool in_pairs; /* a contraction that takes two steps at once: see cpu/bfloat16.c */
-    bool alone;    /* it stays out of row groups, since its own schedule is better */
+    /* A contraction that is a convolution's weight gradient. Its operands stay as they are. */
+    bool sums_over_images;
+    bool alone; /* it stays out of row groups, since its own schedule is better */
     /* Of an undo stage: the stage that saved what it restores; see undo.h. */
     struct Stage *restores;
     int end_step; /* once it is scheduled: how many steps the plan has by then */
@@ -177,6 +192,9 @@ void stage_replace(Stage *stage, const Term *old, const Term *replacement);
 void stage_add_origins(Codegen *g, Stage *stage, PlacedNodes origins);
 /* The factor that normalises a row of attention's result, given the sum of its exponentials. */
 const Term *attention_share(const Stage *stage, const Term *total);
+/* The logarithm of a row's sum of exp(score), given the greatest score and the sum relative to
+ * that. A row of -inf gives 0. */
+const Term *attention_log_total(const Term *top, const Term *total);
 /* The dtype that its TERM_RESULT has. */
 DType stage_result_dtype(const Stage *stage);
 /* Whether no work may be fused across it. What comes before a wait stays there, so as to overlap

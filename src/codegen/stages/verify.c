@@ -52,7 +52,7 @@ static void check_variables(StageChecker *c) {
         strays |= size_any_symbol((*term)->size, is_stray, c);
     }
     demand(c, !strays, "uses a variable that is not one of its own");
-    if (stage->kind <= STAGE_ATTENTION || stage->kind == STAGE_SEGMENTS) {
+    if (stage->kind <= STAGE_ATTENTION_GRADIENT || stage->kind == STAGE_SEGMENTS) {
         EACH(loop, stage->inner) {
             demand(c, !size_uses(stage->address, *loop) && !term_uses(stage->value, *loop),
                    "uses an inner variable after its loop has ended");
@@ -61,11 +61,18 @@ static void check_variables(StageChecker *c) {
 }
 
 static void check_form(const StageChecker *c) {
-    static const int least_operands[] = {
-        [STAGE_REDUCE] = 1,   [STAGE_CONTRACT] = 2,  [STAGE_ATTENTION] = OPERAND_SCORE + 1,
-        [STAGE_SCAN] = 1,     [STAGE_SORT] = 1,      [STAGE_SCATTER] = 1,
-        [STAGE_SEGMENTS] = 3, [STAGE_READ_SIZE] = 1, [STAGE_START] = 1,
-        [STAGE_WAIT] = 2,     [STAGE_CUSTOM] = 0};
+    static const int least_operands[] = {[STAGE_REDUCE] = 1,
+                                         [STAGE_CONTRACT] = 2,
+                                         [STAGE_ATTENTION] = OPERAND_SCORE + 1,
+                                         [STAGE_SCAN] = 1,
+                                         [STAGE_SORT] = 1,
+                                         [STAGE_SCATTER] = 1,
+                                         [STAGE_SEGMENTS] = 3,
+                                         [STAGE_READ_SIZE] = 1,
+                                         [STAGE_START] = 1,
+                                         [STAGE_WAIT] = 2,
+                                         [STAGE_CUSTOM] = 0,
+                                         [STAGE_ATTENTION_GRADIENT] = OPERAND_SCORE + 1};
     const Stage *stage = c->stage;
     const StageKind kind = stage->kind;
     for (int i = 0; i < least_operands[kind]; i++) {
