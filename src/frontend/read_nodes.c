@@ -156,6 +156,15 @@ static int find_param(const Schema *schema, bool in_place, const char *name) {
     fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
 }
 
+static bool is_parameter(const Schema *schema, const char *name) {
+    EACH(param, *schema) {
+        if (string_equal(param->name, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static ReadArgs read_by_name(const Scope *scope, const Op *op, bool in_place, const Json *inputs,
                              Arg *out) {
     const Schema *schema = program_schema(scope->reader->program, op);
@@ -164,7 +173,7 @@ static ReadArgs read_by_name(const Scope *scope, const Op *op, bool in_place, co
     EACH_JSON(input, inputs) {
         const char *name = json_string(scope->scratch, json_get(input, "name"));
         Arg arg = read_argument(scope, json_get(input, "arg"));
-        if (string_equal(name, "out") && op->id != OP_CUSTOM) {
+        if (string_equal(name, "out") && op->id != OP_CUSTOM && !is_parameter(schema, name)) {
             *out = arg;
             continue;
         }
