@@ -6,10 +6,12 @@ import json
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from enum import Enum
 from typing import Any
 
 import torch
 from torch._export.serde import serialize as serde
+from torch._export.serde.union import _Union
 from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
@@ -48,10 +50,15 @@ def lending_a_name(kind: Any) -> Iterator[None]:
             codecs[kind] = before
 
 
+def fields_of(value: Any) -> object:
+    """Of one of the schema's dataclasses."""
+    if isinstance(value, _Union):
+        return {value.type: value.value}
+    return value.value if isinstance(value, Enum) else vars(value)
+
+
 def as_json(value: object) -> bytes:
-    """Also of the schema's dataclasses."""
-    plain = serde._dataclass_to_dict(value)  # type: ignore[no-untyped-call]
-    return json.dumps(plain, cls=serde.EnumEncoder).encode()
+    return json.dumps(value, default=fields_of, check_circular=False).encode()
 
 
 class Archive:

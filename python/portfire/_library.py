@@ -135,6 +135,7 @@ FALLIBLE = object()
 RESULT = POINTER(c_void_p)
 # The result's type, then the parameters'.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "pf_version": (c_char_p,),
     "pf_error_status": (c_int, c_void_p),
     "pf_error_message": (c_char_p, c_void_p),
     "pf_error_free": (None, c_void_p),

@@ -2,20 +2,20 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 
 from .._errors import BadInputError, DeviceError, Error, UnsupportedError
-from .._executable import Executable
 from .excerpt import Excerpt
-from .nodes import Order, aten, inverse, is_view, memory_order, value_of
+from .function import Function
+from .nodes import Order, aten, draws_random_numbers, inverse, is_view, memory_order, value_of
 from .partition import Partition, Side
 from .resident import Resident
-from .segment import Segment
+from .segment import Blueprint, Delivery, Segment
 from .settings import Settings
 
 CANNOT_COMPILE = UnsupportedError, BadInputError, DeviceError
@@ -60,7 +60,7 @@ class Assembly:
         self.inputs = {node: self.graph.placeholder(node.name) for node in examples}
         self.copies: dict[Any, Any] = {}
 
-    def function(self) -> Callable[..., Any]:
+    def function(self) -> Function:
         for nodes in self.whole.work:
             if self.whole.sides[nodes[0]] == Side.PORTFIRE:
                 self.add_segment(nodes)
@@ -68,7 +68,7 @@ class Assembly:
             for node in nodes:
                 self.copies[node] = self.graph.node_copy(node, self.operand)
         self.graph.output(torch.fx.map_arg(self.whole.output.args[0], self.operand))
-        return GraphModule(self.whole.module, self.graph).forward
+        return Function(self.graph, self.whole.module)
 
     def operand(self, node: Node) -> Any:
         """For PyTorch's operators."""
@@ -112,31 +112,40 @@ class Assembly:
             return (0, *range(2, rank), 1)
         return memory_order(value_of(node))
 
+    def delivery(self, node: Node, users: list[Node]) -> Delivery:
+        value = value_of(node)
+        if not isinstance(value, torch.Tensor):
+            return Delivery.NUMBER
+        if value.is_cuda:
+            return Delivery.ON_GPU
+        if users == [self.whole.output] and node in self.source.saved:
+            return Delivery.SAVED
+        return Delivery.ON_HOST
+
     def add_segment(self, nodes: list[Node]) -> None:
         source, members = self.source, set(nodes)
-        results, saved = dict[Node, Order](), set[Node]()
+        results, deliveries = dict[Node, Order](), list[Delivery]()
         for node in nodes:
-            if (
-                self.whole.users_outside(node, members) == [self.whole.output]
-                and node in source.saved
-            ):
-                saved.add(node)
-                results[node] = self.order_of_saved(node)
-            elif self.whole.users_outside(node, members):
-                results[node] = memory_order(value_of(node))
+            users = self.whole.users_outside(node, members)
+            if users:
+                is_saved = users == [self.whole.output] and node in source.saved
+                order = self.order_of_saved(node) if is_saved else memory_order(value_of(node))
+                results[node] = order
+                deliveries.append(self.delivery(node, users))
         excerpt = Excerpt(self.whole, nodes, results, self.orders, self.constants)
         try:
-            options = source.settings.options
-            samples = excerpt.samples(self.examples) if options.get("tune", 0) > 0 else b""
-            executable = Executable(excerpt.model(samples), options)
+            blueprint = Blueprint(
+                excerpt.program(),
+                [(each.order, each.source in source.weights) for each in excerpt.inputs()],
+                list(zip(results.values(), deliveries, strict=True)),
+                draws_random_numbers(excerpt.graph, self.whole.module),
+            )
+            tunes = source.settings.options.get("tune", 0) > 0
+            samples = excerpt.samples(self.examples) if tunes else b""
+            segment = Segment(blueprint, source.settings, excerpt.weights, samples)
         except CANNOT_COMPILE as error:
             raise SegmentFailure(nodes, error) from None
-        segment = Segment(excerpt, executable, results, saved, source.weights, source.settings)
-
-        def run(*values: Any) -> list[Any]:
-            return segment.run(*values)
-
         arguments = tuple(self.argument(each.source) for each in excerpt.inputs())
-        call = self.graph.call_function(run, arguments)
+        call = self.graph.call_function(segment, arguments)
         for k, node in enumerate(results):
             self.copies[node] = self.graph.call_function(operator.getitem, (call, k))

@@ -1,5 +1,6 @@
 """Some nodes of a graph as a program of their own, in the form of an archive."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch._export.serde import schema
 from torch._export.serde import serialize as serde
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
 from .._errors import UnsupportedError
@@ -24,6 +25,23 @@ class Operand:
     source: Any  # a node of the whole graph, or an expression of sizes
     value: Any
     order: Order = None  # in which the program takes a tensor's dimensions
+
+
+def new_serializer() -> Any:
+    """PyTorch's, made to describe each layout once: that is slow, and a model has few of them."""
+    serializer: Any = serde.GraphModuleSerializer(None, [])
+    layouts: dict[object, Any] = {}
+
+    def serialize_tensor_output(name: str, tensor: Any) -> Any:
+        numbers = (*tensor.shape, *tensor.stride(), tensor.storage_offset())
+        key = tensor.dtype, tensor.device, *(n if type(n) is int else n.node.expr for n in numbers)
+        if key not in layouts:
+            layouts[key] = json.loads(as_json(serde.serialize_tensor_meta(tensor)))
+        serializer.graph_state.tensor_values[name] = layouts[key]
+        return schema.TensorArgument(name=name)
+
+    serializer.serialize_tensor_output = serialize_tensor_output
+    return serializer
 
 
 class Excerpt:
@@ -46,7 +64,7 @@ class Excerpt:
         outputs = [self.permuted(self.copies[node], order) for node, order in results.items()]
         self.add_hidden_symbols()
         self.graph.output(tuple(outputs))
-        self.module = GraphModule(whole.module, self.graph)
+        self.graph.owning_module = whole.module  # where the serialiser looks for subgraphs
 
     def repeat(self, node: Node) -> Node:
         copy = self.copies[node] = self.graph.node_copy(node, self.operand)
@@ -116,7 +134,7 @@ class Excerpt:
         return {"parameter": {"arg": {"name": node.name}, "parameter_name": node.name}}
 
     def as_json(self) -> bytes:
-        serializer = serde.GraphModuleSerializer(None, [])
+        serializer = new_serializer()
         for node in self.graph.nodes:
             getattr(serializer, f"handle_{node.op}")(node)
         state = serializer.graph_state
@@ -164,10 +182,14 @@ class Excerpt:
 
         return pickled((tuple(map(sample, self.inputs())), {}))
 
-    def model(self, samples: bytes = b"") -> Model:
-        archive = Archive()
+    def program(self) -> bytes:
         try:
-            archive.add_program("model", self.as_json(), self.weights, samples)
+            return self.as_json()
         except Exception as error:
             raise UnsupportedError(f"PyTorch cannot serialise it: {error}") from error
-        return Model(archive.members)
+
+
+def model_of(program: bytes, weights: Mapping[str, torch.Tensor], samples: bytes = b"") -> Model:
+    archive = Archive()
+    archive.add_program("model", program, weights, samples)
+    return Model(archive.members)

@@ -1,8 +1,10 @@
 """One of AOTAutograd's graphs as a function, compiled as far as Portfire can."""
 
+import gc
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -11,12 +13,13 @@ import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch.fx import GraphModule, Node
 
-from .._errors import BadInputError, Error, UnsupportedError
+from .._errors import DeviceError
 from .._library import VIEW_KERNELS
 from .._options import c_options
-from .assembly import CANNOT_COMPILE, Assembly, SegmentFailure, Source, as_traced
-from .excerpt import Excerpt
-from .layouts import check_strided, strided_inputs, strided_over_gaps
+from .assembly import CANNOT_COMPILE, Assembly, SegmentFailure, Source
+from .excerpt import Excerpt, model_of
+from .function import Function
+from .layouts import strided_inputs, strided_over_gaps
 from .linear_algebra import match_factors, unwrap_checks
 from .nodes import (
     is_item,
@@ -27,6 +30,7 @@ from .nodes import (
     value_of,
 )
 from .partition import Partition, Side, obstacle
+from .runnable import Runnable
 from .settings import Settings, describe
 
 
@@ -40,7 +44,7 @@ class Purpose(Enum):
 class Variant:
     """A graph compiled with one set of weights as constants, which is usually empty."""
 
-    function: Callable[..., Any]
+    runnable: Runnable
     versions: dict[int, object]  # of those weights, by position
     watchers: list[Any]  # weak references, which remove it when one is freed
 
@@ -51,6 +55,18 @@ def version_of(weight: torch.Tensor) -> object:
 
 def first_line(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(":")
+
+
+@contextmanager
+def pausing_collection() -> Iterator[None]:
+    """Compiling makes so many lasting objects that Python would search them for cycles often."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class CompiledGraph:
@@ -84,38 +100,17 @@ class CompiledGraph:
             {self.inputs[k] for k in weights},
             saved if purpose == Purpose.FORWARD else set(),
         )
-        self.strided = strided_inputs(module)
         self.refused = dict.fromkeys(  # each with the reason
             strided_over_gaps(module), "as_strided reads a tensor that does not fill its storage"
         )
         # Dynamo uses one graph for all modules with the same code and shapes.
         self.variants: dict[tuple[int, ...], Variant] = {}
         self.lock = threading.Lock()
+        self.when_compiled: Callable[[], None] = lambda: None
+        self.is_repeatable = True  # unless a device failed, which it may not do another time
 
     def __call__(self, inputs: list[Any]) -> Any:
-        function = self.variant_for(inputs).function
-        try:
-            for k in self.strided:
-                check_strided(inputs[k])
-            return function(*inputs)
-        except (BadInputError, UnsupportedError) as error:
-            if not self.settings.fallback:
-                raise
-            results = self.run_in_pytorch(inputs, error)
-            self.settings.leave_to_pytorch([f"a whole graph, for some inputs: {error}"])
-            return results
-
-    def run_in_pytorch(self, inputs: list[Any], error: Error) -> Any:
-        """If the inputs are at fault, Portfire's error is the one that names the source line."""
-        if self.source.is_backward:
-            orders = (memory_order(value_of(node)) for node in self.inputs)
-            inputs = list(map(as_traced, inputs, orders))
-        try:
-            return torch.fx.Interpreter(self.module).run(*inputs)
-        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
-            raise  # callers catch it, to try again with a larger diagonal
-        except (IndexError, RuntimeError):
-            raise error from None
+        return self.variant_for(inputs).runnable(inputs)
 
     def variant_for(self, inputs: list[Any]) -> Variant:
         key = tuple(id(inputs[k]) for k in self.packed)
@@ -130,11 +125,13 @@ class CompiledGraph:
             watchers = [
                 weakref.ref(inputs[k], lambda _: variants.pop(key, None)) for k in self.packed
             ]
-            function = self.compile(inputs, {self.inputs[k]: inputs[k] for k in now})
-            variant = variants[key] = Variant(function, now, watchers)
+            with compile_lock, pausing_collection():
+                runnable = self.compile(inputs, {self.inputs[k]: inputs[k] for k in now})
+                variant = variants[key] = Variant(runnable, now, watchers)
+                self.when_compiled()
         return variant
 
-    def compile(self, inputs: list[Any], constants: Mapping[Node, torch.Tensor]) -> Any:
+    def compile(self, inputs: list[Any], constants: Mapping[Node, torch.Tensor]) -> Runnable:
         examples = dict(zip(self.inputs, inputs, strict=True))
         for node in self.module.graph.nodes:
             is_operator = node.op == "call_function" and not is_item(node)
@@ -143,19 +140,26 @@ class CompiledGraph:
         while True:
             whole = Partition(self.module, self.refused)
             try:
-                with compile_lock:
-                    function = Assembly(self.source, whole, examples, constants).function()
+                function = Assembly(self.source, whole, examples, constants).function()
                 break
             except SegmentFailure as failure:
-                with compile_lock:
-                    culprits = self.find_culprits(whole, failure.nodes)
+                self.is_repeatable &= not isinstance(failure.error, DeviceError)
+                culprits = self.find_culprits(whole, failure.nodes)
                 self.refused |= culprits or dict.fromkeys(failure.nodes, str(failure.error))
-        self.settings.leave_to_pytorch(
+        left = [
             describe(node, why)
             for node, why in self.refused.items()
             if whole.sides[node] == Side.PYTORCH and not is_item(node) and not is_view(node)
+        ]
+        orders = [memory_order(value_of(node)) for node in self.inputs]
+        return Runnable(
+            function,
+            Function(self.module.graph, self.module),
+            self.settings,
+            left,
+            strided_inputs(self.module),
+            orders if self.source.is_backward else None,
         )
-        return function
 
     def find_culprits(self, whole: Partition, nodes: Sequence[Node]) -> dict[Node, str]:
         """Tries the nodes one at a time, after the views and scalars that they use."""
@@ -193,8 +197,8 @@ class CompiledGraph:
             [] if value_of(node) is None or isinstance(value_of(node), tuple | list) else [node]
         )
         try:
-            model = Excerpt(whole, [node, *items], dict.fromkeys(results), {}, {}).model()
-            model.describe(VIEW_KERNELS, c_options(self.settings.options))
+            excerpt = Excerpt(whole, [node, *items], dict.fromkeys(results), {}, {})
+            model_of(excerpt.program(), {}).describe(VIEW_KERNELS, c_options(self.settings.options))
         except CANNOT_COMPILE as error:
             return "" if "not supported:\n" in str(error) else first_line(error)
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 
 # The dimensions of a tensor from outermost to innermost; None if they are in order.
@@ -49,12 +49,20 @@ def is_strided(node: Node) -> bool:
     return node.op == "call_function" and "as_strided" in str(node.target)
 
 
-def draws_random_numbers(module: GraphModule) -> bool:
-    graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
-    targets = {node.target for graph in graphs for node in graph.nodes}
-    # It is tagged as random, but has no dropout.
-    targets.discard(aten._scaled_dot_product_flash_attention_for_cpu.default)
-    return any(torch.Tag.nondeterministic_seeded in getattr(each, "tags", ()) for each in targets)
+def is_random(node: Node) -> bool:
+    # The CPU's fused attention is tagged as random, but has no dropout.
+    is_attention = node.target is aten._scaled_dot_product_flash_attention_for_cpu.default
+    tags = getattr(node.target, "tags", ())
+    return torch.Tag.nondeterministic_seeded in tags and not is_attention
+
+
+def draws_random_numbers(graph: Graph, root: GraphModule) -> bool:
+    """`root` has the subgraphs that the graph names."""
+    named = (getattr(root, str(node.target)) for node in graph.find_nodes(op="get_attr"))
+    subgraphs = (each for each in named if isinstance(each, GraphModule))
+    return any(map(is_random, graph.nodes)) or any(
+        draws_random_numbers(each.graph, each) for each in subgraphs
+    )
 
 
 def memory_order(tensor: object) -> Order:

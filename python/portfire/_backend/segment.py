@@ -1,55 +1,74 @@
 """A compiled excerpt, as a function of PyTorch's tensors."""
 
 import ctypes
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import torch
-from torch.fx import Node
 
 from .. import _library
 from .._device import as_torch, imported
 from .._executable import Executable
 from .._library import DTYPES
-from .excerpt import Excerpt
-from .nodes import Order, draws_random_numbers, inverse, value_of
+from .excerpt import model_of
+from .nodes import Order, inverse
 from .resident import Resident, mirror, mirrors
 from .settings import Settings
 
 DTYPE_NUMBERS = {getattr(torch, name, None): k + 1 for k, name in enumerate(DTYPES)}
 
 
+class Delivery(Enum):
+    """The form in which a result reaches PyTorch."""
+
+    NUMBER = auto()
+    ON_GPU = auto()
+    ON_HOST = auto()
+    SAVED = auto()  # only a backward graph reads it, so it stays on the device
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a segment is made from, unless it has packed weights."""
+
+    program: bytes  # an archive's JSON
+    inputs: list[tuple[Order, bool]]  # and whether each is a weight
+    results: list[tuple[Order, Delivery]]
+    is_random: bool
+
+
 class Segment:
     def __init__(
         self,
-        excerpt: Excerpt,
-        executable: Executable,
-        results: Mapping[Node, Order],
-        saved: Collection[Node],
-        weights: Collection[Node],
+        blueprint: Blueprint,
         settings: Settings,
+        weights: Mapping[str, torch.Tensor] | None = None,
+        samples: bytes = b"",
     ) -> None:
-        """`saved` has the results that only a backward graph reads."""
+        executable = Executable(
+            model_of(blueprint.program, weights or {}, samples), settings.options
+        )
+        self.__name__, self.blueprint, self.settings = "segment", blueprint, settings
         self.executable, self.device = executable, settings.device
         self.shares_memory = executable.place.shares_memory
-        self.is_random = draws_random_numbers(excerpt.module)
         self.inputs = [
-            (port.key, operand.order, operand.source in weights)
-            for port, operand in zip(executable.inputs, excerpt.inputs(), strict=True)
-        ]
-        self.results = [
-            (value_of(node), order, node in saved and not self.shares_memory)
-            for node, order in results.items()
+            (port.key, *each)
+            for port, each in zip(executable.inputs, blueprint.inputs, strict=True)
         ]
         self.keeps_results = self.shares_memory or any(
-            stays or getattr(value, "is_cuda", False) for value, _, stays in self.results
+            delivery in (Delivery.ON_GPU, Delivery.SAVED) for _, delivery in blueprint.results
         )
         # The host memory that each input is bound to. Weights seldom move.
         self.bound: list[object] = [None] * len(self.inputs)
 
-    def run(self, *values: Any) -> list[Any]:
-        own = self.executable
-        seed = int(torch.randint(2**63 - 1, (), device="cpu")) if self.is_random else None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Segment, (self.blueprint, self.settings)
+
+    def __call__(self, *values: Any) -> list[Any]:
+        own, blueprint = self.executable, self.blueprint
+        seed = int(torch.randint(2**63 - 1, (), device="cpu")) if blueprint.is_random else None
         with own.turn() as c:
             lent: list[Any] = []
             try:
@@ -62,7 +81,7 @@ class Segment:
                     c.pf_unbind(own.handle)
                     self.bound = [None] * len(self.inputs)
                 c.pf_wait(own.handle)
-            return [self.result(k, *each) for k, each in enumerate(self.results)]
+            return [self.result(k, *each) for k, each in enumerate(blueprint.results)]
 
     def bind(self, position: int, value: Any) -> object:
         """Gives what must be kept alive for the run."""
@@ -104,14 +123,14 @@ class Segment:
             return mirror(value, order, self.device)
         return None
 
-    def result(self, position: int, example: Any, order: Order, stays: bool) -> Any:
+    def result(self, position: int, order: Order, delivery: Delivery) -> Any:
         own = self.executable
-        if not isinstance(example, torch.Tensor):
+        if delivery == Delivery.NUMBER:
             return own.number(position)
-        if example.is_cuda:
-            tensor = as_torch(own.take(position), on_gpu=True)
-        elif stays:
+        if delivery == Delivery.SAVED and not self.shares_memory:
             return Resident(own.take(position), order)
+        if delivery == Delivery.ON_GPU:
+            tensor = as_torch(own.take(position), on_gpu=True)
         else:
             tensor = own.host_tensor(position, torch=True)
         return reorder(tensor, order)

@@ -1,7 +1,7 @@
 """Ints that follow from a graph's inputs. Python works them out, and programs take them in."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,6 +9,22 @@ from torch.fx import Node
 from torch.utils._sympy.printers import PythonPrinter
 
 from .nodes import is_symbolic, value_of
+
+
+class Formula:
+    """Computes a size from ints, and from the sizes of tensors."""
+
+    def __init__(self, text: str, dims: list[int | None]) -> None:
+        """`text` is a lambda. `dims` has the dimension to read of each input; None for an int."""
+        self.__name__, self.text, self.dims = "size", text, dims
+        self.of_symbols = eval(text, {"math": math, "torch": torch})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Formula, (self.text, self.dims)
+
+    def __call__(self, *inputs: Any) -> int:
+        pairs = zip(inputs, self.dims, strict=True)
+        return int(self.of_symbols(*(x if dim is None else x.shape[dim] for x, dim in pairs)))
 
 
 class Sizes:
@@ -29,15 +45,9 @@ class Sizes:
             return bool(value.node.expr.free_symbols <= self.sources.keys())
         return type(value) is int
 
-    def formula(self, expression: Any) -> tuple[Callable[..., int], list[Node]]:
+    def formula(self, expression: Any) -> tuple[Formula, list[Node]]:
         """A function, and the inputs to call it with."""
         symbols = sorted(expression.free_symbols, key=str)
-        dims = [self.sources[symbol][1] for symbol in symbols]
         text = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(expression)}"
-        of_symbols = eval(text, {"math": math, "torch": torch})
-
-        def size(*inputs: Any) -> int:
-            pairs = zip(inputs, dims, strict=True)
-            return int(of_symbols(*(x if dim is None else x.shape[dim] for x, dim in pairs)))
-
-        return size, [self.sources[symbol][0] for symbol in symbols]
+        dims = [self.sources[symbol][1] for symbol in symbols]
+        return Formula(text, dims), [self.sources[symbol][0] for symbol in symbols]

@@ -8,7 +8,7 @@ from torch import nn
 
 import portfire
 from portfire import _backend
-from portfire._backend import assembly
+from portfire._backend import segment
 
 pytestmark = pytest.mark.usefixtures("built_library")
 
@@ -24,13 +24,13 @@ def inference():
 @pytest.fixture
 def programs(monkeypatch):
     """Those that have been compiled."""
-    made, make = [], assembly.Executable
+    made, make = [], segment.Executable
 
     def record(*arguments):
         made.append(make(*arguments))
         return made[-1]
 
-    monkeypatch.setattr(assembly, "Executable", record)
+    monkeypatch.setattr(segment, "Executable", record)
     return made
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import training_models
 from portfire import _backend
@@ -55,6 +56,53 @@ def test_dropout_agrees_between_the_passes_and_calls_may_interleave():
         y.sum().backward()
         assert 0.45 < (y == 1).float().mean() < 0.55
         assert_close(x.grad.t(), torch.where(y == 1, 0, 2 * y))
+
+
+def test_dropout_in_a_checkpoint_saves_only_its_mask():
+    def block(x):
+        return nn.functional.dropout(x * 2, 0.5).exp()
+
+    x, saved = torch.rand(50, 50).add(1).requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        y = compiled(lambda x: checkpoint(block, x, use_reentrant=False))(x)
+    y.sum().backward()
+    assert 0.45 < (y == 1).float().mean() < 0.55
+    assert_close(x.grad, torch.where(y == 1, 0, 4 * y))
+    assert [each.dtype for each in saved if each.data_ptr() != x.data_ptr()] == [torch.bool]
+
+
+def test_margin_losses_with_padding_and_ties_and_a_retained_graph():
+    def losses(x, labels):
+        several = nn.functional.multilabel_margin_loss(x, labels, reduction="none")
+        return several * 3 + nn.functional.multi_margin_loss(x, labels[:, 0])
+
+    x = torch.tensor([[0.5, 0, -1, 1], [2, 0.25, -0.75, 0]], requires_grad=True)
+    labels = torch.tensor([[3, 0, -1, 1], [1, -1, 0, 0]])
+    got, want = compiled(losses)(x, labels), losses(x, labels)
+    assert_close(got, want)
+    for _ in range(2):
+        assert_close(*(torch.autograd.grad(y.sum(), x, retain_graph=True) for y in (got, want)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "foreach"),
+    [
+        (torch.optim.AdamW, True),
+        pytest.param(torch.optim.Adam, False, marks=pytest.mark.full),
+        pytest.param(torch.optim.RMSprop, True, marks=pytest.mark.full),
+    ],
+)
+def test_a_compiled_optimiser(kind, foreach):
+    ours = nn.Linear(4, 3)
+    theirs = copy.deepcopy(ours)
+    optimisers = [kind(each.parameters(), 0.1, foreach=foreach) for each in (ours, theirs)]
+    steps = compiled(optimisers[0].step), optimisers[1].step
+    for x in torch.randn(3, 5, 4):
+        for model, step in zip((ours, theirs), steps, strict=True):
+            model.zero_grad()
+            model(x).square().sum().backward()
+            step()
+    assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_autocast():

@@ -1,0 +1,121 @@
+"""Which of Dynamo's graphs may be cached, and what their key needs beyond AOTAutograd's own.
+
+AOTAutograd's key covers the graph's code, its inputs' types, and PyTorch's sources and settings.
+"""
+
+import functools
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
+from torch.fx import GraphModule, Node
+
+from .._library import library
+from .decompositions import supported_operators
+from .settings import Settings
+
+BUILT_IN_PACKAGES = {"torch", "builtins", "math", "_operator"}
+PLAIN_INPUTS = torch.Tensor, torch.nn.Parameter, torch.SymInt
+
+
+def graphs_of(module: GraphModule) -> list[GraphModule]:
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
+
+
+def is_pytorchs_or_pythons(function: object) -> bool:
+    """Any other function, or custom operator, can change while its name stays."""
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(function).startswith(("aten.", "prims."))
+    if isinstance(function, FunctionType):
+        return function.__code__.co_filename.startswith(torch.__path__[0] + os.sep)
+    owner = getattr(function, "__objclass__", function)
+    return str(getattr(owner, "__module__", "")).partition(".")[0] in BUILT_IN_PACKAGES
+
+
+def is_described_by_code(node: Node, owner: GraphModule) -> bool:
+    """Whether the node's line of code tells all that tracing it depends on."""
+    target: Any = node.target
+    if node.op in ("get_attr", "call_module"):
+        return isinstance(getattr(owner, target, None), GraphModule)
+    if node.op == "call_method" and not is_pytorchs_or_pythons(getattr(torch.Tensor, target, None)):
+        return False
+    if node.op == "call_function" and not is_pytorchs_or_pythons(target):
+        return False
+    try:
+        check_node_safe(node)
+    except BypassAOTAutogradCache:
+        return False
+    return True
+
+
+def is_cacheable(module: GraphModule, inputs: Sequence[Any]) -> bool:
+    return all(
+        type(x) in PLAIN_INPUTS and getattr(x, "layout", torch.strided) == torch.strided
+        for x in inputs
+    ) and all(
+        is_described_by_code(node, graph)
+        for graph in graphs_of(module)
+        for node in graph.graph.nodes
+    )
+
+
+def storage_groups(inputs: Sequence[Any]) -> list[int]:
+    """For each input, the position of the first one that has the same storage."""
+    first: dict[int, int] = {}
+    return [
+        first.setdefault(x.untyped_storage()._cdata, k) if isinstance(x, torch.Tensor) else k
+        for k, x in enumerate(inputs)
+    ]
+
+
+@functools.cache
+def portfire_identity() -> object:
+    """Changes with this package's sources, and with the library that decides what it compiles."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    digest = hashlib.sha256(b"".join(each.read_bytes() for each in sources)).hexdigest()
+    return digest, library().pf_version(), sorted(supported_operators())
+
+
+def layout_of(node: Node) -> object:
+    value = node.meta.get("example_value")
+    if not isinstance(value, torch.Tensor):
+        return value
+    memory = value.shape, value.stride(), value.storage_offset(), value._is_view()
+    return memory, value.requires_grad, value.is_leaf, type(value)
+
+
+def global_state() -> object:
+    devices = "cpu", "cuda"
+    return (
+        [(torch.is_autocast_enabled(each), torch.get_autocast_dtype(each)) for each in devices],
+        torch.get_default_dtype(),
+        torch.get_default_device(),
+        torch.is_inference_mode_enabled(),
+        torch.nn.attention._cur_sdpa_kernel_backends(),
+        torch.backends.mkldnn.enabled,
+    )
+
+
+def key_tag(module: GraphModule, inputs: Sequence[Any], settings: Settings, shapes: Any) -> str:
+    """`shapes` is the ShapeEnv. Tracing takes what it knows of sizes for granted."""
+    options = {key: value for key, value in settings.options.items() if key != "device"}
+    facts = (
+        torch.compiler.config.cache_key_tag,
+        portfire_identity(),
+        settings.device.name,
+        sorted(options.items()),
+        global_state(),
+        list(map(layout_of, module.graph.find_nodes(op="placeholder"))),
+        storage_groups(inputs),
+        sorted(map(str, shapes.var_to_range.items())),
+        sorted(map(str, shapes.replacements.items())),
+        sorted(str(guard.expr) for guard in shapes.guards),
+        # Errors and notices name source lines.
+        [node.meta.get("stack_trace") for each in graphs_of(module) for node in each.graph.nodes],
+    )
+    return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()
