@@ -193,6 +193,7 @@ Size k_local_id(Kernel *k) {
 }
 
 Size k_items(Kernel *k, Size count, int64_t cost) {
+    enum { GROUPS_PER_CORE = 256 }; /* enough for a faster core to take over some of a slower one's */
     if (k->group_size > 1) {
         Size width = size_of(k->group_size);
         Size first = size_mul(k_group_id(k, size_ceil_div(count, width)), width);
@@ -200,16 +201,23 @@ Size k_items(Kernel *k, Size count, int64_t cost) {
         k_if(k, size_lt(item, count));
         return k_narrow(k, item, count);
     }
-    /* Less work than this is not worth waking a core. And PoCL hands out groups by the dozen, so
-     * there must be hundreds before a faster core gets a larger share. */
-    const int64_t least_work = 16384;
-    int64_t most_groups = 256 * (int64_t)k->g->device->compute_units;
-    Size share =
-        size_max(size_ceil_div(count, size_of(most_groups)), size_of(least_work / (cost + 1) + 1));
-    Size first = size_mul(k_group_id(k, size_ceil_div(count, share)), share);
+    const int64_t least_work = 16384; /* less than this is not worth a group */
+    const int64_t cores = k->g->device->compute_units;
+    const Size share = size_max(size_ceil_div(count, size_of(GROUPS_PER_CORE * cores)),
+                                size_of(least_work / (cost + 1) + 1));
+    Size groups = size_ceil_div(count, share);
     if (size_is(share, 1) || size_is(count, 1)) {
+        const Size item = k_group_id(k, groups);
         k_if(k, size_of(1));
-        return first;
+        return item;
     }
-    return k_loop_between(k, first, size_min(size_add(first, share), count), size_of(1), count);
+    if (!size_is_constant(count) || groups.constant < 2) {
+        const Size first = size_mul(k_group_id(k, groups), share);
+        return k_loop_between(k, first, size_min(size_add(first, share), count), size_of(1), count);
+    }
+    /* Each core gets the same fraction of every launch, and so finds the data that it wrote. */
+    groups.constant -= groups.constant > cores ? groups.constant % cores : 0;
+    const Size start = size_mul(k_group_id(k, groups), count);
+    return k_loop_between(k, size_div(start, groups), size_div(size_add(start, count), groups),
+                          size_of(1), count);
 }
