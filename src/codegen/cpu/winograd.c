@@ -1,8 +1,8 @@
 /* 3x3 convolutions of stride 1 by Winograd's minimal filtering, in one kernel.
  *
  * A patch of n x n inputs gives (n - 2) x (n - 2) outputs for n x n products, in place of nine for
- * each output. A work item transforms a block of patches, multiplies them with weights that were
- * transformed beforehand, and transforms the products back, all within the second-level cache.
+ * each output. A work item transforms a block of patches, multiplies them with transformed weights,
+ * and transforms the products back, all within the second-level cache.
  *
  * The transforms mix a patch's inputs, so each output gets the rounding errors of inputs outside
  * its own window. That is harmless only while all windows hold values of a like size. A patch where
@@ -14,25 +14,11 @@ typedef struct Convolve {
     const Stage *stage;
     const Winograd *w;
     Size first_patch, patch_count; /* of this item */
-    Buffer *patches;               /* [position][patch][channel] */
-    Buffer *products;              /* [position][patch][column] */
-    Buffer *halfway;               /* one patch, transformed one way only */
+    WinogradBlock block;
+    Buffer *halfway;   /* one patch, transformed one way only */
     Buffer *peaks;     /* [row][column]: the greatest magnitude in 3x1 inputs, as bits */
     Buffer *is_direct; /* [patch] */
 } Convolve;
-
-static int64_t block_rows(const Winograd *w) {
-    return w->block_tiles * w->tile.rows;
-}
-
-static int64_t panel_width(const Winograd *w) {
-    return (int64_t)w->tile.vectors * w->tile.lanes;
-}
-
-/* A little longer than the channels, so that rows do not compete for cache lines. */
-static int64_t patch_stride(const Winograd *w) {
-    return w->channel->limit.constant + w->tile.lanes;
-}
 
 static Size cell(Size position, int64_t rows, Size row, int64_t stride, Size column) {
     return size_add(size_times(size_add(size_times(position, rows), row), stride), column);
@@ -107,17 +93,13 @@ static const Term *input_at(const Convolve *c, Substitution point, const Size co
 }
 
 static const Term *patch_at(const Convolve *c, Size patch, Size row, Size column, Size channel) {
-    const Winograd *w = c->w;
-    Size position = size_add(size_times(row, w->filtering->size), column);
-    return term_load(c->k->g->terms, c->patches,
-                     cell(position, block_rows(w), patch, patch_stride(w), channel));
+    Size position = size_add(size_times(row, c->w->filtering->size), column);
+    return winograd_patch(c->k->g, c->w, &c->block, position, patch, channel);
 }
 
 static const Term *product_at(const Convolve *c, Size patch, Size row, Size column, Size within) {
-    const Winograd *w = c->w;
-    Size position = size_add(size_times(row, w->filtering->size), column);
-    return term_load(c->k->g->terms, c->products,
-                     cell(position, block_rows(w), patch, panel_width(w), within));
+    Size position = size_add(size_times(row, c->w->filtering->size), column);
+    return winograd_product(c->k->g, c->w, &c->block, position, patch, within);
 }
 
 /* Opens a loop over vectors of channels, and returns the channel of each lane. */
@@ -238,47 +220,15 @@ static void clear_spare_rows(const Convolve *c) {
     const Winograd *w = c->w;
     int depth = k_depth(k);
     int n = w->filtering->size;
-    Size row = size_add(c->patch_count, k_loop(k, size_sub(size_of(block_rows(w)), c->patch_count),
-                                               PF_UNROLL_NEVER));
+    Size row = size_add(
+        c->patch_count,
+        k_loop(k, size_sub(size_of(winograd_block_rows(w)), c->patch_count), PF_UNROLL_NEVER));
     Size position = k_loop(k, size_of((int64_t)n * n), PF_UNROLL_NEVER);
     Size channel =
         size_times(k_loop(k, size_div(w->channel->limit, size_of(w->tile.lanes)), PF_UNROLL_NEVER),
                    w->tile.lanes);
-    k_store(k, c->patches, cell(position, block_rows(w), row, patch_stride(w), channel),
+    k_store(k, c->block.patches, winograd_patch(k->g, w, &c->block, position, row, channel)->size,
             k_splat(k, k_real(k, PF_FLOAT32, 0), w->tile.lanes));
-    k_end_until(k, depth);
-}
-
-static void multiply(const Convolve *c, Size panel) {
-    Kernel *k = c->k;
-    const Winograd *w = c->w;
-    int depth = k_depth(k);
-    int64_t positions = (int64_t)w->filtering->size * w->filtering->size;
-    int64_t channels = w->channel->limit.constant;
-    int64_t width = panel_width(w);
-    Size position = k_loop(k, size_of(positions), PF_UNROLL_NEVER);
-    Size tile_number = k_loop(k, size_of(w->block_tiles), PF_UNROLL_NEVER);
-    Size first = size_times(tile_number, w->tile.rows);
-    Size matrix = size_add(size_times(panel, positions), position);
-    Tile tile = tile_begin(k, w->tile, PF_FLOAT32);
-    Size channel = k_loop(k, size_of(channels), PF_UNROLL_HOT);
-    const Term *scalars[MAX_TILE_ROWS];
-    for (int r = 0; r < w->tile.rows; r++) {
-        scalars[r] =
-            term_load(k->g->terms, c->patches,
-                      cell(position, block_rows(w), size_plus(first, r), patch_stride(w), channel));
-    }
-    const Symbol *column = symbol_below(k->g->sizes, "column", size_of(width));
-    tile_step(k, &tile, scalars,
-              term_load(k->g->terms, w->weights.transformed,
-                        cell(matrix, channels, channel, width, size_of_atom(column))),
-              column);
-    int64_t share = ceil_div(width, w->block_tiles);
-    Size ahead = size_add(size_times(size_plus(matrix, 1), channels * width),
-                          cell(tile_number, channels, channel, share, size_of(0)));
-    k_prefetch(k, w->weights.transformed, ahead, share, false);
-    k_end(k);
-    tile_store(k, &tile, c->products, cell(position, block_rows(w), first, width, size_of(0)));
     k_end_until(k, depth);
 }
 
@@ -304,15 +254,15 @@ static void convolve_directly(const Convolve *c, Size panel) {
     for (int i = 0; i < shape.rows; i++) {
         scalars[i] = patch_at(c, patch, size_add(row, down), size_plus(across, i), channel);
     }
-    const Symbol *column = symbol_below(k->g->sizes, "column", size_of(panel_width(w)));
-    Size address = cell(cell(panel, 3, down, 3, across), w->channel->limit.constant, channel,
-                        panel_width(w), size_of_atom(column));
+    const Symbol *column = symbol_below(k->g->sizes, "column", size_of(winograd_panel_width(w)));
+    Size address =
+        size_add(winograd_plain_address(w, panel, channel, down, across), size_of_atom(column));
     tile_step(k, &tile, scalars, term_load(k->g->terms, w->weights.plain, address), column);
     k_end_until(k, in_row);
     for (int i = 0; i < shape.rows; i++) {
         for (int v = 0; v < shape.vectors; v++) {
             Size within = size_of((int64_t)v * shape.lanes);
-            k_store(k, c->products, product_at(c, patch, row, size_of(i), within)->size,
+            k_store(k, c->block.products, product_at(c, patch, row, size_of(i), within)->size,
                     k_get(k, tile.sums[i][v]));
         }
     }
@@ -362,43 +312,46 @@ static void store_outputs(const Convolve *c, Size panel) {
         offsets[d] = loop_over_outputs(c, corner, d);
         substitution_add(&point, w->place[d], size_add(corner[d], offsets[d]));
     }
-    substitution_add(&point, w->column, size_add(size_times(panel, panel_width(w)), within));
+    substitution_add(&point, w->column,
+                     size_add(size_times(panel, winograd_panel_width(w)), within));
     emit_stage_store(k, c->stage, &point, halfway_at(c, offsets[0], offsets[1], lanes), lanes);
     k_end_until(k, depth);
 }
 
 void cpu_schedule_winograd(Codegen *g, Stage *stage, const Winograd *w) {
     Kernel *k = kernel_new(g, 1, true);
-    int64_t cells = block_rows(w) * w->filtering->size * w->filtering->size;
+    int64_t cells = winograd_block_rows(w) * w->filtering->size * w->filtering->size;
     Convolve c = {.k = k,
                   .stage = stage,
                   .w = w,
-                  .patches = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, cells * patch_stride(w)),
-                  .products = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, cells * panel_width(w)),
+                  .block = winograd_block_new(k, w),
                   .halfway = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32,
                                      (int64_t)MAX_PATCH * MAX_PATCH * w->tile.lanes),
                   .peaks = k_array(k, PF_SPACE_PRIVATE, PF_UINT32,
                                    (int64_t)MAX_PATCH * MAX_PATCH * w->tile.lanes),
-                  .is_direct = k_array(k, PF_SPACE_PRIVATE, PF_BOOL, block_rows(w))};
+                  .is_direct = k_array(k, PF_SPACE_PRIVATE, PF_BOOL, winograd_block_rows(w))};
     Size patches = loops_total(&w->patches);
-    Size panels = size_div(w->column->limit, size_of(panel_width(w)));
+    Size panels = size_div(w->column->limit, size_of(winograd_panel_width(w)));
     Loops items = {0};
     Size panel_block = loops_add(g, &items, size_ceil_div(panels, size_of(w->block_panels)));
-    Size patch_block = loops_add(g, &items, size_ceil_div(patches, size_of(block_rows(w))));
+    Size patch_block =
+        loops_add(g, &items, size_ceil_div(patches, size_of(winograd_block_rows(w))));
     Substitution item = {0};
     loops_unflatten(
-        &items, k_items(k, loops_total(&items), cells * patch_stride(w) * w->block_panels), &item);
-    c.first_patch = size_times(substitute_size(patch_block, &item), block_rows(w));
-    c.patch_count = size_min(size_of(block_rows(w)), size_sub(patches, c.first_patch));
+        &items,
+        k_items(k, loops_total(&items), cells * w->channel->limit.constant * w->block_panels),
+        &item);
+    c.first_patch = size_times(substitute_size(patch_block, &item), winograd_block_rows(w));
+    c.patch_count = size_min(size_of(winograd_block_rows(w)), size_sub(patches, c.first_patch));
     transform_inputs(&c);
-    if (!size_is(c.patch_count, block_rows(w))) {
+    if (!size_is(c.patch_count, winograd_block_rows(w))) {
         clear_spare_rows(&c);
     }
     Size first_panel = size_times(substitute_size(panel_block, &item), w->block_panels);
     Size panel = size_add(
         first_panel, k_loop(k, size_min(size_of(w->block_panels), size_sub(panels, first_panel)),
                             PF_UNROLL_NEVER));
-    multiply(&c, panel);
+    winograd_multiply(k, w, &c.block, panel);
     convolve_directly(&c, panel);
     store_outputs(&c, panel);
     kernel_launch(k, "winograd", &stage, 1);

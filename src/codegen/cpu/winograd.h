@@ -20,8 +20,8 @@ typedef struct Filtering {
 } Filtering;
 
 typedef struct WinogradWeights {
-    Buffer *transformed; /* [panel][position][channel][column] */
-    Buffer *plain;       /* [panel][tap][channel][column] */
+    Buffer *transformed; /* [panel][position][channel][column]; NULL if the kernel does that */
+    Buffer *plain;       /* [panel][channel][tap][column] */
     /* Each input channel's greatest weight, as a share of the greatest of all. Inputs are compared
      * after scaling by it, so that channels may have any units. */
     Buffer *channel_scales;
@@ -35,8 +35,35 @@ typedef struct Winograd {
     Size patch[2];
     TileShape tile;
     int64_t block_tiles, block_panels;
+    bool transforms_weights; /* as it runs, rather than when the plan is made */
+    int64_t chunk_channels;  /* how many channels' weights it then transforms at a time */
     WinogradWeights weights;
 } Winograd;
+
+static inline int64_t winograd_block_rows(const Winograd *w) {
+    return w->block_tiles * w->tile.rows;
+}
+
+static inline int64_t winograd_panel_width(const Winograd *w) {
+    return (int64_t)w->tile.vectors * w->tile.lanes;
+}
+
+/* The arrays of a block of patches, for each position in a patch. */
+typedef struct WinogradBlock {
+    Buffer *patches;  /* [position][patch][channel] */
+    Buffer *products; /* [position][patch][column] */
+} WinogradBlock;
+
+WinogradBlock winograd_block_new(Kernel *k, const Winograd *w);
+/* Loads from the two arrays. */
+const Term *winograd_patch(Codegen *g, const Winograd *w, const WinogradBlock *block, Size position,
+                           Size patch, Size channel);
+const Term *winograd_product(Codegen *g, const Winograd *w, const WinogradBlock *block,
+                             Size position, Size patch, Size column);
+/* Where `weights.plain` has the start of a row of the panel. */
+Size winograd_plain_address(const Winograd *w, Size panel, Size channel, Size down, Size across);
+/* Fills the block's products for one panel of the weights. */
+void winograd_multiply(Kernel *k, const Winograd *w, const WinogradBlock *block, Size panel);
 
 /* False unless the contraction is such a convolution, and this would be faster. Its input may be
  * a load, or a load padded with zeroes. */

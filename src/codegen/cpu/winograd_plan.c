@@ -1,16 +1,15 @@
-/* Recognises a convolution that suits Winograd's method, sizes its blocks, and transforms its
- * weights. */
+/* Recognises a convolution that suits Winograd's method, and sizes its blocks. */
 #include "codegen/cpu/blocking.h"
 #include "codegen/cpu/winograd.h"
 #include "codegen/stages/pack.h"
 
 #include <math.h>
-#include <string.h>
 
 enum {
     LEAST_CHANNELS = 16,
     PATCH_BLOCK_BYTES = 660 << 10,
     CACHED_BYTES = 900 << 10,
+    CHUNK_BYTES = 32 << 10,
     MOST_BLOCK_TILES = 8
 };
 
@@ -93,6 +92,17 @@ static int64_t guess_patches(const Roles *roles, const Winograd *w) {
            ceil_div(size_guess(w->place[1]->limit), outputs);
 }
 
+/* For the block's patches and one panel. */
+static double multiplying_cycles(const Winograd *w) {
+    enum { TRANSFORM_CYCLES = 8 }; /* for one row of a vector of windows */
+    const int n = w->filtering->size;
+    const double channels = (double)w->channel->limit.constant;
+    const double parts = w->transforms_weights ? channels / (double)w->chunk_channels : 2;
+    const double tile = tile_cycles(w->tile) * channels + parts * w->tile.rows * w->tile.vectors;
+    return (double)(w->block_tiles * n * n) * tile +
+           (w->transforms_weights ? channels * n * w->tile.vectors * TRANSFORM_CYCLES : 0);
+}
+
 /* Cycles of the busiest core. */
 static double estimate(const Codegen *g, const Winograd *w, int64_t patches) {
     int64_t positions = (int64_t)w->filtering->size * w->filtering->size;
@@ -103,25 +113,36 @@ static double estimate(const Codegen *g, const Winograd *w, int64_t patches) {
     if (w->column->limit.constant % width || block_bytes > PATCH_BLOCK_BYTES) {
         return INFINITY;
     }
-    int64_t items =
-        ceil_div(patches, rows) * ceil_div(w->column->limit.constant / width, w->block_panels);
-    int64_t rounds = ceil_div(items, g->device->compute_units);
-    int64_t weight_bytes = positions * channels * width * w->block_panels * 4;
-    double products =
-        (double)(positions * w->block_tiles * w->block_panels) *
-        (tile_cycles(w->tile) * (double)channels + 2 * w->tile.rows * w->tile.vectors);
+    int64_t panel_blocks = ceil_div(w->column->limit.constant / width, w->block_panels);
+    int64_t rounds = ceil_div(ceil_div(patches, rows) * panel_blocks, g->device->compute_units);
+    int64_t fresh_rounds = ceil_div(panel_blocks, g->device->compute_units); /* with new weights */
+    int64_t weight_bytes =
+        (w->transforms_weights ? 9 : positions) * channels * width * w->block_panels * 4;
+    double products = (double)w->block_panels * multiplying_cycles(w);
     double streaming = (double)weight_bytes / streamed_bytes_per_cycle;
     double transforms =
         6.0 * (double)(positions * rows * (channels + width * w->block_panels)) / w->tile.lanes;
     double first = fmax(products, streaming) + 0.2 * fmin(products, streaming);
     double later = weight_bytes + block_bytes < CACHED_BYTES ? products : first;
-    return first + later * (double)(rounds - 1) + transforms * (double)rounds;
+    return first * (double)fresh_rounds + later * (double)(rounds - fresh_rounds) +
+           transforms * (double)rounds;
+}
+
+/* The most that divides the channels, with their plain weights and one transformed row cached. */
+static int64_t chunk_channels(const Winograd *w) {
+    const int64_t bytes = (9 + w->filtering->size) * winograd_panel_width(w) * 4;
+    int64_t length = 1;
+    while (2 * length * bytes <= CHUNK_BYTES && w->channel->limit.constant % (2 * length) == 0) {
+        length *= 2;
+    }
+    return length;
 }
 
 /* Offers every tile and block size for w's filtering. */
 static Knob blocks_knob(Codegen *g, Winograd w, int64_t patches) {
     Knob knob = knob_new(g, "patches");
     for (w.tile.vectors = 1; w.tile.vectors <= MAX_TILE_VECTORS; w.tile.vectors++) {
+        w.chunk_channels = chunk_channels(&w);
         int64_t panels = ceil_div(w.column->limit.constant, (int64_t)w.tile.vectors * w.tile.lanes);
         for (w.tile.rows = 1; w.tile.rows <= tile_most_rows(g, w.tile.vectors); w.tile.rows++) {
             for (w.block_tiles = 1; w.block_tiles <= MOST_BLOCK_TILES; w.block_tiles++) {
@@ -137,6 +158,14 @@ static Knob blocks_knob(Codegen *g, Winograd w, int64_t patches) {
     return knob;
 }
 
+/* The ways are each filtering with transformed weights, and then each with plain ones. */
+enum { WAYS = 2 * COUNT_OF(filterings) };
+
+static void take_way(Winograd *w, int way) {
+    w->filtering = &filterings[way % COUNT_OF(filterings)];
+    w->transforms_weights = way >= COUNT_OF(filterings);
+}
+
 bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
     Roles roles = assign_roles(stage);
     if (!recognise(g, stage, &roles, w)) {
@@ -150,9 +179,9 @@ bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
         w->tile.lanes / g->device->compute_units;
     Knob ways = knob_new(g, "winograd");
     knob_offer(&ways, direct, (Option){{0}});
-    Knob blocks[COUNT_OF(filterings)];
-    for (int i = 0; i < COUNT_OF(filterings); i++) {
-        w->filtering = &filterings[i];
+    Knob blocks[WAYS];
+    for (int i = 0; i < WAYS; i++) {
+        take_way(w, i);
         blocks[i] = blocks_knob(g, *w, guess_patches(&roles, w));
         knob_offer(&ways, blocks[i].cheapest.cost, (Option){{i + 1}});
     }
@@ -161,8 +190,9 @@ bool plan_winograd(Codegen *g, const Stage *stage, Winograd *w) {
         return false;
     }
     Option block = knob_choose(&blocks[way - 1]);
-    w->filtering = &filterings[way - 1];
+    take_way(w, way - 1);
     w->tile = (TileShape){block.n[0], block.n[1], w->tile.lanes};
+    w->chunk_channels = chunk_channels(w);
     w->block_tiles = block.n[2];
     w->block_panels = block.n[3];
     w->patches = roles.rows;
@@ -197,129 +227,4 @@ void pad_beforehand(Codegen *g, Stage *stage) {
     stage->operands[0] = substitute(stage_load(g, padding), &slide);
     stage_tidy_loops(g, padding);
     cpu_schedule_alone(g, padding);
-}
-
-enum { MAX_WIDTH = MAX_TILE_VECTORS * MAX_LANES };
-
-typedef struct Columns {
-    float of[MAX_WIDTH];
-} Columns;
-
-static void mix_taps(Columns *restrict to, const double *weights, const Columns *a,
-                     const Columns *b, const Columns *c) {
-    for (int i = 0; i < MAX_WIDTH; i++) {
-        to->of[i] = (float)weights[0] * a->of[i] + (float)weights[1] * b->of[i] +
-                    (float)weights[2] * c->of[i];
-    }
-}
-
-/* The windows of one channel for a panel of columns, to `to` and every `step` floats after it. */
-static void transform_windows(const Filtering *filtering, Columns taps[3][3], int64_t width,
-                              float *to, int64_t step) {
-    for (int row = 0; row < filtering->size; row++) {
-        Columns mixed[4];
-        for (int x = 0; x < 3; x++) {
-            mix_taps(&mixed[x], filtering->weight[row], &taps[0][x], &taps[1][x], &taps[2][x]);
-        }
-        for (int column = 0; column < filtering->size; column++, to += step) {
-            mix_taps(&mixed[3], filtering->weight[column], &mixed[0], &mixed[1], &mixed[2]);
-            memcpy(to, mixed[3].of, (size_t)width * sizeof(float));
-        }
-    }
-}
-
-/* Facts about the weights that decide whether checking a patch's inputs keeps the error small. */
-typedef struct WeightSurvey {
-    float *channel_peaks;
-    float peak;
-    int64_t zeroes;
-    bool unsuitable;
-} WeightSurvey;
-
-static void survey_windows(WeightSurvey *survey, Columns taps[3][3], int64_t width,
-                           int64_t channel) {
-    Columns peaks = {0};
-    int zeroes = 0;
-    int wild = 0;
-    for (int tap = 0; tap < 9; tap++) {
-        for (int i = 0; i < width; i++) {
-            float magnitude = fabsf(taps[tap / 3][tap % 3].of[i]);
-            peaks.of[i] = magnitude > peaks.of[i] ? magnitude : peaks.of[i];
-            zeroes += magnitude == 0;
-            wild += !(magnitude <= WINOGRAD_MOST_WEIGHT);
-        }
-    }
-    float *peak = &survey->channel_peaks[channel];
-    for (int i = 0; i < width; i++) {
-        survey->unsuitable |= peaks.of[i] == 0;
-        *peak = peaks.of[i] > *peak ? peaks.of[i] : *peak;
-    }
-    survey->peak = fmaxf(survey->peak, *peak);
-    survey->zeroes += zeroes;
-    survey->unsuitable |= wild > 0;
-}
-
-static Buffer *constant_buffer(Codegen *g, Tensor contents) {
-    Buffer *buffer = buffer_new(g, BUFFER_CONSTANT, PF_FLOAT32, size_of(contents.sizes[0]));
-    PUSH(g->plan_arena, buffer->plan.parts, (WeightPart){.source = contents, .strides = {1}});
-    return buffer;
-}
-
-/* Packed from the model's own memory when the plan is loaded. */
-static Buffer *plain_weights(Codegen *g, const Term *weight, const Winograd *w, int64_t width) {
-    Panels panels = {
-        .inner = {3, {w->tap[0], w->tap[1], w->channel}}, .cut = w->column, .width = width};
-    return pack_weights(g, weight, &panels)->buffer;
-}
-
-/* The kernel's check assumes that an output sees all of its window. A masked or pruned filter does
- * not, and must not get the rounding errors of what it leaves out. */
-bool pack_winograd_weights(Codegen *g, const Term *weight, Winograd *w) {
-    enum { WEIGHTS_TO_A_ZERO = 16, CHANNELS_AT_ONCE = 8 };
-    int64_t positions = (int64_t)w->filtering->size * w->filtering->size;
-    int64_t channels = w->channel->limit.constant;
-    int64_t columns = w->column->limit.constant;
-    int64_t width = (int64_t)w->tile.vectors * w->tile.lanes;
-    int64_t count = positions * channels * columns;
-    Arena *arena = arena_new(g->plan_arena);
-    Tensor transformed = tensor_new(arena, PF_FLOAT32, 1, &count);
-    Tensor scales = tensor_new(arena, PF_FLOAT32, 1, &channels);
-    WeightSurvey survey = {scales.data};
-    Columns taps[CHANNELS_AT_ONCE][3][3] = {0};
-    const int64_t tap_step = MAX_WIDTH;
-    Tensor windows = {
-        PF_FLOAT32, 4, {3, 3, width}, {3 * tap_step, tap_step, 1, 9 * tap_step}, taps};
-    Tensor source = windows;
-    const Symbol *axes[] = {w->tap[0], w->tap[1], w->column, w->channel};
-    for (int d = 0; d < COUNT_OF(axes); d++) {
-        source.strides[d] = constant_stride(weight->size, axes[d]);
-    }
-    for (int64_t first = 0; first < columns; first += width) {
-        for (int64_t channel = 0; channel < channels; channel++) {
-            if (channel % CHANNELS_AT_ONCE == 0) {
-                int64_t start =
-                    weight->size.constant + first * source.strides[2] + channel * source.strides[3];
-                source.data = (char *)weight->buffer->host->data + start * (int64_t)sizeof(float);
-                source.sizes[3] = windows.sizes[3] =
-                    channels - channel < CHANNELS_AT_ONCE ? channels - channel : CHANNELS_AT_ONCE;
-                tensor_copy(&windows, &source);
-            }
-            survey_windows(&survey, taps[channel % CHANNELS_AT_ONCE], width, channel);
-            transform_windows(w->filtering, taps[channel % CHANNELS_AT_ONCE], width,
-                              (float *)transformed.data + first * positions * channels +
-                                  channel * width,
-                              channels * width);
-        }
-    }
-    if (survey.unsuitable || survey.zeroes * WEIGHTS_TO_A_ZERO > 9 * channels * columns) {
-        arena_free(arena);
-        return false;
-    }
-    for (int64_t channel = 0; channel < channels; channel++) {
-        float *scale = &survey.channel_peaks[channel];
-        *scale = fmaxf(*scale / survey.peak, WINOGRAD_LEAST_SCALE);
-    }
-    w->weights = (WinogradWeights){constant_buffer(g, transformed),
-                                   plain_weights(g, weight, w, width), constant_buffer(g, scales)};
-    return true;
 }

@@ -193,7 +193,7 @@ Size k_local_id(Kernel *k) {
 }
 
 Size k_items(Kernel *k, Size count, int64_t cost) {
-    enum { GROUPS_PER_CORE = 256 }; /* enough for a faster core to take over some of a slower one's */
+    enum { GROUPS_PER_CORE = 256 }; /* so that a faster core can help a slower one */
     if (k->group_size > 1) {
         Size width = size_of(k->group_size);
         Size first = size_mul(k_group_id(k, size_ceil_div(count, width)), width);

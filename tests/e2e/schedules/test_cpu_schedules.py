@@ -4,6 +4,7 @@ of AVX-512, AVX2 and NEON. PORTFIRE_SEEDS=100:120 tries more sizes."""
 import math
 import os
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,15 @@ def test_convolutions(sizes):
     shape = sizes.randint(1, 3), 3, sizes.randint(40, 60), sizes.randint(40, 60)
     program = export(Images(sizes), torch.randn(shape)).check(*FLAGS)
     assert_uses(program, "winograd", "window", "convolution", "matmul", "transpose")
+
+
+@pytest.mark.parametrize("sizes", [0, 1], indirect=True)  # narrower vectors gain nothing by it
+def test_winograd_transforms_the_weights_of_small_images_as_it_runs(sizes):
+    layer = nn.Conv2d(sizes.choice([272, 320]), 256, 3, padding=1)
+    plain = torch.randn(1, layer.in_channels, sizes.randint(7, 8), sizes.randint(7, 8))
+    uneven = plain.index_fill(3, torch.tensor([0]), -1e9)  # some patches are convolved directly
+    program = export(lambda x: layer(x)[..., 2:], plain).check(*FLAGS, feeds=[(plain,), (uneven,)])
+    assert re.search("winograd=[34]", portfire("inspect", program.path, "--kernels", *FLAGS).stdout)
 
 
 class OddImages(nn.Module):
