@@ -37,10 +37,14 @@ def container(kind, children, context="null"):
     return {"type": f"builtins.{kind}", "context": context, "children_spec": children}
 
 
-def tensor_meta(tensor):
+def tensor_meta(tensor, batch=None):
+    """A first size that equals `batch` is dynamic."""
+    sizes = [{"as_int": size} for size in tensor.shape]
+    if tensor.shape[:1] == (batch,):
+        sizes[0] = {"as_expr": {"expr_str": "Symbol('s0', integer=True)", "hint": sizes[0]}}
     return {
         "dtype": DTYPES[tensor.dtype],
-        "sizes": [{"as_int": size} for size in tensor.shape],
+        "sizes": sizes,
         "strides": [{"as_int": stride} for stride in tensor.stride()],
         "storage_offset": {"as_int": tensor.storage_offset()},
         "requires_grad": False,
@@ -59,6 +63,7 @@ class Recorder:
     def __init__(self):
         self.inputs, self.steps, self.nodes = {}, [], []
         self.metas, self.names, self.tensors = {}, {}, {}
+        self.weights, self.batch = {}, None
 
     def name(self, tensor):
         return self.names[id(tensor)]
@@ -66,12 +71,37 @@ class Recorder:
     def declare(self, tensor):
         name = f"v{len(self.metas)}"
         self.names[id(tensor)], self.tensors[name] = name, tensor
-        self.metas[name] = tensor_meta(tensor)
+        self.metas[name] = tensor_meta(tensor, self.batch)
         return name
 
     def input(self, tensor):
         self.inputs[self.declare(tensor)] = tensor.clone()
         return tensor
+
+    def weight(self, tensor):
+        self.weights[self.declare(tensor)] = tensor.clone()
+        return tensor
+
+    def cond(self, choice, then, otherwise, x):
+        """torch.cond, between two operators of one tensor."""
+        arguments = [self.encode(choice)]
+        for op in then, otherwise:
+            branch = Recorder()
+            inputs = [branch.encode(branch.input(x))]
+            graph = branch.graph(inputs, [branch.encode(branch(op, x))])
+            arguments.append({"as_graph": {"name": f"branch{len(arguments)}", "graph": graph}})
+        arguments.append(self.encode([x]))
+        result = (then if choice else otherwise)(x)
+        self.nodes.append(
+            {
+                "target": "torch.ops.higher_order.cond",
+                "inputs": [{"name": "", "arg": arg, "kind": 1} for arg in arguments],
+                "outputs": [{"as_tensor": {"name": self.declare(result)}}],
+                "metadata": {},
+                "is_hop_single_tensor_return": False,
+            }
+        )
+        return result
 
     def encode(self, value):
         if isinstance(value, torch.Tensor):
@@ -109,6 +139,10 @@ class Recorder:
         self.steps.append(Step(op, tag, names, [tensor.clone() for tensor in as_list(result)]))
         return result
 
+    def graph(self, inputs, outputs):
+        graph = {"inputs": inputs, "outputs": outputs, "nodes": self.nodes}
+        return graph | {"tensor_values": self.metas, "sym_int_values": {}, "sym_bool_values": {}}
+
     def save(self, path, outputs):
         inputs = [{"as_tensor": {"name": name}} for name in self.inputs]
         results = [self.encode(output) for output in outputs]
@@ -120,10 +154,14 @@ class Recorder:
             "out_spec": json.dumps([1, container("tuple", [LEAF] * len(results))]),
             "forward_arg_names": list(self.inputs),
         }
-        graph = {"inputs": inputs, "outputs": results, "nodes": self.nodes}
-        graph |= {"tensor_values": self.metas, "sym_int_values": {}, "sym_bool_values": {}}
+        graph = self.graph([{"as_tensor": {"name": w}} for w in self.weights] + inputs, results)
+        parameters = [{"parameter": {"arg": {"name": w}, "parameter_name": w}} for w in self.weights]
+        stored = {
+            w: {"path_name": w, "is_param": True, "use_pickle": False, "tensor_meta": self.metas[w]}
+            for w in self.weights
+        }
         signature = {
-            "input_specs": [{"user_input": {"arg": arg}} for arg in inputs],
+            "input_specs": parameters + [{"user_input": {"arg": arg}} for arg in inputs],
             "output_specs": [{"user_output": {"arg": arg}} for arg in results],
         }
         program = {
@@ -133,7 +171,7 @@ class Recorder:
                 "module_call_graph": [{"fqn": "", "signature": call}],
             },
             "opset_version": {"aten": 10},
-            "range_constraints": {},
+            "range_constraints": {"s0": {"min_val": 2, "max_val": 1024}} if self.batch else {},
             "schema_version": {"major": 8, "minor": 15},
             "verifiers": ["TRAINING"],
         }
@@ -142,10 +180,11 @@ class Recorder:
             "archive_version": "0",
             ".data/version": "6\n",
             "models/model.json": json.dumps(program),
-            "data/weights/model_weights_config.json": '{"config": {}}',
+            "data/weights/model_weights_config.json": json.dumps({"config": stored}),
             "data/constants/model_constants_config.json": '{"config": {}}',
             "data/sample_inputs/model.pt": "",
         }
+        members |= {f"data/weights/{w}": v.numpy().tobytes() for w, v in self.weights.items()}
         with zipfile.ZipFile(path, "w") as archive:
             for name, text in members.items():
                 archive.writestr(f"model/{name}", text)
