@@ -1,5 +1,4 @@
 /* Interning, and the ring operations. */
-#include "base/map.h"
 #include "base/size_internal.h"
 
 #include <string.h>
@@ -9,13 +8,12 @@ enum { MAX_WEIGHT = 20000, MAX_DEPTH = 100 };
 
 struct SizePool {
     Arena *arena;
-    Map atoms, products, sums;
-    int atom_count;
+    int atom_count, sum_count;
 };
 
 SizePool *size_pool_new(Arena *arena) {
     SizePool *pool = NEW(arena, SizePool);
-    pool->arena = pool->atoms.arena = pool->products.arena = pool->sums.arena = arena;
+    pool->arena = arena;
     return pool;
 }
 
@@ -61,16 +59,27 @@ Symbol *symbol_below(SizePool *pool, const char *name, Size extent) {
 }
 
 static const Product *product_intern(const Atom *const *atoms, int count) {
-    SizePool *pool = atoms[0]->pool;
-    size_t bytes = (size_t)count * sizeof(Atom *);
-    void **slot = map_slot(&pool->products, atoms, bytes);
-    if (!*slot) {
-        Product *product = arena_alloc(pool->arena, 1, sizeof(Product) + bytes);
-        product->count = count;
+    Atom *newest = (Atom *)atoms[count - 1];
+    const size_t bytes = (size_t)count * sizeof(Atom *);
+    TrieNode fresh;
+    TrieNode **link =
+        trie_find(&newest->products, (const void *)atoms, bytes, offsetof(Product, atoms), &fresh);
+    if (!*link) {
+        Product *product = arena_alloc(newest->pool->arena, 1, sizeof(Product) + bytes);
+        *product = (Product){fresh, count};
         memcpy(product->atoms, atoms, bytes);
-        *slot = product;
+        *link = &product->node;
     }
-    return *slot;
+    return (const Product *)*link;
+}
+
+/* Among the terms' atoms and `newest`, which may be NULL. */
+static Atom *newest_atom(const SizeTerm *terms, int count, const Atom *newest) {
+    for (int i = 0; i < count; i++) {
+        const Atom *last = terms[i].product->atoms[terms[i].product->count - 1];
+        newest = !newest || last->id > newest->id ? last : newest;
+    }
+    return (Atom *)newest;
 }
 
 static void weigh(SizeSum *sum) {
@@ -98,18 +107,19 @@ static Size sum_intern(int64_t constant, const SizeTerm *terms, int count) {
     if (!count) {
         return size_of(constant);
     }
-    SizePool *pool = terms[0].product->atoms[0]->pool;
-    size_t bytes = (size_t)count * sizeof(SizeTerm);
-    void **slot = map_slot(&pool->sums, terms, bytes);
-    if (!*slot) {
+    Atom *newest = newest_atom(terms, count, NULL);
+    SizePool *pool = newest->pool;
+    const size_t bytes = (size_t)count * sizeof(SizeTerm);
+    TrieNode fresh;
+    TrieNode **link = trie_find(&newest->sums, terms, bytes, offsetof(SizeSum, items), &fresh);
+    if (!*link) {
         SizeSum *sum = arena_alloc(pool->arena, 1, sizeof(SizeSum) + bytes);
-        sum->pool = pool;
-        sum->count = count;
+        *sum = (SizeSum){.node = fresh, .pool = pool, .id = pool->sum_count++, .count = count};
         memcpy(sum->items, terms, bytes);
         weigh(sum);
-        *slot = sum;
+        *link = &sum->node;
     }
-    return (Size){constant, *slot};
+    return (Size){constant, (const SizeSum *)*link};
 }
 
 Size size_of_term(SizeTerm term) {
@@ -117,7 +127,10 @@ Size size_of_term(SizeTerm term) {
 }
 
 Size size_of_atom(const Atom *atom) {
-    return size_of_term((SizeTerm){1, product_intern(&atom, 1)});
+    if (!atom->alone) {
+        ((Atom *)atom)->alone = size_of_term((SizeTerm){1, product_intern(&atom, 1)}).sum;
+    }
+    return (Size){0, atom->alone};
 }
 
 Size term_without(SizeTerm term, int factor) {
@@ -137,14 +150,16 @@ Size size_atom(AtomKind kind, Size a, Size b, Range range, Size limit) {
         return size_of(range.min);
     }
     ENSURE(a.sum || b.sum);
-    SizePool *pool = a.sum ? a.sum->pool : b.sum->pool;
-    Size key[] = {size_of(kind), a, b};
-    void **slot = map_slot(&pool->atoms, key, sizeof key);
-    if (!*slot) {
-        *slot =
-            atom_new(pool, (Atom){.kind = kind, .a = a, .b = b, .range = range, .limit = limit});
+    Atom *newest = a.sum ? newest_atom(a.sum->items, a.sum->count, NULL) : NULL;
+    newest = b.sum ? newest_atom(b.sum->items, b.sum->count, newest) : newest;
+    Atom fields = {.a = a, .b = b, .kind = kind, .range = range, .limit = limit};
+    const size_t start = offsetof(Atom, a), end = offsetof(Atom, kind) + sizeof kind;
+    TrieNode **link =
+        trie_find(&newest->atoms, (char *)&fields + start, end - start, start, &fields.node);
+    if (!*link) {
+        *link = &atom_new(newest->pool, fields)->node;
     }
-    return size_of_atom(*slot);
+    return size_of_atom((const Atom *)*link);
 }
 
 const Atom *size_as_atom(Size size) {

@@ -7,6 +7,7 @@
 #define BASE_SIZE_H
 
 #include "base/text.h"
+#include "base/trie.h"
 
 typedef struct SizePool SizePool; /* owns symbols and expressions; not for concurrent use */
 typedef struct SizeSum SizeSum;
@@ -44,9 +45,10 @@ typedef struct SizeFunction {
 extern const SizeFunction size_functions[ATOM_KINDS];
 
 typedef struct Atom {
+    TrieNode node;
+    Size a, b;
     AtomKind kind;
     int id; /* counts up from 0 within the pool */
-    Size a, b;
     Range range;
     Size limit;       /* unless 0, the atom is below it */
     const char *name; /* of a symbol */
@@ -54,11 +56,14 @@ typedef struct Atom {
     int64_t hint;  /* a symbol's value in the archive's sample */
     int64_t guess; /* unless 0, the value that the kernel being scheduled is made for */
     SizePool *pool;
+    const SizeSum *alone;              /* the sum of just this atom */
+    TrieNode *atoms, *products, *sums; /* those in which this is the newest atom */
 } Atom;
 
 typedef Atom Symbol;
 
 typedef struct Product {
+    TrieNode node;
     int count;
     const Atom *atoms[]; /* by ascending id */
 } Product;
@@ -69,7 +74,9 @@ typedef struct SizeTerm {
 } SizeTerm;
 
 struct SizeSum {
+    TrieNode node;
     SizePool *pool;
+    int id;            /* counts up from 0 within the pool */
     int weight, depth; /* of its tree of atoms */
     int count;
     SizeTerm items[];

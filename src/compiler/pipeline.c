@@ -117,7 +117,7 @@ static void prepare(Program *program, const Device *device, const pf_options *op
     check_print_after(options->print_after, true);
     archive_check_weights(program);
     Observer observer = {options->print_after, listener_of(options), NULL};
-    PassOptions passes = {.after_pass = after_pass,
+    PassOptions passes = {.after_pass = options->print_after ? after_pass : NULL,
                           .data = &observer,
                           .largest_buffer_bytes = device->info.max_buffer_bytes};
     tell(&observer.listener, program->arena, PF_MESSAGE_PROGRESS, "optimising the graph");
