@@ -110,6 +110,22 @@ void node_set_meta(Node *node, const Meta *meta) {
     node->meta = meta;
 }
 
+/* A stack or a split that stands for a thousand nodes expands to a thousand views. If each had all
+ * the tags, printing or writing the graph would take quadratic space. */
+static void untag_excess_views(Node *first, const Node *expanded) {
+    enum { FEW = 16 };
+    if (expanded->meta->part_count <= FEW || !expanded->meta->custom) {
+        return;
+    }
+    const Meta *untagged = meta_with_custom(expanded->graph->arena, expanded->meta, NULL);
+    int views = 0;
+    for (Node *node = first; node != expanded; node = node->next) {
+        if (node->op->flags & VIEW && ++views > FEW) {
+            node->meta = untagged;
+        }
+    }
+}
+
 Node *node_expand(Node *node) {
     OpRule *rule = complex_rule_of(node);
     rule = rule ? rule : node->op->expand;
@@ -119,6 +135,7 @@ Node *node_expand(Node *node) {
     context_enter(&context, "node", node->name);
     const Values results = rule_run(builder_before(node), rule, node);
     ENSURE(results.count == node->results.count);
+    untag_excess_views(previous ? previous->next : node->graph->first, node);
     node_replace(node, results.items);
     context_leave(&context);
     return previous ? previous->next : node->graph->first;

@@ -41,13 +41,16 @@ typedef struct Placer {
 } Placer;
 
 /* What is used both in a loop and outside it may be carried from one round to the next. */
-static void stretch_over_loop(Lifetime *lives, int count, Lifetime loop) {
-    for (Lifetime *life = lives; life < lives + count; life++) {
-        if (life->first < loop.first && life->last >= loop.first && life->last < loop.last) {
-            life->last = loop.last;
-        }
-        if (life->last > loop.last && life->first <= loop.last && life->first > loop.first) {
-            life->first = loop.first;
+static void stretch_over_loop(const Plan *plan, Lifetime *lives, Lifetime loop) {
+    for (int step = loop.first; step <= loop.last; step++) {
+        EACH(buffer, plan->steps.items[step].buffers) {
+            Lifetime *life = &lives[*buffer];
+            if (life->first < loop.first && life->last < loop.last) {
+                life->last = loop.last;
+            }
+            if (life->last > loop.last && life->first > loop.first) {
+                life->first = loop.first;
+            }
         }
     }
 }
@@ -79,7 +82,7 @@ Lifetime *plan_lifetimes(Arena *arena, const Plan *plan) {
     for (int i = 0; i < plan->steps.count; i++) {
         const Step *step = &plan->steps.items[i];
         if (step->kind == STEP_JUMP && step->destination <= i) {
-            stretch_over_loop(lives, plan->buffers.count, (Lifetime){step->destination, i});
+            stretch_over_loop(plan, lives, (Lifetime){step->destination, i});
         }
     }
     for (int i = 0; i < plan->buffers.count; i++) {

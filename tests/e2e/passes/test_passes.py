@@ -352,6 +352,14 @@ def test_a_node_that_stands_for_several_has_all_their_tags():
     ]
 
 
+def test_the_tags_of_a_large_batch_take_linear_space():
+    program = tagged(export(lambda *parts: [p.tanh() for p in parts], *(x(3) for _ in range(40))))
+    found = tags(program.opt("batch-fusion,decompose").exported.graph)
+    whole = [name for name, tag in found if tag and len(tag.get("portfire.merged", ())) == 40]
+    assert "tanh" in whole
+    assert len(whole) <= 16 + 2
+
+
 def test_a_batch_has_all_tags_and_each_result_its_own():
     result = tagged(export(lambda a: [p.tanh() for p in a.unbind()], x(2, 3))).opt("batch-fusion")
     assert tags(result.exported.graph) == [
