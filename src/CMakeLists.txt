@@ -55,6 +55,9 @@ set_target_properties(portfire_runtime PROPERTIES OUTPUT_NAME portfire-runtime
 target_include_directories(portfire_runtime PRIVATE .
                            PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(portfire_runtime PRIVATE PkgConfig::XXHASH ${CMAKE_DL_LIBS} m pthread)
+# It has no use for the functions that only the compiler calls.
+target_compile_options(runtime_objects PRIVATE -ffunction-sections -fdata-sections)
+target_link_options(portfire_runtime PRIVATE LINKER:--gc-sections)
 if(NOT PORTFIRE_SANITIZE) # whose own library Clang leaves to the program
   target_link_options(portfire_runtime PRIVATE LINKER:--no-undefined)
 endif()
