@@ -10,6 +10,7 @@
  *
  * Threads. One handle is used by one thread at a time. Different handles need no locking.
  * Calls that use the same pf_device take turns, and any number of threads may share that handle.
+ * Drivers do not survive fork(): in the child, calls on a device fail, and freeing does nothing.
  *
  * Growth. A struct that starts with `size` is the caller's: zero it and set `size` to its sizeof.
  * Zero is every field's default. Such structs and pf_port only ever grow at the end. Enums

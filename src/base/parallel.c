@@ -1,17 +1,16 @@
 #include "base/parallel.h"
 
+#include "base/cores.h"
+
 #include <pthread.h>
-#include <sched.h>
-#include <stdbool.h>
 
 int parallel_parts(int64_t work, int64_t least_in_a_part) {
     const int64_t worth = work / least_in_a_part;
-    cpu_set_t cores;
-    if (worth < 2 || sched_getaffinity(0, sizeof cores, &cores) != 0) {
+    if (worth < 2) {
         return 1;
     }
-    const int most =
-        CPU_COUNT(&cores) < MOST_PARALLEL_PARTS ? CPU_COUNT(&cores) : MOST_PARALLEL_PARTS;
+    const int cores = cores_usable();
+    const int most = cores < MOST_PARALLEL_PARTS ? cores : MOST_PARALLEL_PARTS;
     return worth < most ? (int)worth : most;
 }
 

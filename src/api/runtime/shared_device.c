@@ -116,6 +116,12 @@ static void refuse_reentry(void *data) {
     fail(PF_USAGE, "a listener cannot use the device of the call that it listens to");
 }
 
+static void refuse_forked_child(void *data) {
+    (void)data;
+    fail(PF_USAGE, "this process was forked after the device was opened, and drivers do not "
+                   "survive that; fork first, or call exec");
+}
+
 typedef struct LockedCall {
     void (*body)(void *data);
     void (*body_in_arena)(Arena *arena, void *data);
@@ -124,6 +130,9 @@ typedef struct LockedCall {
 } LockedCall;
 
 static pf_error *call_locked(pf_device *device, LockedCall call) {
+    if (device && !is_ours(device)) {
+        return api_call(refuse_forked_child, NULL);
+    }
     if (device && pthread_mutex_lock(&device->lock) == EDEADLK) {
         return api_call(refuse_reentry, NULL);
     }

@@ -32,18 +32,11 @@ cl_int enqueue_entry(const OpenCLDevice *device, cl_kernel entry, size_t groups,
 /* The function of an entry kernel's module. It stays loaded as long as the arena lives. */
 RunGroups *entry_function(Arena *arena, OpenCLDevice *device, cl_kernel entry);
 
-/* cores.c */
-
-/* How many cores' worth of time the control group at that folder may use; INT_MAX if any. */
-int cores_in_quota(const char *cgroup);
-/* How many of PoCL's threads can run at once. It must be called on one of them. */
-int cores_usable(void);
-
 /* chain.c. A device's `chain` may be NULL; the functions from chain_break on accept that. */
 
 /* Lives as long as the arena, which must not be freed while work is pending. */
 struct Chain *chain_new(Arena *arena, int threads);
-/* Only after chain_end. */
+/* Only after chain_end. Threads beyond the usable cores would spin where others wait to run. */
 void chain_limit_threads(struct Chain *chain, int cores);
 /* The launch must live until chain_finish. With `seconds`, waits for it and gives its time. */
 cl_int chain_launch(OpenCLDevice *device, const ChainedLaunch *launch, double *seconds);

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct DeviceList {
     VEC(cl_device_id) usable;
@@ -85,6 +86,16 @@ static void note_empty_platform(Text *notes, const OpenCL *cl, cl_platform_id pl
  * thread through meanwhile, to devices that are half made, so these calls take turns. */
 static pthread_mutex_t start_up = PTHREAD_MUTEX_INITIALIZER;
 
+/* A driver starts once, so a forked child would wait for ever for the parent's threads. */
+static void refuse_forked_child(void) {
+    static _Atomic pid_t started_by;
+    pid_t first = 0;
+    if (!atomic_compare_exchange_strong(&started_by, &first, getpid()) && first != getpid()) {
+        fail(PF_SYSTEM, "this process was forked after OpenCL was started, and drivers do not "
+                        "survive that; fork first, or call exec");
+    }
+}
+
 static void add_devices(Arena *arena, const OpenCL *cl, cl_platform_id platform, DeviceList *list) {
     cl_uint count = 0;
     pthread_mutex_lock(&start_up);
@@ -111,6 +122,7 @@ static void add_devices(Arena *arena, const OpenCL *cl, cl_platform_id platform,
 
 static DeviceList list_devices(Arena *arena, OpenCL *cl) {
     opencl_open_library(cl);
+    refuse_forked_child();
     DeviceList list = {.notes = {.arena = arena}};
     cl_uint count = 0;
     pthread_mutex_lock(&start_up);

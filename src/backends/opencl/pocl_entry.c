@@ -1,6 +1,8 @@
 /* One kernel for a whole module. PoCL optimises, links and loads each kernel by itself, which takes
  * as long as compiling its code; and a chain of launches needs functions that it can call. */
 #include "backends/opencl/chain.h"
+#include "base/cores.h"
+#include "base/setting.h"
 #include "base/text.h"
 
 #include <dlfcn.h>
@@ -78,30 +80,39 @@ typedef struct EntryFacts {
         RunGroups *run;
         void *address;
     };
+    void *library;
     int cores;
 } EntryFacts;
 
-static void note_facts(void *facts, RunGroups *run) {
-    *(EntryFacts *)facts = (EntryFacts){.run = run, .cores = cores_usable()};
+static void note_facts(void *data, RunGroups *run) {
+    EntryFacts *facts = data;
+    facts->run = run;
+    /* PoCL may unload a kernel's library as soon as that kernel has ended. */
+    Dl_info info;
+    if (dladdr(facts->address, &info)) {
+        facts->library = dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+    }
+    /* With POCL_AFFINITY=1, each of PoCL's threads is bound to a core of its own. */
+    facts->cores =
+        string_equal(setting("POCL_AFFINITY"), "1") ? cores_in_quota("") : cores_usable();
 }
 
-static void close_library(void *library) {
-    (void)dlclose(library);
+static void close_library(void *data) {
+    const EntryFacts *facts = data;
+    if (facts->library) {
+        (void)dlclose(facts->library);
+    }
 }
 
 RunGroups *entry_function(Arena *arena, OpenCLDevice *device, cl_kernel entry) {
-    EntryFacts facts = {0};
+    EntryFacts *facts = NEW(arena, EntryFacts);
+    arena_defer(arena, close_library, facts);
     chain_break(device);
-    opencl_check(enqueue_entry(device, entry, 1, note_facts, &facts), "clEnqueueNDRangeKernel");
+    opencl_check(enqueue_entry(device, entry, 1, note_facts, facts), "clEnqueueNDRangeKernel");
     opencl_check(chain_end(device), "clFinish");
-    chain_limit_threads(device->chain, facts.cores);
-    /* PoCL may unload a kernel's library whenever that kernel is not running. */
-    Dl_info info;
-    void *library =
-        dladdr(facts.address, &info) ? dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
-    if (!library) {
+    if (!facts->library) {
         fail(PF_SYSTEM, "PoCL did not load the compiled kernels");
     }
-    arena_defer(arena, close_library, library);
-    return facts.run;
+    chain_limit_threads(device->chain, facts->cores);
+    return facts->run;
 }

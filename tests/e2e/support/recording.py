@@ -155,7 +155,9 @@ class Recorder:
             "forward_arg_names": list(self.inputs),
         }
         graph = self.graph([{"as_tensor": {"name": w}} for w in self.weights] + inputs, results)
-        parameters = [{"parameter": {"arg": {"name": w}, "parameter_name": w}} for w in self.weights]
+        parameters = [
+            {"parameter": {"arg": {"name": w}, "parameter_name": w}} for w in self.weights
+        ]
         stored = {
             w: {"path_name": w, "is_param": True, "use_pickle": False, "tensor_meta": self.metas[w]}
             for w in self.weights

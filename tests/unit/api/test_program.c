@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { MOST_ROWS = 64, COLUMNS = 4 };
 
@@ -109,7 +111,33 @@ START_TEST(programs_share_a_cache_and_nothing_else) {
 }
 END_TEST
 
+static bool blames_the_fork(pf_error *error) {
+    return error && strstr(pf_error_message(error), "was forked");
+}
+
+START_TEST(a_forked_child_is_refused_and_does_not_hang) {
+    pf_model *model = load_fixture();
+    const pf_options options = test_options();
+    pf_program *program = NULL, *another = NULL;
+    expect_success(pf_compile(model, &options, &program));
+    const pid_t child = fork();
+    if (!child) {
+        alarm(20);
+        const bool refused = blames_the_fork(pf_run(program)) &&
+                             blames_the_fork(pf_compile(model, &options, &another));
+        pf_program_free(program);
+        _exit(!refused);
+    }
+    int status = -1;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
+    pf_program_free(program);
+    pf_model_free(model);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_forked_child_is_refused_and_does_not_hang);
     tcase_add_test(tests, one_compile_serves_many_runs);
     tcase_add_test(tests, programs_share_a_cache_and_nothing_else);
 }

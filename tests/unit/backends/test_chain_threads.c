@@ -1,11 +1,9 @@
 #include "backends/opencl/chain.h"
 #include "backends/rig.h"
-#include "base/text.h"
+#include "base/cores.h"
 
-#include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { LAUNCHES = 9000, SET_ASIDE = 1 << 20 };
@@ -101,31 +99,8 @@ START_TEST(runs_when_bound_to_one_core) {
     check_launches(rig_open(&opencl_backend), 37);
 }
 
-static int cores_with(const char *name, const char *text, const char *period) {
-    const char *folder = temporary_directory(test_arena);
-    directory_create(test_arena, string_printf(test_arena, "%s/cpu", folder));
-    const char *files[][2] = {{name, text}, {"cpu/cpu.cfs_period_us", period}};
-    for (int i = 0; i < (period ? 2 : 1); i++) {
-        NewFile *file =
-            file_create(test_arena, string_printf(test_arena, "%s/%s", folder, files[i][0]));
-        file_write(file, files[i][1], strlen(files[i][1]));
-        file_commit(file);
-    }
-    return cores_in_quota(folder);
-}
-
-START_TEST(reads_the_quota_of_a_control_group) {
-    ck_assert_int_eq(cores_with("cpu.max", "250000 100000\n", NULL), 3);
-    ck_assert_int_eq(cores_with("cpu.max", "1000 100000\n", NULL), 1);
-    ck_assert_int_eq(cores_with("cpu.max", "max 100000\n", NULL), INT_MAX);
-    ck_assert_int_eq(cores_with("cpu/cpu.cfs_quota_us", "200000\n", "100000\n"), 2);
-    ck_assert_int_eq(cores_with("cpu/cpu.cfs_quota_us", "-1\n", "100000\n"), INT_MAX);
-    ck_assert_int_eq(cores_with("other", "", NULL), INT_MAX);
-}
-
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, runs_on_any_number_of_threads, 0, 2);
     tcase_add_test(tests, runs_when_bound_to_one_core);
-    tcase_add_test(tests, reads_the_quota_of_a_control_group);
     tcase_add_loop_test(tests, each_launch_sees_all_of_the_one_before, 0, COUNT_OF(group_counts));
 }
