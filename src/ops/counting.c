@@ -72,7 +72,8 @@ static Value *is_among(Builder *b, Value *x, Value *candidates) {
     Value *sorted = sort_along(b, candidates, 0, false).values;
     Value *keys = dtype_is_float(x->dtype) ? where(b, is_nan(b, sorted), INFINITY, sorted) : sorted;
     Value *places = search_sorted(b, keys, x, false);
-    Value *found = select_along(b, pad_dim(b, sorted, 0, size_of(0), size_of(1), 0), 0, places);
+    sorted = cat(b, 0, sorted, full(b, SHAPE(1), 0, sorted->dtype));
+    Value *found = select_along(b, sorted, 0, places);
     return both(b, lt(b, places, count), eq(b, found, x));
 }
 

@@ -106,7 +106,9 @@ Value *expand_grid_sampler(Builder *b, const Node *node) {
     Value *image = flatten(b, widen(b, x), 2, -1), *sum = NULL;
     Shape shape = with_size(image->shape, 2, size_at(points, 2));
     EACH(tap, taps) {
-        Value *term = CALL(b, OP_GATHER, image, 2, expand(b, tap->position, shape));
+        /* It is in range already. The clamp shows that, which saves a check for each channel. */
+        Value *position = clamp(b, tap->position, 0, size_plus(size_at(image, 2), -1));
+        Value *term = CALL(b, OP_GATHER, image, 2, expand(b, position, shape));
         term = where(b, tap->inside, term, 0);
         term = tap->weight ? mul(b, term, tap->weight) : term;
         sum = sum ? add(b, sum, term) : term;

@@ -185,8 +185,9 @@ Value *search_sorted(Builder *b, Value *rows, Value *values, bool right) {
     Size length = size_at(rows, -1);
     require(b, size_le(length, size_of(longest_searched)), "the sorted sequence is too long");
     int64_t longest = size_range(size_min(length, size_of(longest_searched))).max;
-    /* A finished search may point at this spare element. */
-    rows = pad_dim(b, rows, -1, size_of(0), size_of(1), 0);
+    if (size_range(length).min < 1) { /* a finished search reads an element too */
+        rows = pad_dim(b, rows, -1, size_of(0), size_of(1), 0);
+    }
     /* Both bounds are in one number, so that a round has one result and all rounds fuse. */
     const int64_t upper_half = (int64_t)1 << 32;
     Value *bounds = full(b, values->shape, length, PF_INT64);
@@ -194,8 +195,9 @@ Value *search_sorted(Builder *b, Value *rows, Value *values, bool right) {
         Value *low = CALL(b, OP_RSHIFT_SCALAR, bounds, 32),
               *high = CALL(b, OP_BITWISE_AND_SCALAR, bounds, upper_half - 1);
         Value *middle = CALL(b, OP_RSHIFT_SCALAR, add(b, low, high), 1);
-        Value *found = rank_of(rows) == 1 ? select_along(b, rows, 0, middle)
-                                          : CALL(b, OP_GATHER, rows, -1, middle);
+        Value *at = clamp(b, middle, 0, size_plus(size_at(rows, -1), -1));
+        Value *found =
+            rank_of(rows) == 1 ? select_along(b, rows, 0, at) : CALL(b, OP_GATHER, rows, -1, at);
         Value *beyond = binary(b, right ? OP_GT : OP_GE, found, values);
         low = where(b, beyond, low, minimum(b, add(b, middle, 1), high));
         bounds = add(b, mul(b, low, upper_half), where(b, beyond, middle, high));

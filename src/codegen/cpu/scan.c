@@ -7,13 +7,17 @@ enum { LEAST_COLUMNS = 4, MOST_COLUMNS = 1024, BLOCK = 1 << 14 };
  * spare. */
 static bool may_reorder(const Stage *stage) {
     const Term *operand = stage->operands[0];
-    if (operand->dtype == PF_BOOL || stage->combiner == COMBINE_LOG_SUM_EXP) {
+    if (operand->dtype == PF_BOOL) {
         return false;
     }
     const bool widened = operand->kind == TERM_OP && operand->op == PF_OP_CAST &&
                          operand->dtype == PF_FLOAT64 && operand->a->dtype == PF_FLOAT32;
     return !dtype_is_float(operand->dtype) || stage->combiner == COMBINE_MAX ||
-           stage->combiner == COMBINE_MIN || (stage->combiner == COMBINE_SUM && widened);
+           stage->combiner == COMBINE_MIN || (stage->combiner != COMBINE_PRODUCT && widened);
+}
+
+static bool is_costly(const Stage *stage) {
+    return stage->combiner == COMBINE_LOG_SUM_EXP;
 }
 
 /* Lane i gets lane i - distance, and the first lanes stay. */
@@ -22,14 +26,7 @@ static Ref shifted_up(Kernel *k, Ref vector, int distance) {
     for (int i = 0; i < k_lanes(k, vector); i++) {
         order |= (uint64_t)(i < distance ? i : i - distance) << 4 * i;
     }
-    return k_instruction(k, (pf_instruction){PF_OP_PERMUTE,
-                                             k_dtype(k, vector),
-                                             k_lanes(k, vector),
-                                             0,
-                                             vector,
-                                             NO_REF,
-                                             NO_REF,
-                                             {(int64_t)order}});
+    return k_permute(k, vector, order);
 }
 
 static Ref scan_lanes(Kernel *k, Combiner combiner, Ref vector, Lanes lanes) {
@@ -60,9 +57,12 @@ static void scan_along(Codegen *g, Stage *stage) {
         Ref own = k_splat(k, emit(k, substitute(stage->operands[0], &at), v.lanes), v.lanes.count);
         own = scan_lanes(k, stage->combiner, own, v.lanes);
         Ref before = k_get(k, total);
-        k_set(k, total,
-              emit_combine(k, stage->combiner, before, k_extract(k, own, v.lanes.count - 1, 1)));
         Ref running = emit_combine(k, stage->combiner, k_splat(k, before, v.lanes.count), own);
+        const int last = v.lanes.count - 1;
+        k_set(k, total, /* combining again shortens the chain from one vector to the next */
+              is_costly(stage)
+                  ? k_extract(k, running, last, 1)
+                  : emit_combine(k, stage->combiner, before, k_extract(k, own, last, 1)));
         emit_stage_store(k, stage, &at, as_term(k, running, v.lanes), v.lanes);
     }
     kernel_launch(k, "scan", &stage, 1);
@@ -78,7 +78,7 @@ static void scan_across(Codegen *g, Stage *stage) {
     while (lanes > size_guess(column->limit)) {
         lanes /= 2;
     }
-    int64_t span = MOST_COLUMNS;
+    int64_t span = has_unit_stride(stage->address, column) ? MOST_COLUMNS : 2 * MAX_LANES;
     while (span > 2 * (int64_t)MAX_LANES &&
            size_guess(loops_total(&stage->loops)) < span * g->device->compute_units) {
         span /= 2;
@@ -109,10 +109,11 @@ static void scan_across(Codegen *g, Stage *stage) {
     kernel_launch(k, "scan", &stage, 1);
 }
 
-/* The loop that runs along memory, if it is not the one that is scanned. */
+/* The loop across the rows, if it runs along memory, or if strides cost less than the combiner. */
 static const Symbol *column_loop(const Stage *stage) {
     const Symbol *last = stage->loops.count ? stage->loops.items[stage->loops.count - 1] : NULL;
-    return last && stage->inner.count && has_unit_stride(stage->address, last) &&
+    return last && stage->inner.count &&
+                   (has_unit_stride(stage->address, last) || is_costly(stage)) &&
                    size_guess(last->limit) >= LEAST_COLUMNS
                ? last
                : NULL;

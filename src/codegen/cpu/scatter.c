@@ -9,7 +9,7 @@ enum {
     AHEAD = 8,   /* how many slices ahead to prefetch */
     MOST_PREFETCHED = 128,
     LEAST_SHARED_WORK = 1 << 16,
-    LEAST_SHARED_BYTES = 1 << 20 /* of a target that takes single elements */
+    LEAST_SHARED_BYTES = 8 << 20 /* of a target that takes single elements */
 };
 
 typedef struct CpuScatter {

@@ -7,10 +7,7 @@ static Ref permuted(Kernel *k, Ref vector, int flip) {
     for (int i = 0; i < lanes; i++) {
         order |= (uint64_t)(i ^ flip) << 4 * i;
     }
-    return k_instruction(
-        k,
-        (pf_instruction){
-            PF_OP_PERMUTE, k_dtype(k, vector), lanes, 0, vector, NO_REF, NO_REF, {(int64_t)order}});
+    return k_permute(k, vector, order);
 }
 
 /* Each round swaps one bit of the row number with the same bit of the lane number. */
@@ -44,19 +41,23 @@ void cpu_transpose_square(Kernel *k, const Term *from, const Term *to, const Sym
     }
 }
 
+static bool fits_a_square(DType dtype) {
+    return dtype != PF_BOOL && dtype_bytes(dtype) <= 4;
+}
+
 /* Whether the load is contiguous along `along` and has a long stride along the innermost loop. It
  * is then transposed by itself, while the map's other loads are read as they are. */
 static bool is_turned(const Stage *stage, const Term *load, const Symbol *along) {
     enum { LEAST_STRIDE = 32 };
     Size stride;
-    return load->kind == TERM_LOAD && load->dtype == PF_FLOAT32 && !load->buffer->packed &&
+    return load->kind == TERM_LOAD && fits_a_square(load->dtype) && !load->buffer->packed &&
            has_unit_stride(load->size, along) &&
            size_stride(load->size, stage->loops.items[stage->loops.count - 1], &stride) &&
            size_guess(stride) >= LEAST_STRIDE;
 }
 
 static bool is_turned_whole(const Stage *stage) {
-    return stage->value->dtype == PF_FLOAT32 &&
+    return fits_a_square(stage->value->dtype) &&
            contiguity(stage->value, stage->loops.items[stage->loops.count - 1]) < 0;
 }
 
@@ -107,7 +108,7 @@ static const Term *staged_square(Kernel *k, const Term *value, const Symbol *row
                                  const Symbol *column) {
     const int side = (int)row->limit.constant;
     const Term *place =
-        term_load(k->g->terms, k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, side * side),
+        term_load(k->g->terms, k_array(k, PF_SPACE_PRIVATE, value->dtype, side * side),
                   size_add(size_times(size_of_atom(row), side), size_of_atom(column)));
     const Lanes lanes = k_new_lanes(k, side);
     const Substitution at = {
@@ -128,7 +129,8 @@ static void turn_loads(Kernel *k, const Stage *stage, const Symbol *along, Subst
     EACH(part, parts) {
         if (is_turned(stage, *part, along)) {
             const Term *turned = term_load(
-                k->g->terms, k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, (int64_t)side * side), place);
+                k->g->terms, k_array(k, PF_SPACE_PRIVATE, (*part)->dtype, (int64_t)side * side),
+                place);
             cpu_transpose_square(k, substitute(*part, &point), turned, row, column);
             value = term_replace(value, *part, turned);
         }

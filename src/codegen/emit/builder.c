@@ -164,6 +164,11 @@ Ref k_extract(Kernel *k, Ref a, int first, int lanes) {
                                       : immediate(k, PF_OP_EXTRACT, k_dtype(k, a), lanes, a, first);
 }
 
+Ref k_permute(Kernel *k, Ref vector, uint64_t order) {
+    return immediate(k, PF_OP_PERMUTE, k_dtype(k, vector), k_lanes(k, vector), vector,
+                     (int64_t)order);
+}
+
 Ref k_pack(Kernel *k, const Ref *parts, int count) {
     if (count == 1) {
         return parts[0];

@@ -56,6 +56,8 @@ Ref k_convert(Kernel *k, pf_op op, Ref a, DType dtype);
 Ref k_cast(Kernel *k, Ref a, DType dtype);
 Ref k_splat(Kernel *k, Ref a, int lanes);
 Ref k_extract(Kernel *k, Ref a, int first, int lanes);
+/* Lane i is lane `order >> 4 * i & 15` of the vector. */
+Ref k_permute(Kernel *k, Ref vector, uint64_t order);
 /* A power of two of equally wide values, side by side. */
 Ref k_pack(Kernel *k, const Ref *parts, int count);
 

@@ -23,7 +23,7 @@ static Ref from_storage(Kernel *k, Ref bits, DType dtype) {
     return emit(k, half_from_bits(as_term(k, bits, lanes), dtype), lanes);
 }
 
-static Ref to_storage(Kernel *k, Ref value, DType dtype) {
+Ref emit_stored_bits(Kernel *k, Ref value, DType dtype) {
     ENSURE(k_dtype(k, value) == dtype_compute(dtype));
     if (!dtype_is_narrow(dtype)) {
         return k_cast(k, value, storage_dtype(dtype));
@@ -54,8 +54,9 @@ static Ref lane_by_lane(Emission *e, const Term *term) {
     Buffer *gathered = k_array(k, PF_SPACE_PRIVATE, term->dtype, count);
     Size lane =
         k_loop(k, size_of(count), term->kind == TERM_LOAD ? PF_UNROLL_FULLY : PF_UNROLL_NEVER);
-    k_store(k, gathered, lane,
-            to_storage(k, emit(k, term_with(term, e->lanes.symbol, lane), SCALAR), term->dtype));
+    k_store(
+        k, gathered, lane,
+        emit_stored_bits(k, emit(k, term_with(term, e->lanes.symbol, lane), SCALAR), term->dtype));
     k_end(k);
     return from_storage(k, k_load(k, gathered, size_of(0), count), term->dtype);
 }
@@ -76,14 +77,7 @@ static Ref load_with_short_stride(Emission *e, const Term *term, int stride) {
             order |= (uint64_t)(place & (count - 1)) << 4 * i;
         }
         const Ref whole = k_load(k, term->buffer, size_plus(lowest, start), count);
-        const Ref picked = k_instruction(k, (pf_instruction){PF_OP_PERMUTE,
-                                                             k_dtype(k, whole),
-                                                             count,
-                                                             0,
-                                                             whole,
-                                                             NO_REF,
-                                                             NO_REF,
-                                                             {(int64_t)order}});
+        const Ref picked = k_permute(k, whole, order);
         const Ref from_earlier =
             k_binary(k, PF_OP_LT, lane, k_integer(k, PF_INT32, (part * count + step - 1) / step));
         result = part ? k_select(k, from_earlier, result, picked) : picked;
@@ -117,7 +111,7 @@ static Ref emit_lane(Kernel *k, Ref vector, Size lane) {
     }
     DType dtype = k_dtype(k, vector);
     Buffer *spilled = k_array(k, PF_SPACE_PRIVATE, dtype, k_lanes(k, vector));
-    k_store(k, spilled, size_of(0), to_storage(k, vector, dtype));
+    k_store(k, spilled, size_of(0), emit_stored_bits(k, vector, dtype));
     return from_storage(k, k_load(k, spilled, lane, 1), dtype);
 }
 
@@ -191,43 +185,60 @@ static Ref emit_guard(Emission *e, const Term *term) {
     return k_get(k, result);
 }
 
-/* A load at an index that differs from lane to lane. The indices are found and checked together,
- * and where they are consecutive, as inside a reflected border, so are the loads. */
-static Ref emit_gather(Emission *e, const Term *term) {
+/* One scalar load for each lane, at the index that `indices` holds for it. */
+static Ref emit_gather(Emission *e, const Term *load, const Symbol *symbol, const Buffer *indices) {
     Kernel *k = e->k;
     const Lanes lanes = e->lanes;
-    const Size limit = term->symbol->limit;
-    const Ref indices = k_splat(k, emit_term(e, term->a), lanes.count);
-    const Ref first = k_extract(k, indices, 0, 1);
-    const Ref result = k_variable(k, k_splat(k, emit_term(e, term_like(term, 0)), lanes.count));
-    const Size starts = size_plus(limit, 1 - lanes.count);
-    const int depth = k_depth(k);
-    if (has_unit_stride(term->b->size, term->symbol) && !varies(lanes, term->b->size) &&
-        size_range(starts).min > 1) {
-        const Ref in_order = k_binary(k, PF_OP_ADD, first, k_index(k, lane_index(lanes)));
-        k_if_true(k, emit_all_lanes(k, k_binary(k, PF_OP_EQ, indices, in_order)));
-        const Size index = size_add(k_name(k, first, starts), lane_index(lanes));
-        k_set(k, result, emit_term(e, term_with(term->b, term->symbol, index)));
-        k_else(k);
-    }
-    const Term *load = term->b;
-    Buffer *stored = k_array(k, PF_SPACE_PRIVATE, PF_INT64, lanes.count);
     Buffer *gathered = k_array(k, PF_SPACE_PRIVATE, load->buffer->plan.dtype, lanes.count);
-    k_store(k, stored, size_of(0), indices);
     const Size lane = k_loop(k, size_of(lanes.count), PF_UNROLL_FULLY);
     const Substitution at = {
-        2, {term->symbol, lanes.symbol}, {k_name(k, k_load(k, stored, lane, 1), limit), lane}};
+        2, {symbol, lanes.symbol}, {k_name(k, k_load(k, indices, lane, 1), symbol->limit), lane}};
     k_store(k, gathered, lane, k_load(k, load->buffer, substitute_size(load->size, &at), 1));
     k_end(k);
-    k_set(k, result, emit_term(e, term_load(k->g->terms, gathered, lane_index(lanes))));
-    k_end_until(k, depth);
-    return k_get(k, result);
+    return emit_term(e, term_load(k->g->terms, gathered, lane_index(lanes)));
+}
+
+/* Whether only the addresses of plain loads depend on the symbol, and all of those are made. */
+static bool only_loads_at(Terms parts, const Symbol *symbol) {
+    EACH(part, parts) {
+        const Term *t = *part;
+        if (t->kind == TERM_GUARD || t->kind == TERM_BIND ||
+            (size_uses(t->size, symbol) && (t->kind != TERM_LOAD || t->buffer->packed))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* An index that differs from lane to lane. The indices are found and checked as a vector, and as
+ * much of the body as possible stays in vectors too. */
+static Ref emit_vector_bind(Emission *e, const Term *term) {
+    Kernel *k = e->k;
+    const Symbol *symbol = term->symbol;
+    Buffer *indices = k_array(k, PF_SPACE_PRIVATE, PF_INT64, e->lanes.count);
+    k_store(k, indices, size_of(0), k_splat(k, emit_term(e, term->a), e->lanes.count));
+    const Term *index = term_load(k->g->terms, indices, lane_index(e->lanes));
+    const Term *body = term->b;
+    if (body->kind == TERM_GUARD && !size_uses(body->size, symbol) &&
+        !varies(e->lanes, body->size) && !term_uses(body->b, symbol)) {
+        return emit_term(e, term_guard(body->size, term_bind(symbol, index, body->a), body->b));
+    }
+    const Terms parts = term_parts(body);
+    if (!only_loads_at(parts, symbol)) {
+        return lane_by_lane(e, term_bind(symbol, index, body));
+    }
+    EACH(part, parts) {
+        if (size_uses((*part)->size, symbol)) {
+            const Ref gathered = emit_gather(e, *part, symbol, indices);
+            body = term_replace(body, *part, as_term(k, gathered, e->lanes));
+        }
+    }
+    return emit_term(e, body);
 }
 
 static Ref emit_bind(Emission *e, const Term *term) {
     if (e->lanes.symbol && term_uses(term->a, e->lanes.symbol)) {
-        const bool only_loads = term->b->kind == TERM_LOAD && !term->b->buffer->packed;
-        return e->k->for_cpu && only_loads ? emit_gather(e, term) : lane_by_lane(e, term);
+        return e->k->for_cpu ? emit_vector_bind(e, term) : lane_by_lane(e, term);
     }
     Size value = k_name(e->k, emit_term(e, term->a), term->symbol->limit);
     return emit_term(e, term_with(term->b, term->symbol, value));
@@ -267,15 +278,16 @@ static bool is_one_plus_exp(const Term *term) {
 static Ref emit_operation(Emission *e, const Term *term) {
     Kernel *k = e->k;
     bool integer_power = term->op == PF_OP_POW && !dtype_is_float(term->dtype);
-    if (integer_power && e->lanes.symbol && term_uses(term, e->lanes.symbol)) {
-        return lane_by_lane(e, term);
-    }
     if (!k->for_cpu && term->dtype == PF_BOOL && term->a->kind == TERM_SIZE && term->b &&
         term->b->kind == TERM_SIZE) {
         return compare_sizes(k, term->op, term->a->size, term->b->size);
     }
     if (k->for_cpu && is_one_plus_exp(term)) {
         return emit_one_plus_exp(k, emit_term(e, term->a->a));
+    }
+    if (k->for_cpu && term->op == PF_OP_POW && term->dtype == PF_FLOAT32 &&
+        term->a == term_like(term, 2)) {
+        return emit_exp2(k, emit_term(e, term->b));
     }
     Ref a = emit_term(e, term->a);
     Ref b = term->b ? emit_term(e, term->b) : NO_REF;
@@ -307,7 +319,7 @@ static Ref emit_anew(Emission *e, const Term *term) {
     case TERM_LOAD: return emit_load(e, term);
     case TERM_OP: return emit_operation(e, term);
     case TERM_ROUND:
-        return from_storage(k, to_storage(k, emit_term(e, term->a), (DType)term->integer),
+        return from_storage(k, emit_stored_bits(k, emit_term(e, term->a), (DType)term->integer),
                             (DType)term->integer);
     case TERM_GUARD: return emit_guard(e, term);
     case TERM_BIND: return emit_bind(e, term);
@@ -338,7 +350,7 @@ Ref emit(Kernel *k, const Term *term, Lanes lanes) {
 }
 
 void emit_store(Kernel *k, const Term *place, Ref value, Lanes lanes) {
-    Ref bits = to_storage(k, value, place->buffer->plan.dtype);
+    Ref bits = emit_stored_bits(k, value, place->buffer->plan.dtype);
     if (!lanes.symbol || has_unit_stride(place->size, lanes.symbol)) {
         k_store(k, place->buffer, in_lane(lanes, place->size, 0), k_splat(k, bits, lanes.count));
         return;

@@ -11,6 +11,8 @@ Ref emit(Kernel *k, const Term *term, Lanes lanes);
 typedef struct Emission Emission;
 Emission *emission_new(Kernel *k, Lanes lanes);
 Ref emit_term(Emission *e, const Term *term);
+/* The value as a buffer of this dtype holds it. */
+Ref emit_stored_bits(Kernel *k, Ref value, DType dtype);
 /* `place` is a load, and `value` has its dtype. */
 void emit_store(Kernel *k, const Term *place, Ref value, Lanes lanes);
 /* Stores the stage's value at this point, with TERM_RESULT standing for `result` if there is one.
@@ -33,6 +35,8 @@ Ref emit_function(Kernel *k, pf_op op, Ref x);
 Ref emit_softmax_power(Kernel *k, Ref x);
 /* A sigmoid's denominator, in float32 on a CPU. */
 Ref emit_one_plus_exp(Kernel *k, Ref x);
+/* 2 to the power of a float32, on a CPU. Exact for whole numbers. */
+Ref emit_exp2(Kernel *k, Ref x);
 /* Float32 logarithms, expm1, sin, cos, tan, pow and fmod on a CPU. `b` may be NO_REF. */
 bool has_wide_form(const Kernel *k, pf_op op, DType dtype);
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b);

@@ -39,18 +39,31 @@ static Ref reduced_exponential(Kernel *k, Ref x, double rounder, Ref *bits) {
     return polynomial(k, r, near_zero, COUNT_OF(near_zero));
 }
 
+/* x 2^n, given the bits of n + 0x1.8p23. In two steps, as 2^n itself may be out of range. */
+static Ref scaled(Kernel *k, Ref x, Ref bits) {
+    Ref whole = k_binary(k, PF_OP_SUB, bits, k_integer(k, PF_INT32, 0x4b400000));
+    Ref half = k_binary(k, PF_OP_SHR, whole, k_integer(k, PF_INT32, 1));
+    x = k_binary(k, PF_OP_MUL, x, power_of_two(k, half));
+    return k_binary(k, PF_OP_MUL, x, power_of_two(k, k_binary(k, PF_OP_SUB, whole, half)));
+}
+
+Ref emit_exp2(Kernel *k, Ref x) {
+    static const double near_zero[] = {
+        0.000153533605, 0.0013398875, 0.00961843692, 0.0555033237, 0.240226477, 0.693147182, 1};
+    x = k_binary(k, PF_OP_MAX, number(k, -160), k_binary(k, PF_OP_MIN, number(k, 130), x));
+    Ref shifted = k_binary(k, PF_OP_ADD, x, number(k, 0x1.8p23));
+    Ref rest = k_binary(k, PF_OP_SUB, x, k_binary(k, PF_OP_SUB, shifted, number(k, 0x1.8p23)));
+    return scaled(k, polynomial(k, rest, near_zero, COUNT_OF(near_zero)),
+                  k_convert(k, PF_OP_BITCAST, shifted, PF_INT32));
+}
+
 static Ref exponential(Kernel *k, Ref x) {
     /* Underflow is slow on x86, and masked scores would cause it all the time. */
     Ref vanishes = k_binary(k, PF_OP_LT, x, number(k, -103.98));
     x = k_select(k, vanishes, number(k, 0), k_binary(k, PF_OP_MIN, number(k, 89), x));
     Ref bits = NO_REF;
     Ref result = reduced_exponential(k, x, 0x1.8p23, &bits);
-    Ref whole = k_binary(k, PF_OP_SUB, bits, k_integer(k, PF_INT32, 0x4b400000));
-    /* In two steps, as 2^n itself may be out of range. */
-    Ref half = k_binary(k, PF_OP_SHR, whole, k_integer(k, PF_INT32, 1));
-    result = k_binary(k, PF_OP_MUL, result, power_of_two(k, half));
-    result = k_binary(k, PF_OP_MUL, result, power_of_two(k, k_binary(k, PF_OP_SUB, whole, half)));
-    return k_select(k, vanishes, number(k, 0), result);
+    return k_select(k, vanishes, number(k, 0), scaled(k, result, bits));
 }
 
 /* Added to 1, a tiny exponential need not underflow, so x is clamped; 2^(n - 1) is then always in
@@ -103,10 +116,15 @@ Ref emit_integer_power(Kernel *k, Ref base, Ref exponent) {
     DType dtype = k_dtype(k, base);
     Ref zero = k_integer(k, dtype, 0);
     Ref one = k_integer(k, dtype, 1);
-    Ref result = k_variable(k, one);
-    Ref square = k_variable(k, base);
-    Ref bit = k_cast(
-        k, k_index(k, k_loop(k, size_of(8 * (int64_t)dtype_bytes(dtype)), PF_UNROLL_NEVER)), dtype);
+    const int lanes = k_lanes(k, k_binary(k, PF_OP_ADD, base, exponent));
+    Ref result = k_variable(k, k_splat(k, one, lanes));
+    Ref square = k_variable(k, k_splat(k, base, lanes));
+    const int64_t usual_bits = 4, all_bits = 8 * (int64_t)dtype_bytes(dtype);
+    Ref high = k_binary(k, PF_OP_SHR, exponent, k_integer(k, dtype, usual_bits));
+    Ref bits = k_select(k, emit_all_lanes(k, k_binary(k, PF_OP_EQ, high, zero)),
+                        k_integer(k, PF_INT32, usual_bits), k_integer(k, PF_INT32, all_bits));
+    const Size round = k_loop(k, k_name(k, bits, size_of(all_bits + 1)), PF_UNROLL_NEVER);
+    Ref bit = k_cast(k, k_index(k, round), dtype);
     Ref set = k_binary(k, PF_OP_NE,
                        k_binary(k, PF_OP_AND, k_binary(k, PF_OP_SHR, exponent, bit), one), zero);
     Ref factor = k_get(k, square);

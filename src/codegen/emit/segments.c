@@ -26,15 +26,19 @@ static const Term *with_indices_read(Kernel *k, const Term *term, const Symbol *
     return term;
 }
 
-/* `vectors` vectors of results, from column `first` on. */
+/* `vectors` vectors of results, for `count` columns from `first` on. The last vector may overlap
+ * the one before. */
 static void reduce_segment(Kernel *k, const Stage *stage, const Substitution *point, Size first,
-                           int width, int vectors) {
+                           int width, int64_t count) {
+    const int vectors = (int)ceil_div(count, width);
+    Size starts[MOST_VECTORS];
     const Symbol *column = column_loop(stage);
     const Symbol *along = stage->inner.items[0];
     const Lanes lanes = k_new_lanes(k, width);
     first = size_add(first, lane_index(lanes));
     Ref totals[MOST_VECTORS];
     for (int v = 0; v < vectors; v++) {
+        starts[v] = size_plus(first, v < vectors - 1 ? (int64_t)v * width : count - width);
         totals[v] = emit_accumulator(k, stage->combiner, stage_result_dtype(stage), width);
     }
     const Size start = bound_at(k, stage, OPERAND_START, point);
@@ -43,15 +47,14 @@ static void reduce_segment(Kernel *k, const Stage *stage, const Substitution *po
     const Term *operand = with_indices_read(
         k, term_with(substitute(stage->operands[0], point), along, position), column);
     for (int v = 0; v < vectors; v++) {
-        const Size at = size_plus(first, (int64_t)v * width);
         emit_accumulate(k, stage->combiner, totals[v],
-                        column ? term_with(operand, column, at) : operand, lanes);
+                        column ? term_with(operand, column, starts[v]) : operand, lanes);
     }
     k_end(k);
     for (int v = 0; v < vectors; v++) {
         Substitution at = *point;
         if (column) {
-            substitution_add(&at, column, size_plus(first, (int64_t)v * width));
+            substitution_add(&at, column, starts[v]);
         }
         emit_stage_store(k, stage, &at, as_term(k, k_get(k, totals[v]), lanes), lanes);
     }
@@ -64,11 +67,13 @@ void schedule_segments(Kernel *k, const Stage *stage, int lanes, int vectors) {
         lanes /= 2;
     }
     vectors = vectors < MOST_VECTORS ? vectors : MOST_VECTORS;
+    const bool takes_all =
+        k->for_cpu && size_is_constant(columns) && columns.constant <= (int64_t)lanes * vectors;
     while (vectors > 1 &&
            !size_is(size_mod(size_div(columns, size_of(lanes)), size_of(vectors)), 0)) {
         vectors--;
     }
-    const Size span = size_of((int64_t)lanes * vectors);
+    const Size span = takes_all ? columns : size_of((int64_t)lanes * vectors);
     Loops items = stage->loops;
     items.count -= column != NULL;
     Stage counted = *stage; /* the segments share the inner loop between them */
@@ -83,7 +88,7 @@ void schedule_segments(Kernel *k, const Stage *stage, int lanes, int vectors) {
     if (has_rest) {
         k_if_true(k, k_condition(k, size_le(size_add(first, span), columns)));
     }
-    reduce_segment(k, stage, &point, first, lanes, vectors);
+    reduce_segment(k, stage, &point, first, lanes, span.constant);
     if (has_rest) {
         k_else(k);
         reduce_segment(k, stage, &point, k_loop_between(k, first, columns, size_of(1), columns), 1,

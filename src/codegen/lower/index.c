@@ -12,12 +12,44 @@ typedef struct Lookup {
     const Term *valid;
 } Lookup;
 
+/* Whether the int64 is sure to be at most `bound`, or if not `upper` at least that. */
+static bool is_bounded(const Term *term, Size bound, bool upper, int depth) {
+    enum { MOST_DEPTH = 8 };
+    if (term->kind == TERM_CONSTANT || term->kind == TERM_SIZE) {
+        const Size value = term->kind == TERM_SIZE ? term->size : size_of(term->integer);
+        const bool is_modest = value.constant > INT32_MIN && value.constant < INT32_MAX;
+        return is_modest && (upper ? size_known_le(value, bound) : size_known_le(bound, value));
+    }
+    if (depth++ == MOST_DEPTH) {
+        return false;
+    }
+    if (term->kind == TERM_LOAD) {
+        return term->buffer->definition &&
+               is_bounded(term->buffer->definition, bound, upper, depth);
+    }
+    if (term->kind != TERM_OP || (term->op != PF_OP_MIN && term->op != PF_OP_MAX)) {
+        return false;
+    }
+    const bool first = is_bounded(term->a, bound, upper, depth);
+    const bool one_is_enough = (term->op == PF_OP_MIN) == upper;
+    return first == one_is_enough ? first : is_bounded(term->b, bound, upper, depth);
+}
+
 static void look_up(Lowering *l, Lookup *lookup, const View *self, int dim, const Term *value,
                     bool wraps) {
     Size extent = self->shape.rank ? self->shape.dims[dim] : size_of(1);
     const Term *bound = term_size(l->g->terms, extent);
     const Term *zero = term_like(bound, 0);
     value = term_cast(value, PF_INT64);
+    const Symbol *symbol = symbol_below(l->g->sizes, "at", extent);
+    lookup->index.dims[dim] = size_of_atom(symbol);
+    lookup->symbols[lookup->count] = symbol;
+    lookup->valid = lookup->count ? lookup->valid : term_integer(l->g->terms, PF_BOOL, 1);
+    if (is_bounded(value, size_of(0), false, 0) &&
+        is_bounded(value, size_plus(extent, -1), true, 0)) { /* as the indices of resizing are */
+        lookup->values[lookup->count++] = value;
+        return;
+    }
     if (wraps) {
         value = term_select(term_binary(PF_OP_LT, value, zero),
                             term_binary(PF_OP_ADD, value, bound), value);
@@ -27,10 +59,7 @@ static void look_up(Lowering *l, Lookup *lookup, const View *self, int dim, cons
     int fault = add_fault(l, string_printf(l->g->arena,
                                            "an index is out of range for dimension %d, of size %s,",
                                            dim, size_string(l->g->arena, extent)));
-    const Symbol *symbol = symbol_below(l->g->sizes, "at", extent);
-    lookup->index.dims[dim] = size_of_atom(symbol);
-    lookup->valid = lookup->count ? term_binary(PF_OP_AND, lookup->valid, valid) : valid;
-    lookup->symbols[lookup->count] = symbol;
+    lookup->valid = term_binary(PF_OP_AND, lookup->valid, valid);
     lookup->values[lookup->count++] = term_check(valid, fault, term_select(valid, value, zero));
 }
 

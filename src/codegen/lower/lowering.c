@@ -148,7 +148,9 @@ static View stored(Lowering *l, const View *view, const Term *term, Loops loops)
 /* Like `stored`, but broadcast dimensions take no memory. */
 static View stored_once(Lowering *l, const View *view, const Term *term) {
     Loops all = view_loops(view, ALL_DIMS);
-    return stored(l, view, term, loops_used_by(&all, term));
+    const View result = stored(l, view, term, loops_used_by(&all, term));
+    result.term->buffer->definition = term;
+    return result;
 }
 
 /* A few plain operations on positions and on tensors that it broadcasts, such as a mask. */

@@ -3,16 +3,21 @@
 #include "codegen/lower/sort.h"
 
 #include "codegen/stages/fuse.h"
+#include "codegen/stages/schedules.h"
 
 enum {
-    SORTED_ROW = 128,      /* up to this length, selecting is no quicker than sorting */
+    SORTED_ROW = 128,      /* up to this length, selecting is no quicker than sorting on a GPU */
     SORTED_AGAIN = 8192,   /* the same for the rows that a selection itself makes */
     LEAST_GROUP = 4,       /* in top-k */
     LIKELY_LENGTH = 16384, /* of a row that may be long, when its sample is not */
     BISECTED_ROW = 1024,
-    COUNTED_BLOCK = 4096,
-    DIGIT_BITS = 4
+    COUNTED_BLOCK = 4096
 };
+
+/* A wider digit takes more comparisons and fewer launches. */
+static int digit_bits(const Lowering *l) {
+    return l->g->schedules == &cpu_schedules ? 2 : 4;
+}
 
 /* Rows of keys: a term of `loops` and `along`. */
 typedef struct Keys {
@@ -168,7 +173,7 @@ static const Term *least_positions(Lowering *l, const Keys *keys, const Symbol *
         return position_of_least(l, keys);
     }
     const Size extent = keys->along->limit;
-    const int64_t length = sorted_length == SORTED_ROW ? likely_length(extent) : size_guess(extent);
+    const int64_t length = sorted_length <= SORTED_ROW ? likely_length(extent) : size_guess(extent);
     const int64_t a_result = length / size_guess(rank->limit);
     int64_t width = 1; /* near the one that makes the two short rows equally long */
     while (2 * width * width <= a_result) {
@@ -183,7 +188,7 @@ static const Term *least_positions(Lowering *l, const Keys *keys, const Symbol *
 static const Term *with_next_digit(Lowering *l, const Keys *keys, const Term *rank, const Term *low,
                                    int place) {
     Codegen *g = l->g;
-    const Symbol *digit = new_loop(l, size_of((1 << DIGIT_BITS) - 1));
+    const Symbol *digit = new_loop(l, size_of((1 << digit_bits(l)) - 1));
     const Size shift = size_of_atom(symbol_new(g->sizes, "place", (Range){place, place}));
     const Term *step = term_binary(
         PF_OP_SHL, term_cast(term_size(g->terms, size_plus(size_of_atom(digit), 1)), low->dtype),
@@ -216,7 +221,7 @@ static const Term *position_by_counting(Lowering *l, Keys keys, const Term *rank
     rank = stored_map(l, &keys.loops, rank);
     const Term *key = stored_map(l, &keys.loops, integer_like(keys.term, dtype_least(dtype)));
     key->buffer->pinned = true;
-    for (int place = 8 * dtype_bytes(dtype) - DIGIT_BITS; place >= 0; place -= DIGIT_BITS) {
+    for (int place = 8 * dtype_bytes(dtype) - digit_bits(l); place >= 0; place -= digit_bits(l)) {
         key = with_next_digit(l, &keys, rank, key, place);
     }
     const Term *below = count_of_true(l, &keys, term_binary(PF_OP_LT, keys.term, key));
@@ -289,7 +294,8 @@ static void lower_top_k(Lowering *l, const Node *node) {
     const SortOperand x = sort_operand(l, node, get_bool(node, "largest"));
     const Shape *shape = &node->results.items[0]->shape;
     const Symbol *rank = new_loop(l, shape->rank ? shape->dims[x.dim] : size_of(1));
-    set_values_and_positions(l, &x, rank, least_positions(l, &x.keys, rank, SORTED_ROW));
+    const int64_t sorted_length = l->g->schedules == &cpu_schedules ? SORTED_ROW / 2 : SORTED_ROW;
+    set_values_and_positions(l, &x, rank, least_positions(l, &x.keys, rank, sorted_length));
 }
 
 /* NaNs sort last. A median is the first of them if there is one, unless it ignores them. */

@@ -15,6 +15,7 @@ typedef struct Buffer {
     bool zero_padded;   /* its padding holds 0, so a guard on a load only marks work to skip */
     const Tensor *host; /* a constant's contents, if they lie in one stretch of host memory */
     const struct PackedWeight *packed; /* how a constant is stored, if not as its elements */
+    const struct Term *definition;     /* during lowering: what a map filled it with, or NULL */
     int id;                  /* below the number of buffers made so far: for side tables */
     int first_use, last_use; /* among the final stages; see note_buffer_lifetimes */
 } Buffer;
