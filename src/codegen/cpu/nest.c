@@ -15,8 +15,16 @@ static const Symbol *innermost(const Loops *loops) {
     return loops->count ? loops->items[loops->count - 1] : NULL;
 }
 
+/* Whether there are too few results side by side for a vector, as in the sum of a list of points.
+ */
+static bool is_tall(const Stage *stage) {
+    enum { MOST_COLUMNS = 4, LEAST_ROWS = 256 };
+    return stage->inner.count && size_range(loops_total(&stage->loops)).max <= MOST_COLUMNS &&
+           size_guess(innermost(&stage->inner)->limit) >= LEAST_ROWS;
+}
+
 static bool folds_lanes(const Stage *stage) {
-    return stage->kind == STAGE_REDUCE && reduces_along_memory(stage);
+    return stage->kind == STAGE_REDUCE && (reduces_along_memory(stage) || is_tall(stage));
 }
 
 const Symbol *cpu_vector_loop(const Stage *stage) {
@@ -39,9 +47,12 @@ static int vector_width(const Codegen *g, Size extent) {
     return half_fits ? width / 2 : width;
 }
 
+static bool waits_for_accumulator(const Stage *stage) {
+    return stage->kind == STAGE_REDUCE && term_count(stage->operands[0], TERM_OP) <= 12;
+}
+
 static int most_chains(const Stage *stage, Size extent) {
-    const bool waits = stage->kind == STAGE_REDUCE && term_count(stage->operands[0], TERM_OP) <= 12;
-    return waits && size_is_constant(extent) ? MAX_CHAINS : 1;
+    return waits_for_accumulator(stage) && size_is_constant(extent) ? MAX_CHAINS : 1;
 }
 
 static int chain_count(const Stage *stage, Size extent, int width) {
@@ -116,40 +127,77 @@ Size cpu_loop_over_part(Kernel *k, Size extent, int length, int64_t most, Size p
                        size_add(size_times(part, most), k_loop(k, count, PF_UNROLL_NEVER)));
 }
 
+/* With the new element first, a maximum's test for NaN need not wait for the accumulator. */
+static void accumulate(Kernel *k, const Stage *stage, Ref sum, const Term *term, Lanes lanes) {
+    if (stage->combiner == COMBINE_MAX || stage->combiner == COMBINE_MIN) {
+        const Term *total = as_term(k, k_get(k, sum), lanes);
+        k_set(k, sum, emit(k, term_combine(stage->combiner, term, total), lanes));
+    } else {
+        emit_accumulate(k, stage->combiner, sum, term, lanes);
+    }
+}
+
+/* The elements after the last whole vector, as one more vector without the lanes that it repeats.
+ */
+static const Term *last_vector(const Stage *stage, const Term *operand, const Symbol *along,
+                               Lanes lanes) {
+    TermPool *terms = operand->pool;
+    const Size start = size_plus(along->limit, -lanes.count), lane = lane_index(lanes);
+    const Size repeated =
+        size_sub(size_of(lanes.count), size_mod(along->limit, size_of(lanes.count)));
+    const Term *is_new = term_binary(PF_OP_LE, term_cast(term_size(terms, repeated), PF_INT32),
+                                     term_cast(term_size(terms, lane), PF_INT32));
+    return term_select(is_new, term_with(operand, along, size_add(start, lane)),
+                       term_identity(terms, stage->combiner, operand->dtype));
+}
+
 /* One result, from vectors along the innermost reduced loop. */
 static void reduce_along(Kernel *k, const Stage *stage, const Substitution *point) {
+    enum { MANY_VECTORS = 16 };
     Loops outer = stage->inner;
     const Symbol *along = innermost(&outer);
     outer.count -= along != NULL;
     Size extent = along ? along->limit : size_of(1);
     DType dtype = stage_result_dtype(stage);
     Lanes lanes = k_new_lanes(k, vector_width(k->g, extent));
-    int chains = chain_count(stage, extent, lanes.count);
+    const bool is_long = size_guess(extent) >= (int64_t)MANY_VECTORS * lanes.count;
+    const int chains = is_long && waits_for_accumulator(stage)
+                           ? MAX_CHAINS
+                           : chain_count(stage, extent, lanes.count);
     Size left_over = size_mod(extent, size_of(lanes.count));
     Ref sums[MAX_CHAINS];
     for (int c = 0; c < chains; c++) {
         sums[c] = emit_accumulator(k, stage->combiner, dtype, lanes.count);
     }
-    Ref tail = size_is(left_over, 0) ? NO_REF : emit_accumulator(k, stage->combiner, dtype, 1);
+    const bool has_tail = !size_is(left_over, 0) && size_range(extent).min < lanes.count;
+    Ref tail = has_tail ? emit_accumulator(k, stage->combiner, dtype, 1) : NO_REF;
 
     int depth = k_depth(k);
     Substitution at = *point;
     k_loops(k, &outer, &at);
     const Term *operand = substitute(stage->operands[0], &at);
-    int64_t span = (int64_t)chains * lanes.count;
-    Size first =
-        size_add(size_times(k_loop(k, size_div(extent, size_of(span)), PF_UNROLL_NEVER), span),
-                 lane_index(lanes));
+    const Size vectors = size_div(extent, size_of(lanes.count));
+    const Size rounds = size_div(vectors, size_of(chains));
+    const int64_t span = (int64_t)chains * lanes.count;
+    Size first = size_add(size_times(k_loop(k, rounds, PF_UNROLL_NEVER), span), lane_index(lanes));
     for (int c = 0; c < chains; c++) {
-        emit_accumulate(k, stage->combiner, sums[c],
-                        term_with(operand, along, size_plus(first, (int64_t)c * lanes.count)),
-                        lanes);
+        accumulate(k, stage, sums[c],
+                   term_with(operand, along, size_plus(first, (int64_t)c * lanes.count)), lanes);
     }
     k_end(k);
-    if (tail != NO_REF) {
+    const Size spare = size_mod(vectors, size_of(chains));
+    if (!size_is(spare, 0)) {
+        const Size vector = size_add(size_times(rounds, chains), k_loop(k, spare, PF_UNROLL_NEVER));
+        first = size_add(size_times(vector, lanes.count), lane_index(lanes));
+        accumulate(k, stage, sums[0], term_with(operand, along, first), lanes);
+        k_end(k);
+    }
+    if (has_tail) {
         Size position =
             size_add(size_sub(extent, left_over), k_loop(k, left_over, PF_UNROLL_NEVER));
-        emit_accumulate(k, stage->combiner, tail, term_with(operand, along, position), SCALAR);
+        accumulate(k, stage, tail, term_with(operand, along, position), SCALAR);
+    } else if (along && !size_is(left_over, 0)) {
+        accumulate(k, stage, sums[chains - 1], last_vector(stage, operand, along, lanes), lanes);
     }
     k_end_until(k, depth);
 
@@ -162,31 +210,89 @@ static void reduce_along(Kernel *k, const Stage *stage, const Substitution *poin
     emit_stage_store(k, stage, point, as_term(k, total, SCALAR), SCALAR);
 }
 
+/* The condition under which the guard holds at all the points of `loops`; 0 if it has no simple
+ * one. */
+static Size holds_throughout(Size guard, const Loops *loops) {
+    const Product *parts = condition_parts(guard);
+    Size all = size_of(parts != NULL);
+    for (int i = 0; parts && i < parts->count; i++) {
+        Size greatest = parts->atoms[i]->a;
+        EACH(loop, *loops) {
+            Size stride;
+            if (parts->atoms[i]->kind != ATOM_NEGATIVE || !size_stride(greatest, *loop, &stride) ||
+                !size_is_constant(stride)) {
+                return size_of(0);
+            }
+            const Size end = stride.constant > 0 ? size_plus((*loop)->limit, -1) : size_of(0);
+            greatest = size_replace(greatest, *loop, end);
+        }
+        all = size_and(all, size_lt(greatest, size_of(0)));
+    }
+    return all;
+}
+
+/* Takes out the guards that vary along `run`, such as a window's for its padding. Returns the
+ * condition under which that is right for the whole run; 0 if there is no such guard. */
+static Size drop_guards(const Stage *stage, const Symbol *run, const Term **operand) {
+    Loops box = stage->inner;
+    if (box.count == MAX_LOOPS || term_count(*operand, TERM_BIND)) {
+        return size_of(0);
+    }
+    loops_push(&box, run);
+    const Terms parts = term_parts(*operand);
+    for (int i = parts.count - 1; i >= 0; i--) {
+        const Term *part = parts.items[i];
+        if (part->kind == TERM_GUARD && size_uses(part->size, run)) {
+            *operand = term_replace(*operand, part, part->a);
+            return holds_throughout(part->size, &box);
+        }
+    }
+    return size_of(0);
+}
+
+/* `operand` is a term of `run`, which goes through the lanes of all the chains. */
+static void accumulate_across(Kernel *k, const Stage *stage, const Term *operand, const Symbol *run,
+                              const Ref *sums, Lanes lanes) {
+    int depth = k_depth(k);
+    Substitution at = {0};
+    k_loops(k, &stage->inner, &at);
+    operand = substitute(operand, &at);
+    /* The guard of a padded window is tested once for all the chains. */
+    const Term *padding = term_identity(k->g->terms, stage->combiner, operand->dtype);
+    if (operand->kind == TERM_GUARD && operand->b == padding && !size_uses(operand->size, run)) {
+        k_if(k, operand->size);
+        operand = operand->a;
+    }
+    for (int64_t first = 0; first < run->limit.constant; first += lanes.count) {
+        accumulate(k, stage, *sums++, term_with(operand, run, size_plus(lane_index(lanes), first)),
+                   lanes);
+    }
+    k_end_until(k, depth);
+}
+
 /* `chains` vectors of results that start at `first` along the innermost loop. */
 static void reduce_across(Kernel *k, const Stage *stage, const Substitution *point, Size first,
                           int chains, int width) {
     const Symbol *across = innermost(&stage->loops);
     Lanes lanes = k_new_lanes(k, width);
-    first = size_add(first, lane_index(lanes));
     Ref sums[MAX_CHAINS];
     for (int c = 0; c < chains; c++) {
         sums[c] = emit_accumulator(k, stage->combiner, stage_result_dtype(stage), width);
     }
-    int depth = k_depth(k);
-    Substitution at = *point;
-    k_loops(k, &stage->inner, &at);
-    const Term *operand = substitute(stage->operands[0], &at);
-    /* The guard of a padded window is tested once for all the chains. */
-    const Term *padding = term_identity(k->g->terms, stage->combiner, operand->dtype);
-    if (operand->kind == TERM_GUARD && operand->b == padding && !size_uses(operand->size, across)) {
-        k_if(k, operand->size);
-        operand = operand->a;
+    const Symbol *run = symbol_below(k->g->sizes, "i", size_of((int64_t)chains * width));
+    Substitution at = with_variable(point, across, size_add(first, size_of_atom(run)));
+    const Term *operand = substitute(stage->operands[0], &at), *unguarded = operand;
+    const bool has_interior = width > 1 && size_guess(across->limit) >= 3 * run->limit.constant;
+    const Size is_inside = has_interior ? drop_guards(stage, run, &unguarded) : size_of(0);
+    const int depth = k_depth(k);
+    if (!size_is_constant(is_inside)) {
+        k_if(k, is_inside);
+        accumulate_across(k, stage, unguarded, run, sums, lanes);
+        k_else(k);
     }
-    for (int c = 0; c < chains; c++) {
-        emit_accumulate(k, stage->combiner, sums[c],
-                        term_with(operand, across, size_plus(first, (int64_t)c * width)), lanes);
-    }
+    accumulate_across(k, stage, operand, run, sums, lanes);
     k_end_until(k, depth);
+    first = size_add(first, lane_index(lanes));
     for (int c = 0; c < chains; c++) {
         at = with_variable(point, across, size_plus(first, (int64_t)c * width));
         emit_stage_store(k, stage, &at, as_term(k, k_get(k, sums[c]), lanes), lanes);
@@ -276,9 +382,10 @@ static void fetch_streams(Kernel *k, const Stage *stage, const Substitution *poi
     const Substitution at = with_variable(point, along, first);
     EACH(stream, streams) {
         const Buffer *buffer = (*stream)->buffer;
-        k_prefetch(k, buffer,
-                   size_add(substitute_size((*stream)->size, &at), distance_ahead(stage, *stream)),
-                   width, true);
+        if (dtype_bytes(buffer->plan.dtype) > 1) { /* bytes would fetch each line four times */
+            const Size place = substitute_size((*stream)->size, &at);
+            k_prefetch(k, buffer, size_add(place, distance_ahead(stage, *stream)), width, true);
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 /* Finds the stages that can share a kernel row by row, such as the parts of a softmax. */
 #include "codegen/stages/fuse.h"
 
-enum { MAX_GROUP_STAGES = 12, MAX_GROUP_BUFFERS = 40, CANDIDATES = 3 };
+enum { MAX_GROUP_STAGES = 12, MAX_GROUP_BUFFERS = 40, CANDIDATES = 3, LONG_WINDOW = 256 };
 
 /* A copy of the stage in which `row` stands for its outer loops, or NULL if they do not fit. */
 static Stage *by_rows(Codegen *g, const Stage *stage, const Symbol *row) {
@@ -218,5 +218,8 @@ bool reduces_along_memory(const Stage *stage) {
     if (length < 8 && length < size_guess(across->limit)) {
         return false;
     }
-    return contiguity(stage->operands[0], along) >= contiguity(stage->operands[0], across);
+    const int lead = contiguity(stage->operands[0], along) - contiguity(stage->operands[0], across);
+    const bool slides = contiguity(stage->operands[0], across) > 0 && length < LONG_WINDOW &&
+                        length < size_guess(across->limit);
+    return lead > 0 || (lead == 0 && !slides);
 }
