@@ -13,28 +13,45 @@ static Value *padded_positions(Builder *b, Size size, Size before, Size after) {
     return sub(b, iota(b, padded), before);
 }
 
+/* Whether the margins can be slices of the tensor, which need no indices. */
+static bool are_plain_margins(Size before, Size after) {
+    return size_is_constant(before) && size_is_constant(after) && before.constant >= 0 &&
+           after.constant >= 0;
+}
+
 static Value *reflect(Builder *b, Value *x, int dim, Size before, Size after) {
     Size last = size_plus(size_at(x, dim), -1);
     require(b, size_le(size_max(before, after), last), "reflected padding must be below the size");
-    if (before.constant > 0 && after.constant > 0 && size_is_constant(before) &&
-        size_is_constant(after)) { /* slices need no indices */
-        Value *parts[] = {flip(b, narrow(b, x, dim, size_of(1), before), dim), x,
-                          flip(b, narrow(b, x, dim, size_sub(last, after), after), dim)};
-        return cat_all(b, parts, COUNT_OF(parts), dim);
+    if (are_plain_margins(before, after)) {
+        Value *head = flip(b, narrow(b, x, dim, size_of(1), before), dim);
+        return cat(b, dim, head, x, flip(b, narrow(b, x, dim, size_sub(last, after), after), dim));
     }
     Value *at = absolute(b, padded_positions(b, size_at(x, dim), before, after));
     return CALL(b, OP_INDEX_SELECT, x, dim, sub(b, last, absolute(b, sub(b, at, last))));
 }
 
+static Value *repeated_edge(Builder *b, Value *x, int dim, Size position, Size count) {
+    return expand(b, narrow(b, x, dim, position, size_of(1)), with_size(x->shape, dim, count));
+}
+
 static Value *replicate(Builder *b, Value *x, int dim, Size before, Size after) {
+    const Size last = size_plus(size_at(x, dim), -1);
+    if (are_plain_margins(before, after)) {
+        Value *head = repeated_edge(b, x, dim, size_of(0), before);
+        return cat(b, dim, head, x, repeated_edge(b, x, dim, last, after));
+    }
     Value *at = padded_positions(b, size_at(x, dim), before, after);
-    return CALL(b, OP_INDEX_SELECT, x, dim, clamp(b, at, 0, size_plus(size_at(x, dim), -1)));
+    return CALL(b, OP_INDEX_SELECT, x, dim, clamp(b, at, 0, last));
 }
 
 static Value *wrap_around(Builder *b, Value *x, int dim, Size before, Size after) {
     Size zero = size_of(0);
     require(b, size_le(size_max(before, after), size_at(x, dim)),
             "circular padding must not wrap around more than once");
+    if (are_plain_margins(before, after)) {
+        Value *head = narrow(b, x, dim, size_sub(size_at(x, dim), before), before);
+        return cat(b, dim, head, x, narrow(b, x, dim, zero, after));
+    }
     x = pad_dim(b, x, dim, size_min(before, zero), size_min(after, zero), 0);
     Value *at = padded_positions(b, size_at(x, dim), size_max(before, zero), size_max(after, zero));
     return CALL(b, OP_INDEX_SELECT, x, dim, modulo(b, at, size_at(x, dim)));
@@ -44,7 +61,11 @@ static Value *pad_last_dims(Builder *b, Value *x, Shape margins, PadRule *rule) 
     int count = margins.rank / 2;
     check_rank(x, "the input", count + 1, count + 2);
     for (int i = 0; i < margins.rank; i += 2) {
-        x = rule(b, x, -1 - i / 2, margins.dims[i], margins.dims[i + 1]);
+        const int dim = -1 - i / 2;
+        require(b, size_lt(size_of(0), size_at(x, dim)),
+                "an empty dimension has no elements to pad with");
+        const bool stays = size_is(margins.dims[i], 0) && size_is(margins.dims[i + 1], 0);
+        x = stays ? copy_of(b, x) : rule(b, x, dim, margins.dims[i], margins.dims[i + 1]);
     }
     return x;
 }

@@ -1,6 +1,7 @@
 /* Which CPU schedule a stage gets, and what must be done first. */
 #include "codegen/cpu/cpu.h"
 
+#include "codegen/cpu/layouts.h"
 #include "codegen/cpu/ordered.h"
 #include "codegen/cpu/winograd.h"
 #include "codegen/stages/pack.h"
@@ -159,8 +160,9 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
     if (stage->kind == STAGE_REDUCE) {
         prepare_reduction(g, stage, before);
     }
-    stage->alone =
-        cpu_slides_window(g, stage) || cpu_transposes(g, stage) || cpu_deinterleaves(g, stage);
+    cpu_turn_gathers(g, stage, before);
+    stage->alone = cpu_slides_window(g, stage) || cpu_transposes(g, stage) ||
+                   cpu_interleaves(stage) || cpu_deinterleaves(g, stage);
 }
 
 void cpu_schedule_alone(Codegen *g, Stage *stage) {
@@ -170,6 +172,8 @@ void cpu_schedule_alone(Codegen *g, Stage *stage) {
         cpu_schedule_transpose(g, stage);
     } else if (cpu_deinterleaves(g, stage)) {
         cpu_schedule_deinterleaving(g, stage);
+    } else if (cpu_interleaves(stage)) {
+        cpu_schedule_interleave(g, stage);
     } else {
         cpu_schedule_nest(g, stage);
     }

@@ -168,6 +168,32 @@ static View weights_in_memory(Lowering *l, const Convolving *c) {
     return weight;
 }
 
+/* A few output channels fill no vector by themselves. So this puts all the phases beside them, in
+ * `loops` and in a copy of the weights, where they join into one loop. */
+static const Term *with_phases_as_columns(Lowering *l, const View *sums, const Loops *inner,
+                                          const Term *weight, Loops *loops) {
+    const int group = sums->shape.rank - 2;
+    unsigned columns = 1U << (group + 1);
+    for (int phase = 2; phase < group; phase += 2) {
+        columns |= 1U << phase;
+    }
+    Loops layout = view_loops(sums, 1U << group);
+    EACH(loop, *inner) {
+        loops_push(&layout, *loop);
+    }
+    *loops = view_loops(sums, ~columns);
+    const Loops joined = view_loops(sums, columns);
+    EACH(loop, joined) {
+        loops_push(loops, *loop);
+        loops_push(&layout, *loop);
+    }
+    View copy = {.dtype = weight->dtype};
+    give_storage(l, &copy, &layout);
+    copy.term->buffer->pinned = true;
+    add_store(l, (Stage){.kind = STAGE_MAP, .loops = layout, .value = weight}, copy.term);
+    return copy.term;
+}
+
 /* Indexed by image, then place and phase for each axis, then group and channel. */
 static View window_sums(Lowering *l, const Convolving *c, const SpatialAxis *axes) {
     const ConvolutionGeometry *geometry = &c->geometry;
@@ -205,8 +231,13 @@ static View window_sums(Lowering *l, const Convolving *c, const SpatialAxis *axe
         geometry->transposed ? in_input.dims[1] : size_add(size_mul(at[0], outputs), at[1]);
     in_weight.dims[1] = geometry->transposed ? at[1] : channel;
     Loops loops = view_loops(&sums, ALL_DIMS);
-    return contracted(l, &sums, &loops, &inner, view_at(&input, &in_input),
-                      view_at(&weight, &in_weight));
+    const Term *factor = view_at(&weight, &in_weight);
+    if (geometry->transposed && l->g->schedules == &cpu_schedules &&
+        size_guess(outputs) < LEAST_CHANNELS_FOR_MATMUL &&
+        size_guess(inputs) >= LEAST_CHANNELS_FOR_MATMUL) {
+        factor = with_phases_as_columns(l, &sums, &inner, factor, &loops);
+    }
+    return contracted(l, &sums, &loops, &inner, view_at(&input, &in_input), factor);
 }
 
 static View by_sliding_window(Lowering *l, const Convolving *c) {

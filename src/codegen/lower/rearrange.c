@@ -121,6 +121,20 @@ static void write_part(Lowering *l, const View *whole, const Shape *index, const
               view_at(whole, index));
 }
 
+/* The part whose layout the result follows: the first, unless that has none along `dim`, as a
+ * padded border has not. */
+static const View *layout_model(Lowering *l, const Node *node, const View *first, int dim) {
+    EACH(item, get_arg(node, "tensors")->list) {
+        const View *part = &l->values[item->value->id]->view;
+        const Loops along = view_loops(part, 1U << dim);
+        if (!size_is(shape_count(&part->shape), 0) && along.count &&
+            term_uses(part->term, along.items[0])) {
+            return part;
+        }
+    }
+    return first;
+}
+
 /* Each part is written straight to its place, so that what makes it can be fused with that. */
 static View concatenated(Lowering *l, const Node *node) {
     View result = result_view(l, 0);
@@ -134,7 +148,7 @@ static View concatenated(Lowering *l, const Node *node) {
         const View *part = view_of(l, item->value);
         if (!result.term) {
             Loops loops = view_loops(&result, ALL_DIMS);
-            loops_sort_like(&loops, view_at(part, &result.index));
+            loops_sort_like(&loops, view_at(layout_model(l, node, part, dim), &result.index));
             give_storage(l, &result, &loops);
         }
         Shape index = part->index;
@@ -161,9 +175,13 @@ static View with_slice_replaced(Lowering *l, const Node *node) {
 static View paired(Lowering *l, const Node *node) {
     View result = result_view(l, 0);
     Shape index = result.index;
-    const Size is_real = size_eq(index.dims[--index.rank], size_of(0));
+    const Size part = index.dims[--index.rank];
     const Term *re = operand_at(l, &node->args[0], &index, result.dtype);
-    result.term = term_guard(is_real, re, operand_at(l, &node->args[1], &index, result.dtype));
+    const Term *im = operand_at(l, &node->args[1], &index, result.dtype);
+    const bool lie_together =
+        re->kind == TERM_LOAD && im == term_load(re->pool, re->buffer, size_plus(re->size, 1));
+    result.term = lie_together ? term_load(re->pool, re->buffer, size_add(re->size, part))
+                               : term_guard(size_eq(part, size_of(0)), re, im);
     return result;
 }
 

@@ -143,6 +143,24 @@ static const Term *value_for(Codegen *g, const Stage *writer, const Stage *reade
     return writer->value;
 }
 
+/* Whether the map stores short expressions in pairs, as of a complex number's parts, and only one
+ * of each pair needs the load. */
+static bool is_for_one_of_a_pair(const Stage *map, const Stage *fused, const Term *load) {
+    enum { MOST_OPERATIONS = 24, LEAST_PAIRS = 32 };
+    const Loops *loops = &map->loops;
+    if (map->kind != STAGE_MAP || map->value->kind != TERM_GUARD || loops->count < 2) {
+        return false;
+    }
+    const Symbol *part = loops->items[loops->count - 1];
+    const Term *absent = term_like(load, 0), *first = map->value->a, *second = map->value->b;
+    return size_is(part->limit, 2) && !term_uses(load, part) &&
+           size_same(map->value->size, size_eq(size_of_atom(part), size_of(0))) &&
+           size_guess(loops->items[loops->count - 2]->limit) >= LEAST_PAIRS &&
+           term_count(fused->value, TERM_OP) <= MOST_OPERATIONS &&
+           (term_replace(first, load, absent) == first ||
+            term_replace(second, load, absent) == second);
+}
+
 static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *load) {
     Substitution point = {0};
     loops_unflatten(&map->loops, load->size, &point);
@@ -163,6 +181,9 @@ static bool inline_map(Codegen *g, const Stage *map, Stage *reader, const Term *
     }
     if (repeated) {
         evaluations = size_mul(evaluations, loops_total(&reader->inner));
+    }
+    if (is_for_one_of_a_pair(reader, &fused, load)) {
+        evaluations = size_div(evaluations, size_of(2));
     }
     bool recomputes = !(multiplies && fused.value == reader->value) &&
                       size_guess(evaluations) > size_guess(map->target->plan.count);
