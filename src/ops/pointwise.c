@@ -1,5 +1,6 @@
 /* Arithmetic, logic and comparisons, element by element. */
 #include "base/float8.h"
+#include "ir/loop.h"
 #include "ops/helpers.h"
 
 #include <float.h>
@@ -361,19 +362,30 @@ Value *expand_logaddexp(Builder *b, const Node *node) {
     return cast(b, sum, float_result(node));
 }
 
-/* Euclid's algorithm needs at most 1.45 steps for each bit. */
+enum { UNFINISHED, DIVIDEND, DIVISOR, EUCLID_STATE };
+
+static void euclid_round(Builder *b, Value *step, Value **state, const void *data) {
+    enum { STEPS = 6 };
+    (void)step;
+    (void)data;
+    for (int i = 0; i < STEPS; i++) {
+        Value *done = eq(b, state[DIVISOR], 0);
+        Value *rest = binary(b, OP_FMOD, state[DIVIDEND], where(b, done, 1, state[DIVISOR]));
+        state[DIVIDEND] = where(b, done, state[DIVIDEND], state[DIVISOR]);
+        state[DIVISOR] = rest;
+    }
+    state[UNFINISHED] = reduce_all(b, OP_ANY, ne(b, state[DIVISOR], 0));
+}
+
 static Value *common_divisor(Builder *b, const Node *node) {
     DType dtype = promoted(first(node), second(node));
     CHECK(dtype_is_integer(dtype), "this operator takes only integers");
     Value *x = as_tensor(b, first(node), dtype);
     Value *y = as_tensor(b, second(node), dtype);
-    for (int step = 0; step < 12 * dtype_bytes(dtype) + 2; step++) {
-        Value *done = eq(b, y, 0);
-        Value *rest = binary(b, OP_FMOD, x, where(b, done, 1, y));
-        x = where(b, done, x, y);
-        y = rest;
-    }
-    return absolute(b, x);
+    const Shape shape = broadcast_shapes(b, &x->shape, &y->shape);
+    Value *state[] = {as_tensor(b, 1, PF_BOOL), expand(b, x, shape), expand(b, y, shape)};
+    loop_while(b, state, EUCLID_STATE, euclid_round, NULL);
+    return absolute(b, state[DIVIDEND]);
 }
 
 Value *expand_gcd(Builder *b, const Node *node) {

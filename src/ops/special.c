@@ -9,7 +9,7 @@ Value *expand_sinc(Builder *b, const Node *node) {
 
 /* The y at which erf is `level` and erfc is `rest`; only the smaller of the two need be precise. */
 static Value *inverse_erf(Builder *b, Value *level, Value *rest) {
-    enum { NEWTON_STEPS = 4 };
+    const int newton_steps = level->dtype == PF_FLOAT64 ? 4 : 2;
     const double fit = 0.147; /* of Winitzki's approximation, which gives the first guess */
     Value *in_tail = lt(b, rest, 0.5);
     Value *log_rest = CALL(b, OP_LOG, rest);
@@ -19,7 +19,7 @@ static Value *inverse_erf(Builder *b, Value *level, Value *rest) {
     Value *excess = absolute(b, divide(b, log_product, fit));
     Value *root = CALL(b, OP_SQRT, add(b, square(b, middle), excess));
     Value *y = CALL(b, OP_SQRT, divide(b, excess, add(b, root, middle)));
-    for (int i = 0; i < NEWTON_STEPS; i++) {
+    for (int i = 0; i < newton_steps; i++) {
         /* In the tail, the logarithm of erfc is the straighter function. */
         Value *erfc = CALL(b, OP_ERFC, y);
         Value *log_erfc = CALL(b, OP_LOG, erfc);

@@ -36,6 +36,18 @@ def test_bessel_functions(dtype):
 
 
 @pytest.mark.full
+def test_exp2_and_whole_numbers(schedule):
+    def body(x, a, n):
+        exact = torch.exp2(x.round()).view(torch.int32)
+        return exact, by_exact_size(torch.exp2(x)), a**n, a.pow(n % 5), a.gcd(n), a.lcm(n[:1])
+
+    x = torch.cat([torch.linspace(-160, 135, 590), torch.tensor([math.inf, -math.inf])])
+    a, n = torch.randint(-(2**20), 2**20, (100,)), torch.randint(70, (100,))
+    a[:2], n[:2] = torch.tensor([7540113804746346429, 0]), torch.tensor([4660046610375530309, 0])
+    check(body, x, a, n, flags=schedule)
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_gamma_functions(dtype):
     def body(x, q):
