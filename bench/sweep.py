@@ -25,11 +25,13 @@ from torch.utils._pytree import tree_leaves
 
 import report
 from models import Formula
-from sweep_cases import CALLS
+from sweep_cases import KINDS
+from sweep_shapes import SHAPES
 from timing import TOLERANCE, error_of, milliseconds_of
 
 ROOT = Path(__file__).resolve().parents[1]
 LEAST_SPEED = 1 / 3
+CALLS = KINDS | SHAPES
 
 
 def portfire(options: argparse.Namespace, *words: object) -> str:

@@ -42,11 +42,12 @@ def call(function: Callable[..., Any], *makers: Maker) -> Call:
 ROWS, SHARES, FLAT = normal(1024, 1000), uniform(1024, 1000), normal(1 << 20)
 IMAGES, PHOTO, SOUND = normal(2, 64, 75, 100), normal(1, 3, 480, 640), normal(2, 128, 4000)
 VOLUME, LABELS, INTEGERS = normal(1, 16, 24, 48, 48), below(1000, 1024), below(9999, 1024, 1000)
-HEADS = normal(2, 8, 256, 64)
+HEADS, FEW_SHARES = normal(2, 8, 256, 64), uniform(256, 1000)
 
 OF_ANY = "abs sign floor round exp expm1 exp2 sin cos tan tanh atan sinh asinh erf erfc sigmoid"
 OF_SHARES = "sqrt rsqrt reciprocal log log1p log2 asin acos atanh logit erfinv lgamma digamma"
 ACTIVATIONS = "relu gelu silu mish elu softplus hardswish logsigmoid glu"
+SPECIAL = "i0 i1e erfcx ndtri log_ndtr sinc entr bessel_j0"
 OF_TWO = "add div maximum atan2 hypot pow fmod remainder floor_divide logaddexp xlogy lt"
 REDUCTIONS = "sum mean amax argmax max var logsumexp norm prod count_nonzero nansum median"
 ALONG_ROWS = "softmax log_softmax cumsum cummax logcumsumexp"
@@ -59,6 +60,7 @@ def along(name: str, dim: int) -> Callable[[Tensor], Any]:
 POINTWISE = {
     **{name: call(getattr(torch, name), ROWS) for name in OF_ANY.split()},
     **{name: call(getattr(torch, name), SHARES) for name in OF_SHARES.split()},
+    **{name: call(getattr(torch.special, name), FEW_SHARES) for name in SPECIAL.split()},
     **{name: call(getattr(f, name), ROWS) for name in ACTIVATIONS.split()},
     **{name: call(getattr(torch, name), SHARES, SHARES) for name in OF_TWO.split()},
     "where": call(torch.where, mask(1024, 1000), ROWS, ROWS),
@@ -68,6 +70,20 @@ POINTWISE = {
     "exp_float64": call(torch.exp, normal(1024, 1000, dtype=torch.float64)),
     "integer_division": call(lambda x: x // 7 + x % 5, INTEGERS),
     "logical_and": call(torch.logical_and, mask(4096, 1000), mask(4096, 1000)),
+    "tanh_float64": call(torch.tanh, normal(256, 1000, dtype=torch.float64)),
+    "log_float64": call(lambda x: x.double().log(), FEW_SHARES),
+    "pow_of_number": call(lambda x: 10_000**x, SHARES),
+    "pow_integers": call(torch.pow, below(9, 256, 1000), below(9, 256, 1000)),
+    "gcd": call(torch.gcd, below(9999, 100_000), below(9999, 100_000)),
+    "copysign": call(torch.copysign, ROWS, ROWS),
+    "igamma": call(torch.igamma, uniform(50_000), uniform(50_000)),
+    "add_bytes": call(lambda x: x.view(torch.uint8) + 3, ROWS),
+    "add_narrow": call(torch.add, normal(300_000, 3), normal(3)),
+    "complex_product": call(
+        lambda x, y: torch.view_as_real(torch.view_as_complex(x) * torch.view_as_complex(y)),
+        *[normal(500_000, 2)] * 2,
+    ),
+    "to_bfloat16": call(lambda x: x.bfloat16(), ROWS),
     "to_half": call(lambda x: x.half(), ROWS),
     "to_uint8": call(lambda x: (x * 255).to(torch.uint8), SHARES),
 }
@@ -180,7 +196,29 @@ ALGEBRA = {
     "rfft": call(lambda x: torch.fft.rfft(x).abs(), normal(500, 1024)),
     "cholesky": call(torch.linalg.cholesky, definite(16, 64)),
     "solve": call(torch.linalg.solve, definite(4, 128), normal(4, 128, 8)),
+    "rfft_frames": call(lambda x: torch.view_as_real(torch.fft.rfft(x)), normal(3000, 400)),
+    "fft2": call(lambda x: torch.view_as_real(torch.fft.fft2(x)), normal(8, 256, 256)),
+    "irfft": call(lambda x: torch.fft.irfft(torch.view_as_complex(x)), normal(500, 513, 2)),
+    "cholesky_large": call(torch.linalg.cholesky, definite(1, 512)),
+    "inverse_small": call(torch.linalg.inv, definite(10_000, 4)),
+    "inverse_large": call(torch.linalg.inv, definite(1, 512)),
+    "determinant": call(torch.linalg.det, definite(1000, 16)),
+    "solve_triangular": call(
+        lambda a, x: torch.linalg.solve_triangular(a, x, upper=False),
+        definite(32, 64),
+        normal(32, 64, 64),
+    ),
+    "qr": call(torch.linalg.qr, normal(256, 128)),
+    "svdvals": call(torch.linalg.svdvals, normal(128, 128)),
+    "svdvals_small": call(torch.linalg.svdvals, normal(5000, 3, 3)),
+    "eigvalsh": call(torch.linalg.eigvalsh, definite(1, 128)),
+    "eigh": call(lambda x: torch.linalg.eigh(x).eigenvectors.square().sum(-1), definite(1, 128)),
+    "pinv": call(torch.linalg.pinv, normal(200, 100)),
+    "matrix_exp": call(lambda x: torch.matrix_exp(x / 8), normal(32, 32, 32)),
+    "pdist": call(torch.pdist, normal(500, 64)),
+    "cross": call(torch.linalg.cross, normal(100_000, 3), normal(100_000, 3)),
+    "kron": call(torch.kron, normal(100, 100), normal(10, 10)),
     "lstm": call(nn.LSTM(128, 256), normal(50, 16, 128)),
     "gru": call(nn.GRU(128, 256), normal(50, 16, 128)),
 }
-CALLS = POINTWISE | REDUCING | MOVING | IMAGING | ALGEBRA
+KINDS = POINTWISE | REDUCING | MOVING | IMAGING | ALGEBRA
