@@ -115,12 +115,8 @@ static void schedule_stages(Codegen *g) {
     }
 }
 
-static const Schedules *choose_family(const pf_device_info *device, ScheduleFamily family) {
-    if (family == SCHEDULE_GPU ||
-        (family == SCHEDULE_FOR_DEVICE && device->kind != PF_DEVICE_CPU)) {
-        return &gpu_schedules;
-    }
-    return &cpu_schedules;
+bool uses_cpu_schedules(const pf_device_info *device, ScheduleFamily family) {
+    return family == SCHEDULE_FOR_DEVICE ? device->kind == PF_DEVICE_CPU : family != SCHEDULE_GPU;
 }
 
 static void fuse(Codegen *g) {
@@ -160,7 +156,8 @@ static Codegen *make_stages(Program *program, const pf_device_info *device,
                    .sizes = program->sizes,
                    .terms = NEW(arena, TermPool),
                    .device = device,
-                   .schedules = choose_family(device, options->family),
+                   .schedules = uses_cpu_schedules(device, options->family) ? &cpu_schedules
+                                                                            : &gpu_schedules,
                    .options = *options,
                    .plan = NEW(program->arena, Plan)};
     g->terms->interned.arena = g->terms->lists = arena;

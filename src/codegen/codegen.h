@@ -27,4 +27,6 @@ void report_stages(Text *text, Program *program, const pf_device_info *device,
 Plan *generate_trials(Program *program, const pf_device_info *device,
                       const CodegenOptions *options);
 
+bool uses_cpu_schedules(const pf_device_info *device, ScheduleFamily family);
+
 #endif

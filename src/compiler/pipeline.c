@@ -114,6 +114,7 @@ static void dump_stages(Program *program, const Device *device, const CodegenOpt
 static void prepare(Program *program, const Device *device, const pf_options *options,
                     const CodegenOptions *codegen) {
     program->lacks_float64 = !(device->info.features & PF_HAS_FLOAT64);
+    program->has_routines = uses_cpu_schedules(&device->info, codegen->family);
     check_print_after(options->print_after, true);
     archive_check_weights(program);
     Observer observer = {options->print_after, listener_of(options), NULL};

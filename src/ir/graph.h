@@ -162,6 +162,7 @@ struct Program {
     Graph *graph;
     bool functional;       /* no node writes to a value; mutations are outputs */
     bool lacks_float64;    /* the device does, so expansions avoid it where they can */
+    bool has_routines;     /* it is for the CPU's schedules: see routine.h */
     const char *custom;    /* the graph's tag as JSON text, or NULL */
     VEC(Symbol *) symbols; /* those of the inputs */
     VEC(Requirement) requirements;

@@ -1,8 +1,16 @@
-/* LU and Cholesky factors, and triangular systems. An inner loop takes a narrow panel of columns
- * one at a time. An outer loop then updates the rest with one matrix product for each panel. */
+/* LU and Cholesky factors, and triangular systems. On a CPU, a matrix that fits in a core's cache
+ * goes to a routine. Otherwise an inner loop takes a narrow panel of columns one at a time, and an
+ * outer loop updates the rest with one matrix product for each panel. */
 #include "ops/matrices.h"
+#include "ops/routines.h"
 
-enum { PANEL_WIDTH = 32 };
+enum { PANEL_WIDTH = 32, LARGEST_CACHED_SIDE = 512 };
+
+static bool fits_routine(const Builder *b, const Value *x, const Value *matrix) {
+    const Size elements = size_mul(size_at(matrix, -2), size_at(matrix, -1));
+    return has_routine_for(b, x) &&
+           size_range(elements).max <= (int64_t)LARGEST_CACHED_SIDE * LARGEST_CACHED_SIDE;
+}
 
 static bool fits_one_panel(Size steps) {
     return size_range(steps).max <= PANEL_WIDTH;
@@ -58,6 +66,12 @@ static void substitute_row(Builder *b, Value *k, Value **x, const void *data) {
 }
 
 static Value *substitute_rows(Builder *b, LowerTriangle lower, Value *x) {
+    if (fits_routine(b, x, lower.matrix)) {
+        const Size columns = size_at(x, -1);
+        x = run_routine(b, lower.unit_diagonal ? ROUTINE_SOLVE_UNIT : ROUTINE_SOLVE, x,
+                        lower.matrix, size_at(x, -2), padded_for_routine(columns));
+        return narrow(b, x, -1, size_of(0), columns);
+    }
     loop_times(b, size_at(x, -2), &x, 1, substitute_row, &lower);
     return x;
 }
@@ -82,7 +96,7 @@ Value *solve_triangle(Builder *b, Value *triangle, Value *x, bool upper, bool un
         triangle = CALL(b, OP_FLIP, triangle, INTS(-2, -1));
         return flip(b, solve_triangle(b, triangle, flip(b, x, -2), false, unit_diagonal), -2);
     }
-    if (fits_one_panel(n)) {
+    if (fits_one_panel(n) || fits_routine(b, x, triangle)) {
         return substitute_rows(b, (LowerTriangle){triangle, unit_diagonal}, x);
     }
     /* The added rows come last, so what they make of a diagonal of zeroes reaches no other. */
@@ -160,7 +174,20 @@ static void eliminate_panel(Builder *b, Value *step, Value **state, const void *
     state[MATRIX] = CALL(b, OP_INDEX_COPY, x, -1, at.positions, panel);
 }
 
+static LuFactors lu_by_routine(Builder *b, Value *x) {
+    const Size rows = size_at(x, -2), columns = size_at(x, -1);
+    x = run_routine(b, ROUTINE_LU, transpose(b, x, -1, -2), NULL, size_plus(columns, 2),
+                    padded_for_routine(rows));
+    x = transpose(b, narrow(b, x, -1, size_of(0), rows), -1, -2);
+    Value *swaps = narrow(b, pick(b, x, -1, -1), -1, size_of(0), size_min(rows, columns));
+    Value *order = cast(b, narrow(b, x, -1, columns, size_of(1)), PF_INT64);
+    return (LuFactors){narrow(b, x, -1, size_of(0), columns), order, cast(b, swaps, PF_INT64)};
+}
+
 LuFactors factorise_lu(Builder *b, Value *x) {
+    if (fits_routine(b, x, x)) {
+        return lu_by_routine(b, x);
+    }
     const Size rows = size_at(x, -2), columns = size_at(x, -1), steps = size_min(rows, columns);
     const bool small = fits_one_panel(steps);
     Value *state[LU_STATE] = {small ? x : pad_both(b, x)};
@@ -199,7 +226,11 @@ static void cholesky_panel(Builder *b, Value *step, Value **x, const void *data)
 
 Value *factorise_cholesky(Builder *b, Value *x) {
     const Size n = size_at(x, -1);
-    if (fits_one_panel(n)) {
+    if (fits_routine(b, x, x)) {
+        x = run_routine(b, ROUTINE_CHOLESKY, transpose(b, x, -1, -2), NULL, n,
+                        padded_for_routine(n));
+        x = transpose(b, x, -1, -2);
+    } else if (fits_one_panel(n)) {
         loop_times(b, n, &x, 1, cholesky_column, as_tensor(b, 0, PF_INT64));
     } else {
         x = pad_both(b, x);

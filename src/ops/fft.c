@@ -1,6 +1,7 @@
 /* A length is split into small factors, and each factor's transform is one matrix product, which
  * the schedules run near the device's peak. A length that has no small factor, or that varies,
- * becomes a convolution of a convenient length: Bluestein's method. */
+ * becomes a convolution of a convenient length: Bluestein's method. A CPU has a routine for the
+ * usual lengths. */
 #include "ops/fft.h"
 
 #include "ir/loop.h"
@@ -161,6 +162,32 @@ static Value *transform(Builder *b, Value *x) {
     }
     const int64_t radix = size_is_constant(n) ? choose_radix(n.constant) : 0;
     return radix ? by_factor(b, x, radix) : by_convolution(b, x);
+}
+
+bool fft_fits_routine(const Builder *b, const Value *x, Size n) {
+    enum { SHORTEST = 2 * ROUTINE_ALIGNMENT, LONGEST = 4096 };
+    if (!has_routine_for(b, x) || !size_is_constant(n) || n.constant < SHORTEST ||
+        n.constant > LONGEST) {
+        return false;
+    }
+    int64_t rest = n.constant;
+    for (int factor = 2; factor <= LARGEST_BUTTERFLY; factor++) {
+        while (rest % factor == 0) {
+            rest /= factor;
+        }
+    }
+    return rest == 1;
+}
+
+Value *fft_by_routine(Builder *b, RoutineKind kind, Value *x, int dim, Size n, Size kept) {
+    const Size parts = size_of(kind == ROUTINE_INVERSE_FFT_TO_REAL ? 1 : 2);
+    x = move_dim(b, move_dim(b, x, dim, -1), 0, -1);
+    const Shape signals = leading_sizes(x, rank_of(x) - 2);
+    x = reshape(b, x, SHAPE(shape_count(&signals), size_mul(size_at(x, -2), size_at(x, -1))));
+    Value *roots = unit_roots(b, iota(b, n), n, x->dtype);
+    x = run_routine(b, kind, x, roots, size_at(x, 0), size_mul(kept, parts));
+    x = reshape(b, x, joined_shapes(signals, SHAPE(kept, parts)));
+    return move_dim(b, move_dim(b, x, -1, 0), -1, dim);
 }
 
 Value *fft_columns(Builder *b, Value *x, bool inverse) {

@@ -9,12 +9,22 @@ enum { UNSCALED, BY_ROOT, BY_LENGTH };
 
 /* The tensors below have their one or two parts along a first dimension. */
 
-static Value *transform_dim(Builder *b, Value *x, int dim, bool inverse) {
+/* Gives the first `kept` points. */
+static Value *transform_dim(Builder *b, Value *x, int dim, bool inverse, Size kept) {
     require(b, size_lt(size_of(0), size_at(x, dim)), "a transform needs at least one point");
+    const Size n = size_at(x, dim);
+    const bool is_real = size_is(size_at(x, 0), 1);
+    if (fft_fits_routine(b, x, n)) {
+        const RoutineKind kind = is_real   ? ROUTINE_FFT_OF_REAL
+                                 : inverse ? ROUTINE_INVERSE_FFT
+                                           : ROUTINE_FFT;
+        return fft_by_routine(b, kind, x, dim, n, kept);
+    }
     x = move_dim(b, x, dim, 1);
     const Size columns = shape_product(&x->shape, 2, rank_of(x));
     Value *y = fft_columns(b, reshape(b, x, SHAPE(size_at(x, 0), size_at(x, 1), columns)), inverse);
-    return move_dim(b, reshape(b, y, with_size(x->shape, 0, size_of(2))), 1, dim);
+    y = move_dim(b, reshape(b, y, with_size(x->shape, 0, size_of(2))), 1, dim);
+    return narrow(b, y, dim, size_of(0), kept);
 }
 
 static Size half_spectrum(Size n) {
@@ -40,6 +50,15 @@ static Value *mirrored(Builder *b, Value *x, int dim, Size n) {
     return where(b, both(b, upper, is_imaginary_part(b, x)), negate(b, x), x);
 }
 
+/* Only the first part of the result counts. */
+static Value *transform_to_real(Builder *b, Value *x, int dim, Size n) {
+    if (!fft_fits_routine(b, x, n)) {
+        return transform_dim(b, mirrored(b, x, dim, n), dim, true, n);
+    }
+    x = narrow(b, x, dim, size_of(0), half_spectrum(n));
+    return fft_by_routine(b, ROUTINE_INVERSE_FFT_TO_REAL, x, dim, n, n);
+}
+
 static Value *normalised(Builder *b, const Node *node, Value *x, Size points) {
     const int64_t how = get_int(node, "normalization");
     CHECK(how >= UNSCALED && how <= BY_LENGTH, "unknown normalization");
@@ -56,14 +75,15 @@ static Value *transform_real(Builder *b, const Node *node, const Shape *dims, un
     for (int i = dims->rank - 1; i >= 0; i--) {
         const int dim = dim_of(dims->dims[i], rank_of(self)) + 1;
         const Size n = size_at(x, dim);
-        x = transform_dim(b, x, dim, false);
-        if (i == dims->rank - 1 && get_bool(node, "onesided")) {
-            x = narrow(b, x, dim, size_of(0), half_spectrum(n));
-        }
+        const bool halves = i == dims->rank - 1 && get_bool(node, "onesided");
+        x = transform_dim(b, x, dim, false, halves ? half_spectrum(n) : n);
         vanishes = both(b, vanishes, is_own_mirror(b, x, dim, n));
     }
+    const Size points = count_over(self, set);
+    x = normalised(b, node, x, points);
     /* Exactly 0, since rounding error there would flip the phase between pi and -pi. */
-    return where(b, vanishes, 0, normalised(b, node, x, count_over(self, set)));
+    const bool is_exact = dims->rank == 1 && fft_fits_routine(b, self, points);
+    return is_exact ? x : where(b, vanishes, 0, x);
 }
 
 static Value *transform_complex(Builder *b, const Node *node, const Shape *dims, unsigned set) {
@@ -71,10 +91,9 @@ static Value *transform_complex(Builder *b, const Node *node, const Shape *dims,
     const bool to_real = node->op->id == OP_FFT_C2R;
     for (int i = 0; i < dims->rank; i++) {
         const int dim = dim_of(dims->dims[i], rank_of(self)) + 1;
-        if (to_real && i == dims->rank - 1) {
-            x = mirrored(b, x, dim, get_size(node, "last_dim_size"));
-        }
-        x = transform_dim(b, x, dim, to_real || !get_bool(node, "forward"));
+        x = to_real && i == dims->rank - 1
+                ? transform_to_real(b, x, dim, get_size(node, "last_dim_size"))
+                : transform_dim(b, x, dim, to_real || !get_bool(node, "forward"), size_at(x, dim));
     }
     return normalised(b, node, x, count_over(x, set << 1));
 }

@@ -1,6 +1,8 @@
-/* Singular values and symmetric eigenvalues, by one-sided Jacobi rotations: pairs of vectors are
- * turned until all are orthogonal, and half of all pairs can be turned at once. */
+/* Singular values and symmetric eigenvalues. A CPU has a routine for the latter. Elsewhere both
+ * come from one-sided Jacobi rotations: pairs of vectors are turned until all are orthogonal, and
+ * half of all pairs can be turned at once. */
 #include "ops/matrices.h"
+#include "ops/routines.h"
 
 #include <float.h>
 
@@ -63,6 +65,55 @@ typedef struct RightFactors {
     Value *values, *vh;
 } RightFactors;
 
+static void assert_finite(Builder *b, Value *x) {
+    assert_all(b, CALL(b, OP_ISFINITE, x), "the matrix has an element that is not finite");
+}
+
+/* The greatest magnitude in each matrix, or 1 in place of 0. */
+static Value *scale_of(Builder *b, Value *x) {
+    Value *scale = reduce(b, OP_AMAX, absolute(b, x), dim_range(rank_of(x) - 2, rank_of(x)), true);
+    return where(b, eq(b, scale, 0), 1, scale);
+}
+
+/* Sorts by a column of values, and takes the rows of `vectors` along unless that is NULL. */
+static RightFactors in_order(Builder *b, Value *values, Value *vectors, bool descending) {
+    const Values sorted = BUILD(b, OP_SORT, values, -2, descending)->results;
+    if (vectors) {
+        vectors = CALL(b, OP_GATHER, vectors, -2, expand(b, sorted.items[1], vectors->shape));
+    }
+    return (RightFactors){squeeze(b, sorted.items[0], -1), vectors};
+}
+
+static bool has_eigen_routine(const Builder *b, const Value *x) {
+    return has_routine_for(b, x) && !b->graph->program->lacks_float64;
+}
+
+/* Of a symmetric matrix, in float64: the eigenvalues as a column, in any order. */
+static RightFactors eigen_by_routine(Builder *b, Value *x, bool with_vh) {
+    const Size n = size_at(x, -1), padded = padded_for_routine(n);
+    x = cast(b, x, PF_FLOAT64);
+    Value *scale = scale_of(b, x);
+    x = run_routine(b, with_vh ? ROUTINE_EIGENVECTORS : ROUTINE_EIGENVALUES, divide(b, x, scale),
+                    NULL, size_plus(n, EIGEN_SPARE_ROWS), size_times(padded, 1 + with_vh));
+    Value *values = narrow(b, narrow(b, x, -2, n, size_of(1)), -1, size_of(0), n);
+    return (RightFactors){mul(b, transpose(b, values, -1, -2), scale),
+                          with_vh ? narrow(b, narrow(b, x, -2, size_of(0), n), -1, padded, n)
+                                  : NULL};
+}
+
+/* V holds the eigenvectors of x^T x. That squares the condition number, which float64 has the
+ * precision for if x is float32. The lengths of x V keep the small values more precisely than the
+ * eigenvalues do. */
+static RightFactors through_gram_matrix(Builder *b, Value *x, bool with_vh) {
+    x = cast(b, x, PF_FLOAT64);
+    Value *transposed = transpose(b, x, -1, -2);
+    Value *vh = eigen_by_routine(b, matmul(b, transposed, x), true).vh;
+    Value *images = matmul(b, vh, transposed);
+    Value *values = CALL(b, OP_SQRT, row_products(b, images, images, size_at(x, -2)));
+    values = cast(b, values, PF_FLOAT32);
+    return in_order(b, values, with_vh ? cast(b, vh, PF_FLOAT32) : NULL, true);
+}
+
 /* Of a matrix with no more columns than rows. Vh is left out unless it is wanted. */
 static RightFactors orthogonalise(Builder *b, Value *x, bool with_vh) {
     const Size length = size_at(x, -2), n = size_at(x, -1);
@@ -70,9 +121,11 @@ static RightFactors orthogonalise(Builder *b, Value *x, bool with_vh) {
     if (size_is(count_of(x), 0)) {
         return (RightFactors){diagonal_of(b, identity), identity};
     }
-    assert_all(b, CALL(b, OP_ISFINITE, x), "the matrix has an element that is not finite");
-    Value *scale = reduce(b, OP_AMAX, absolute(b, x), dim_range(rank_of(x) - 2, rank_of(x)), true);
-    scale = where(b, eq(b, scale, 0), 1, scale);
+    assert_finite(b, x);
+    if (x->dtype == PF_FLOAT32 && has_eigen_routine(b, x)) {
+        return through_gram_matrix(b, x, with_vh);
+    }
+    Value *scale = scale_of(b, x);
     x = transpose(b, divide(b, x, scale), -1, -2);
     x = with_vh ? cat(b, -1, x, identity) : x;
     const Size even = size_times(size_ceil_div(n, size_of(2)), 2);
@@ -82,13 +135,7 @@ static RightFactors orthogonalise(Builder *b, Value *x, bool with_vh) {
 
     x = narrow(b, state[VECTORS], -2, size_of(0), n);
     Value *values = mul(b, CALL(b, OP_SQRT, row_products(b, x, x, length)), scale);
-    const Values sorted = BUILD(b, OP_SORT, values, -2, true)->results;
-    RightFactors factors = {squeeze(b, sorted.items[0], -1)};
-    if (with_vh) {
-        x = narrow(b, x, -1, length, n);
-        factors.vh = CALL(b, OP_GATHER, x, -2, expand(b, sorted.items[1], x->shape));
-    }
-    return factors;
+    return in_order(b, values, with_vh ? narrow(b, x, -1, length, n) : NULL, true);
 }
 
 static bool is_wide(const Value *x) {
@@ -139,25 +186,38 @@ static Value *symmetric_from(Builder *b, Value *x, bool upper) {
     return where(b, given, x, transpose(b, x, -1, -2));
 }
 
-Value *expand_eigh(Builder *b, const Node *node) {
-    const char *side = get_string(node, "UPLO");
-    const bool upper = string_equal(side, "U") || string_equal(side, "u");
-    CHECK(upper || string_equal(side, "L") || string_equal(side, "l"), "`UPLO` must be L or U");
-    Value *x = symmetric_from(b, get_self(node), upper);
+/* The eigenvalues as a column, in any order. */
+static RightFactors eigen_by_rotations(Builder *b, Value *x) {
     const Size n = size_at(x, -1);
     /* With no eigenvalue left below 0, singular vectors are eigenvectors. */
     Value *sums = reduce_dim(b, OP_SUM, absolute(b, x), -1, true);
     Value *shift = size_is(n, 0) ? sums : reduce_dim(b, OP_AMAX, sums, -2, true);
     Value *vh = orthogonalise(b, add(b, x, mul(b, identity_like(b, x, n, n), shift)), true).vh;
-    const Values sorted = BUILD(b, OP_SORT, row_products(b, matmul(b, vh, x), vh, n), -2)->results;
-    give(b, squeeze(b, sorted.items[0], -1));
-    if (node->op->id == OP_LINALG_EIGVALSH) {
+    return (RightFactors){row_products(b, matmul(b, vh, x), vh, n), vh};
+}
+
+Value *expand_eigh(Builder *b, const Node *node) {
+    const char *side = get_string(node, "UPLO");
+    const bool upper = string_equal(side, "U") || string_equal(side, "u");
+    CHECK(upper || string_equal(side, "L") || string_equal(side, "l"), "`UPLO` must be L or U");
+    Value *x = symmetric_from(b, get_self(node), upper);
+    const bool only_values = node->op->id == OP_LINALG_EIGVALSH;
+    const bool with_vh =
+        !only_values && (!has_param(node, "compute_v") || get_bool(node, "compute_v"));
+    RightFactors factors;
+    if (has_eigen_routine(b, x)) {
+        assert_finite(b, x);
+        factors = eigen_by_routine(b, x, with_vh);
+    } else {
+        factors = eigen_by_rotations(b, x);
+    }
+    factors = in_order(b, cast(b, factors.values, x->dtype), with_vh ? factors.vh : NULL, false);
+    give(b, factors.values);
+    if (only_values) {
         return NULL;
     }
-    if (has_param(node, "compute_v") && !get_bool(node, "compute_v")) {
-        return full(b, SHAPE(0), 0, x->dtype);
-    }
-    return adjoint_if(b, true, CALL(b, OP_GATHER, vh, -2, expand(b, sorted.items[1], vh->shape)));
+    return with_vh ? adjoint_if(b, true, cast(b, factors.vh, x->dtype))
+                   : full(b, SHAPE(0), 0, x->dtype);
 }
 
 /* Ranks, pseudo-inverses and norms */

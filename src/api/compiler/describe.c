@@ -98,6 +98,9 @@ static void list_operators(Text *text) {
         if (op > ops && string_equal(op->name, op[-1].name)) {
             continue; /* a fallback row */
         }
+        if (op->id == OP_ROUTINE) {
+            continue; /* no archive may hold it */
+        }
         text_printf(text, "%-48s %-4s %-10s (%s)\n", op->name, op->flags & CORE ? "core" : "-",
                     op->infer ? "lowered" : "decomposed", op->parameters);
     }

@@ -233,6 +233,7 @@ static int schedule(Codegen *g, int first) {
         break;
     case STAGE_SCAN: cpu_schedule_scan(g, stage); break;
     case STAGE_SORT: cpu_schedule_sort(g, stage); break;
+    case STAGE_ROUTINE: cpu_schedule_routine(g, stage); break;
     case STAGE_SCATTER: cpu_schedule_scatter(g, stage); break;
     default: cpu_schedule_segments(g, stage);
     }

@@ -100,6 +100,10 @@ void cpu_schedule_transpose(Codegen *g, Stage *stage);
 bool cpu_deinterleaves(Codegen *g, const Stage *stage);
 void cpu_schedule_deinterleaving(Codegen *g, Stage *stage);
 
+/* routine.c */
+
+void cpu_schedule_routine(Codegen *g, Stage *stage);
+
 /* weight_gradient.c */
 
 bool cpu_sums_over_images(const Stage *stage);

@@ -49,6 +49,7 @@ bool lower_contraction(Lowering *l, const Node *node);
 bool lower_scalar(Lowering *l, const Node *node);
 bool lower_control(Lowering *l, const Node *node);
 bool lower_random(Lowering *l, const Node *node);
+bool lower_routine(Lowering *l, const Node *node);
 bool lower_custom(Lowering *l, const Node *node);
 bool lower_collective(Lowering *l, const Node *node);
 

@@ -97,7 +97,7 @@ static void lower_computation(Lowering *l, const Node *node) {
     } else if (!lower_custom(l, node) && !lower_pointwise(l, node) && !lower_rearranging(l, node) &&
                !lower_reduction(l, node) && !lower_indexing(l, node) &&
                !lower_contraction(l, node) && !lower_control(l, node) && !lower_random(l, node) &&
-               !lower_scalar(l, node)) {
+               !lower_scalar(l, node) && !lower_routine(l, node)) {
         fail(PF_UNSUPPORTED, "Portfire cannot yet compile %s", node->op->name);
     }
 }

@@ -131,24 +131,29 @@ static const char *operand_name(const Stage *stage, int position) {
     return names[stage->kind][position] ? names[stage->kind][position] : "operand";
 }
 
+static const char *const routine_names[ROUTINE_KINDS] = {
+    [ROUTINE_CHOLESKY] = "Cholesky",
+    [ROUTINE_LU] = "LU",
+    [ROUTINE_SOLVE] = "solve",
+    [ROUTINE_SOLVE_UNIT] = "solve with a unit diagonal",
+    [ROUTINE_EIGENVALUES] = "eigenvalues",
+    [ROUTINE_EIGENVECTORS] = "eigenvectors",
+    [ROUTINE_FFT] = "FFT",
+    [ROUTINE_FFT_OF_REAL] = "FFT of reals",
+    [ROUTINE_INVERSE_FFT] = "inverse FFT",
+    [ROUTINE_INVERSE_FFT_TO_REAL] = "inverse FFT to reals"};
+
 static void print_heading(StagePrinter *p, const Stage *stage) {
-    static const char *const kinds[] = {[STAGE_MAP] = "map",
-                                        [STAGE_REDUCE] = "reduce",
-                                        [STAGE_CONTRACT] = "contract",
-                                        [STAGE_ATTENTION] = "attention",
-                                        [STAGE_SCAN] = "scan",
-                                        [STAGE_SORT] = "sort",
-                                        [STAGE_SCATTER] = "scatter",
-                                        [STAGE_SEGMENTS] = "segments",
-                                        [STAGE_READ_SIZE] = "read",
-                                        [STAGE_CHECK] = "check",
-                                        [STAGE_SET_SIZE] = "set",
-                                        [STAGE_JUMP] = "jump",
-                                        [STAGE_LABEL] = "label",
-                                        [STAGE_START] = "start",
-                                        [STAGE_WAIT] = "wait",
-                                        [STAGE_CUSTOM] = "custom",
-                                        [STAGE_ATTENTION_GRADIENT] = "attention gradient"};
+    static const char *const kinds[] = {
+        [STAGE_MAP] = "map",           [STAGE_REDUCE] = "reduce",
+        [STAGE_CONTRACT] = "contract", [STAGE_ATTENTION] = "attention",
+        [STAGE_SCAN] = "scan",         [STAGE_SORT] = "sort",
+        [STAGE_SCATTER] = "scatter",   [STAGE_SEGMENTS] = "segments",
+        [STAGE_ROUTINE] = "routine",   [STAGE_READ_SIZE] = "read",
+        [STAGE_CHECK] = "check",       [STAGE_SET_SIZE] = "set",
+        [STAGE_JUMP] = "jump",         [STAGE_LABEL] = "label",
+        [STAGE_START] = "start",       [STAGE_WAIT] = "wait",
+        [STAGE_CUSTOM] = "custom",     [STAGE_ATTENTION_GRADIENT] = "attention gradient"};
     static const char *const combiners[] = {[COMBINE_SUM] = "sum",
                                             [COMBINE_PRODUCT] = "product",
                                             [COMBINE_MAX] = "max",
@@ -164,6 +169,8 @@ static void print_heading(StagePrinter *p, const Stage *stage) {
         text_printf(text, " by %s", combiners[stage->combiner]);
     } else if (kind == STAGE_ATTENTION_GRADIENT) {
         text_printf(text, " of the %s", operand_name(stage, stage->attention.gradient_of));
+    } else if (kind == STAGE_ROUTINE) {
+        text_printf(text, " %s", routine_names[stage->routine.kind]);
     } else if (kind == STAGE_SORT) {
         text_printf(text, " the first %s", size_text(text, stage->sort.count));
     } else if (kind >= STAGE_JUMP && kind != STAGE_CUSTOM) {

@@ -12,6 +12,7 @@
 #include "codegen/stages/options.h"
 #include "codegen/stages/term.h"
 #include "ir/graph.h"
+#include "ir/routine.h"
 
 #include <portfire/backend.h>
 
@@ -34,6 +35,9 @@ typedef enum StageKind {
     STAGE_SORT,     /* along `inner`, stores the positions that sort operand 0; see Sort */
     STAGE_SCATTER,  /* along `inner`, combines `value` into element operand 0, unless that is < 0 */
     STAGE_SEGMENTS, /* as STAGE_REDUCE, over the part of `inner` that two more operands bound */
+    /* See Routine. `inner` holds the row and the column of each operand, and `address` is where the
+     * result starts. */
+    STAGE_ROUTINE,
     /* No loops: */
     STAGE_READ_SIZE, /* `symbol` becomes operand 0, a load */
     STAGE_CHECK,     /* the run fails with `message` unless `condition` holds */
@@ -89,6 +93,11 @@ typedef struct Sort {
     Size count; /* only the first so many positions of each row are stored */
 } Sort;
 
+typedef struct Routine {
+    RoutineKind kind;
+    Size rows, columns; /* of its result, which is row-major */
+} Routine;
+
 typedef struct PlacedNode {
     const struct Node *node;
     int position; /* in the program */
@@ -106,6 +115,7 @@ typedef struct Stage {
     Size address;
     Attention attention;
     Sort sort;
+    Routine routine;
     const Symbol *symbol;
     Size condition, size;
     int label;

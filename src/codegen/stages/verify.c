@@ -68,6 +68,7 @@ static void check_form(const StageChecker *c) {
                                          [STAGE_SORT] = 1,
                                          [STAGE_SCATTER] = 1,
                                          [STAGE_SEGMENTS] = 3,
+                                         [STAGE_ROUTINE] = 1,
                                          [STAGE_READ_SIZE] = 1,
                                          [STAGE_START] = 1,
                                          [STAGE_WAIT] = 2,

@@ -1,0 +1,140 @@
+#include "codegen/cpu/routine.h"
+
+enum { BLOCK_VECTORS = 4 };
+
+const Term *operand_element(const Stage *stage, const Substitution *point, int operand, Size row,
+                            Size column) {
+    const Symbol *const *loops = &stage->inner.items[operand ? 2 : 0];
+    Substitution at = *point;
+    substitution_add(&at, loops[0], row);
+    substitution_add(&at, loops[1], column);
+    return substitute(stage->operands[operand], &at);
+}
+
+const Term *element_of(const WorkMatrix *m, Size row, Size column) {
+    const Size start = substitute_size(m->stage->address, &m->point);
+    return term_load(m->k->g->terms, m->stage->target,
+                     size_add(size_add(start, size_mul(row, m->stage->routine.columns)), column));
+}
+
+Size columns_of(const WorkMatrix *m, Size vector) {
+    return size_add(size_times(vector, m->lanes.count), lane_index(m->lanes));
+}
+
+const Term *vector_of(const WorkMatrix *m, Size row, Size vector) {
+    return element_of(m, row, columns_of(m, vector));
+}
+
+Stretch vectors_over(const WorkMatrix *m, Size first, Size end) {
+    const Size lanes = size_of(m->lanes.count);
+    return (Stretch){size_div(first, lanes), size_ceil_div(end, lanes)};
+}
+
+const Term *held(const WorkMatrix *m, const Term *term) {
+    return as_term(m->k, emit(m->k, term, m->lanes), m->lanes);
+}
+
+void assign(const WorkMatrix *m, const Term *place, const Term *value) {
+    const Lanes lanes = m->lanes.symbol && term_uses(place, m->lanes.symbol) ? m->lanes : SCALAR;
+    emit_store(m->k, place, emit(m->k, value, lanes), lanes);
+}
+
+const Term *new_cell(const WorkMatrix *m, const Term *initial) {
+    Buffer *array = k_array(m->k, PF_SPACE_PRIVATE, initial->dtype, 1);
+    const Term *cell = term_load(initial->pool, array, size_of(0));
+    assign(m, cell, initial);
+    return cell;
+}
+
+const Term *is_less(const WorkMatrix *m, Size a, Size b) {
+    return term_binary(PF_OP_LT, term_size(m->k->g->terms, a), term_size(m->k->g->terms, b));
+}
+
+Size loop_through(const WorkMatrix *m, Stretch stretch) {
+    const Routine *routine = &m->stage->routine;
+    return k_loop_between(m->k, stretch.first, stretch.end, size_of(1),
+                          size_add(routine->rows, routine->columns));
+}
+
+void copy_operand(const WorkMatrix *m, Stretch vectors) {
+    Kernel *k = m->k;
+    const Size row = loop_through(m, (Stretch){size_of(0), m->rows});
+    const Size whole = size_min(vectors.end, size_div(m->columns, size_of(m->lanes.count)));
+    const Size vector = loop_through(m, (Stretch){vectors.first, whole});
+    assign(m, vector_of(m, row, vector),
+           operand_element(m->stage, &m->point, 0, row, columns_of(m, vector)));
+    k_end(k);
+    if (!size_is(size_mod(m->columns, size_of(m->lanes.count)), 0)) {
+        k_if(k, size_lt(whole, vectors.end));
+        assign(m, vector_of(m, row, whole), term_like(m->stage->value, 0));
+        const Size column =
+            loop_through(m, (Stretch){size_times(whole, m->lanes.count), m->columns});
+        assign(m, element_of(m, row, column), operand_element(m->stage, &m->point, 0, row, column));
+        k_end(k);
+        k_end(k);
+    }
+    k_end(k);
+}
+
+static void subtract_from_block(const WorkMatrix *m, Size row, Size first, int count,
+                                Stretch others, const Symbol *other, const Term *factor) {
+    Kernel *k = m->k;
+    Ref sums[BLOCK_VECTORS];
+    for (int v = 0; v < count; v++) {
+        sums[v] = k_variable(k, emit(k, vector_of(m, row, size_plus(first, v)), m->lanes));
+    }
+    const Size source = loop_through(m, others);
+    factor = held(m, negated(term_with(factor, other, source)));
+    for (int v = 0; v < count; v++) {
+        emit_accumulate(k, COMBINE_SUM, sums[v],
+                        times(factor, vector_of(m, source, size_plus(first, v))), m->lanes);
+    }
+    k_end(k);
+    for (int v = 0; v < count; v++) {
+        emit_store(k, vector_of(m, row, size_plus(first, v)), k_get(k, sums[v]), m->lanes);
+    }
+}
+
+void subtract_rows(const WorkMatrix *m, Size row, Stretch vectors, Stretch others,
+                   const Symbol *other, const Term *factor) {
+    for (int count = BLOCK_VECTORS; count; count /= 2) {
+        const Size blocks = size_div(size_sub(vectors.end, vectors.first), size_of(count));
+        if (!size_is(blocks, 0)) {
+            const Size block = loop_through(m, (Stretch){size_of(0), blocks});
+            subtract_from_block(m, row, size_add(vectors.first, size_times(block, count)), count,
+                                others, other, factor);
+            k_end(m->k);
+        }
+        vectors.first = size_add(vectors.first, size_times(blocks, count));
+    }
+}
+
+static void schedule_on_matrices(Codegen *g, const Stage *stage) {
+    const RoutineKind kind = stage->routine.kind;
+    WorkMatrix m = {kernel_new(g, 1, true), stage, .rows = stage->inner.items[0]->limit,
+                    .columns = stage->inner.items[1]->limit};
+    m.lanes = k_new_lanes(m.k, cpu_lanes(g, stage->value->dtype));
+    Stretch vectors = vectors_over(&m, size_of(0), m.columns);
+    const bool solves = kind == ROUTINE_SOLVE || kind == ROUTINE_SOLVE_UNIT;
+    Loops items = stage->loops;
+    const Size block = loops_add(
+        g, &items, solves ? size_ceil_div(vectors.end, size_of(BLOCK_VECTORS)) : size_of(1));
+    const int64_t rows = size_guess(m.rows);
+    loops_unflatten(
+        &items, k_items(m.k, loops_total(&items), rows * (rows + MAX_LANES) * MAX_LANES), &m.point);
+    if (solves) { /* the right-hand sides are independent */
+        vectors.first = size_times(substitute_size(block, &m.point), BLOCK_VECTORS);
+        vectors.end = size_min(size_plus(vectors.first, BLOCK_VECTORS), vectors.end);
+    }
+    copy_operand(&m, vectors);
+    if (solves) {
+        emit_substitution(&m, vectors);
+    } else {
+        (kind == ROUTINE_CHOLESKY ? emit_cholesky : kind == ROUTINE_LU ? emit_lu : emit_eigen)(&m);
+    }
+    launch_part(m.k, solves ? "substitute" : "factorise", stage);
+}
+
+void cpu_schedule_routine(Codegen *g, Stage *stage) {
+    (stage->routine.kind >= ROUTINE_FFT ? schedule_fft : schedule_on_matrices)(g, stage);
+}

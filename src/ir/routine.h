@@ -1,0 +1,35 @@
+/* Routines: sequential algorithms that a CPU runs whole, on one matrix or a few signals in its
+ * cache. Where a program may use them, expansions call `portfire.routine` in place of a loop of
+ * launches.
+ *
+ * `self`, `other` and the result share their leading dimensions, and are float32 or float64. The
+ * rows of a resulting matrix are padded to a multiple of ROUTINE_ALIGNMENT elements. */
+#ifndef IR_ROUTINE_H
+#define IR_ROUTINE_H
+
+enum { ROUTINE_ALIGNMENT = 16, LARGEST_BUTTERFLY = 8, EIGEN_SPARE_ROWS = 4 };
+
+typedef enum RoutineKind {
+    /* U, for self = U^T U. Only the upper triangle of either counts. */
+    ROUTINE_CHOLESKY,
+    /* The transposed LU factors of the transposed self. Two more rows hold the order of the
+     * factorised rows, and the row that each step took. */
+    ROUTINE_LU,
+    /* Solves for the right-hand sides in self with the lower triangle of other. */
+    ROUTINE_SOLVE,
+    ROUTINE_SOLVE_UNIT, /* the same with 1 on the diagonal */
+    /* Of a symmetric matrix with elements of at most 1. The first of EIGEN_SPARE_ROWS more rows
+     * holds the eigenvalues, in any order. */
+    ROUTINE_EIGENVALUES,
+    ROUTINE_EIGENVECTORS, /* the same, and each row holds a vector after the padded matrix */
+    /* Unscaled Fourier transforms of the rows of a matrix, in which a complex number takes two
+     * columns. `other` has the real and the imaginary parts of the n roots of unity as its rows.
+     * No prime factor of n is above LARGEST_BUTTERFLY, and rows are not padded. */
+    ROUTINE_FFT,         /* gives as many frequencies as the result has room for */
+    ROUTINE_FFT_OF_REAL, /* likewise; frequencies 0 and n / 2 are exactly real */
+    ROUTINE_INVERSE_FFT,
+    ROUTINE_INVERSE_FFT_TO_REAL, /* from the first n / 2 + 1 frequencies */
+    ROUTINE_KINDS
+} RoutineKind;
+
+#endif
