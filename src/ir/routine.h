@@ -18,6 +18,12 @@ typedef enum RoutineKind {
     /* Solves for the right-hand sides in self with the lower triangle of other. */
     ROUTINE_SOLVE,
     ROUTINE_SOLVE_UNIT, /* the same with 1 on the diagonal */
+    /* Householder's QR of the transposed self, transposed. The column after the padded matrix holds
+     * the reflections' factors. */
+    ROUTINE_QR,
+    /* Multiplies each row of self, as a column, by the Q that other holds in that form. */
+    ROUTINE_TIMES_Q,
+    ROUTINE_TIMES_TRANSPOSED_Q,
     /* Of a symmetric matrix with elements of at most 1. The first of EIGEN_SPARE_ROWS more rows
      * holds the eigenvalues, in any order. */
     ROUTINE_EIGENVALUES,

@@ -1,6 +1,8 @@
 /* QR factors by Householder reflections, with LAPACK's signs and storage. A reflection is
- * I - tau v v^H, where v has a 1 on the diagonal and is stored below it. */
+ * I - tau v v^H, where v has a 1 on the diagonal and is stored below it. A CPU has routines for
+ * real matrices. */
 #include "ops/matrices.h"
+#include "ops/routines.h"
 
 static Value *reflected(Builder *b, Value *x, Value *v, Value *tau) {
     Value *projections = reduce_dim(b, OP_SUM, mul(b, conjugate(b, v), x), -2, true);
@@ -43,6 +45,15 @@ static void reflect_column(Builder *b, Value *k, Value **state, const void *data
 Value *expand_geqrf(Builder *b, const Node *node) {
     Value *x = checked_matrices(get_self(node));
     const Size steps = size_min(size_at(x, -2), size_at(x, -1));
+    if (has_routine_for(b, x)) {
+        const Size rows = size_at(x, -2), padded = padded_for_routine(rows);
+        x = run_routine(b, ROUTINE_QR, transpose(b, x, -1, -2), NULL, size_at(x, -1),
+                        size_plus(padded, ROUTINE_ALIGNMENT));
+        x = transpose(b, x, -1, -2);
+        Value *taus = squeeze(b, narrow(b, x, -2, padded, size_of(1)), -2);
+        return give_two(b, narrow(b, x, -2, size_of(0), rows),
+                        narrow(b, taus, -1, size_of(0), steps));
+    }
     Value *state[] = {copy_of(b, x), full(b, with_last_dims(x, 2, SHAPE(steps)), 0, x->dtype)};
     loop_times(b, steps, state, 2, reflect_column, NULL);
     return give_two(b, state[0], state[1]);
@@ -61,6 +72,16 @@ static void apply_reflection(Builder *b, Value *step, Value **x, const void *dat
     *x = reflected(b, *x, v, q->adjoint ? conjugate(b, tau) : tau);
 }
 
+static Value *reflect_by_routine(Builder *b, const Reflections *q, Value *x) {
+    const Size rows = size_at(x, -2), padded = padded_for_routine(rows);
+    Value *vectors = narrow(b, q->vectors, -1, size_of(0), size_at(q->taus, -1));
+    vectors = pad_dim(b, transpose(b, vectors, -1, -2), -1, size_of(0), size_sub(padded, rows), 0);
+    x = run_routine(b, q->adjoint ? ROUTINE_TIMES_TRANSPOSED_Q : ROUTINE_TIMES_Q,
+                    transpose(b, x, -1, -2), cat(b, -1, vectors, unsqueeze(b, q->taus, -1)),
+                    size_at(x, -1), padded);
+    return transpose(b, narrow(b, x, -1, size_of(0), rows), -1, -2);
+}
+
 /* Q x, or Q^H x, for the reflections in the node's first two arguments. */
 static Value *times_q(Builder *b, const Node *node, Value *x, bool adjoint) {
     CHECK(arg_is_tensor(&node->args[1]), "the reflections' factors must be a tensor");
@@ -72,7 +93,11 @@ static Value *times_q(Builder *b, const Node *node, Value *x, bool adjoint) {
     const Shape sides = with_size(q.vectors->shape, -1, size_at(x, -1));
     require_shape(b, q.taus, &taus, "the reflections' factors");
     require_shape(b, x, &sides, "the reflected matrix");
-    require(b, size_le(count, size_at(q.vectors, -1)), "there are more factors than reflections");
+    require(b, size_le(count, size_min(size_at(q.vectors, -2), size_at(q.vectors, -1))),
+            "there are more factors than reflections");
+    if (has_routine_for(b, x) && has_routine_for(b, q.taus)) {
+        return copy_of(b, reflect_by_routine(b, &q, x));
+    }
     loop_times(b, count, &x, 1, apply_reflection, &q);
     return copy_of(b, x);
 }

@@ -50,15 +50,24 @@ const Term *is_less(const WorkMatrix *m, Size a, Size b) {
     return term_binary(PF_OP_LT, term_size(m->k->g->terms, a), term_size(m->k->g->terms, b));
 }
 
+void open_if(const WorkMatrix *m, const Term *condition) {
+    k_if_true(m->k, emit(m->k, condition, SCALAR));
+}
+
+Size padded_columns(const WorkMatrix *m) {
+    return size_times(size_ceil_div(m->columns, size_of(ROUTINE_ALIGNMENT)), ROUTINE_ALIGNMENT);
+}
+
 Size loop_through(const WorkMatrix *m, Stretch stretch) {
     const Routine *routine = &m->stage->routine;
     return k_loop_between(m->k, stretch.first, stretch.end, size_of(1),
                           size_add(routine->rows, routine->columns));
 }
 
-void copy_operand(const WorkMatrix *m, Stretch vectors) {
+/* With zeroes after the operand's columns. */
+static void copy_operand(const WorkMatrix *m, Stretch rows, Stretch vectors) {
     Kernel *k = m->k;
-    const Size row = loop_through(m, (Stretch){size_of(0), m->rows});
+    const Size row = loop_through(m, rows);
     const Size whole = size_min(vectors.end, size_div(m->columns, size_of(m->lanes.count)));
     const Size vector = loop_through(m, (Stretch){vectors.first, whole});
     assign(m, vector_of(m, row, vector),
@@ -109,30 +118,44 @@ void subtract_rows(const WorkMatrix *m, Size row, Stretch vectors, Stretch other
     }
 }
 
+/* Part `part` of the stretch, which starts at 0. */
+static Stretch part_of(Stretch whole, Size part, int length) {
+    const Size first = size_times(part, length);
+    return (Stretch){first, size_min(size_plus(first, length), whole.end)};
+}
+
+/* Right-hand sides and reflected rows are independent, so the cores share them. */
 static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     const RoutineKind kind = stage->routine.kind;
     WorkMatrix m = {kernel_new(g, 1, true), stage, .rows = stage->inner.items[0]->limit,
                     .columns = stage->inner.items[1]->limit};
     m.lanes = k_new_lanes(m.k, cpu_lanes(g, stage->value->dtype));
-    Stretch vectors = vectors_over(&m, size_of(0), m.columns);
+    Stretch rows = {size_of(0), m.rows}, vectors = vectors_over(&m, size_of(0), m.columns);
     const bool solves = kind == ROUTINE_SOLVE || kind == ROUTINE_SOLVE_UNIT;
+    const bool reflects = kind == ROUTINE_TIMES_Q || kind == ROUTINE_TIMES_TRANSPOSED_Q;
+    Stretch *shared = solves ? &vectors : reflects ? &rows : NULL;
+    const int length = solves ? BLOCK_VECTORS : REFLECTED_ROWS;
     Loops items = stage->loops;
-    const Size block = loops_add(
-        g, &items, solves ? size_ceil_div(vectors.end, size_of(BLOCK_VECTORS)) : size_of(1));
-    const int64_t rows = size_guess(m.rows);
+    const Size part =
+        loops_add(g, &items, shared ? size_ceil_div(shared->end, size_of(length)) : size_of(1));
+    const int64_t side = size_guess(size_min(reflects ? m.columns : m.rows, size_of(1 << 16)));
     loops_unflatten(
-        &items, k_items(m.k, loops_total(&items), rows * (rows + MAX_LANES) * MAX_LANES), &m.point);
-    if (solves) { /* the right-hand sides are independent */
-        vectors.first = size_times(substitute_size(block, &m.point), BLOCK_VECTORS);
-        vectors.end = size_min(size_plus(vectors.first, BLOCK_VECTORS), vectors.end);
+        &items, k_items(m.k, loops_total(&items), side * (side + MAX_LANES) * MAX_LANES), &m.point);
+    if (shared) {
+        *shared = part_of(*shared, substitute_size(part, &m.point), length);
     }
-    copy_operand(&m, vectors);
-    if (solves) {
-        emit_substitution(&m, vectors);
-    } else {
-        (kind == ROUTINE_CHOLESKY ? emit_cholesky : kind == ROUTINE_LU ? emit_lu : emit_eigen)(&m);
+    copy_operand(&m, rows, vectors);
+    switch (kind) {
+    case ROUTINE_CHOLESKY: emit_cholesky(&m); break;
+    case ROUTINE_LU: emit_lu(&m); break;
+    case ROUTINE_QR: emit_qr(&m); break;
+    case ROUTINE_SOLVE:
+    case ROUTINE_SOLVE_UNIT: emit_substitution(&m, vectors); break;
+    case ROUTINE_TIMES_Q:
+    case ROUTINE_TIMES_TRANSPOSED_Q: emit_reflections(&m, rows); break;
+    default: emit_eigen(&m);
     }
-    launch_part(m.k, solves ? "substitute" : "factorise", stage);
+    launch_part(m.k, solves ? "substitute" : reflects ? "reflect" : "factorise", stage);
 }
 
 void cpu_schedule_routine(Codegen *g, Stage *stage) {

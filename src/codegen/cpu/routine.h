@@ -28,6 +28,8 @@ const Term *element_of(const WorkMatrix *m, Size row, Size column);
 const Term *vector_of(const WorkMatrix *m, Size row, Size vector);
 /* Each lane's column. */
 Size columns_of(const WorkMatrix *m, Size vector);
+/* Those of operand 0, rounded up to ROUTINE_ALIGNMENT. */
+Size padded_columns(const WorkMatrix *m);
 /* The vectors that hold these columns. */
 Stretch vectors_over(const WorkMatrix *m, Size first, Size end);
 
@@ -38,11 +40,10 @@ void assign(const WorkMatrix *m, const Term *place, const Term *value);
 const Term *new_cell(const WorkMatrix *m, const Term *initial);
 /* A bool: whether a < b. */
 const Term *is_less(const WorkMatrix *m, Size a, Size b);
-/* Opens a loop. */
+/* Each opens a level. */
 Size loop_through(const WorkMatrix *m, Stretch stretch);
+void open_if(const WorkMatrix *m, const Term *condition);
 
-/* Copies these vectors of operand 0, with zeroes after its columns. */
-void copy_operand(const WorkMatrix *m, Stretch vectors);
 /* Subtracts from these vectors of a row each of the `others`, times `factor`: a term of `other`. */
 void subtract_rows(const WorkMatrix *m, Size row, Stretch vectors, Stretch others,
                    const Symbol *other, const Term *factor);
@@ -67,6 +68,11 @@ static inline const Term *negated(const Term *a) {
 void emit_cholesky(const WorkMatrix *m);
 void emit_lu(const WorkMatrix *m);
 void emit_substitution(const WorkMatrix *m, Stretch vectors);
+/* routine_reflections.c */
+enum { REFLECTED_ROWS = 4 };
+void emit_qr(const WorkMatrix *m);
+/* For at most REFLECTED_ROWS rows. */
+void emit_reflections(const WorkMatrix *m, Stretch rows);
 /* routine_eigen.c */
 void emit_eigen(const WorkMatrix *m);
 /* routine_fft.c */

@@ -31,16 +31,8 @@ static const Term *signed_root(const Term *square, const Term *like) {
     return term_select(term_binary(PF_OP_LT, like, term_like(like, 0)), negated(root), root);
 }
 
-static void open_if(const WorkMatrix *m, const Term *condition) {
-    k_if_true(m->k, emit(m->k, condition, SCALAR));
-}
-
 static bool has_vectors(const WorkMatrix *m) {
     return m->stage->routine.kind == ROUTINE_EIGENVECTORS;
-}
-
-static Size padded_columns(const WorkMatrix *m) {
-    return size_times(size_ceil_div(m->columns, size_of(ROUTINE_ALIGNMENT)), ROUTINE_ALIGNMENT);
 }
 
 static Size used_columns(const WorkMatrix *m) {

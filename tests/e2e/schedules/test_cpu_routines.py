@@ -54,6 +54,22 @@ def test_systems_of_any_size(dtype):
     check_using(["factorise", "substitute"], body, *feeds[0], feeds=feeds, dynamic_shapes=shapes)
 
 
+@pytest.mark.parametrize(
+    "shape", [(37, 22), *(pytest.param(s, marks=full) for s in [(5, 41), (64, 64), (9, 1), (1, 3)])]
+)
+def test_reflections(dtype, shape):
+    def body(a, c):
+        vectors, taus = torch.geqrf(a)
+        products = torch.ormqr(vectors, taus, c), torch.ormqr(vectors, taus, c, transpose=True)
+        q, r = linalg.qr(a * scales, "complete")
+        return vectors, taus, products, q, r / scales
+
+    a, scales = torch.randn(3, *shape, dtype=dtype), torch.tensor([1e30, 1, 1e-30]).view(3, 1, 1)
+    a[1] = a[1].triu()
+    a[2, :, 0] = 0
+    check_using(["factorise", "reflect"], body, a, torch.randn(3, shape[0], 6, dtype=dtype))
+
+
 @full
 @pytest.mark.parametrize("n", [1, 2, 19, 64])
 def test_spectra_that_are_hard_to_find(dtype, n):
