@@ -9,6 +9,7 @@ from torch.nn import functional as f
 
 from sweep_cases import (
     FLAT,
+    HEADS,
     IMAGES,
     INTEGERS,
     LABELS,
@@ -20,6 +21,7 @@ from sweep_cases import (
     Maker,
     below,
     call,
+    definite,
     mask,
     normal,
     uniform,
@@ -44,6 +46,25 @@ def offsets(bags: int, total: int) -> Maker:
 
 def bytes_of(*shape: int) -> Maker:
     return lambda: torch.randint(256, shape, dtype=torch.uint8)
+
+
+def spectrum(x: Tensor) -> Tensor:
+    return torch.view_as_real(torch.fft.rfft(x))
+
+
+def spectrogram(x: Tensor) -> Tensor:
+    return torch.stft(x, 400, 160, window=torch.hann_window(400), return_complex=True).abs()
+
+
+def attention_and_parts(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    scores = q @ k.mT / 8
+    weights = scores.softmax(-1)
+    return weights @ v, weights, scores
+
+
+def rebuilt_from_svd(x: Tensor) -> Tensor:
+    u, values, vh = torch.linalg.svd(x, full_matrices=False)
+    return torch.matmul(u * values.unsqueeze(-2), vh)
 
 
 LONG, SHORT, TALL = normal(300_000), normal(50_000, 8), normal(100_000, 3)
@@ -258,4 +279,62 @@ LOSSES = {
     ),
     "triplet_margin_loss": call(f.triplet_margin_loss, ROWS, ROWS, ROWS),
 }
-SHAPES = SELECTING | SCANNING | REDUCING | INDEXING | POOLING | LOSSES
+ALGEBRA = {
+    "attention_weights_read": call(lambda *qkv: attention_and_parts(*qkv)[:2], HEADS, HEADS, HEADS),
+    "attention_scores_read": call(lambda *qkv: attention_and_parts(*qkv)[::2], HEADS, HEADS, HEADS),
+    "attention_mean_weights": call(
+        nn.MultiheadAttention(256, 8, batch_first=True), *[normal(4, 300, 256)] * 3
+    ),
+    "rfft_long": call(spectrum, FLAT),
+    "rfft_prime": call(spectrum, normal(100_003)),
+    "rfft_short_rows": call(spectrum, normal(20_000, 16)),
+    "rfft_long_rows": call(spectrum, normal(32, 16_000)),
+    "rfft_odd_rows": call(spectrum, normal(1000, 286)),
+    "stft": call(spectrogram, normal(480_000)),
+    "cholesky_1024": call(torch.linalg.cholesky, definite(1, 1024)),
+    "cholesky_small": call(torch.linalg.cholesky, definite(10_000, 4)),
+    "inverse_1024": call(torch.linalg.inv, definite(1, 1024)),
+    "solve_1000": call(torch.linalg.solve, definite(1, 1000), normal(1, 1000, 1)),
+    "solve_float64": call(
+        lambda a, x: torch.linalg.solve(a.double(), x.double()), definite(1, 256), normal(1, 256, 4)
+    ),
+    "lu_solve": call(
+        lambda a, x: torch.linalg.lu_solve(*torch.linalg.lu_factor(a), x),
+        definite(8, 100),
+        normal(8, 100, 10),
+    ),
+    "qr_512": call(torch.linalg.qr, definite(1, 512)),
+    "qr_small": call(torch.linalg.qr, definite(2000, 8)),
+    "qr_tall": call(torch.linalg.qr, normal(10_000, 16)),
+    "svd": call(rebuilt_from_svd, normal(8, 96, 64)),
+    "svdvals_256": call(torch.linalg.svdvals, normal(256, 256)),
+    "svdvals_float64": call(torch.linalg.svdvals, normal(128, 128, dtype=torch.float64)),
+    "eigvalsh_512": call(torch.linalg.eigvalsh, definite(1, 512)),
+    "eigvalsh_small": call(torch.linalg.eigvalsh, definite(5000, 3)),
+    "matmul_integers": call(torch.matmul, *[below(100, 200, 200)] * 2),
+    "bilinear_layer": call(nn.Bilinear(64, 64, 32), *[normal(256, 64)] * 2),
+    "covariance": call(torch.cov, normal(100, 5000)),
+}
+OTHERS = {
+    "sin_float64": call(torch.sin, DOUBLES),
+    "pow_float64": call(lambda x: x.abs() ** 1.7, DOUBLES),
+    "erf_float64": call(torch.erf, DOUBLES),
+    "polygamma": call(lambda x: torch.polygamma(2, x), uniform(100_000)),
+    "zeta": call(lambda x: torch.special.zeta(x + 2, x), uniform(50_000)),
+    "gelu_half": call(f.gelu, HALVES),
+    "isclose": call(torch.isclose, ROWS, ROWS),
+    "shift_and_mask": call(lambda x: x >> 4 & 15, PIXELS),
+    "fake_quantize": call(
+        lambda x: torch.fake_quantize_per_tensor_affine(x, 0.125, 0, -128, 127), ROWS
+    ),
+    "prelu": call(nn.PReLU(64), IMAGES),
+    "diff": call(torch.diff, ROWS),
+    "nanmedian": call(lambda x: x.nanmedian(1).values, ROWS),
+    "renorm": call(lambda x: x.renorm(2, 0, 1), ROWS),
+    "rot90": call(lambda x: x.rot90(1, (2, 3)).contiguous(), PHOTO),
+    "channel_shuffle": call(nn.ChannelShuffle(4), IMAGES),
+    "diag_embed": call(torch.diag_embed, normal(100, 100)),
+    "lp_pool2d": call(nn.LPPool2d(2, 3, 2), IMAGES),
+    "affine_grid": call(lambda x: f.affine_grid(x, [8, 3, 200, 200], False), normal(8, 2, 3)),
+}
+SHAPES = SELECTING | SCANNING | REDUCING | INDEXING | POOLING | LOSSES | ALGEBRA | OTHERS
