@@ -140,7 +140,8 @@ static void add_product(Codegen *g, Stage *stage, const MatmulLoops *parts, cons
 static void add_product_and_epilogue(Codegen *g, Stage *stage, const MatmulLoops *parts) {
     const Term *target = stage_load(g, stage);
     Layout layout;
-    if (stage->value->kind == TERM_RESULT &&
+    if (stage->value->kind == TERM_RESULT && stage->operands[0]->buffer != stage->target &&
+        stage->operands[1]->buffer != stage->target &&
         find_layout(target, &parts->batch, &parts->rows, &parts->columns, &layout) &&
         !layout.transposed) {
         add_product(g, stage, parts, target);

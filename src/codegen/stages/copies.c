@@ -159,13 +159,38 @@ static void find_need(Copies *c, const Buffer *buffer, int end) {
     }
 }
 
+static bool ranges_are_apart(Size a, Size b) {
+    const Range first = size_range(a), second = size_range(b);
+    return first.max < second.min || second.max < first.min;
+}
+
+static bool are_apart_by(Size a, Size b, Size divisor) {
+    return size_range(divisor).max > 1 &&
+           (ranges_are_apart(size_div(a, divisor), size_div(b, divisor)) ||
+            ranges_are_apart(size_mod(a, divisor), size_mod(b, divisor)));
+}
+
+/* Whether no point of the stage loads from `load` what any point stores at `store`, as when one
+ * row or column of a table is made from another. */
+static bool never_meet(const Stage *stage, Size load, Size store) {
+    bool apart =
+        ranges_are_apart(load, store) || are_apart_by(load, store, loops_total(&stage->loops));
+    EACH(loop, stage->loops) {
+        Size stride;
+        apart = apart || (size_stride(store, *loop, &stride) && !size_varies(stride) &&
+                          are_apart_by(load, store, stride));
+    }
+    return apart;
+}
+
 /* Whether the stage could write to `buffer` in place of its target, given what it reads there. */
 static bool works_in_place(const Copies *c, int position, const Buffer *buffer, Size offset) {
     const Stage *stage = c->g->stages.items[position];
+    const Size store = size_add(stage->address, offset);
     EACH(load, c->loads[position]) {
         if ((*load)->buffer == buffer &&
-            (stage->kind != STAGE_MAP ||
-             !size_same((*load)->size, size_add(stage->address, offset)))) {
+            !(stage->kind == STAGE_MAP && size_same((*load)->size, store)) &&
+            !(stage->kind <= STAGE_CONTRACT && never_meet(stage, (*load)->size, store))) {
             return false;
         }
     }

@@ -5,7 +5,8 @@
  * a loop carries, are overwritten last of all, from pinned copies.
  *
  * remove_copies, the last step before scheduling, ends this rule. From then on a map may read the
- * element that it stores, so a schedule must run each point exactly once. */
+ * element that it stores, so a schedule must run each point exactly once. A map, a reduction or a
+ * contraction may also read parts of its target that it does not store. */
 #ifndef CODEGEN_STAGES_STAGE_H
 #define CODEGEN_STAGES_STAGE_H
 

@@ -2,7 +2,9 @@
 
 import copy
 import json
+import random
 
+import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
@@ -94,6 +96,41 @@ class Quantised(nn.Module):
         scaled_before = nn.functional.linear(x, self.weights[0].float() * self.scale)
         scaled_after = nn.functional.linear(x[:1], self.weights[1].float()) * self.scale.t()
         return scaled_before, scaled_after
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_filling_a_table_step_by_step_does_not_copy_it(dim):
+    def fill(x, weight):
+        table = x.neg()
+        for t in range(1, 12):
+            before = table.select(dim, t - 1)
+            table.select(dim, t).copy_((before @ weight if t % 2 else before).tanh())
+        return table
+
+    program = export(fill, torch.randn(12, 12, 300), torch.randn(300, 300) / 17).check()
+    stages = portfire("inspect", program.path, "--stages").stdout
+    assert stages.count(f"float32[{12 * 12 * 300}]") == 2  # the input and the output
+
+
+def test_slices_are_written_from_other_slices_that_they_may_overlap(schedule):
+    choose = random.Random(0)
+
+    def pair_of_slices(extent):
+        length = choose.choice([1, 2, extent // 3, extent // 2, extent])
+        step = choose.choice([1, 2]) if 2 * length <= extent else 1
+        starts = (choose.randint(0, extent - (length - 1) * step - 1) for _ in range(2))
+        return [slice(start, start + length * step, step) for start in starts]
+
+    moves = [tuple(zip(*map(pair_of_slices, (6, 9, 40)), strict=True)) for _ in range(24)]
+
+    def shuffle(x):
+        table = x.neg()
+        for k, (to, source) in enumerate(moves):
+            part = table[source]
+            table[to] = part.flip(0) + 1 if k % 3 else part.sum(2, keepdim=True) / 40
+        return table
+
+    export(shuffle, torch.randn(6, 9, 40)).check(*schedule)
 
 
 def test_int8_weights_stay_int8():
