@@ -51,12 +51,9 @@ def random_convolution(rng, dtype):
     return backward, [each.permute(order).contiguous().to(dtype) for each, order in tensors]
 
 
-def attention_and_gradients(gradient, q, k, v, mask=None, causal=False, scale=None):
-    out, totals = flash(q, k, v, 0.0, causal, attn_mask=mask, scale=scale)
-    gradients = flash_backward(
-        gradient, q, k, v, out, totals, 0.0, causal, attn_mask=mask, scale=scale
-    )
-    return out, totals, *gradients
+def attention_and_gradients(gradient, q, k, v, causal=False):
+    out, totals = flash(q, k, v, 0.0, causal)
+    return out, totals, *flash_backward(gradient, q, k, v, out, totals, 0.0, causal)
 
 
 def random_attention(rng, dtype):
@@ -78,11 +75,21 @@ def random_attention(rng, dtype):
         least = torch.tensor(torch.finfo(dtype).min, dtype=dtype)
         tensors.append(torch.where(torch.arange(keys) < lengths, 0, least))
 
-    def both(*operands):
-        operands = *(in_order(each, order) for each in operands[:4]), *operands[4:]
-        return attention_and_gradients(*operands, causal=kind == "causal", scale=scale)
+    def forward(operands):
+        q, k, v = (in_order(each, order) for each in operands[1:4])
+        options = {"attn_mask": operands[4] if operands[4:] else None, "scale": scale}
+        return (q, k, v), options, flash(q, k, v, 0.0, kind == "causal", **options)
 
-    return both, [each.to(dtype) for each in tensors]
+    def both(out, totals, *operands):
+        """The backward pass starts from eager's results, so that both round them alike."""
+        qkv, options, results = forward(operands)
+        arguments = in_order(operands[0], order), *qkv, out, totals, 0.0, kind == "causal"
+        return *results, *flash_backward(*arguments, **options)
+
+    tensors = [each.to(dtype) for each in tensors]
+    wide = [each.to(torch.promote_types(dtype, torch.float32)) for each in tensors]
+    out, totals = forward(wide)[2]
+    return both, [out.to(dtype).contiguous(), totals.contiguous(), *tensors]
 
 
 class Cases(torch.nn.Module):
