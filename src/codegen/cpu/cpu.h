@@ -66,6 +66,19 @@ void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *ve
 /* Stores the accumulators to `array`, row after row from `offset`. */
 void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
 
+/* Where a tile lies among a contraction's results. */
+typedef struct TileExtent {
+    Substitution point; /* the batch */
+    Loops rows;
+    const Symbol *column;
+    Size first_row, row_count, first_column;
+    int64_t width;
+} TileExtent;
+
+/* Prefetches what the stage's store will read and write, so that it arrives while the tile is
+ * multiplied. */
+void cpu_prefetch_results(Kernel *k, const Stage *stage, const TileExtent *tile);
+
 /* Whether the rows of a tile may run past the end of `loop`, reading what lies there. Rows at fixed
  * distances share one address register, and clamped ones each need their own. */
 bool tile_can_overrun(const Term *scalar, const Symbol *loop);

@@ -250,27 +250,6 @@ static void add_earlier_sums(CpuMatmul *m, const Buffer *sums, const Buffer *kep
     k_end_until(k, depth);
 }
 
-/* Prefetches what finish_tile will read and write, so that it arrives while the tile is
- * multiplied. */
-static void fetch_for_finish(CpuMatmul *m, Size first, Size panel) {
-    Kernel *k = m->k;
-    const Terms streams = cpu_streams(k->g, m->stage, m->roles.column);
-    if (!streams.count || !size_is(m->blocking.depth_blocks, 1)) {
-        return;
-    }
-    Size rows = loops_total(&m->roles.rows);
-    Size count = size_min(size_of(m->blocking.tile.rows), size_sub(rows, first));
-    Substitution at = m->point;
-    loops_unflatten(&m->roles.rows,
-                    k_narrow(k, size_add(first, k_loop(k, count, PF_UNROLL_NEVER)), rows), &at);
-    substitution_add(&at, m->roles.column, size_mul(panel, m->within->limit));
-    EACH(stream, streams) {
-        k_prefetch(k, (*stream)->buffer, substitute_size((*stream)->size, &at),
-                   m->within->limit.constant, true);
-    }
-    k_end(k);
-}
-
 /* Stores `count` columns from `start` in vectors, the last of which may overlap the one before. */
 static void store_in_pieces(CpuMatmul *m, Substitution at, const Term *sums, Size start, Size count,
                             int lanes) {
@@ -366,7 +345,12 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
                                 &tile_in_block);
     substitution_add(&m.point, m.panel, panel);
     Size first = first_row(&m, tile);
-    fetch_for_finish(&m, first, panel);
+    if (size_is(b->depth_blocks, 1)) {
+        cpu_prefetch_results(k, m.stage,
+                             &(TileExtent){m.point, m.roles.rows, m.roles.column, first,
+                                           size_of(b->tile.rows), size_mul(panel, m.within->limit),
+                                           m.within->limit.constant});
+    }
     multiply_tile(&m, first, tile_in_block, sums);
     if (!size_is(b->depth_blocks, 1)) {
         Buffer *kept = k_array(k, PF_SPACE_PRIVATE, sums->plan.dtype,

@@ -110,9 +110,30 @@ static void unpack_block(const PackedStrips *m, Size start, Size length, Buffer 
     k_end(k);
 }
 
+/* Each tile fetches its share of the block that is unpacked next: the strip's next part, or the
+ * next strip's first. */
+static void prefetch_next_block(const PackedStrips *m, Size end, int64_t length, Size position) {
+    PackedTile next = m->tile;
+    Kernel *k = next.k;
+    const PackedWeight *weight = next.product->weight;
+    const Size is_last = size_eq(end, next.product->depth->limit);
+    const Size share = size_ceil_div(size_of(length / codes_per_word(weight)), m->tiles);
+    const Size word = size_add(size_mul(position, share), k_loop(k, share, PF_UNROLL_NEVER));
+    next.first_column = size_times(size_add(m->strip, is_last), m->width);
+    next.lanes = SCALAR;
+    PackedPlace at = packed_tile_place(&next, size_of(0), size_select(is_last, size_of(0), end));
+    at.word = size_add(at.word, word);
+    for (int64_t done = 0; done < m->width; done += PACKED_PANEL) {
+        k_prefetch(k, weight->words, packed_word(k->g, weight, &at)->size,
+                   m->width < PACKED_PANEL ? m->width : PACKED_PANEL, false);
+        at.panel = size_plus(at.panel, 1);
+    }
+    k_end(k);
+}
+
 static void multiply_block(const PackedStrips *m, Size start, Size length, Buffer *block,
                            Tile *sums) {
-    enum { UNROLLING = 2 };
+    enum { UNROLLING = 4 };
     const PackedTile *tile = &m->tile;
     Kernel *k = tile->k;
     const Symbol *column = symbol_below(k->g->sizes, "column", size_of(m->width));
@@ -146,7 +167,14 @@ static void schedule_blocked(Codegen *g, PackedStrips *m) {
     const Size length = size_times(
         size_min(size_of(eights), size_sub(size_of(depth / 8), size_times(part, eights))), 8);
     unpack_block(m, start, length, block);
-    const Size offset = size_times(loop_over_tiles(m), shape.rows * m->width);
+    const Size position = loop_over_tiles(m), offset = size_times(position, shape.rows * m->width);
+    prefetch_next_block(m, size_add(start, length), 8 * eights, position);
+    k_if(k, size_eq(part, size_of(parts - 1)));
+    cpu_prefetch_results(k, &m->tile.product->stage,
+                         &(TileExtent){m->tile.point, m->tile.product->rows,
+                                       m->tile.product->column, m->tile.first_row,
+                                       size_of(shape.rows), m->tile.first_column, m->width});
+    k_end(k);
     Tile sums = tile_begin(k, shape, m->dtype);
     multiply_block(m, start, length, block, &sums);
     k_if(k, size_lt(size_of(0), part));

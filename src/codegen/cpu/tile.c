@@ -77,6 +77,23 @@ void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset) {
     }
 }
 
+void cpu_prefetch_results(Kernel *k, const Stage *stage, const TileExtent *tile) {
+    const Terms streams = cpu_streams(k->g, stage, tile->column);
+    if (!streams.count) {
+        return;
+    }
+    const Size rows = loops_total(&tile->rows);
+    const Size row =
+        k_loop(k, size_min(tile->row_count, size_sub(rows, tile->first_row)), PF_UNROLL_NEVER);
+    Substitution at = tile->point;
+    loops_unflatten(&tile->rows, k_narrow(k, size_add(tile->first_row, row), rows), &at);
+    substitution_add(&at, tile->column, tile->first_column);
+    EACH(stream, streams) {
+        k_prefetch(k, (*stream)->buffer, substitute_size((*stream)->size, &at), tile->width, true);
+    }
+    k_end(k);
+}
+
 /* The stride must be constant: one that varies may be known only after the buffer is written, when
  * it can no longer grow. And it must be short: room for far-apart rows, such as the first of each
  * sequence, could be many times the buffer. */
