@@ -132,6 +132,11 @@ Value *expand_shrink(Builder *b, const Node *node) {
     return where(b, le(b, absolute(b, x), lambda), 0, kept);
 }
 
+Value *expand_shrink_backward(Builder *b, const Node *node) {
+    Value *magnitude = absolute(b, get_tensor(node, "self"));
+    return where(b, le(b, magnitude, get_arg(node, "lambd")), 0, get_self(node));
+}
+
 Value *expand_glu(Builder *b, const Node *node) {
     Value *x = wide_self(b, node);
     int dim = get_dim(node, "dim", rank_of(x));

@@ -109,6 +109,53 @@ Value *expand_pdist(Builder *b, const Node *node) {
     return CALL(b, OP_PDIST_FORWARD, copy_of(b, get_self(node)), get_arg(node, "p"));
 }
 
+/* The derivative of a length by each of its offsets. It is 0 where there is none. */
+static Value *slopes_of_length(Builder *b, Value *offsets, Value *length, double p) {
+    CHECK(p >= 0, "p must not be negative");
+    Value *signs = CALL(b, OP_SIGN, offsets), *magnitudes = absolute(b, offsets);
+    if (p == 0 || p == 1) {
+        return p == 0 ? full_like(b, offsets, 0) : signs;
+    }
+    if (isinf(p)) {
+        return where(b, eq(b, magnitudes, length), signs, 0);
+    }
+    Value *slopes = p == 2 ? divide(b, offsets, length)
+                           : mul(b, signs, power(b, divide(b, magnitudes, length), p - 1));
+    return where(b, eq(b, p < 1 ? offsets : length, 0), 0, slopes);
+}
+
+Value *expand_cdist_backward(Builder *b, const Node *node) {
+    Value *x = widen(b, get_tensor(node, "x1")), *y = widen(b, get_tensor(node, "x2"));
+    Value *distances = get_tensor(node, "cdist");
+    check_point_sets(b, x, y);
+    require_shape(b, get_self(node), &distances->shape, "the gradient");
+    x = unsqueeze(b, x, -2);
+    Value *offsets = sub(b, x, unsqueeze(b, y, -3));
+    Value *slopes =
+        slopes_of_length(b, offsets, unsqueeze(b, widen(b, distances), -1), get_float(node, "p"));
+    Value *terms = mul(b, slopes, unsqueeze(b, wide_self(b, node), -1));
+    return like_self(b, node, reduce_dim(b, OP_SUM, terms, -2, false));
+}
+
+/* From a value for each pair of rows to a symmetric matrix, whose diagonal is 0. */
+static Value *square_form(Builder *b, Value *pairs, Size rows) {
+    const Shape shape = SHAPE(size_div(size_mul(rows, size_plus(rows, -1)), size_of(2)));
+    require_shape(b, pairs, &shape, "the pairs");
+    Value *i = iota_along(b, rows, 0, 2), *j = iota(b, rows), *first = minimum(b, i, j);
+    Value *earlier =
+        floor_divide(b, mul(b, first, sub(b, size_plus(size_times(rows, 2), -1), first)), 2);
+    Value *at = where(b, eq(b, i, j), 0, add(b, earlier, absolute(b, sub(b, i, j))));
+    return select_along(b, pad_dim(b, pairs, 0, size_of(1), size_of(0), 0), 0, at);
+}
+
+Value *expand_pdist_backward(Builder *b, const Node *node) {
+    Value *x = get_tensor(node, "self");
+    check_rank(x, "the input", 2, 2);
+    Value *gradient = square_form(b, get_self(node), size_at(x, 0));
+    return CALL(b, OP_CDIST_BACKWARD, gradient, x, x, get_arg(node, "p"),
+                square_form(b, get_tensor(node, "pdist"), size_at(x, 0)));
+}
+
 static Value *observation_weights(Builder *b, const Node *node, const char *name, const Value *x) {
     Shape shape = SHAPE(size_at(x, 1));
     if (!has_arg(node, name)) {

@@ -204,3 +204,52 @@ Value *expand_core_embedding_bag(Builder *b, const Node *node) {
     give(b, copy_of(b, cast(b, chosen, index)));
     return NULL;
 }
+
+/* Gives each id its bag's row, or zeroes if it lies past the last bag. The offsets say which bag
+ * that is, since the forward pass may leave `offset2bag` empty. */
+static Value *row_for_each_id(Builder *b, const Node *node, Value *rows) {
+    Value *ids = get_tensor(node, "indices"), *offsets = get_tensor(node, "offsets");
+    check_rank(ids, "the indices", 1, 1);
+    check_rank(offsets, "the offsets", 1, 1);
+    check_index(offsets);
+    const Bags bags = find_bags(b, offsets, count_of(ids), false);
+    return select_along(b, pad_dim(b, rows, 0, size_of(0), size_of(1), 0), 0, bags.owners);
+}
+
+Value *expand_embedding_bag_backward(Builder *b, const Node *node) {
+    /* PyTorch's CPU kernel divides by the wrong ids' frequencies, and its GPU kernel does not. */
+    if (get_bool(node, "sparse") || get_bool(node, "scale_grad_by_freq")) {
+        fail(PF_UNSUPPORTED,
+             "a bag's gradient with `sparse` or `scale_grad_by_freq` is not supported");
+    }
+    Value *gradient = wide_self(b, node);
+    check_rank(gradient, "the gradient", 2, 2);
+    const int64_t mode = get_int(node, "mode");
+    const Size words = get_size(node, "num_weights");
+    if (mode != BAG_SUM) {
+        Value *sizes = narrow(b, get_tensor(node, "bag_size"), 0, size_of(0), size_at(gradient, 0));
+        sizes = unsqueeze(b, sizes, 1);
+        gradient =
+            where(b, eq(b, sizes, 0), 0, mode == BAG_MEAN ? divide(b, gradient, sizes) : gradient);
+    }
+    if (mode == BAG_MAX) {
+        Value *chosen = cast(b, get_tensor(node, "maximum_indices"), PF_INT64);
+        Value *zeroes = full(b, with_size(gradient->shape, 0, words), 0, gradient->dtype);
+        return like_self(b, node, CALL(b, OP_SCATTER_ADD, zeroes, 0, chosen, gradient));
+    }
+    Value *rows = row_for_each_id(b, node, gradient);
+    Value *scales = get_optional_tensor(node, "per_sample_weights");
+    rows = scales ? mul(b, rows, unsqueeze(b, widen(b, scales), 1)) : rows;
+    return like_self(b, node,
+                     CALL(b, OP_EMBEDDING_DENSE_BACKWARD, rows, get_arg(node, "indices"), words,
+                          get_arg(node, "padding_idx"), false));
+}
+
+Value *expand_bag_scales_backward(Builder *b, const Node *node) {
+    CHECK(get_int(node, "mode") == BAG_SUM, "per_sample_weights need the mode 'sum'");
+    check_rank(get_self(node), "the gradient", 2, 2);
+    Value *ids = get_tensor(node, "indices"), *rows = row_for_each_id(b, node, wide_self(b, node));
+    Value *words = widen(b, CALL(b, OP_EMBEDDING, get_arg(node, "weight"), ids));
+    Value *dots = reduce_dim(b, OP_SUM, mul(b, rows, words), 1, false);
+    return like_self(b, node, where(b, eq(b, ids, get_arg(node, "padding_idx")), 0, dots));
+}

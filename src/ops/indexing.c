@@ -100,6 +100,17 @@ Value *expand_masked_scatter(Builder *b, const Node *node) {
     return reshape(b, where(b, mask, taken, x), shape);
 }
 
+Value *expand_masked_scatter_backward(Builder *b, const Node *node) {
+    Value *gradient, *mask;
+    flatten_with_mask(b, node, &gradient, &mask);
+    const Shape shape = get_shape(node, "sizes");
+    /* What the mask leaves out goes to a spare element in front. */
+    Value *places = where(b, mask, CALL(b, OP_CUMSUM, mask, 0), 0);
+    Value *zeroes = full(b, SHAPE(size_plus(shape_count(&shape), 1)), 0, gradient->dtype);
+    return reshape(b, slice(b, CALL(b, OP_SCATTER, zeroes, 0, places, gradient), 0, 1, NONE),
+                   shape);
+}
+
 Value *expand_take(Builder *b, const Node *node) {
     check_index(get_tensor(node, "index"));
     return CALL(b, OP_INDEX, as_vector(b, get_self(node)), LIST(get_tensor(node, "index")));

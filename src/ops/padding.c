@@ -80,6 +80,20 @@ Value *expand_replication_pad(Builder *b, const Node *node) {
     return pad_last_dims(b, get_self(node), margins, replicate);
 }
 
+static Value *add_up_replicas(Builder *b, Value *gradient, int dim, Size before, Size after) {
+    const Size size = size_sub(size_at(gradient, dim), size_add(before, after));
+    Value *at = clamp(b, padded_positions(b, size, before, after), 0, size_plus(size, -1));
+    Value *zeroes = full(b, with_size(gradient->shape, dim, size), 0, gradient->dtype);
+    return CALL(b, OP_INDEX_ADD, zeroes, dim, at, gradient);
+}
+
+Value *expand_replication_pad_backward(Builder *b, const Node *node) {
+    Shape margins = get_per_dim(node, "padding", 2 * spatial_rank(node));
+    Value *sums = pad_last_dims(b, wide_self(b, node), margins, add_up_replicas);
+    require_shape(b, get_tensor(node, "self"), &sums->shape, "the input");
+    return like_self(b, node, sums);
+}
+
 Value *expand_pad(Builder *b, const Node *node) {
     static const OpId reflections[] = {OP_REFLECTION_PAD1D, OP_REFLECTION_PAD2D,
                                        OP_REFLECTION_PAD3D};

@@ -235,9 +235,13 @@ Value *expand_feature_alpha_dropout(Builder *b, const Node *node) {
 Value *expand_rrelu(Builder *b, const Node *node) {
     double lower = get_float(node, "lower"), upper = get_float(node, "upper");
     CHECK(lower <= upper, "the lower bound must not exceed the upper one");
+    const bool gives_slopes = has_param(node, "noise");
     if (!get_bool(node, "training")) {
-        return CALL(b, OP_LEAKY_RELU, get_self(node), (lower + upper) / 2);
+        give(b, CALL(b, OP_LEAKY_RELU, get_self(node), (lower + upper) / 2));
+        return gives_slopes ? copy_of(b, get_tensor(node, "noise")) : NULL;
     }
     Value *x = wide_self(b, node), *slopes = add(b, mul(b, draw_wide(b, x), upper - lower), lower);
-    return like_self(b, node, where(b, gt(b, x, 0), x, mul(b, x, slopes)));
+    slopes = like_self(b, node, where(b, le(b, x, 0), slopes, 1));
+    give(b, mul(b, get_self(node), slopes));
+    return gives_slopes ? slopes : NULL;
 }

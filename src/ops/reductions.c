@@ -288,6 +288,19 @@ Value *expand_weight_norm(Builder *b, const Node *node) {
                                           : give_two(b, result, reshape(b, norm, gain->shape));
 }
 
+Value *expand_weight_norm_backward(Builder *b, const Node *node) {
+    Value *gradient = wide_self(b, node), *gain = get_tensor(node, "saved_g");
+    Value *weight = widen(b, get_tensor(node, "saved_v"));
+    require_shape(b, gradient, &weight->shape, "the gradient");
+    Value *dots = reduce(b, OP_SUM, mul(b, gradient, weight), ~reduced_dims(node), true);
+    Value *norms = reshape(b, widen(b, get_tensor(node, "saved_norms")), dots->shape);
+    Value *of_gain = divide(b, dots, norms);
+    Value *across = sub(b, gradient, mul(b, weight, divide(b, of_gain, norms)));
+    Value *scale = divide(b, reshape(b, widen(b, gain), dots->shape), norms);
+    give(b, like_self(b, node, mul(b, across, scale)));
+    return cast(b, reshape(b, of_gain, gain->shape), gain->dtype);
+}
+
 /* Along the first of the two dimensions; the second is left with size 1. */
 static Value *singular_values(Builder *b, Value *x, const Shape *dims, unsigned set) {
     Shape order = joined_shapes(dims_in(dim_range(0, rank_of(x)) & ~set), *dims), back = order;

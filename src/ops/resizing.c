@@ -253,9 +253,20 @@ static Value *cubic_far(Builder *b, Value *t, double a) {
     return mul(b, sub(b, mul(b, add(b, mul(b, sub(b, t, 5), t), 8), t), 4), a);
 }
 
+static const double sharpness = -0.75;
+
 Value *cubic_weight(Builder *b, Value *fraction, int offset) {
     Value *distance = offset > 0 ? sub(b, offset, fraction) : sub(b, fraction, offset);
-    return (offset == 0 || offset == 1 ? cubic_near : cubic_far)(b, distance, -0.75);
+    return (offset == 0 || offset == 1 ? cubic_near : cubic_far)(b, distance, sharpness);
+}
+
+Value *cubic_slope(Builder *b, Value *fraction, int offset) {
+    const double a = sharpness;
+    Value *t = offset > 0 ? sub(b, offset, fraction) : sub(b, fraction, offset);
+    Value *slope = offset == 0 || offset == 1
+                       ? mul(b, sub(b, mul(b, t, 3 * (a + 2)), 2 * (a + 3)), t)
+                       : mul(b, add(b, mul(b, sub(b, mul(b, t, 3), 10), t), 8), a);
+    return offset > 0 ? negate(b, slope) : slope;
 }
 
 static Value *cubic(Builder *b, Value *x, ResizedAxis *axis) {
@@ -344,4 +355,33 @@ Value *expand_resize_smooth_linear(Builder *b, const Node *node) {
 
 Value *expand_resize_smooth_cubic(Builder *b, const Node *node) {
     return interpolate(b, node, smooth_cubic);
+}
+
+/* The transpose of smooth(): each result's gradient goes back to its taps. */
+static Value *spread_over_taps(Builder *b, Value *gradient, ResizedAxis *axis, int reach) {
+    axis->ignores_factor = size_eq(axis->in, axis->out);
+    const FilterTaps taps = smooth_taps(b, axis, reach, gradient->dtype);
+    Value *terms = mul(b, unsqueeze(b, gradient, axis->dim + 1),
+                       beside_taps(b, taps.weights, gradient, axis));
+    terms = where(b, beside_taps(b, taps.inside, gradient, axis), terms, 0);
+    Value *at = minimum(b, cast(b, taps.positions, PF_INT64), size_plus(axis->in, -1));
+    Value *zeroes = full(b, with_size(gradient->shape, axis->dim, axis->in), 0, gradient->dtype);
+    return CALL(b, OP_INDEX_ADD, zeroes, axis->dim, as_vector(b, at),
+                flatten(b, terms, axis->dim, axis->dim + 1));
+}
+
+Value *expand_resize_smooth_backward(Builder *b, const Node *node) {
+    const Shape in = get_per_dim(node, "input_size", 4);
+    const Shape out = joined_shapes(SHAPE(in.dims[0], in.dims[1]), get_per_dim(node, "output_size", 2));
+    const int reach = node->op->id == OP_UPSAMPLE_BICUBIC2D_AA_BACKWARD ? 2 : 1;
+    Value *gradient = wide_self(b, node);
+    require_shape(b, gradient, &out, "the gradient");
+    for (int dim = 2; dim < 4; dim++) {
+        ResizedAxis axis = {dim, in.dims[dim], out.dims[dim], scale_factor(node, dim - 2, 2),
+                            get_bool(node, "align_corners")};
+        require(b, size_lt(size_of(0), size_min(axis.in, axis.out)),
+                "input and output sizes must be positive");
+        gradient = spread_over_taps(b, gradient, &axis, reach);
+    }
+    return like_self(b, node, gradient);
 }

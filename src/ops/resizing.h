@@ -7,5 +7,7 @@
 
 /* The weight of the element at `offset`, from -1 to 2, for a point `fraction` past element 0. */
 Value *cubic_weight(Builder *b, Value *fraction, int offset);
+/* Its derivative by the fraction. */
+Value *cubic_slope(Builder *b, Value *fraction, int offset);
 
 #endif

@@ -2,7 +2,7 @@
 
 enum { BILINEAR, NEAREST, BICUBIC };
 enum { PAD_ZEROS, PAD_BORDER, PAD_REFLECTION };
-enum { MOST_TAPS = 4 };
+enum { MOST_TAPS = 4, NO_COORDINATE = -1 };
 
 typedef struct Sampler {
     int64_t mode, padding;
@@ -16,21 +16,37 @@ typedef struct Tap {
 
 typedef VEC(Tap) Taps;
 
-static Value *reflected(Builder *b, const Sampler *sampler, Value *point, Size size) {
+/* A point in pixels, and its derivative by the grid's coordinate. */
+typedef struct GridPoint {
+    Value *at, *slope;
+} GridPoint;
+
+static GridPoint reflected(Builder *b, const Sampler *sampler, GridPoint point, Size size) {
     double low = sampler->align_corners ? 0 : -0.5;
     Size span = size_max(size_plus(size, sampler->align_corners ? -1 : 0), size_of(1));
-    Value *phase = modulo(b, absolute(b, sub(b, point, low)), size_times(span, 2));
-    return add(b, minimum(b, phase, sub(b, size_times(span, 2), phase)), low);
+    Value *phase = modulo(b, absolute(b, sub(b, point.at, low)), size_times(span, 2));
+    if (point.slope) {
+        Value *is_mirrored = ne(b, lt(b, point.at, low), ge(b, phase, span));
+        point.slope = where(b, is_mirrored, negate(b, point.slope), point.slope);
+    }
+    point.at = add(b, minimum(b, phase, sub(b, size_times(span, 2), phase)), low);
+    return point;
 }
 
-static Value *brought_inside(Builder *b, const Sampler *sampler, Value *point, Size size) {
+static GridPoint brought_inside(Builder *b, const Sampler *sampler, GridPoint point, Size size) {
     if (sampler->padding == PAD_ZEROS) {
         return point;
     }
     if (sampler->padding == PAD_REFLECTION) {
         point = reflected(b, sampler, point, size);
     }
-    return minimum(b, where(b, gt(b, point, 0), point, 0), size_plus(size, -1)); /* NaN gives 0 */
+    const Size last = size_plus(size, -1);
+    Value *is_positive = gt(b, point.at, 0);
+    if (point.slope) {
+        point.slope = where(b, both(b, is_positive, lt(b, point.at, last)), point.slope, 0);
+    }
+    point.at = minimum(b, where(b, is_positive, point.at, 0), last); /* NaN gives 0 */
+    return point;
 }
 
 static Tap tap_at(Builder *b, Value *point, Size size, Value *weight) {
@@ -38,27 +54,33 @@ static Tap tap_at(Builder *b, Value *point, Size size, Value *weight) {
     return (Tap){cast(b, where(b, inside, point, 0), PF_INT64), weight, inside};
 }
 
-/* For coordinates from -1 to 1 along one dimension. Returns how many taps it wrote. */
-static int axis_taps(Builder *b, const Sampler *sampler, Value *coordinate, Size size, Tap *taps) {
-    Value *point = mul(b, add(b, coordinate, 1), 0.5);
-    point = sampler->align_corners ? mul(b, point, size_plus(size, -1))
-                                   : sub(b, mul(b, point, size), 0.5);
+/* For coordinates from -1 to 1 along one dimension. Returns how many taps it wrote. With
+ * `differentiates`, their weights are the derivatives by the coordinate. */
+static int axis_taps(Builder *b, const Sampler *sampler, Value *coordinate, Size size,
+                     bool differentiates, Tap *taps) {
+    const Size span = size_plus(size, sampler->align_corners ? -1 : 0);
+    GridPoint point = {mul(b, mul(b, add(b, coordinate, 1), 0.5), span)};
+    point.at = sampler->align_corners ? point.at : sub(b, point.at, 0.5);
+    point.slope = differentiates ? mul(b, as_tensor(b, span, coordinate->dtype), 0.5) : NULL;
     if (sampler->mode != BICUBIC) {
         point = brought_inside(b, sampler, point, size);
     }
     if (sampler->mode == NEAREST) {
-        taps[0] = tap_at(b, CALL(b, OP_ROUND, point), size, NULL);
+        taps[0] = tap_at(b, CALL(b, OP_ROUND, point.at), size, NULL);
         return 1;
     }
-    Value *below = CALL(b, OP_FLOOR, point), *fraction = sub(b, point, below);
+    Value *below = CALL(b, OP_FLOOR, point.at), *fraction = sub(b, point.at, below);
     if (sampler->mode == BILINEAR) {
-        taps[0] = tap_at(b, below, size, sub(b, 1, fraction));
-        taps[1] = tap_at(b, add(b, below, 1), size, fraction);
+        taps[0] =
+            tap_at(b, below, size, point.slope ? negate(b, point.slope) : sub(b, 1, fraction));
+        taps[1] = tap_at(b, add(b, below, 1), size, point.slope ? point.slope : fraction);
         return 2;
     }
     for (int i = 0; i < MOST_TAPS; i++) {
-        Value *neighbour = brought_inside(b, sampler, add(b, below, i - 1), size);
-        taps[i] = tap_at(b, neighbour, size, cubic_weight(b, fraction, i - 1));
+        Value *neighbour = brought_inside(b, sampler, (GridPoint){add(b, below, i - 1)}, size).at;
+        taps[i] = tap_at(b, neighbour, size,
+                         point.slope ? mul(b, cubic_slope(b, fraction, i - 1), point.slope)
+                                     : cubic_weight(b, fraction, i - 1));
     }
     return MOST_TAPS;
 }
@@ -80,8 +102,10 @@ static Taps combine_taps(Builder *b, Taps outer, const Tap *inner, int count, Si
     return all;
 }
 
-Value *expand_grid_sampler(Builder *b, const Node *node) {
-    Value *x = get_self(node), *grid = get_tensor(node, "grid");
+/* Each has the shape [batch, 1, points]. Unless `by` is NO_COORDINATE, their weights are the
+ * derivatives by that coordinate of the grid. */
+static Taps grid_taps(Builder *b, const Node *node, int by) {
+    Value *x = get_tensor(node, "input"), *grid = get_tensor(node, "grid");
     int rank = spatial_rank(node);
     Sampler sampler = {get_int(node, "interpolation_mode"), get_int(node, "padding_mode"),
                        get_bool(node, "align_corners")};
@@ -96,16 +120,22 @@ Value *expand_grid_sampler(Builder *b, const Node *node) {
 
     Value *points = unsqueeze(b, flatten(b, widen(b, grid), 1, rank), 1);
     Taps taps = {0};
-    for (int i = 0; i < rank; i++) {
+    for (int i = rank - 1; i >= 0; i--) {
         Tap further[MOST_TAPS];
-        Size size = size_at(x, 2 + i);
+        Size size = size_at(x, -1 - i);
         require(b, size_lt(size_of(0), size), "the image must not be empty");
-        int count = axis_taps(b, &sampler, pick(b, points, -1, rank - 1 - i), size, further);
+        int count = axis_taps(b, &sampler, pick(b, points, -1, i), size, i == by, further);
         taps = combine_taps(b, taps, further, count, size);
     }
-    Value *image = flatten(b, widen(b, x), 2, -1), *sum = NULL;
-    Shape shape = with_size(image->shape, 2, size_at(points, 2));
+    return taps;
+}
+
+/* As [batch, channels, points]. */
+static Value *sampled(Builder *b, const Node *node, int by) {
+    const Taps taps = grid_taps(b, node, by);
+    Value *image = flatten(b, widen(b, get_tensor(node, "input")), 2, -1), *sum = NULL;
     EACH(tap, taps) {
+        Shape shape = with_size(image->shape, 2, size_at(tap->position, 2));
         /* It is in range already. The clamp shows that, which saves a check for each channel. */
         Value *position = clamp(b, tap->position, 0, size_plus(size_at(image, 2), -1));
         Value *term = CALL(b, OP_GATHER, image, 2, expand(b, position, shape));
@@ -113,7 +143,39 @@ Value *expand_grid_sampler(Builder *b, const Node *node) {
         term = tap->weight ? mul(b, term, tap->weight) : term;
         sum = sum ? add(b, sum, term) : term;
     }
-    return cast(b, unflatten(b, sum, 2, shape_of((Ints){grid->shape.dims + 1, rank})), x->dtype);
+    return sum;
+}
+
+static Shape grid_extent(const Node *node) {
+    return shape_of((Ints){get_tensor(node, "grid")->shape.dims + 1, spatial_rank(node)});
+}
+
+Value *expand_grid_sampler(Builder *b, const Node *node) {
+    Value *samples = sampled(b, node, NO_COORDINATE);
+    return like_self(b, node, unflatten(b, samples, 2, grid_extent(node)));
+}
+
+Value *expand_grid_sampler_backward(Builder *b, const Node *node) {
+    Value *x = get_tensor(node, "input"), *grid = get_tensor(node, "grid"), *coordinates[3];
+    const Taps taps = grid_taps(b, node, NO_COORDINATE);
+    const Shape shape = joined_shapes(leading_sizes(x, 2), grid_extent(node));
+    require_shape(b, get_self(node), &shape, "the gradient");
+    Value *gradient = flatten(b, wide_self(b, node), 2, -1);
+    Value *sums = flatten(b, full(b, x->shape, 0, gradient->dtype), 2, -1);
+    EACH(tap, taps) {
+        Value *share =
+            where(b, tap->inside, tap->weight ? mul(b, gradient, tap->weight) : gradient, 0);
+        sums = CALL(b, OP_SCATTER_ADD, sums, 2, expand(b, tap->position, gradient->shape), share);
+    }
+    give(b, like_self(b, node, reshape(b, sums, x->shape)));
+    if (get_int(node, "interpolation_mode") == NEAREST) {
+        return full_like(b, grid, 0);
+    }
+    const int rank = spatial_rank(node);
+    for (int i = 0; i < rank; i++) {
+        coordinates[i] = reduce_dim(b, OP_SUM, mul(b, gradient, sampled(b, node, i)), 1, false);
+    }
+    return cast(b, reshape(b, stack_all(b, coordinates, rank, -1), grid->shape), grid->dtype);
 }
 
 Value *expand_choose_grid_sampler(Builder *b, const Node *node) {
