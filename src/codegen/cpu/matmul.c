@@ -198,17 +198,56 @@ static TileProgress loop_over_depth(CpuMatmul *m, Substitution *at, const Term *
     return p;
 }
 
+static const Term *scalar_of_row(const CpuMatmul *m, Size position) {
+    const Size last_row = size_plus(loops_total(&m->roles.rows), -1);
+    Substitution row = m->point;
+    loops_unflatten(&m->roles.rows, m->roles.overruns ? position : size_min(position, last_row),
+                    &row);
+    return substitute(m->stage->operands[m->roles.scalar], &row);
+}
+
+/* Rows at irregular distances get their addresses from a loop, through a table with gaps. Else LLVM
+ * works them out in a vector, inside the hot loop, and spills the sums to make room. */
+static bool tabulate_rows(CpuMatmul *m, Size first, const Term **scalars) {
+    enum { SPACING = 2 };
+    Kernel *k = m->k;
+    const int rows = m->blocking.tile.rows;
+    const Term *load = m->stage->operands[m->roles.scalar];
+    if (load->kind != TERM_LOAD || m->roles.rows.count < 2 ||
+        rows_are_regular(&m->roles.rows, rows)) {
+        return false;
+    }
+    Substitution origin = {0};
+    EACH(loop, m->stage->inner) {
+        substitution_add(&origin, *loop, size_of(0));
+    }
+    const Size depth = size_sub(load->size, substitute_size(load->size, &origin));
+    EACH(loop, m->stage->loops) {
+        if (size_uses(depth, *loop)) {
+            return false;
+        }
+    }
+    const Buffer *table = k_array(k, PF_SPACE_PRIVATE, PF_INT64, (int64_t)SPACING * rows);
+    const Size row = k_loop(k, size_of(rows), PF_UNROLL_NEVER);
+    const Size start = substitute_size(scalar_of_row(m, size_add(first, row))->size, &origin);
+    k_store(k, table, size_times(row, SPACING), k_index(k, start));
+    k_end(k);
+    for (int r = 0; r < rows; r++) {
+        const Ref entry = k_load(k, table, size_of((int64_t)SPACING * r), 1);
+        scalars[r] = term_load(k->g->terms, load->buffer,
+                               size_add(k_name(k, entry, load->buffer->plan.count), depth));
+    }
+    return true;
+}
+
 static void multiply_tile(CpuMatmul *m, Size first, Size tile_in_block, const Buffer *sums) {
     Kernel *k = m->k;
     const Stage *stage = m->stage;
-    Size last_row = size_plus(loops_total(&m->roles.rows), -1);
     const Term *scalars[MAX_TILE_ROWS];
-    for (int r = 0; r < m->blocking.tile.rows; r++) {
-        Substitution row = m->point;
-        Size position = size_plus(first, r);
-        loops_unflatten(&m->roles.rows, m->roles.overruns ? position : size_min(position, last_row),
-                        &row);
-        scalars[r] = substitute(stage->operands[m->roles.scalar], &row);
+    if (!tabulate_rows(m, first, scalars)) {
+        for (int r = 0; r < m->blocking.tile.rows; r++) {
+            scalars[r] = scalar_of_row(m, size_plus(first, r));
+        }
     }
     Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
     tile.in_pairs = stage->in_pairs;

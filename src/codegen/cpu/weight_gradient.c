@@ -1,14 +1,14 @@
 /* A convolution's weight gradient on a CPU.
  *
- * For each tap, it is a sum over the pixels of outer products of two pixels' channels. Both images
- * are read where they lie, a few lines at a time so that those stay in the cache for all the taps.
+ * For each tap, it is a sum over the pixels of outer products of two pixels' channels. The images
+ * are read a few lines at a time, so that those stay in the cache for all the taps.
  * The padding's guard becomes the bounds of the loops, so padding costs nothing. */
 #include "codegen/cpu/cpu.h"
 
 #include <math.h>
 
 enum {
-    BLOCK_PIXELS = 192,
+    BLOCK_PIXELS = 128,
     MOST_BLOCK_ROWS = 64,
     SUM_BYTES = 160 << 10,
     MOST_TAPS = 1024,
@@ -33,12 +33,14 @@ typedef struct WeightGradient {
     TileShape tile;
     int64_t block_tiles;
     /* A line is a run of the innermost summed loop, or one of the pieces that a long one has. */
+    const Symbol *across;
     Loops lines;
-    Size piece;
-    int64_t block_lines;
+    Size piece, line_length, block_lines;
     Substitution point; /* the batch */
     Size first_row, first_column;
     Buffer *sums; /* [row][tap][column] */
+    Buffer
+        *panel; /* [line][pixel][column]: operand 1 for a block of lines, or NULL if not copied */
 } WeightGradient;
 
 /* Whether each part of the condition is an upper or a lower bound on the variable, or ignores it.
@@ -114,14 +116,12 @@ static TileShape choose_tile(Codegen *g, const WeightGradient *w) {
     for (TileShape tile = {1, 1, lanes}; tile.vectors <= MAX_TILE_VECTORS; tile.vectors++) {
         const int64_t width = (int64_t)tile.vectors * lanes;
         for (tile.rows = 1; tile.rows <= tile_most_rows(g, tile.vectors); tile.rows++) {
+            const TileShape rest = {(int)(rows % tile.rows), tile.vectors, lanes};
+            const int64_t whole = rows / tile.rows;
             const double cycles =
-                tile_cycles(tile) * (double)(ceil_div(rows, tile.rows) * ceil_div(columns, width));
+                tile_cycles(tile) * (double)whole + (rest.rows ? tile_cycles(rest) : 0);
             const bool fits = tile.rows == 1 || tile.rows * tap_count(w) * width * 4 <= SUM_BYTES;
-            /* Rows that are clamped to the last one each need an address register. */
-            knob_offer(&knob,
-                       !fits              ? INFINITY
-                       : rows % tile.rows ? 1.2 * cycles
-                                          : cycles,
+            knob_offer(&knob, fits && whole ? cycles * (double)ceil_div(columns, width) : INFINITY,
                        (Option){{tile.rows, tile.vectors}});
         }
     }
@@ -131,10 +131,11 @@ static TileShape choose_tile(Codegen *g, const WeightGradient *w) {
 
 static void choose_lines(Codegen *g, WeightGradient *w) {
     w->lines = w->stage->inner;
-    const Size length = w->lines.items[--w->lines.count]->limit;
-    const int64_t guess = size_guess(length);
-    w->piece = loops_add(g, &w->lines, size_ceil_div(length, size_of(BLOCK_PIXELS)));
-    w->block_lines = guess > 0 && guess < BLOCK_PIXELS ? BLOCK_PIXELS / guess : 1;
+    w->across = w->lines.items[--w->lines.count];
+    const Size most = size_of(BLOCK_PIXELS);
+    w->piece = loops_add(g, &w->lines, size_ceil_div(w->across->limit, most));
+    w->line_length = size_max(size_min(w->across->limit, most), size_of(1));
+    w->block_lines = size_div(most, w->line_length);
 }
 
 /* Sizes the blocks of rows, and returns into how many parts the sum is split to keep all cores
@@ -158,18 +159,19 @@ static int64_t choose_blocks(const Codegen *g, WeightGradient *w) {
     return parts;
 }
 
-/* Opens loops over the pixels of a block of lines that are not padding for the tap in `at`. */
-static void loop_over_pixels(const WeightGradient *w, Size block, Substitution *at) {
+/* Opens loops over the pixels of a block of lines for which `inside` holds at the tap in `at`, and
+ * returns each one's place in the block. */
+static Size loop_over_pixels(const WeightGradient *w, Size block, Size inside, Substitution *at) {
     Kernel *k = w->k;
-    const Symbol *across = w->stage->inner.items[w->stage->inner.count - 1];
-    const Size lines = loops_total(&w->lines), first = size_times(block, w->block_lines);
-    const Size line = k_loop_between(k, first, size_min(size_plus(first, w->block_lines), lines),
+    const Symbol *across = w->across;
+    const Size lines = loops_total(&w->lines), first = size_mul(block, w->block_lines);
+    const Size line = k_loop_between(k, first, size_min(size_add(first, w->block_lines), lines),
                                      size_of(1), lines);
     loops_unflatten(&w->lines, line, at);
-    Size start = size_times(substitute_size(w->piece, at), BLOCK_PIXELS);
-    Size end = size_min(size_plus(start, BLOCK_PIXELS), across->limit);
+    const Size origin = size_times(substitute_size(w->piece, at), BLOCK_PIXELS);
+    Size start = origin, end = size_min(size_plus(start, BLOCK_PIXELS), across->limit);
     Size line_is_inside = size_of(1);
-    const Product *parts = condition_parts(w->roles.inside);
+    const Product *parts = condition_parts(inside);
     for (int i = 0; parts && i < parts->count; i++) {
         const Atom *part = parts->atoms[i]; /* stride * across + rest < 0 */
         const int64_t stride = constant_stride(part->a, across);
@@ -183,7 +185,9 @@ static void loop_over_pixels(const WeightGradient *w, Size block, Substitution *
         }
     }
     k_if(k, line_is_inside);
-    substitution_add(at, across, k_loop_between(k, start, end, size_of(1), across->limit));
+    const Size pixel = k_loop_between(k, start, end, size_of(1), across->limit);
+    substitution_add(at, across, pixel);
+    return size_add(size_mul(size_sub(line, first), w->line_length), size_sub(pixel, origin));
 }
 
 /* A vector that would pass the last column moves back to end there. */
@@ -193,18 +197,50 @@ static Size column_of(const WeightGradient *w, int vector, Lanes lanes) {
     return size_add(first, lane_index(lanes));
 }
 
-static void add_products(const WeightGradient *w, const Tile *tile, Size row,
+static const Term *in_panel(const WeightGradient *w, Size place, int vector, Lanes lanes) {
+    const Size first = size_plus(size_times(place, panel_width(w)), (int64_t)vector * lanes.count);
+    return term_load(w->k->g->terms, w->panel, size_add(first, lane_index(lanes)));
+}
+
+static const Term *at_column(const WeightGradient *w, const Term *term, Substitution at, int vector,
+                             Lanes lanes) {
+    substitution_add(&at, w->roles.column, column_of(w, vector, lanes));
+    return substitute(term, &at);
+}
+
+/* Pixels of many channels lie so far apart that they would share a few sets of the cache. */
+static bool should_copy_panel(const WeightGradient *w) {
+    enum { LEAST_READS = 4 };
+    return w->block_tiles * tap_count(w) >= LEAST_READS &&
+           w->roles.column->limit.constant > panel_width(w);
+}
+
+static void copy_panel(const WeightGradient *w, Size block) {
+    Kernel *k = w->k;
+    const int depth = k_depth(k);
+    const Lanes lanes = k_new_lanes(k, w->tile.lanes);
+    Substitution at = w->point;
+    const Size place = loop_over_pixels(w, block, size_of(1), &at);
+    for (int v = 0; v < w->tile.vectors; v++) {
+        emit_store(k, in_panel(w, place, v, lanes),
+                   emit(k, at_column(w, w->stage->operands[1], at, v, lanes), lanes), lanes);
+    }
+    k_end_until(k, depth);
+}
+
+static void add_products(const WeightGradient *w, const Tile *tile, Size row, Size place,
                          const Substitution *at) {
     Kernel *k = w->k;
     Emission *emission = emission_new(k, tile->lanes);
-    for (int r = 0; r < w->tile.rows; r++) {
+    for (int r = 0; r < tile->shape.rows; r++) {
+        Substitution point = *at;
+        loops_unflatten(&w->roles.rows, size_plus(row, r), &point);
         for (int v = 0; v < w->tile.vectors; v++) {
-            Substitution point = *at;
-            loops_unflatten(&w->roles.rows, size_min(size_plus(row, r), size_of(row_count(w) - 1)),
-                            &point);
-            substitution_add(&point, w->roles.column, column_of(w, v, tile->lanes));
-            const Ref other = emit_term(emission, substitute(w->stage->operands[1], &point));
-            const Ref element = emit_term(emission, substitute(w->roles.element, &point));
+            const Ref other = emit_term(
+                emission, w->panel ? in_panel(w, place, v, tile->lanes)
+                                   : at_column(w, w->stage->operands[1], point, v, tile->lanes));
+            const Ref element =
+                emit_term(emission, at_column(w, w->roles.element, point, v, tile->lanes));
             k_set(k, tile->sums[r][v], k_fma(k, element, other, k_get(k, tile->sums[r][v])));
         }
     }
@@ -214,21 +250,19 @@ static Size rows_in_block(const WeightGradient *w) {
     return size_min(size_of(block_rows(w)), size_sub(size_of(row_count(w)), w->first_row));
 }
 
-static void add_block(const WeightGradient *w, Size block) {
+/* Adds a block of lines to the sums of `rows` rows from `row`, which counts within the item. */
+static void add_tile(const WeightGradient *w, Size block, Size row, int rows) {
     Kernel *k = w->k;
-    const int outside = k_depth(k);
-    const Size tiles = size_ceil_div(rows_in_block(w), size_of(w->tile.rows));
-    const Size number = k_narrow(k, k_loop(k, tiles, PF_UNROLL_NEVER), size_of(w->block_tiles));
-    const Size row = size_times(number, w->tile.rows);
     const Size tap = k_loop(k, size_of(tap_count(w)), PF_UNROLL_NEVER);
     Substitution at = w->point;
     loops_unflatten(&w->roles.taps, tap, &at);
-    const Tile tile = tile_begin(k, w->tile, w->sums->plan.dtype);
+    const Tile tile =
+        tile_begin(k, (TileShape){rows, w->tile.vectors, w->tile.lanes}, w->sums->plan.dtype);
+    const Size first = k_narrow(k, size_add(w->first_row, row), size_of(row_count(w) - rows + 1));
     const int depth = k_depth(k);
-    loop_over_pixels(w, block, &at);
-    add_products(w, &tile, size_add(w->first_row, row), &at);
+    add_products(w, &tile, first, loop_over_pixels(w, block, w->roles.inside, &at), &at);
     k_end_until(k, depth);
-    for (int r = 0; r < w->tile.rows; r++) {
+    for (int r = 0; r < rows; r++) {
         const Size weight = size_add(size_times(size_plus(row, r), tap_count(w)), tap);
         for (int v = 0; v < w->tile.vectors; v++) {
             const Size place =
@@ -238,7 +272,24 @@ static void add_block(const WeightGradient *w, Size block) {
                              k_load(k, w->sums, place, w->tile.lanes)));
         }
     }
-    k_end_until(k, outside);
+    k_end(k);
+}
+
+static void add_block(const WeightGradient *w, Size block) {
+    Kernel *k = w->k;
+    if (w->panel) {
+        copy_panel(w, block);
+    }
+    const Size tiles = size_div(rows_in_block(w), size_of(w->tile.rows));
+    const Size number = k_narrow(k, k_loop(k, tiles, PF_UNROLL_NEVER), size_of(w->block_tiles));
+    add_tile(w, block, size_times(number, w->tile.rows), w->tile.rows);
+    k_end(k);
+    const int rest = (int)(row_count(w) % w->tile.rows);
+    if (rest) {
+        k_if(k, size_lt(tiles, size_ceil_div(rows_in_block(w), size_of(w->tile.rows))));
+        add_tile(w, block, size_times(tiles, w->tile.rows), rest);
+        k_end(k);
+    }
 }
 
 /* Turns one vector of columns of the sums into [column][row][tap], the order of the weights. */
@@ -328,7 +379,10 @@ void cpu_schedule_weight_gradient(Codegen *g, Stage *stage) {
     w.first_column = size_times(substitute_size(panel, &w.point), panel_width(&w));
     w.first_row = size_times(substitute_size(row_block, &w.point), block_rows(&w));
     w.sums = cleared_sums(&w);
-    const Size blocks = size_ceil_div(loops_total(&w.lines), size_of(w.block_lines));
+    if (should_copy_panel(&w)) {
+        w.panel = k_array(k, PF_SPACE_PRIVATE, dtype, BLOCK_PIXELS * panel_width(&w));
+    }
+    const Size blocks = size_ceil_div(loops_total(&w.lines), w.block_lines);
     const Size share = size_ceil_div(blocks, loops_total(&parts));
     const Size first = size_mul(substitute_size(part, &w.point), share);
     add_block(

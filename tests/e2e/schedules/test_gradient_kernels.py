@@ -1,18 +1,20 @@
 """The backward passes of convolution and attention, on seeded random cases."""
 
 import functools
+import math
 import random
 
 import pytest
 import torch
 from torch.export import Dim
+from torch.utils import _pytree as pytree
 
-from harness import COMMAND, export, portfire
+from harness import COMMAND, TOLERANCE, export, portfire
 
 aten = torch.ops.aten
 flash = aten._scaled_dot_product_flash_attention_for_cpu
 flash_backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
-HALF = torch.float16, torch.bfloat16
+HALF, FLOAT32 = (torch.float16, torch.bfloat16), (torch.float32,)
 
 
 def full(*values):
@@ -81,9 +83,10 @@ def random_attention(rng, dtype):
         return (q, k, v), options, flash(q, k, v, 0.0, kind == "causal", **options)
 
     def both(out, totals, *operands):
-        """The backward pass starts from eager's results, so that both round them alike."""
+        """In a half type both start from one rounded output, as the reference rounds no other."""
         qkv, options, results = forward(operands)
-        arguments = in_order(operands[0], order), *qkv, out, totals, 0.0, kind == "causal"
+        saved = (out, totals) if dtype in HALF else results
+        arguments = in_order(operands[0], order), *qkv, *saved, 0.0, kind == "causal"
         return *results, *flash_backward(*arguments, **options)
 
     tensors = [each.to(dtype) for each in tensors]
@@ -112,7 +115,7 @@ class Cases(torch.nn.Module):
 
 
 @functools.cache
-def random_program(make, seed, count, dtypes=(torch.float32,) * 4 + (torch.float64, *HALF)):
+def random_program(make, seed, count, dtypes=FLOAT32 * 4 + (torch.float64, *HALF)):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     functions, cases = zip(*(make(rng, rng.choice(dtypes)) for _ in range(count)), strict=True)
@@ -132,6 +135,60 @@ def test_convolution(seed, schedule):
 @pytest.mark.parametrize("seed", [0, *full(*range(1, 7))])
 def test_attention(seed, schedule):
     random_program(random_attention, seed, 5 if seed else 1).check(*schedule)
+
+
+def planted(cases, positions, rng):
+    """Each case gets a NaN or an infinity in one of these operands."""
+    cases = [[each.clone() for each in operands] for operands in cases]
+    for operands in cases:
+        elements = operands[rng.choice(positions)].view(-1)
+        elements[rng.randrange(len(elements))] = rng.choice([math.nan, math.inf, -math.inf])
+    return (tuple(cases),)
+
+
+def check_spread(program, feed, flags, exact, may_spread):
+    """What is not finite in `exact` must not be here. The rest must be right, unless it is not
+    finite here and in `may_spread`."""
+    got = program.run(*flags, feed=feed)
+    for k, (want, loose) in enumerate(zip(exact, may_spread, strict=True)):
+        ours, finite = got[f"output_{k}"], want.isfinite()
+        scale = want.abs() + want[finite].square().mean().sqrt()
+        near = (ours - want).abs() <= TOLERANCE[torch.float32] * scale
+        spread = ~ours.isfinite() & ~(finite & loose.isfinite())
+        wrong = int((~(spread | (finite & near))).sum())
+        assert not wrong, f"output {k} of {program.path}"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", [20, 21])
+def test_convolution_of_non_finite_images(seed, schedule):
+    """Some of eager's kernels multiply the padding, and some skip it."""
+    program, rng = random_program(random_convolution, seed, 6, FLOAT32), random.Random(seed)
+
+    def eager(convert):
+        return pytree.tree_leaves(program.module(*pytree.tree_map(convert, feed)))
+
+    for _ in range(4):
+        feed = planted(*program.sample, (0, 1), rng)
+        clean = eager(lambda x: x.double().nan_to_num(0, 0, 0))
+        ones = eager(lambda x: torch.ones_like(x).double())
+        marked = eager(lambda x: 2 - x.isfinite().double())
+        exact = [x.where(a == b, math.nan) for x, a, b in zip(clean, ones, marked, strict=True)]
+        either = map(torch.add, eager(torch.clone), eager(torch.Tensor.double))
+        check_spread(program, feed, schedule, exact, either)
+
+
+@pytest.mark.full
+def test_attention_of_non_finite_values(schedule):
+    def attend(cases):
+        return [attention_and_gradients(*each) for each in cases]
+
+    cases = tuple(list(attention_operands(2, 2, *sizes)) for sizes in ((70, 50, 16), (5, 9, 24)))
+    program, rng = export(attend, cases), random.Random(0)
+    for position in range(4):
+        feed = planted(cases, [position], rng)
+        want = pytree.tree_leaves(attend(*feed))
+        check_spread(program, feed, schedule, want, want)
 
 
 def attention_operands(batch, heads, queries, keys, depth, dtype=torch.float32):
@@ -159,18 +216,31 @@ def test_lengths_that_vary(schedule):
 
 
 @pytest.mark.full
-def test_images_that_vary(schedule):
-    def backward(gradient, x, weight):
-        geometry = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
-        return aten.convolution_backward(gradient, x, weight, [16], *geometry, [True] * 3)
+@pytest.mark.parametrize(
+    ("weight", "stride", "transposed", "groups"),
+    [
+        ((40, 8, 3, 3), 1, False, 1),
+        ((19, 13, 3, 3), 2, False, 1),
+        ((12, 1, 3, 3), 2, False, 12),
+        ((10, 9, 4, 4), 2, True, 2),
+    ],
+)
+def test_images_that_vary(weight, stride, transposed, groups, schedule):
+    geometry = [stride] * 2, [1, 1], [1, 1], transposed, [0, 0], groups
+
+    def backward(x, weight):
+        gradient = aten.convolution(x, weight, None, *geometry).sin()
+        return aten.convolution_backward(
+            gradient, x, weight, [gradient.shape[1]], *geometry, [True] * 3
+        )
 
     def operands(batch, *sizes):
-        images = (torch.randn(batch, channels, *sizes) for channels in (16, 8))
-        return *images, torch.randn(16, 8, 3, 3)
+        channels = weight[0] if transposed else groups * weight[1]
+        return torch.randn(batch, channels, *sizes), torch.randn(weight) / 8
 
-    image = {0: Dim("batch"), 2: Dim("height", min=2), 3: Dim("width", min=2)}
-    program = export(backward, *operands(4, 30, 40), dynamic_shapes=(image, image, None))
-    program.check(*schedule, feeds=[operands(1, 2, 2), operands(3, 9, 401), operands(0, 5, 5)])
+    image = dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
+    program = export(backward, *operands(4, 30, 40), dynamic_shapes=(image, None))
+    program.check(*schedule, feeds=[operands(1, 3, 4), operands(3, 9, 401), operands(0, 5, 5)])
 
 
 @pytest.mark.full
