@@ -7,7 +7,6 @@ import argparse
 import copy
 import functools
 import statistics
-import sys
 from collections.abc import Callable
 
 import torch
@@ -15,7 +14,8 @@ from torch import Tensor, nn
 
 from portfire._backend import backend
 from timing import take_turn
-from training_models import MODELS, MOST_GRADIENT_ERROR, gradient_error
+from training_check import check_gradients, recording
+from training_models import MODELS
 
 
 def step(model: nn.Module, call: Callable[..., Tensor], batch: tuple[Tensor, ...]) -> None:
@@ -26,7 +26,7 @@ def step(model: nn.Module, call: Callable[..., Tensor], batch: tuple[Tensor, ...
 
 
 def prepare(name: str, peers: list[str], device: str) -> dict[str, Callable[[], None]]:
-    """Compiles each contender, and holds its gradients to eager's."""
+    """Compiles each contender, and checks Portfire's gradients."""
     torch.manual_seed(0)
     eager, batch = MODELS[name]()
     models = {each: copy.deepcopy(eager) for each in (*peers, "portfire")} | {"eager": eager}
@@ -38,14 +38,15 @@ def prepare(name: str, peers: list[str], device: str) -> dict[str, Callable[[], 
     calls["portfire"] = torch.compile(models["portfire"], backend=backend, options=options)
     if "inductor" in models:
         calls["inductor"] = torch.compile(models["inductor"])
+    recorder = torch.compile(recording(models["portfire"]), backend=backend, options=options)
+    _, inputs = recorder(*batch)
+    calls["portfire"](*batch).backward()  # type: ignore[no-untyped-call]
+    check_gradients(models["portfire"], batch, inputs)
     steps: dict[str, Callable[[], None]] = {
         each: functools.partial(step, models[each], calls[each], batch) for each in models
     }
     for run in steps.values():
         run()
-    for each, model in models.items():
-        if not (error := gradient_error(model, eager)) <= MOST_GRADIENT_ERROR:
-            sys.exit(f"{name}: the gradients of {each} are off by {error:.2g}")
     return steps
 
 

@@ -90,16 +90,3 @@ def unet() -> Built:
 
 
 MODELS: dict[str, Callable[[], Built]] = {"resnet18": resnet18, "gpt2": gpt2, "unet": unet}
-
-
-# A ReLU or a pool whose input is within rounding of a tie sends the gradient another way. That
-# alone puts eager's float32 up to 2e-2 from its float64 in some steps, and under 1e-4 in others.
-MOST_GRADIENT_ERROR = 5e-2
-
-
-def gradient_error(ours: nn.Module, theirs: nn.Module) -> float:
-    """The largest over the parameters, as a share of that gradient's norm. A thousandth of the
-    whole gradient's is added to that, since some are zero but for rounding."""
-    pairs = [(a.grad, b.grad) for a, b in zip(ours.parameters(), theirs.parameters(), strict=True)]
-    norms = torch.stack([torch.stack([(a - b).norm(), b.norm()]) for a, b in pairs])  # type: ignore[operator, union-attr]
-    return float((norms[:, 0] / (norms[:, 1] + 1e-3 * norms[:, 1].norm())).max())

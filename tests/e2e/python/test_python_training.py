@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+import training_check
 import training_models
 from portfire import _backend
 
@@ -137,18 +138,29 @@ def test_attention():
 def test_twenty_steps(name):
     """Both start each step from the same weights, since training magnifies any rounding."""
     ours, batch = training_models.MODELS[name]()
-    theirs, losses, errors = copy.deepcopy(ours), [], []
-    fast, optimiser = compiled(ours), torch.optim.AdamW(ours.parameters(), 1e-3)
+    theirs, losses = copy.deepcopy(ours), []
+    fast = compiled(training_check.recording(ours))
+    optimiser = torch.optim.AdamW(ours.parameters(), 1e-3)
     for _ in range(20):
         theirs.load_state_dict(ours.state_dict())
-        for model, call in (theirs, theirs), (ours, fast):
-            model.zero_grad()
-            losses.append(call(*batch))
-            losses[-1].backward()
-        assert_close(losses[-1], losses[-2], rtol=1e-3, atol=1e-5)
-        assert_close(dict(ours.named_buffers()), dict(theirs.named_buffers()), rtol=1e-3, atol=1e-4)
-        errors.append(training_models.gradient_error(ours, theirs))
+        optimiser.zero_grad()
+        loss, inputs = fast(*batch)
+        loss.backward()
+        losses.append(loss.item())
+        with torch.no_grad():
+            assert_close(loss, theirs(*batch), rtol=1e-4, atol=1e-6)
+        assert_close(dict(ours.named_buffers()), dict(theirs.named_buffers()), rtol=1e-4, atol=1e-5)
+        training_check.check_gradients(ours, batch, inputs)
         optimiser.step()
-    assert max(errors) < training_models.MOST_GRADIENT_ERROR
-    assert min(errors) < 5e-4  # a step without a tie leaves no room for a fault
     assert losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.full
+def test_the_check_of_gradients_notices_a_ten_thousandth():
+    model, batch = training_models.unet()
+    loss, inputs = training_check.recording(model)(*batch)
+    loss.backward()
+    training_check.check_gradients(model, batch, inputs)
+    model.model.head.weight.grad *= 1.0001
+    with pytest.raises(ValueError, match="the gradients are off"):
+        training_check.check_gradients(model, batch, inputs)
