@@ -24,6 +24,10 @@ FilePath = str | os.PathLike[str]
 log = logging.getLogger("portfire")
 # The first process to open a device; a child forked from it inherits this.
 driver_process: list[int] = []
+FORKED = (
+    "this process was forked after Portfire opened a device, and drivers do not survive that; "
+    "start it with multiprocessing's 'spawn' or 'forkserver'"
+)
 
 
 class Options(TypedDict, total=False):
@@ -76,14 +80,15 @@ def c_options(options: Options) -> _library.Options:
     return settings
 
 
+def is_forked_child() -> bool:
+    return bool(driver_process) and driver_process[0] != os.getpid()
+
+
 def refuse_forked_child() -> None:
+    if is_forked_child():
+        raise UsageError(FORKED)
     if not driver_process:
         driver_process.append(os.getpid())
-    if driver_process[0] != os.getpid():
-        raise UsageError(
-            "this process was forked after Portfire opened a device, and drivers do not survive "
-            "that; start it with multiprocessing's 'spawn' or 'forkserver'"
-        )
 
 
 @contextmanager

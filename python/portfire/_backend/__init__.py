@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis, SkipFrame
 from torch._functorch import config as aot_config
 from torch._functorch.aot_autograd import (  # type: ignore[attr-defined]
     SerializableAOTDispatchCompiler,
@@ -19,6 +20,7 @@ from torch.fx import GraphModule
 
 from .._flex import spell_out_flex_attention
 from .._operators import register_plugin_operators
+from .._options import FORKED, is_forked_child
 from .cache import CachedGraph, GraphCache
 from .checkpoints import save_random_numbers
 from .corrections import correcting_tracer
@@ -26,7 +28,7 @@ from .decompositions import decompositions
 from .graph import CompiledGraph, Purpose, pausing_collection
 from .layouts import holding_overlaps
 from .optimisers import optimiser_decompositions
-from .settings import Settings, told
+from .settings import Settings, first_line, leave_to_pytorch, source_line, told
 
 
 class Compilers:
@@ -46,7 +48,7 @@ class Compilers:
 
     def graph(self, purpose: Purpose, module: GraphModule) -> CompiledGraph:
         if purpose == Purpose.BACKWARD:
-            return CompiledGraph(module, self.settings, purpose, [], 0)
+            return CompiledGraph(module, self.settings, purpose, [], slice(0))
         facts = torch._guards.TracingContext.get().fw_metadata
         assert facts
         # No saved activation is overwritten, so retain_graph is always allowed.
@@ -54,7 +56,10 @@ class Compilers:
         written = set(facts.mutated_inp_runtime_indices)
         self.writes |= bool(written)
         weights = [k for k in facts.static_input_indices if k not in written]
-        return CompiledGraph(module, self.settings, purpose, weights, self.results)
+        # The outputs are tokens, the written inputs' new values, the results, and what is saved.
+        first = len(facts.tokens) + len(written)
+        results = slice(first, self.results if purpose == Purpose.FORWARD else None)
+        return CompiledGraph(module, self.settings, purpose, weights, results)
 
     def compiler(self, purpose: Purpose) -> Any:
         def compile(module: GraphModule, _: object) -> Any:
@@ -64,17 +69,9 @@ class Compilers:
         return SerializableAOTDispatchCompiler(CachedGraph, compile) if self.cache else compile
 
 
-def backend(
-    module: GraphModule,
-    example_inputs: list[Any],
-    options: dict[str, Any] | None = None,
-    mode: str | None = None,
-) -> Callable[..., Any]:
-    """`options` are load()'s, and fallback and check_weights. Every `mode` compiles alike."""
-    settings = Settings.of(options or {}, example_inputs)
-    register_plugin_operators(settings.options)
+def traced(module: GraphModule, inputs: list[Any], settings: Settings) -> Callable[..., Any]:
     spell_out_flex_attention(module)
-    cache = GraphCache.of(module, example_inputs, settings)
+    cache = GraphCache.of(module, inputs, settings)
     compilers = Compilers(settings, cache)
     trace = aot_autograd(
         inference_compiler=compilers.compiler(Purpose.INFERENCE),
@@ -83,12 +80,35 @@ def backend(
         partition_fn=compilers.partition,
         decompositions=decompositions() | optimiser_decompositions(),
     )
-    serving = cache.serving(module, example_inputs) if cache else nullcontext()
+    serving = cache.serving(module, inputs) if cache else nullcontext()
     with pausing_collection(), correcting_tracer(), serving:
-        function = trace(module, example_inputs)
+        function = trace(module, inputs)
     if (cache or compilers).writes:
-        return holding_overlaps(function, module, example_inputs, settings)
+        return holding_overlaps(function, module, inputs, settings)
     return function
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: list[Any],
+    options: dict[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` are load()'s, and fallback and check_weights. Every `mode` compiles alike."""
+    if is_forked_child():  # such as a DataLoader's worker
+        leave_to_pytorch([f"every graph: {FORKED}"], (options or {}).get("fallback", True))
+        return module.forward
+    settings = Settings.of(options or {}, example_inputs)
+    register_plugin_operators(settings.options)
+    try:
+        return traced(module, example_inputs, settings)
+    except (RestartAnalysis, SkipFrame):
+        raise  # these steer Dynamo
+    except Exception as error:
+        place = next(filter(None, map(source_line, module.graph.nodes)), "")
+        part = f"the graph that starts{place}, which cannot be traced: {first_line(error)}"
+        leave_to_pytorch([part], settings.fallback)
+        return module.forward
 
 
 # torch.compiler.reset() calls this.

@@ -34,6 +34,13 @@ class Source:
     is_backward: bool
     weights: set[Node]
     saved: set[Node]  # the outputs that only a backward graph reads
+    returned: set[Node]  # those whose memory the user's code gets
+
+
+def resizable(value: Any) -> Any:
+    """PyTorch cannot resize memory that it was lent, and resize_ and out= count on that."""
+    is_lent = isinstance(value, torch.Tensor) and not value.untyped_storage().resizable()
+    return value.clone() if is_lent else value
 
 
 def as_traced(value: Any, order: Order) -> Any:
@@ -149,3 +156,5 @@ class Assembly:
         call = self.graph.call_function(segment, arguments)
         for k, node in enumerate(results):
             self.copies[node] = self.graph.call_function(operator.getitem, (call, k))
+            if node in source.returned:
+                self.copies[node] = self.graph.call_function(resizable, (self.copies[node],))

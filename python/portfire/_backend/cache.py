@@ -121,7 +121,7 @@ class GraphCache:
         self.shapes = context.fake_mode.shape_env
         self.earlier_guards = len(self.shapes.guards)
         self.graphs: list[CompiledGraph] = []
-        self.unwritten: tuple[str, object] | None = None  # a key and its entry
+        self.unwritten: tuple[str, Any] | None = None  # a key and its entry
 
     @classmethod
     def of(
@@ -159,11 +159,12 @@ class GraphCache:
         graph.when_compiled = self.write
         return CachedGraph(graph)
 
-    def hold(self, key: str, entry: object, remote: bool) -> None:
-        """Unless tracing added guards that a hit would not: on overlaps, or on other symbols."""
+    def hold(self, key: str, entry: Any, remote: bool) -> None:
+        """Unless a hit would lack something: guards on overlaps or on other symbols, or tokens."""
         guards = self.shapes.guards[self.earlier_guards :]
         are_kept = all(guard.expr.free_symbols <= self.symbols for guard in guards)
-        if are_kept and not (self.writes and self.inputs_share_storage):
+        has_tokens = entry.runtime_metadata.tokens or entry.runtime_metadata.num_backward_tokens
+        if are_kept and not has_tokens and not (self.writes and self.inputs_share_storage):
             self.unwritten = key, entry
 
     def write(self) -> None:
@@ -177,7 +178,7 @@ class GraphCache:
             folder = self.folder / "graphs" / key
             folder.mkdir(parents=True, exist_ok=True)
             # One file for each set of guards, so that a damaged one is replaced.
-            name = hashlib.sha256(str(entry.guards_expr).encode()).hexdigest()[:32]  # type: ignore[attr-defined]
+            name = hashlib.sha256(str(entry.guards_expr).encode()).hexdigest()[:32]
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix="draft-") as drafts:
                 draft = Path(drafts, f"{name}.graph")
                 draft.write_bytes(pickle.dumps(Sealed(key, buffer.getvalue())))

@@ -15,7 +15,6 @@ import torch
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
 from torch.fx import GraphModule, Node
 
-from .._library import library
 from .decompositions import supported_operators
 from .settings import Settings
 
@@ -74,11 +73,9 @@ def storage_groups(inputs: Sequence[Any]) -> list[int]:
 
 
 @functools.cache
-def portfire_identity() -> object:
-    """Changes with this package's sources, and with the library that decides what it compiles."""
+def package_digest() -> str:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    digest = hashlib.sha256(b"".join(each.read_bytes() for each in sources)).hexdigest()
-    return digest, library().pf_version(), sorted(supported_operators())
+    return hashlib.sha256(b"".join(each.read_bytes() for each in sources)).hexdigest()
 
 
 def layout_of(node: Node) -> object:
@@ -106,7 +103,9 @@ def key_tag(module: GraphModule, inputs: Sequence[Any], settings: Settings, shap
     options = {key: value for key, value in settings.options.items() if key != "device"}
     facts = (
         torch.compiler.config.cache_key_tag,
-        portfire_identity(),
+        package_digest(),
+        # An entry's programs are compiled anew, so nothing else about the library matters.
+        sorted(supported_operators()),
         settings.device.name,
         sorted(options.items()),
         global_state(),

@@ -13,13 +13,12 @@ import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch.fx import GraphModule, Node
 
-from .._errors import DeviceError
 from .._library import VIEW_KERNELS
 from .._options import c_options
 from .assembly import CANNOT_COMPILE, Assembly, SegmentFailure, Source
 from .excerpt import Excerpt, model_of
 from .function import Function
-from .layouts import strided_inputs, strided_over_gaps
+from .layouts import base_of, strided_inputs, strided_over_gaps
 from .linear_algebra import match_factors, unwrap_checks
 from .nodes import (
     is_item,
@@ -31,7 +30,9 @@ from .nodes import (
 )
 from .partition import Partition, Side, obstacle
 from .runnable import Runnable
-from .settings import Settings, describe
+from .settings import Settings, describe, first_line
+
+UNKNOWN_OPERATOR = ""  # as a reason, which goes without saying
 
 
 class Purpose(Enum):
@@ -53,10 +54,6 @@ def version_of(weight: torch.Tensor) -> object:
     return weight.data_ptr(), None if weight.is_inference() else weight._version
 
 
-def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(":")
-
-
 @contextmanager
 def pausing_collection() -> Iterator[None]:
     """Compiling makes so many lasting objects that Python would search them for cycles often."""
@@ -76,9 +73,9 @@ class CompiledGraph:
         settings: Settings,
         purpose: Purpose,
         weights: Sequence[int],
-        result_count: int,
+        results: slice,
     ) -> None:
-        """`weights` are positions among the inputs. The count is of a forward graph's results."""
+        """`weights` are positions among the inputs. `results` are the outputs that the user gets."""
         self._boxed_call = True  # not the class's, since wrappers copy only these attributes
         replace_casts(module)
         unwrap_checks(module)
@@ -93,12 +90,13 @@ class CompiledGraph:
             if not any(map(is_symbolic, value_of(self.inputs[k]).shape))
         ]
         outputs = module.graph.find_nodes(op="output")[0].args[0]
-        saved = set(outputs[result_count:]) - set(outputs[:result_count])
+        saved = set(outputs[results.stop :]) - set(outputs[: results.stop])
         self.source = Source(
             settings,
             purpose == Purpose.BACKWARD,
             {self.inputs[k] for k in weights},
             saved if purpose == Purpose.FORWARD else set(),
+            {base_of(each) for each in outputs[results] if isinstance(each, Node)},
         )
         self.refused = dict.fromkeys(  # each with the reason
             strided_over_gaps(module), "as_strided reads a tensor that does not fill its storage"
@@ -107,7 +105,7 @@ class CompiledGraph:
         self.variants: dict[tuple[int, ...], Variant] = {}
         self.lock = threading.Lock()
         self.when_compiled: Callable[[], None] = lambda: None
-        self.is_repeatable = True  # unless a device failed, which it may not do another time
+        self.is_repeatable = True  # unless another device or library might compile more of it
 
     def __call__(self, inputs: list[Any]) -> Any:
         return self.variant_for(inputs).runnable(inputs)
@@ -143,8 +141,8 @@ class CompiledGraph:
                 function = Assembly(self.source, whole, examples, constants).function()
                 break
             except SegmentFailure as failure:
-                self.is_repeatable &= not isinstance(failure.error, DeviceError)
                 culprits = self.find_culprits(whole, failure.nodes)
+                self.is_repeatable &= set(culprits.values()) == {UNKNOWN_OPERATOR}
                 self.refused |= culprits or dict.fromkeys(failure.nodes, str(failure.error))
         left = [
             describe(node, why)
@@ -200,5 +198,5 @@ class CompiledGraph:
             excerpt = Excerpt(whole, [node, *items], dict.fromkeys(results), {}, {})
             model_of(excerpt.program(), {}).describe(VIEW_KERNELS, c_options(self.settings.options))
         except CANNOT_COMPILE as error:
-            return "" if "not supported:\n" in str(error) else first_line(error)
+            return UNKNOWN_OPERATOR if "not supported:\n" in str(error) else first_line(error)
         return None

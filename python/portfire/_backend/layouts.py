@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from .._arrays import Array
 from .._errors import UnsupportedError
 from .nodes import hint_of, is_strided, is_view, value_of
-from .settings import Settings
+from .settings import Settings, leave_to_pytorch
 
 
 def strided_inputs(module: GraphModule) -> list[int]:
@@ -117,9 +117,8 @@ def holding_overlaps(
     def checked(*inputs: Any) -> Any:
         if overlaps(inputs) == expected:
             return function(*inputs)
-        settings.leave_to_pytorch(
-            ["a graph that writes to an input, if its inputs overlap in another way than traced"]
-        )
+        part = "a graph that writes to an input, if its inputs overlap in another way than traced"
+        leave_to_pytorch([part], settings.fallback)
         return module(*inputs)
 
     return checked

@@ -5,12 +5,20 @@ from typing import Any
 
 import torch
 
-from .._errors import BadInputError, Error, UnsupportedError
+from .._errors import BadInputError, Error, UnsupportedError, UsageError
 from .assembly import as_traced
 from .function import Function
 from .layouts import check_strided
 from .nodes import Order
-from .settings import Settings
+from .settings import Settings, leave_to_pytorch
+
+
+class BadIndexError(BadInputError, IndexError):
+    """Code that was written for eager catches it too."""
+
+
+class BadDataError(BadInputError, RuntimeError):
+    """Likewise."""
 
 
 @dataclass
@@ -30,17 +38,15 @@ class Runnable:
 
     def __call__(self, inputs: list[Any]) -> Any:
         if not self.has_told:
-            self.settings.leave_to_pytorch(self.left_to_pytorch)
+            leave_to_pytorch(self.left_to_pytorch, self.settings.fallback)
             self.has_told = True
         try:
             for k in self.strided:
                 check_strided(inputs[k])
             return self.compiled(*inputs)
-        except (BadInputError, UnsupportedError) as error:
-            if not self.settings.fallback:
-                raise
+        except (BadInputError, UnsupportedError, UsageError) as error:
             results = self.run_in_pytorch(inputs, error)
-            self.settings.leave_to_pytorch([f"a whole graph, for some inputs: {error}"])
+            leave_to_pytorch([f"a whole graph, in some calls: {error}"], self.settings.fallback)
             return results
 
     def run_in_pytorch(self, inputs: list[Any], error: Error) -> Any:
@@ -51,5 +57,8 @@ class Runnable:
             return self.uncompiled(*inputs)
         except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             raise  # callers catch it, to try again with a larger diagonal
-        except (IndexError, RuntimeError):
-            raise error from None
+        except (IndexError, RuntimeError) as eagers:
+            if not isinstance(error, BadInputError):
+                raise
+            kind = BadIndexError if isinstance(eagers, IndexError) else BadDataError
+            raise kind(*error.args) from None

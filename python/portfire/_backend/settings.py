@@ -43,15 +43,20 @@ class Settings:
             device = shared_device(name, tuple(plugins.decode().split(",")) if plugins else ())
         return cls(options | {"device": device}, device, bool(fallback), not checks)
 
-    def leave_to_pytorch(self, parts: Iterable[str]) -> None:
-        """Says so once for each, or fails if there is to be no fallback."""
-        new = list(dict.fromkeys(part for part in parts if not self.fallback or part not in told))
-        lines = "".join(f"\n  {part}" for part in new)
-        if new and not self.fallback:
-            raise UnsupportedError(f"Portfire cannot run these, and fallback is off:{lines}")
-        if new:
-            told.update(new)
-            warn(f"Portfire leaves these to PyTorch:{lines}")
+
+def leave_to_pytorch(parts: Iterable[str], fallback: bool) -> None:
+    """Says so once for each, or fails if there is to be no fallback."""
+    new = list(dict.fromkeys(part for part in parts if not fallback or part not in told))
+    lines = "".join(f"\n  {part}" for part in new)
+    if new and not fallback:
+        raise UnsupportedError(f"Portfire cannot run these, and fallback is off:{lines}")
+    if new:
+        told.update(new)
+        warn(f"Portfire leaves these to PyTorch:{lines}")
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(":")
 
 
 def source_line(node: Node) -> str:

@@ -96,6 +96,45 @@ def test_writes_and_views_across_graph_breaks(programs):
     assert len(programs) == 3
 
 
+def test_large_results_can_be_resized():
+    def model(x):
+        y = x.t() * 2
+        return y, y[1:]
+
+    x = torch.randn(200, 100)
+    y, view = compiled(model)(x)
+    assert y.stride() == (1, 100)
+    assert y.resize_(30000)[:20000].equal(2 * x.flatten())
+    y.zero_()
+    assert not view.any()
+
+
+def test_a_graph_that_cannot_be_traced_stays_in_pytorch():
+    def model(x, bits):
+        bits.bitwise_and_(0x7FFFFFFF)
+        return x + 1
+
+    x = -torch.ones(3)
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="fallback is off"):
+        compiled(model)(x, x.view(torch.int32))
+    with pytest.warns(portfire.Notice, match=f"{__file__}:.* cannot be traced"):
+        assert compiled(model, fallback=True)(x, x.view(torch.int32)).tolist() == [2, 2, 2]
+
+
+@pytest.mark.full
+def test_a_forked_worker_runs_in_pytorch():
+    old, new = (compiled(each, fallback=True) for each in (lambda x: x * 2, lambda x: x + 1))
+    old(torch.ones(2))
+
+    def collate(batch):
+        with pytest.warns(portfire.Notice, match="forked"):
+            return new(old(batch[0]))
+
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "collate_fn": collate}
+    (got,) = torch.utils.data.DataLoader([torch.ones(2)], **options)
+    assert got.tolist() == [3, 3]
+
+
 def test_a_weight_is_never_stale(programs):
     model, x = nn.Linear(128, 64), torch.randn(2, 128)
     fast, alias = compiled(model), model.weight.detach().numpy()
@@ -197,8 +236,11 @@ def test_errors():
         return table[index]
 
     table, place = torch.randn(4, 3), f"backend.py:{lookup.__code__.co_firstlineno + 1}"
-    with pytest.raises(portfire.BadInputError, match=place):
+    with pytest.raises(portfire.BadInputError, match=place) as caught:
         compiled(lookup, fallback=True)(table, torch.tensor([4]))
+    assert isinstance(caught.value, IndexError)
+    with pytest.raises(RuntimeError, match="divided by zero"):
+        compiled(lambda x: x // x)(torch.tensor([0]))
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="no option 'devise'"):
         compiled(torch.sin, devise="cpu")(table)
     with pytest.raises(portfire.UnsupportedError, match="on meta"):

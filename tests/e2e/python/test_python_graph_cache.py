@@ -114,6 +114,28 @@ def test_a_hit_still_tells_what_stays_in_pytorch(fresh):
     assert hits() == 1
 
 
+def test_a_graph_with_effects_runs_again(fresh):
+    for _ in range(2):
+        fast = fresh(lambda x: torch.linalg.inv(x))
+        assert_close(fast(2 * torch.eye(2)), torch.eye(2) / 2)
+        with pytest.raises(torch.linalg.LinAlgError):
+            fast(torch.zeros(2, 2))
+
+
+def test_a_refusal_that_may_not_last_is_not_kept(fresh, monkeypatch):
+    def refuse(*_):
+        raise portfire.UnsupportedError("this device is too small")
+
+    def model(x):
+        return x + 1
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_backend.segment, "Executable", refuse)
+        with pytest.warns(portfire.Notice, match="too small"):
+            fresh(model)(torch.ones(1))
+    assert fresh(model, fallback=False)(torch.ones(1)).item() == 2
+
+
 def test_damage_the_limit_and_no_cache(fresh, tmp_path, monkeypatch):
     def run(size=2, **options):
         assert fresh(lambda x: x * 2, **options)(torch.ones(size)).tolist() == [2] * size
