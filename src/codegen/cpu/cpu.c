@@ -145,6 +145,9 @@ static void prepare(Codegen *g, Stage *stage, Stages *before) {
         widen_operand(g, stage, !packed.side, before);
         return;
     }
+    if (cpu_is_thin_product(stage)) {
+        return;
+    }
     if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {
         contraction_as_reduction(stage);
     }
@@ -214,6 +217,10 @@ static int schedule(Codegen *g, int first) {
         return 1;
     }
     if (cpu_schedule_packed(g, stage)) {
+        return 1;
+    }
+    if (cpu_is_thin_product(stage)) {
+        cpu_schedule_thin_product(g, stage);
         return 1;
     }
     if (stage->kind == STAGE_CONTRACT && !cpu_tiles_contraction(stage)) {

@@ -132,6 +132,12 @@ int cpu_scalar_operand(const Stage *stage);
 void cpu_pack_operand(Codegen *g, Stage *stage, int position, const Panels *panels);
 void cpu_schedule_contraction(Codegen *g, Stage *stage);
 
+/* thin_matmul.c */
+
+/* Whether the stage multiplies too few rows by an input to pay for packing that. */
+bool cpu_is_thin_product(const Stage *stage);
+void cpu_schedule_thin_product(Codegen *g, Stage *stage);
+
 /* packed_matmul.c */
 
 /* Does nothing, and returns false, unless the stage is a product with a packed weight. */

@@ -266,3 +266,20 @@ def test_pocl_may_compile_for_a_narrower_processor(monkeypatch):
     monkeypatch.setenv("POCL_LLVM_CPU_NAME", "haswell")
     layer = torch.nn.Linear(256, 128).bfloat16()
     export(layer, torch.randn(64, 256).bfloat16()).check("--device", "cpu")
+
+
+def test_few_rows_times_inputs(sizes):
+    """Matrices in both orders, on either side, and with batches."""
+    depth, columns = sizes.randint(64, 150), sizes.choice([64, 203, 1000])
+    dtype = sizes.choice([torch.float32, torch.float64, torch.bfloat16])
+
+    def products(x, linear, plain, batched, bias):
+        layers = F.linear(x, linear, bias).relu(), torch.addmm(bias, x, plain)
+        return *layers, linear @ x[0], x[:2].expand(2, -1, -1) @ batched
+
+    shapes = (columns, depth), (depth, columns), (2, depth, 70), (columns,)
+    weights = [torch.randn(shape, dtype=dtype) for shape in shapes]
+    feeds = [(torch.randn(rows, depth, dtype=dtype), *weights) for rows in (3, 2, 13, 150)]
+    dynamic_shapes = [{0: Dim("rows", min=2, max=200)}, *[None] * 4]
+    program = export(products, *feeds[0], dynamic_shapes=dynamic_shapes)
+    assert_uses(program.check(*FLAGS, feeds=feeds), "thin_matmul")
