@@ -88,6 +88,25 @@
     "#define BFLOAT16_DOT(r, a, b) __asm__(\"vdpbf16ps %2, %1, %0\" : \"+v\"(r) : \"v\"(a), "      \
     "\"v\"(b))\n"
 
+/* x86's minimum and maximum treat NaN and zeroes as ours do, but where an operand is constant LLVM
+ * makes a comparison and a blend. */
+#define EXTREMES                                                                                   \
+    "#define EXTREME_2(name, sign, a, b) ((a) sign (b) ? (a) : (b))\n"                             \
+    "#define EXTREME_4 EXTREME_2\n"                                                                \
+    "#define X86(f, n, a, b, ...) ({ typedef float V __attribute__((vector_size(4 * n))); \\\n"    \
+    "    __builtin_astype(f(__builtin_astype(a, V), __builtin_astype(b, V) __VA_ARGS__), "         \
+    "float##n); })\n"                                                                              \
+    "#ifdef __AVX__\n"                                                                             \
+    "#define EXTREME_8(name, sign, a, b) X86(__builtin_ia32_##name##ps256, 8, a, b, )\n"           \
+    "#else\n"                                                                                      \
+    "#define EXTREME_8 EXTREME_2\n"                                                                \
+    "#endif\n"                                                                                     \
+    "#ifdef __AVX512F__\n"                                                                         \
+    "#define EXTREME_16(name, sign, a, b) X86(__builtin_ia32_##name##ps512, 16, a, b, , 4)\n"      \
+    "#else\n"                                                                                      \
+    "#define EXTREME_16 EXTREME_2\n"                                                               \
+    "#endif\n"
+
 /* To call a function of PoCL's library costs 0.4 s of reading it. Clang's builtins go to the C
  * library instead. They take no vectors, so they serve only where PoCL's go lane by lane too, or
  * where kernels seldom get to them. */
@@ -113,6 +132,8 @@ static const pf_spelling spellings[] = {
     {PF_OP_HALF_TO_FLOAT, 0, 0, "FROM_ONE_HALF($r, $a);"},
     {PF_OP_FLOAT_TO_HALF, 0, 1, "TO_HALF($r, $a, $N);"},
     {PF_OP_FLOAT_TO_HALF, 0, 0, "TO_ONE_HALF($r, $a);"},
+    {PF_OP_MIN, PF_FLOAT32, 1, "$r = EXTREME_$N(min, <, $a, $b);"},
+    {PF_OP_MAX, PF_FLOAT32, 1, "$r = EXTREME_$N(max, >, $a, $b);"},
     {PF_OP_FABS, 0, 0, "INLINE(fabs, abs, $a)"},
     {PF_OP_FLOOR, 0, 0, "INLINE(floor, floor, $a)"},
     {PF_OP_CEIL, 0, 0, "INLINE(ceil, ceil, $a)"},
@@ -142,7 +163,7 @@ static const pf_spelling spellings[] = {
 const pf_dialect pocl_dialect = {
     OPENCL_FIELDS,
     .prelude = OPENCL_DOUBLES CONTRACTION DECLARATIONS INSTRUCTIONS GROUP_SIZE LIKELY PLAIN_LOOP
-        BYTE_DOT BFLOAT16_DOT WITHOUT_LIBRARY,
+        BYTE_DOT BFLOAT16_DOT EXTREMES WITHOUT_LIBRARY,
     .likely = "LIKELY",
     .unroll_never = "PLAIN_LOOP",
     /* Without min_vector_width, LLVM may split each AVX-512 vector in two. */

@@ -236,7 +236,7 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
             ? 1
             : even_block(tiles, choose_room(g, "rows_kb", ROW_BLOCK_BYTES, tiles * tile_bytes) /
                                     tile_bytes);
-    b.block_panels = 1;
+    b.block_panels = panels_stay && tiles >= 16 ? panels : 1;
     int64_t cores = g->device->compute_units;
     int64_t batch = size_guess(loops_total(&roles->batch));
     if (!size_is(b.depth_blocks, 1)) {

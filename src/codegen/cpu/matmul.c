@@ -240,7 +240,7 @@ static bool tabulate_rows(CpuMatmul *m, Size first, const Term **scalars) {
     return true;
 }
 
-static void multiply_tile(CpuMatmul *m, Size first, Size tile_in_block, const Buffer *sums) {
+static Tile multiply_tile(CpuMatmul *m, Size first, Size tile_in_block) {
     Kernel *k = m->k;
     const Stage *stage = m->stage;
     const Term *scalars[MAX_TILE_ROWS];
@@ -270,7 +270,7 @@ static void multiply_tile(CpuMatmul *m, Size first, Size tile_in_block, const Bu
         *innermost = size_plus(*innermost, 1);
     }
     k_end_until(k, depth);
-    tile_store(k, &tile, sums, size_of(0));
+    return tile;
 }
 
 /* Adds what the earlier blocks of the depth gave to this one's sums, and keeps the total. */
@@ -287,6 +287,23 @@ static void add_earlier_sums(CpuMatmul *m, const Buffer *sums, const Buffer *kep
     k_end(k);
     k_store(k, kept, place, k_load(k, sums, element, lanes));
     k_end_until(k, depth);
+}
+
+/* Moves the tile to an array, and opens a level that runs once its sums are complete. */
+static Buffer *sums_in_array(CpuMatmul *m, const Tile *tile, Size tile_in_block) {
+    Kernel *k = m->k;
+    const Blocking *b = &m->blocking;
+    const int64_t count = b->tile.rows * m->within->limit.constant;
+    Buffer *sums = k_array(k, PF_SPACE_PRIVATE, stage_result_dtype(m->stage), count);
+    tile_store(k, tile, sums, size_of(0));
+    if (!size_is(b->depth_blocks, 1)) {
+        Buffer *kept = k_array(k, PF_SPACE_PRIVATE, sums->plan.dtype,
+                               b->block_tiles * b->block_panels * count);
+        add_earlier_sums(m, sums, kept,
+                         size_add(size_times(m->panel_in_block, b->block_tiles), tile_in_block));
+        k_if(k, size_eq(size_plus(m->depth_block, 1), b->depth_blocks));
+    }
+    return sums;
 }
 
 /* Stores `count` columns from `start` in vectors, the last of which may overlap the one before. */
@@ -340,6 +357,57 @@ static void finish_tile(CpuMatmul *m, Size tile, Size first, Size panel, Buffer 
     k_end_until(k, depth);
 }
 
+/* After a short sum, a loop over the results would be much of the time. But each copy of the
+ * epilogue must be compiled. */
+static bool finishes_in_registers(const CpuMatmul *m) {
+    enum { MOST_DEPTH = 128, MOST_OPERATIONS = 8 };
+    const Stage *stage = m->stage;
+    const Size rows = loops_total(&m->roles.rows), columns = m->roles.column->limit;
+    const Terms parts = term_parts(stage->value);
+    bool is_plain = true;
+    EACH(part, parts) {
+        const Term *term = *part;
+        is_plain &= term->kind == TERM_CONSTANT || term->kind == TERM_RESULT ||
+                    (term->kind == TERM_OP && (term->op < PF_OP_EXP || term->op > PF_OP_HYPOT)) ||
+                    (term->kind == TERM_LOAD && term->buffer->plan.dtype == PF_FLOAT32 &&
+                     has_unit_stride(term->size, m->roles.column));
+    }
+    return is_plain && term_count(stage->value, TERM_OP) <= MOST_OPERATIONS &&
+           size_range(loops_total(&stage->inner)).max <= MOST_DEPTH &&
+           size_is(m->blocking.depth_blocks, 1) && size_is_constant(rows) &&
+           size_is(size_mod(columns, size_of(m->blocking.tile.lanes)), 0) &&
+           stage->target->plan.dtype == PF_FLOAT32 &&
+           has_unit_stride(stage->address, m->roles.column) && !cpu_works_in_place(m->k->g, stage);
+}
+
+/* A last tile that has moved back leaves the rows that it shares to the tile before. */
+static void finish_in_registers(CpuMatmul *m, const Tile *sums, Size tile, Size first, Size panel) {
+    Kernel *k = m->k;
+    const TileShape shape = sums->shape;
+    const int depth = k_depth(k);
+    const int64_t rows = loops_total(&m->roles.rows).constant;
+    const int64_t spare = m->blocking.tiles.constant * shape.rows - rows;
+    for (int r = shape.rows - 1; r >= 0; r--) {
+        const Size row = size_min(size_plus(first, r), size_of(rows - 1));
+        if (r == spare - 1) {
+            k_if(k, size_eq(first, size_times(tile, shape.rows)));
+        }
+        const int row_depth = k_depth(k);
+        for (int v = 0; v < shape.vectors; v++) {
+            const Size start =
+                size_plus(size_mul(panel, m->within->limit), (int64_t)v * shape.lanes);
+            k_if(k, size_lt(start, m->roles.column->limit));
+            Substitution at = m->point;
+            loops_unflatten(&m->roles.rows, row, &at);
+            substitution_add(&at, m->roles.column, size_add(start, lane_index(sums->lanes)));
+            emit_stage_store(k, m->stage, &at, as_term(k, k_get(k, sums->sums[r][v]), sums->lanes),
+                             sums->lanes);
+        }
+        k_end_until(k, row_depth);
+    }
+    k_end_until(k, depth);
+}
+
 /* Opens a loop over block number `block` of a range, and returns the position in the range. */
 static Size loop_over_block(Kernel *k, Size block, int64_t length, Size total, Size *within) {
     Size first = size_times(block, length);
@@ -358,7 +426,6 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     const Blocking *b = &m.blocking;
     Kernel *k = m.k = kernel_new(g, 1, true);
     int64_t tile_size = b->tile.rows * m.within->limit.constant;
-    Buffer *sums = k_array(k, PF_SPACE_PRIVATE, stage_result_dtype(stage), tile_size);
 
     Loops items = loops_used_by(&m.roles.batch, stage->operands[m.roles.scalar]);
     Size row_blocks = size_ceil_div(b->tiles, size_of(b->block_tiles));
@@ -390,14 +457,11 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
                                            size_of(b->tile.rows), size_mul(panel, m.within->limit),
                                            m.within->limit.constant});
     }
-    multiply_tile(&m, first, tile_in_block, sums);
-    if (!size_is(b->depth_blocks, 1)) {
-        Buffer *kept = k_array(k, PF_SPACE_PRIVATE, sums->plan.dtype,
-                               b->block_tiles * b->block_panels * tile_size);
-        add_earlier_sums(&m, sums, kept,
-                         size_add(size_times(m.panel_in_block, b->block_tiles), tile_in_block));
-        k_if(k, size_eq(size_plus(m.depth_block, 1), b->depth_blocks));
+    const Tile product = multiply_tile(&m, first, tile_in_block);
+    if (finishes_in_registers(&m)) {
+        finish_in_registers(&m, &product, tile, first, panel);
+    } else {
+        finish_tile(&m, tile, first, panel, sums_in_array(&m, &product, tile_in_block));
     }
-    finish_tile(&m, tile, first, panel, sums);
     kernel_launch(k, stage->inner.count > 1 ? "convolution" : "matmul", &stage, 1);
 }

@@ -82,6 +82,44 @@ static void accumulate_row(Kernel *k, const Stage *stage, const Window *w, const
     }
 }
 
+/* Moves the parts of a padded load's guard that hold for a whole row of the windows to *of_row. */
+static const Term *without_row_test(const Term *guard, const Window *w, Lanes lanes, Size *of_row) {
+    const Product *parts = condition_parts(guard->size);
+    Size rest = parts ? size_of(1) : guard->size;
+    for (int i = 0; parts && i < parts->count; i++) {
+        const Size part = size_of_atom(parts->atoms[i]);
+        const bool varies =
+            size_uses(part, w->place) || size_uses(part, w->tap) || size_uses(part, lanes.symbol);
+        Size *condition = varies ? &rest : of_row;
+        *condition = size_and(*condition, part);
+    }
+    return term_guard(rest, guard->a, guard->b);
+}
+
+/* Tests once whether the row is padding. Such a row adds the same to every result. */
+static void accumulate_padded_row(Kernel *k, const Stage *stage, const Window *w,
+                                  const Term *operand, Size first, const Ref *sums, Lanes lanes) {
+    const Term *guard = operand->kind == TERM_OP ? operand->a : operand;
+    const Term *padding = guard->kind == TERM_GUARD ? term_replace(operand, guard, guard->b) : NULL;
+    Size is_inside = size_of(1);
+    if (padding && !term_uses(padding, w->place)) {
+        operand = term_replace(operand, guard, without_row_test(guard, w, lanes, &is_inside));
+    }
+    k_if(k, is_inside);
+    accumulate_row(k, stage, w, operand, first, sums, lanes);
+    if (size_is_constant(is_inside)) {
+        return;
+    }
+    k_else(k);
+    const Ref total = emit_accumulator(k, stage->combiner, PF_FLOAT32, lanes.count);
+    const Size tap = k_loop(k, w->tap->limit, PF_UNROLL_NEVER);
+    emit_accumulate(k, stage->combiner, total, term_with(padding, w->tap, tap), lanes);
+    k_end(k);
+    for (int r = 0; r < w->results; r++) {
+        k_set(k, sums[r], emit_combine(k, stage->combiner, k_get(k, sums[r]), k_get(k, total)));
+    }
+}
+
 /* All of the extent, unless the items so far are too few to keep the cores evenly busy. */
 static int64_t pieces_for_an_item(const Codegen *g, int64_t items, Size extent, int length) {
     const int64_t parts = ceil_div(8 * (int64_t)g->device->compute_units, items > 0 ? items : 1);
@@ -123,7 +161,7 @@ void cpu_schedule_window(Codegen *g, Stage *stage) {
     rows.count--;
     Substitution at = point;
     k_loops(k, &rows, &at);
-    accumulate_row(k, stage, &w, substitute(stage->operands[0], &at), first, sums, lanes);
+    accumulate_padded_row(k, stage, &w, substitute(stage->operands[0], &at), first, sums, lanes);
     k_end_until(k, depth);
 
     Buffer *results = k_array(k, PF_SPACE_PRIVATE, PF_FLOAT32, (int64_t)w.results * w.lanes);

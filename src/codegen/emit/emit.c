@@ -275,6 +275,12 @@ static bool is_one_plus_exp(const Term *term) {
            term->a->op == PF_OP_EXP && term->b == term_like(term, 1);
 }
 
+/* x < b ? b : x, as in relu. */
+static bool is_lower_bound(const Term *term) {
+    return term->op == PF_OP_SELECT && term->dtype == PF_FLOAT32 && term->a->kind == TERM_OP &&
+           term->a->op == PF_OP_LT && term->a->a == term->c && term->a->b == term->b;
+}
+
 static Ref emit_operation(Emission *e, const Term *term) {
     Kernel *k = e->k;
     bool integer_power = term->op == PF_OP_POW && !dtype_is_float(term->dtype);
@@ -288,6 +294,9 @@ static Ref emit_operation(Emission *e, const Term *term) {
     if (k->for_cpu && term->op == PF_OP_POW && term->dtype == PF_FLOAT32 &&
         term->a == term_like(term, 2)) {
         return emit_exp2(k, emit_term(e, term->b));
+    }
+    if (k->for_cpu && is_lower_bound(term)) {
+        return emit_term(e, term_binary(PF_OP_MAX, term->b, term->c));
     }
     Ref a = emit_term(e, term->a);
     Ref b = term->b ? emit_term(e, term->b) : NO_REF;
