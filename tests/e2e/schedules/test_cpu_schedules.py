@@ -104,6 +104,23 @@ def test_odd_convolutions_and_resizing(sizes):
     assert_uses(export(model, x).check(*FLAGS), "window", "convolution", "transpose")
 
 
+def test_short_sums_and_padded_windows(sizes):
+    """A NaN passes through the bounds, and some windows' rows are all padding."""
+    narrow, wide, taps = sizes.randint(3, 40), 16 * sizes.randint(1, 7), sizes.choice([3, 5, 7])
+    up, down = nn.Conv2d(narrow, wide, 1), nn.Conv2d(wide, wide, 1, bias=False)
+    depthwise = nn.Conv2d(wide, wide, taps, sizes.randint(1, 2), (taps + 1, 1), groups=wide)
+
+    def block(x):
+        y = up(x).relu()
+        pooled = F.max_pool2d(-y, taps, 2, taps // 2), F.avg_pool2d(y, taps, 1, taps // 2)
+        return F.hardswish(depthwise(y)), F.relu6(down(y) + y), *pooled
+
+    x = torch.randn(sizes.randint(1, 2), narrow, sizes.randint(9, 40), sizes.randint(9, 40))
+    marked = x.clone()
+    marked[0, 0, 0, 3] = math.nan
+    assert_uses(export(block, x).check(*FLAGS, feeds=[(x,), (marked,)]), "matmul", "window")
+
+
 class Sequences(nn.Module):
     def __init__(self, sizes):
         super().__init__()
