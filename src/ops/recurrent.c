@@ -47,11 +47,21 @@ static RecurrentState relu_step(Builder *b, Value *fed, Value *recurring, Recurr
     return state;
 }
 
+/* A linear layer, or one for each direction if the weights are stacked. */
+static Value *apply_weight(Builder *b, Value *x, Value *weight, Value *bias) {
+    if (rank_of(weight) != 3) {
+        return CALL(b, OP_LINEAR, x, weight, bias);
+    }
+    weight = transpose(b, weight, 1, 2);
+    return bias ? CALL(b, OP_BADDBMM, unsqueeze(b, bias, 1), x, weight)
+                : CALL(b, OP_BMM, x, weight);
+}
+
 static RecurrentState advance(Builder *b, StepRule *step, const CellWeights *w, Value *fed,
                               RecurrentState state) {
-    state = step(b, fed, CALL(b, OP_LINEAR, state.hidden, w->hidden, w->hidden_bias), state);
+    state = step(b, fed, apply_weight(b, state.hidden, w->hidden, w->hidden_bias), state);
     if (w->projection) {
-        state.hidden = CALL(b, OP_LINEAR, state.hidden, w->projection);
+        state.hidden = apply_weight(b, state.hidden, w->projection, NULL);
     }
     return state;
 }
@@ -72,16 +82,34 @@ static void run_round(Builder *b, Value *fed, Value **carried, const void *data)
     }
 }
 
-/* The input's share of the gates is found for all steps at once. */
-static Value *run_direction(Builder *b, StepRule *step, const CellWeights *w, Value *x,
-                            bool backward, RecurrentState *state) {
-    require(b, size_lt(size_of(0), size_at(x, 0)), "the sequence must not be empty");
-    Value *fed = CALL(b, OP_LINEAR, x, w->input, w->input_bias);
+static Value *run_steps(Builder *b, StepRule *step, const CellWeights *w, Value *fed,
+                        RecurrentState *state) {
     Value *carried[] = {state->hidden, state->cell};
-    Value *outputs = loop_over(b, backward ? flip(b, fed, 0) : fed, carried, state->cell ? 2 : 1,
-                               run_round, &(RecurrentCell){step, w});
+    Value *outputs =
+        loop_over(b, fed, carried, state->cell ? 2 : 1, run_round, &(RecurrentCell){step, w});
     *state = (RecurrentState){carried[0], carried[1]};
-    return backward ? flip(b, outputs, 0) : outputs;
+    return outputs;
+}
+
+/* The input's share of the gates, for all steps at once. */
+static Value *fed_gates(Builder *b, Value *x, const CellWeights *w) {
+    return CALL(b, OP_LINEAR, x, w->input, w->input_bias);
+}
+
+static Value *stack_two(Builder *b, Value *first, Value *second, int dim) {
+    return first ? stack_all(b, (Value *[]){first, second}, 2, dim) : NULL;
+}
+
+/* Both directions take their steps together, which halves the launches and doubles their work. */
+static Value *run_both_ways(Builder *b, StepRule *step, const CellWeights *w, Value *x,
+                            RecurrentState *state) {
+    const CellWeights both = {.hidden = stack_two(b, w[0].hidden, w[1].hidden, 0),
+                              .hidden_bias = stack_two(b, w[0].hidden_bias, w[1].hidden_bias, 0),
+                              .projection = stack_two(b, w[0].projection, w[1].projection, 0)};
+    Value *fed = stack_two(b, fed_gates(b, x, &w[0]), fed_gates(b, flip(b, x, 0), &w[1]), 1);
+    Value *outputs = run_steps(b, step, &both, fed, state);
+    return cat_all(b, (Value *[]){pick(b, outputs, 1, 0), flip(b, pick(b, outputs, 1, 1), 0)}, 2,
+                   -1);
 }
 
 static RecurrentState initial_state(Builder *b, const Node *node) {
@@ -113,6 +141,14 @@ static CellWeights weights_of_run(Builder *b, const Node *node, int run, int run
                          each > plain ? own[plain] : NULL};
 }
 
+static Value *state_of_layer(Builder *b, Value *states, int layer, int directions) {
+    if (!states) {
+        return NULL;
+    }
+    return directions == 2 ? slice(b, states, 0, 2 * layer, 2 * layer + 2)
+                           : pick(b, states, 0, layer);
+}
+
 static Value *run_layers(Builder *b, const Node *node, StepRule *step) {
     if (!has_param(node, "params")) {
         return run_cell(b, node, step);
@@ -127,27 +163,26 @@ static Value *run_layers(Builder *b, const Node *node, StepRule *step) {
     require_equal(b, size_at(initial.hidden, 0), size_of(runs),
                   "the numbers of states and of layers and directions");
 
-    Value *x = transpose(b, get_self(node), 0, time_dim), *outputs[2] = {0};
-    Value **hidden = NEW_ARRAY(b->arena, Value *, runs),
-          **cells = NEW_ARRAY(b->arena, Value *, runs);
-    for (int run = 0; run < runs; run++) {
-        int direction = run % directions;
-        if (run > 0 && direction == 0 && get_bool(node, "train")) {
+    Value *x = transpose(b, get_self(node), 0, time_dim);
+    require(b, size_lt(size_of(0), size_at(x, 0)), "the sequence must not be empty");
+    Value **hidden = NEW_ARRAY(b->arena, Value *, layers),
+          **cells = NEW_ARRAY(b->arena, Value *, layers);
+    for (int layer = 0; layer < layers; layer++) {
+        if (layer > 0 && get_bool(node, "train")) {
             x = CALL(b, OP_DROPOUT, x, get_arg(node, "dropout"), true);
         }
-        CellWeights w = weights_of_run(b, node, run, runs);
-        RecurrentState state = {.hidden = pick(b, initial.hidden, 0, run)};
-        state.cell = initial.cell ? pick(b, initial.cell, 0, run) : NULL;
-        outputs[direction] = run_direction(b, step, &w, x, direction, &state);
-        hidden[run] = state.hidden;
-        cells[run] = state.cell;
-        if (direction == directions - 1) {
-            x = directions == 1 ? outputs[0] : cat_all(b, outputs, 2, -1);
-        }
+        const CellWeights w[] = {weights_of_run(b, node, layer * directions, runs),
+                                 weights_of_run(b, node, (layer + 1) * directions - 1, runs)};
+        RecurrentState state = {state_of_layer(b, initial.hidden, layer, directions),
+                                state_of_layer(b, initial.cell, layer, directions)};
+        x = directions == 2 ? run_both_ways(b, step, w, x, &state)
+                            : run_steps(b, step, w, fed_gates(b, x, w), &state);
+        hidden[layer] = state.hidden;
+        cells[layer] = state.cell;
     }
     give(b, transpose(b, x, 0, time_dim));
-    give(b, stack_all(b, hidden, runs, 0));
-    return initial.cell ? stack_all(b, cells, runs, 0) : NULL;
+    give(b, flatten(b, stack_all(b, hidden, (int)layers, 0), 0, directions - 1));
+    return initial.cell ? flatten(b, stack_all(b, cells, (int)layers, 0), 0, directions - 1) : NULL;
 }
 
 Value *expand_lstm(Builder *b, const Node *node) {

@@ -15,6 +15,7 @@ class Layers(nn.Module):
             {
                 "lstm": nn.LSTM(4, 6, num_layers=2, bidirectional=True, batch_first=True),
                 "projected": nn.LSTM(4, 6, proj_size=3, bias=False),
+                "both": nn.LSTM(4, 6, 2, proj_size=3, bias=False, bidirectional=True),
                 "gru": nn.GRU(4, 5, bidirectional=True),
                 "tanh": nn.RNN(4, 5, num_layers=2, dropout=0.5),
                 "relu": nn.RNN(4, 5, nonlinearity="relu"),
