@@ -361,8 +361,8 @@ Value *expand_resize_smooth_cubic(Builder *b, const Node *node) {
 static Value *spread_over_taps(Builder *b, Value *gradient, ResizedAxis *axis, int reach) {
     axis->ignores_factor = size_eq(axis->in, axis->out);
     const FilterTaps taps = smooth_taps(b, axis, reach, gradient->dtype);
-    Value *terms = mul(b, unsqueeze(b, gradient, axis->dim + 1),
-                       beside_taps(b, taps.weights, gradient, axis));
+    Value *terms =
+        mul(b, unsqueeze(b, gradient, axis->dim + 1), beside_taps(b, taps.weights, gradient, axis));
     terms = where(b, beside_taps(b, taps.inside, gradient, axis), terms, 0);
     Value *at = minimum(b, cast(b, taps.positions, PF_INT64), size_plus(axis->in, -1));
     Value *zeroes = full(b, with_size(gradient->shape, axis->dim, axis->in), 0, gradient->dtype);
@@ -372,7 +372,8 @@ static Value *spread_over_taps(Builder *b, Value *gradient, ResizedAxis *axis, i
 
 Value *expand_resize_smooth_backward(Builder *b, const Node *node) {
     const Shape in = get_per_dim(node, "input_size", 4);
-    const Shape out = joined_shapes(SHAPE(in.dims[0], in.dims[1]), get_per_dim(node, "output_size", 2));
+    const Shape out =
+        joined_shapes(SHAPE(in.dims[0], in.dims[1]), get_per_dim(node, "output_size", 2));
     const int reach = node->op->id == OP_UPSAMPLE_BICUBIC2D_AA_BACKWARD ? 2 : 1;
     Value *gradient = wide_self(b, node);
     require_shape(b, gradient, &out, "the gradient");

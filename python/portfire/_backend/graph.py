@@ -75,7 +75,7 @@ class CompiledGraph:
         weights: Sequence[int],
         results: slice,
     ) -> None:
-        """`weights` are positions among the inputs. `results` are the outputs that the user gets."""
+        """`weights` are positions among the inputs. `results` are the outputs for the user."""
         self._boxed_call = True  # not the class's, since wrappers copy only these attributes
         replace_casts(module)
         unwrap_checks(module)

@@ -46,7 +46,12 @@ def bags():
         cases[mode] = case(bag, ids, x(7, 5), offsets)
         cases[f"{mode} of rows"] = case(bag, ids.view(2, 4).int(), x(7, 5))
         cases[f"{mode} with padding"] = case(
-            bag, ids, x(7, 5), F.pad(offsets, (0, 1), value=8), padding_idx=2, include_last_offset=True
+            bag,
+            ids,
+            x(7, 5),
+            F.pad(offsets, (0, 1), value=8),
+            padding_idx=2,
+            include_last_offset=True,
         )
     cases["weighted"] = case(
         lambda *a: F.embedding_bag(*a[:3], mode="sum", per_sample_weights=a[3], padding_idx=1),
