@@ -143,14 +143,15 @@ static ReadArgs read_by_position(const Scope *scope, const Op *op, const Json *i
     return args;
 }
 
-static int find_param(const Schema *schema, bool in_place, const char *name) {
+static int find_param(const Schema *schema, bool in_place, const char *name, bool is_first) {
     for (int i = 0; i < schema->count; i++) {
         /* An in-place form calls its first parameter `self`, even where dropout says `input`. */
         if (string_equal(schema->items[i].name, name) || (in_place && string_equal(name, "self"))) {
             return i;
         }
     }
-    if (schema->count && string_equal(name, "self")) { /* dropout_'s name for dropout's `input` */
+    /* PyTorch keeps the order of parameters, but has renamed some first ones, such as `grad`. */
+    if (is_first && schema->count && !schema->items[0].fallback) {
         return 0;
     }
     fail(PF_UNSUPPORTED, "its argument `%s` is unknown; export with an earlier PyTorch", name);
@@ -170,6 +171,7 @@ static ReadArgs read_by_name(const Scope *scope, const Op *op, bool in_place, co
     const Schema *schema = program_schema(scope->reader->program, op);
     ReadArgs args = {NEW_ARRAY(scope->scratch, Arg, schema->count), schema->count, schema->count};
     bool *given = NEW_ARRAY(scope->scratch, bool, schema->count);
+    bool is_first = true;
     EACH_JSON(input, inputs) {
         const char *name = json_string(scope->scratch, json_get(input, "name"));
         Arg arg = read_argument(scope, json_get(input, "arg"));
@@ -177,7 +179,8 @@ static ReadArgs read_by_name(const Scope *scope, const Op *op, bool in_place, co
             *out = arg;
             continue;
         }
-        int i = find_param(schema, in_place, name);
+        int i = find_param(schema, in_place, name, is_first);
+        is_first = false;
         args.items[i] = arg;
         given[i] = true;
     }

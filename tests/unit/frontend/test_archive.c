@@ -153,7 +153,7 @@ static const struct {
     {"model.json", "\"major\": 8", "\"major\": 9", PF_UNSUPPORTED, "version 9"},
     {"model.json", "\"major\": 8", "\"major\": 7", PF_UNSUPPORTED, "PyTorch 2.6 or later"},
     {"model.json", "aten.cos", "mine.op", PF_UNSUPPORTED, "mine.op.default"},
-    {"model.json", "aten.linear.default", "aten.mul.Tensor", PF_UNSUPPORTED, "`input` is unknown"},
+    {"model.json", "aten.linear.default", "aten.mul.Tensor", PF_UNSUPPORTED, "`weight` is unknown"},
     {"model.json", "aten.sum.default", "aten.neg.default", PF_BAD_INPUT, "its operator gives"},
     {"model.json", "\"dtype\": 7", "\"dtype\": 9", PF_UNSUPPORTED, "complex32"},
     {"model.json", "\"layout\": 7", "\"layout\": 2", PF_UNSUPPORTED, "sparse_csr"},
