@@ -63,6 +63,7 @@ Tile tile_begin(Kernel *k, TileShape shape, DType dtype);
 /* `vector` is a term of `column`. */
 void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *vector,
                const Symbol *column);
+void tile_add(Kernel *k, Tile *tile, const Tile *other);
 /* Stores the accumulators to `array`, row after row from `offset`. */
 void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset);
 

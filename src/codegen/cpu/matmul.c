@@ -6,6 +6,8 @@
  * and deep, a panel stays and the tiles stream. */
 #include "codegen/cpu/blocking.h"
 
+enum { MOST_UNROLLING = 4 };
+
 /* The state while a contraction's kernel is built. */
 typedef struct CpuMatmul {
     Kernel *k;
@@ -135,19 +137,29 @@ static void prefetch_next_tile(CpuMatmul *m, const Term *scalar, TileProgress p)
                (int64_t)rows * p.unrolling, false);
 }
 
+/* A small tile would wait for its own multiply-adds, so several copies take turns at the steps. */
+static int tile_copies(TileShape shape) {
+    const int sums = shape.rows * shape.vectors;
+    return sums <= 2 ? MOST_UNROLLING : sums <= 4 ? 2 : 1;
+}
+
 /* How many steps to unroll in the innermost loop, which covers `limit` in parts of `length`. Fewer
  * loop instructions help a core that runs two threads, but a longer body compiles more slowly. */
 static int choose_unrolling(const CpuMatmul *m, Size limit, Size length) {
-    enum { MOST = 4, LEAST_STEPS = 32, LEAST_PRODUCTS = 1 << 27 };
-    int most = MOST;
+    enum { LEAST_STEPS = 32, LEAST_PRODUCTS = 1 << 27 };
+    int most = MOST_UNROLLING;
     while (most > 1 && !(size_is(size_mod(limit, size_of(most)), 0) &&
                          size_is(size_mod(length, size_of(most)), 0))) {
         most /= 2;
     }
     double products = (double)size_guess(loops_total(&m->stage->loops)) *
                       (double)size_guess(loops_total(&m->stage->inner));
-    bool pays = most > 1 && size_guess(length) >= LEAST_STEPS && products >= LEAST_PRODUCTS;
-    return knob_number(m->k->g, "unroll", pays ? 2 : 1, 1, most);
+    const int copies = tile_copies(m->blocking.tile);
+    const int wanted = size_guess(length) < LEAST_STEPS ? 1
+                       : copies > 1                     ? copies
+                       : products >= LEAST_PRODUCTS     ? 2
+                                                        : 1;
+    return knob_number(m->k->g, "unroll", wanted < most ? wanted : most, 1, most);
 }
 
 /* Opens a level that runs only if some row of the tile is not padding, and drops their guards. */
@@ -249,8 +261,12 @@ static Tile multiply_tile(CpuMatmul *m, Size first, Size tile_in_block) {
             scalars[r] = scalar_of_row(m, size_plus(first, r));
         }
     }
-    Tile tile = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
-    tile.in_pairs = stage->in_pairs;
+    const int copies = tile_copies(m->blocking.tile);
+    Tile tiles[MOST_UNROLLING];
+    for (int i = 0; i < copies; i++) {
+        tiles[i] = tile_begin(k, m->blocking.tile, stage_result_dtype(stage));
+        tiles[i].in_pairs = stage->in_pairs;
+    }
     int depth = k_depth(k);
     Substitution at = m->point;
     TileProgress progress = loop_over_depth(m, &at, scalars);
@@ -260,7 +276,7 @@ static Tile multiply_tile(CpuMatmul *m, Size first, Size tile_in_block) {
             now[r] = substitute(scalars[r], &at);
         }
         const Term *vector = substitute(stage->operands[!m->roles.scalar], &at);
-        tile_step(k, &tile, now, vector, m->within);
+        tile_step(k, &tiles[repeat % copies], now, vector, m->within);
         if (!repeat && m->blocking.rows_stream) {
             prefetch_next_tile(m, now[0], progress);
         } else if (!repeat) {
@@ -270,7 +286,10 @@ static Tile multiply_tile(CpuMatmul *m, Size first, Size tile_in_block) {
         *innermost = size_plus(*innermost, 1);
     }
     k_end_until(k, depth);
-    return tile;
+    for (int i = 1; i < copies && i < progress.unrolling; i++) {
+        tile_add(k, &tiles[0], &tiles[i]);
+    }
+    return tiles[0];
 }
 
 /* Adds what the earlier blocks of the depth gave to this one's sums, and keeps the total. */
@@ -425,7 +444,6 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     pack_vector_operand(g, &m);
     const Blocking *b = &m.blocking;
     Kernel *k = m.k = kernel_new(g, 1, true);
-    int64_t tile_size = b->tile.rows * m.within->limit.constant;
 
     Loops items = loops_used_by(&m.roles.batch, stage->operands[m.roles.scalar]);
     Size row_blocks = size_ceil_div(b->tiles, size_of(b->block_tiles));
@@ -440,8 +458,9 @@ void cpu_schedule_contraction(Codegen *g, Stage *stage) {
     Size streaming = loops_add(g, &items, b->rows_stream ? row_blocks : panel_blocks);
     Size row_block = b->rows_stream ? streaming : staying;
     Size panel_block = b->rows_stream ? staying : streaming;
-    int64_t cost =
-        b->block_tiles * b->block_panels * tile_size * size_guess(loops_total(&stage->inner)) / 16;
+    const int64_t cost =
+        (int64_t)(tile_cycles(b->tile) * (double)size_guess(loops_total(&stage->inner))) *
+        b->block_tiles * b->block_panels;
     loops_unflatten(&items, k_items(k, loops_total(&items), cost), &m.point);
     m.depth_block = k_loop(k, b->depth_blocks, PF_UNROLL_NEVER);
     Size tile_in_block;

@@ -67,6 +67,15 @@ void tile_step(Kernel *k, Tile *tile, const Term *const *scalars, const Term *ve
     }
 }
 
+void tile_add(Kernel *k, Tile *tile, const Tile *other) {
+    for (int r = 0; r < tile->shape.rows; r++) {
+        for (int v = 0; v < tile->shape.vectors; v++) {
+            const Ref sum = tile->sums[r][v];
+            k_set(k, sum, emit_combine(k, COMBINE_SUM, k_get(k, sum), k_get(k, other->sums[r][v])));
+        }
+    }
+}
+
 void tile_store(Kernel *k, const Tile *tile, const Buffer *array, Size offset) {
     for (int r = 0; r < tile->shape.rows; r++) {
         for (int v = 0; v < tile->shape.vectors; v++) {
