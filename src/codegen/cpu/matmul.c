@@ -387,7 +387,7 @@ static bool finishes_in_registers(const CpuMatmul *m) {
     EACH(part, parts) {
         const Term *term = *part;
         is_plain &= term->kind == TERM_CONSTANT || term->kind == TERM_RESULT ||
-                    (term->kind == TERM_OP && (term->op < PF_OP_EXP || term->op > PF_OP_HYPOT)) ||
+                    (term->kind == TERM_OP && !term_is_function(term)) ||
                     (term->kind == TERM_LOAD && term->buffer->plan.dtype == PF_FLOAT32 &&
                      has_unit_stride(term->size, m->roles.column));
     }

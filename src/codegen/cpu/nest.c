@@ -420,8 +420,13 @@ static void emit_run(Kernel *k, const Stage *stage, const VectorRun *run, const 
 }
 
 static int64_t point_cost(const Stage *stage) {
-    int operations = 1 + term_count(stage->value, TERM_OP) / 4;
-    return operations + (stage->kind == STAGE_MAP ? 0 : size_guess(loops_total(&stage->inner)));
+    const Terms parts = term_parts(stage->value);
+    int operations = 0;
+    EACH(part, parts) {
+        operations += term_is_function(*part) ? 16 : (*part)->kind == TERM_OP;
+    }
+    return 1 + operations / 4 +
+           (stage->kind == STAGE_MAP ? 0 : size_guess(loops_total(&stage->inner)));
 }
 
 void cpu_schedule_nest(Codegen *g, Stage *stage) {

@@ -59,9 +59,7 @@ static const Term *only_load(Codegen *g, const Stage *stage, const Buffer *buffe
 
 /* About how many instructions it takes: a function such as tanh may be a polynomial. */
 static int code_size(const Term *term) {
-    const bool is_function =
-        term->kind == TERM_OP && term->op >= PF_OP_EXP && term->op <= PF_OP_HYPOT;
-    return is_function ? 12 : term->kind != TERM_CONSTANT;
+    return term_is_function(term) ? 12 : term->kind != TERM_CONSTANT;
 }
 
 static bool is_small(Codegen *g, const Stage *stage) {

@@ -127,5 +127,7 @@ Terms terms_within(TermPool *pool, const Term *const *roots, int count);
 Terms term_parts(const Term *term);
 bool term_uses(const Term *term, const Symbol *symbol);
 int term_count(const Term *term, TermKind kind);
+/* Whether it is exp, tanh or the like, which take many instructions. */
+bool term_is_function(const Term *term);
 
 #endif

@@ -120,6 +120,10 @@ static int count_kind(const Term *term, TermKind kind, int walk) {
            count_kind(term->b, kind, walk) + count_kind(term->c, kind, walk);
 }
 
+bool term_is_function(const Term *term) {
+    return term->kind == TERM_OP && term->op >= PF_OP_EXP && term->op <= PF_OP_HYPOT;
+}
+
 int term_count(const Term *term, TermKind kind) {
     return count_kind(term, kind, ++term->pool->walks);
 }
