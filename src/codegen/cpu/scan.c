@@ -109,10 +109,11 @@ static void scan_across(Codegen *g, Stage *stage) {
     kernel_launch(k, "scan", &stage, 1);
 }
 
-/* The loop across the rows, if it runs along memory, or if strides cost less than the combiner. */
+/* The loop across the rows, if it runs along memory, or if strides cost less than the combiner.
+ * The rows must be equally long, which the blocks of a split scan need not be. */
 static const Symbol *column_loop(const Stage *stage) {
     const Symbol *last = stage->loops.count ? stage->loops.items[stage->loops.count - 1] : NULL;
-    return last && stage->inner.count &&
+    return last && stage->inner.count && !size_uses(stage->size, last) &&
                    (has_unit_stride(stage->address, last) || is_costly(stage)) &&
                    size_guess(last->limit) >= LEAST_COLUMNS
                ? last
