@@ -313,7 +313,6 @@ ALGEBRA = {
     "eigvalsh_small": call(torch.linalg.eigvalsh, definite(5000, 3)),
     "matmul_integers": call(torch.matmul, *[below(100, 200, 200)] * 2),
     "bilinear_layer": call(nn.Bilinear(64, 64, 32), *[normal(256, 64)] * 2),
-    "covariance": call(torch.cov, normal(100, 5000)),
 }
 OTHERS = {
     "sin_float64": call(torch.sin, DOUBLES),

@@ -1,15 +1,37 @@
 /* LU and Cholesky factors, and triangular systems. On a CPU, a matrix that fits in a core's cache
- * goes to a routine. Otherwise an inner loop takes a narrow panel of columns one at a time, and an
- * outer loop updates the rest with one matrix product for each panel. */
+ * goes to a routine, and one of a few times that size is halved until it fits. Otherwise an inner
+ * loop takes a narrow panel of columns one at a time, and an outer loop updates the rest with one
+ * matrix product for each panel. */
 #include "ops/matrices.h"
 #include "ops/routines.h"
 
-enum { PANEL_WIDTH = 32, LARGEST_CACHED_SIDE = 512 };
+enum { PANEL_WIDTH = 32, LARGEST_CACHED_SIDE = 512, LARGEST_HALVED_SIDE = 2048 };
 
 static bool fits_routine(const Builder *b, const Value *x, const Value *matrix) {
     const Size elements = size_mul(size_at(matrix, -2), size_at(matrix, -1));
     return has_routine_for(b, x) &&
            size_range(elements).max <= (int64_t)LARGEST_CACHED_SIDE * LARGEST_CACHED_SIDE;
+}
+
+/* Where to cut a matrix that is too large for a routine, or 0. Each part needs kernels of its own,
+ * so a very large one is left to the loops. */
+static int64_t halving_point(const Builder *b, const Value *x, const Value *matrix) {
+    const Size rows = size_at(matrix, -2), columns = size_at(matrix, -1);
+    if (!has_routine_for(b, x) || fits_routine(b, x, matrix) || !size_is_constant(rows) ||
+        !size_is_constant(columns) || size_max(rows, columns).constant > LARGEST_HALVED_SIDE) {
+        return 0;
+    }
+    return padded_for_routine(size_of(size_min(rows, columns).constant / 2)).constant;
+}
+
+/* What lies before and after a cut along a dimension. */
+typedef struct Halves {
+    Value *first, *second;
+} Halves;
+
+static Halves cut_at(Builder *b, Value *x, int dim, int64_t cut) {
+    return (Halves){narrow(b, x, dim, size_of(0), size_of(cut)),
+                    narrow(b, x, dim, size_of(cut), size_plus(size_at(x, dim), -cut))};
 }
 
 static bool fits_one_panel(Size steps) {
@@ -87,6 +109,15 @@ static void substitute_panel(Builder *b, Value *step, Value **x, const void *dat
     *x = CALL(b, OP_INDEX_COPY, rest, -2, at.positions, solved);
 }
 
+static Value *solve_by_halves(Builder *b, LowerTriangle lower, Value *x, int64_t cut) {
+    const Halves columns = cut_at(b, lower.matrix, -1, cut), sides = cut_at(b, x, -2, cut);
+    const Halves left = cut_at(b, columns.first, -2, cut);
+    Value *top = solve_triangle(b, left.first, sides.first, false, lower.unit_diagonal);
+    Value *rest = sub(b, sides.second, matmul(b, left.second, top));
+    Value *corner = cut_at(b, columns.second, -2, cut).second;
+    return cat(b, -2, top, solve_triangle(b, corner, rest, false, lower.unit_diagonal));
+}
+
 Value *solve_triangle(Builder *b, Value *triangle, Value *x, bool upper, bool unit_diagonal) {
     check_same_dtype(triangle, checked_matrices(x));
     const Size n = size_at(x, -2);
@@ -98,6 +129,10 @@ Value *solve_triangle(Builder *b, Value *triangle, Value *x, bool upper, bool un
     }
     if (fits_one_panel(n) || fits_routine(b, x, triangle)) {
         return substitute_rows(b, (LowerTriangle){triangle, unit_diagonal}, x);
+    }
+    const int64_t cut = halving_point(b, x, triangle);
+    if (cut) {
+        return solve_by_halves(b, (LowerTriangle){triangle, unit_diagonal}, x, cut);
     }
     /* The added rows come last, so what they make of a diagonal of zeroes reaches no other. */
     const LowerTriangle lower = {pad_both(b, triangle), unit_diagonal};
@@ -184,9 +219,28 @@ static LuFactors lu_by_routine(Builder *b, Value *x) {
     return (LuFactors){narrow(b, x, -1, size_of(0), columns), order, cast(b, swaps, PF_INT64)};
 }
 
+static LuFactors lu_by_halves(Builder *b, Value *x, int64_t cut) {
+    const Halves columns = cut_at(b, x, -1, cut);
+    const LuFactors first = factorise_lu(b, columns.first);
+    const Halves left = cut_at(b, first.lu, -2, cut), order = cut_at(b, first.order, -2, cut);
+    const Halves right = cut_at(b, rows_in_order(b, columns.second, first.order), -2, cut);
+    Value *upper = solve_triangle(b, left.first, right.first, false, true);
+    const LuFactors second = factorise_lu(b, sub(b, right.second, matmul(b, left.second, upper)));
+    Value *top = cat(b, -1, left.first, upper);
+    Value *bottom = cat(b, -1, rows_in_order(b, left.second, second.order), second.lu);
+    Value *later_order = rows_in_order(b, order.second, second.order);
+    Value *swaps = cat(b, -1, first.swaps, add(b, second.swaps, size_of(cut)));
+    Value *lu = cat(b, -2, top, bottom);
+    return (LuFactors){lu, cat(b, -2, order.first, later_order), swaps};
+}
+
 LuFactors factorise_lu(Builder *b, Value *x) {
     if (fits_routine(b, x, x)) {
         return lu_by_routine(b, x);
+    }
+    const int64_t cut = halving_point(b, x, x);
+    if (cut) {
+        return lu_by_halves(b, x, cut);
     }
     const Size rows = size_at(x, -2), columns = size_at(x, -1), steps = size_min(rows, columns);
     const bool small = fits_one_panel(steps);
@@ -224,9 +278,25 @@ static void cholesky_panel(Builder *b, Value *step, Value **x, const void *data)
     *x = CALL(b, OP_INDEX_COPY, rest, -1, at.positions, panel);
 }
 
+/* What it leaves above the diagonal does not count. */
+static Value *cholesky_by_halves(Builder *b, Value *x, int64_t cut) {
+    const Halves columns = cut_at(b, x, -1, cut);
+    const Halves left = cut_at(b, columns.first, -2, cut);
+    const Halves right = cut_at(b, columns.second, -2, cut);
+    Value *first = factorise_cholesky(b, left.first);
+    Value *beside = solve_triangle(b, first, transpose(b, left.second, -1, -2), false, false);
+    Value *below = transpose(b, beside, -1, -2);
+    Value *second = factorise_cholesky(b, sub(b, right.second, matmul(b, below, beside)));
+    Value *top = cat(b, -1, first, right.first);
+    return cat(b, -2, top, cat(b, -1, below, second));
+}
+
 Value *factorise_cholesky(Builder *b, Value *x) {
     const Size n = size_at(x, -1);
-    if (fits_routine(b, x, x)) {
+    const int64_t cut = halving_point(b, x, x);
+    if (cut) {
+        x = cholesky_by_halves(b, x, cut);
+    } else if (fits_routine(b, x, x)) {
         x = run_routine(b, ROUTINE_CHOLESKY, transpose(b, x, -1, -2), NULL, n,
                         padded_for_routine(n));
         x = transpose(b, x, -1, -2);

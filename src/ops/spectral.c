@@ -114,6 +114,17 @@ static RightFactors through_gram_matrix(Builder *b, Value *x, bool with_vh) {
     return in_order(b, values, with_vh ? cast(b, vh, PF_FLOAT32) : NULL, true);
 }
 
+/* Whether rotations would still change the lengths of these rows by more than rounding does. */
+static Value *lengths_would_change(Builder *b, Value *x) {
+    Value *products = absolute(b, matmul(b, x, transpose(b, x, -1, -2)));
+    Value *across = unsqueeze(b, diagonal_of(b, products), -2),
+          *down = transpose(b, across, -1, -2);
+    Value *gap = maximum(b, absolute(b, sub(b, across, down)), products);
+    Value *bound = mul(b, mul(b, minimum(b, across, down), gap), epsilon_of(x) / 4);
+    Value *is_pair = lt(b, row_numbers(b, products), column_numbers(b, products));
+    return reduce_all(b, OP_ANY, both(b, is_pair, gt(b, square(b, products), bound)));
+}
+
 /* Of a matrix with no more columns than rows. Vh is left out unless it is wanted. */
 static RightFactors orthogonalise(Builder *b, Value *x, bool with_vh) {
     const Size length = size_at(x, -2), n = size_at(x, -1);
@@ -127,10 +138,15 @@ static RightFactors orthogonalise(Builder *b, Value *x, bool with_vh) {
     }
     Value *scale = scale_of(b, x);
     x = transpose(b, divide(b, x, scale), -1, -2);
-    x = with_vh ? cat(b, -1, x, identity) : x;
+    Value *vh = identity, *must_turn = as_tensor(b, 1, PF_BOOL);
+    if (has_eigen_routine(b, x)) { /* its vectors leave the rotations little to do */
+        vh = eigen_by_routine(b, matmul(b, x, transpose(b, x, -1, -2)), true).vh;
+        x = matmul(b, vh, x);
+        must_turn = with_vh ? must_turn : lengths_would_change(b, x);
+    }
+    x = with_vh ? cat(b, -1, x, vh) : x;
     const Size even = size_times(size_ceil_div(n, size_of(2)), 2);
-    Value *state[] = {as_tensor(b, 1, PF_BOOL),
-                      pad_dim(b, x, -2, size_of(0), size_sub(even, n), 0)};
+    Value *state[] = {must_turn, pad_dim(b, x, -2, size_of(0), size_sub(even, n), 0)};
     loop_while(b, state, JACOBI_STATE, sweep, &length);
 
     x = narrow(b, state[VECTORS], -2, size_of(0), n);

@@ -59,20 +59,32 @@ static void swap_columns(const WorkMatrix *m, Size first, Size second) {
     k_end(m->k);
 }
 
+/* Only in the columns after the diagonal, which needs no test beyond their first vector. */
+static void assign_later(const WorkMatrix *m, Size step, Size row, const Symbol *vector,
+                         const Term *value) {
+    const Stretch vectors = vectors_over(m, size_plus(step, 1), m->columns);
+    const Size second = size_min(size_plus(vectors.first, 1), vectors.end);
+    Size at = loop_through(m, (Stretch){vectors.first, second});
+    const Term *place = vector_of(m, row, at);
+    assign(m, place,
+           term_select(is_less(m, step, columns_of(m, at)), term_with(value, vector, at), place));
+    k_end(m->k);
+    at = loop_through(m, (Stretch){second, vectors.end});
+    assign(m, vector_of(m, row, at), term_with(value, vector, at));
+    k_end(m->k);
+}
+
 static void eliminate(const WorkMatrix *m, Size step) {
     const Term *pivot = element_of(m, step, step);
     const Term *is_singular = term_binary(PF_OP_EQ, pivot, term_like(pivot, 0));
     pivot = held(m, term_select(is_singular, term_like(pivot, 1), pivot));
-    const Size vector = loop_through(m, vectors_over(m, size_plus(step, 1), m->columns));
-    const Term *is_later = held(m, is_less(m, step, columns_of(m, vector)));
-    const Term *own = vector_of(m, step, vector), *shares = held(m, over(own, pivot));
-    assign(m, own, term_select(is_later, shares, own));
+    const Symbol *vector = symbol_below(m->k->g->sizes, "i", m->columns);
+    const Term *shares = vector_of(m, step, size_of_atom(vector));
+    assign_later(m, step, step, vector, over(shares, pivot));
     const Size row = loop_through(m, (Stretch){size_plus(step, 1), m->rows});
-    const Term *place = vector_of(m, row, vector);
-    assign(
-        m, place,
-        term_select(is_later, term_fma(negated(shares), element_of(m, row, step), place), place));
-    k_end(m->k);
+    const Term *factor = held(m, negated(element_of(m, row, step)));
+    assign_later(m, step, row, vector,
+                 term_fma(factor, shares, vector_of(m, row, size_of_atom(vector))));
     k_end(m->k);
 }
 

@@ -1,6 +1,6 @@
-/* Float32 functions that use float64 on the way, for a CPU. Some have a vector form for ordinary
- * arguments only. They call the library when a lane holds any other, and only that lane takes its
- * result, so an element never depends on its neighbours. */
+/* Functions that use float64 on the way, for a CPU; mostly those of float32. Some have a vector
+ * form for ordinary arguments only. They call the library when a lane holds any other, and only
+ * that lane takes its result, so an element never depends on its neighbours. */
 #include "codegen/emit/emit.h"
 
 #include <math.h>
@@ -25,19 +25,22 @@ static Ref factorial_series(Kernel *k, Ref x, int first, int last, int step) {
 /* Adding this leaves the nearest integer in a float64's low bits. */
 static const double rounder = 0x1.8p52;
 
-/* x is n quarter turns and a rest. The first part of pi / 2 is short, so its product is exact. */
+/* x is n quarter turns and a rest. The first parts of pi / 2 are short, so their products are
+ * exact. */
 static Ref trigonometric(Kernel *k, pf_op op, Ref x, Ref *is_ordinary) {
+    static const double parts[] = {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2e037073p-69};
     *is_ordinary = is_below(k, x, 1e6);
     Ref rest = k_cast(k, x, PF_FLOAT64);
     const Ref shifted = k_fma(k, rest, wide(k, M_2_PI), wide(k, rounder));
     const Ref turns = k_binary(k, PF_OP_SUB, shifted, wide(k, rounder));
-    rest = k_binary(k, PF_OP_SUB, rest, k_binary(k, PF_OP_MUL, turns, wide(k, 0x1.921fb544p0)));
-    rest =
-        k_binary(k, PF_OP_SUB, rest, k_binary(k, PF_OP_MUL, turns, wide(k, 0x1.0b4611a626331p-34)));
-    const Ref r = k_cast(k, rest, PF_FLOAT32);
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        rest = k_binary(k, PF_OP_SUB, rest, k_binary(k, PF_OP_MUL, turns, wide(k, parts[i])));
+    }
+    const Ref r = k_cast(k, rest, k_dtype(k, x));
+    const int degree = k_dtype(k, x) == PF_FLOAT64 ? 17 : 9;
     const Ref minus_square = k_unary(k, PF_OP_NEG, k_binary(k, PF_OP_MUL, r, r));
-    const Ref sine = k_binary(k, PF_OP_MUL, r, factorial_series(k, minus_square, 1, 9, 2));
-    const Ref cosine = factorial_series(k, minus_square, 0, 10, 2);
+    const Ref sine = k_binary(k, PF_OP_MUL, r, factorial_series(k, minus_square, 1, degree, 2));
+    const Ref cosine = factorial_series(k, minus_square, 0, degree + 1, 2);
 
     Ref quarter = k_cast(k, k_convert(k, PF_OP_BITCAST, shifted, PF_UINT64), PF_UINT32);
     quarter = k_binary(k, PF_OP_ADD, quarter, k_integer(k, PF_UINT32, op == PF_OP_COS));
@@ -163,9 +166,14 @@ static bool is_logarithm(pf_op op) {
 }
 
 bool has_wide_form(const Kernel *k, pf_op op, DType dtype) {
-    return k->for_cpu && dtype == PF_FLOAT32 && k->g->device->features & PF_HAS_FLOAT64 &&
-           (op == PF_OP_SIN || op == PF_OP_COS || op == PF_OP_TAN || op == PF_OP_POW ||
-            op == PF_OP_REM || op == PF_OP_EXPM1 || is_logarithm(op));
+    if (!k->for_cpu || !(k->g->device->features & PF_HAS_FLOAT64)) {
+        return false;
+    }
+    if (op == PF_OP_SIN || op == PF_OP_COS || op == PF_OP_TAN) {
+        return dtype == PF_FLOAT32 || dtype == PF_FLOAT64;
+    }
+    return dtype == PF_FLOAT32 &&
+           (op == PF_OP_POW || op == PF_OP_REM || op == PF_OP_EXPM1 || is_logarithm(op));
 }
 
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b) {

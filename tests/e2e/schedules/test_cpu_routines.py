@@ -54,6 +54,23 @@ def test_systems_of_any_size(dtype):
     check_using(["factorise", "substitute"], body, *feeds[0], feeds=feeds, dynamic_shapes=shapes)
 
 
+@pytest.mark.parametrize("n", [521, pytest.param(1100, marks=full)])
+def test_matrices_that_are_halved(n):
+    def body(a, b, spoiled):
+        positive = a @ a.mT + torch.full_like(a, math.nan).triu(1)
+        tall = torch.cat([a, a.flip(-1) / 2], -2)
+        return {
+            "solve": linalg.solve(a, b),
+            "factors": (*linalg.lu_factor(tall), *linalg.lu_factor(tall.mT)),
+            "cholesky": linalg.cholesky(positive),
+            "failure": linalg.cholesky_ex(positive - spoiled.diag()).info,
+        }
+
+    a = torch.randn(2, n, n).double() / n**0.5 + 3 * torch.eye(n)[torch.randperm(n)]
+    spoiled = 100 * (torch.arange(n) == n - 70).double()
+    check_using(["factorise", "substitute"], body, a, torch.randn(2, n, 3).double(), spoiled)
+
+
 @pytest.mark.parametrize(
     "shape", [(37, 22), *(pytest.param(s, marks=full) for s in [(5, 41), (64, 64), (9, 1), (1, 3)])]
 )
@@ -99,6 +116,30 @@ def test_small_singular_values_keep_their_size(dtype):
     check_using([], lambda a: (linalg.svdvals(a)[:5].log(), linalg.matrix_rank(a)), a)
 
 
+@pytest.mark.parametrize("least", [1e-2, pytest.param(1e-5, marks=full), 1e-14])
+def test_float64_singular_values_are_as_exact_as_eagers(least):
+    """Pairs of them are equal, and the squares of the least are lost in the greatest's."""
+    left, right = (linalg.qr(torch.randn(rows, 20).double()).Q for rows in (33, 20))
+    values = torch.logspace(0, math.log10(least), 10, dtype=torch.float64).repeat_interleave(2)
+    a = left * values @ right
+
+    def body(a):
+        u, s, vh = linalg.svd(a, full_matrices=False)
+        return linalg.svdvals(a), s, u * s @ vh
+
+    got = export(body, a).run("--schedule", "cpu")
+    for k, want in enumerate([values, values, a]):
+        torch.testing.assert_close(got[f"output_{k}"], want, rtol=0, atol=5e-15)
+
+
+@full
+def test_many_long_transforms(dtype):
+    def body(x):
+        return torch.view_as_real(fft.rfft(x, norm="ortho")), fft.irfft(x[:, :3001] * 1j + 1)
+
+    check_using(["fft"], body, torch.randn(17, 6000, dtype=dtype))
+
+
 @pytest.mark.parametrize("n", [120, *(pytest.param(n, marks=full) for n in (32, 245, 1024))])
 def test_transforms(dtype, n):
     def body(x):
@@ -137,7 +178,7 @@ def test_few_channels_and_columns(dtype):
             "groups": F.conv_transpose2d(x, weights[:, :1], None, (4, 2), groups=2),
             "bags": F.embedding_bag(at, x[0, 0], starts),
             "along": x.logcumsumexp(3),
-            "long": x.flatten().repeat(9).logcumsumexp(0),
+            "long": x.flatten().repeat(13).logcumsumexp(0),
             "pixels": F.interpolate(picture, (50, 99), mode="bicubic", antialias=True),
             "edges": [
                 F.pad(x, (2, 0, 1, 3), mode) for mode in ("reflect", "replicate", "circular")
