@@ -24,6 +24,7 @@ typedef enum RoutineKind {
     /* Multiplies each row of self, as a column, by the Q that other holds in that form. */
     ROUTINE_TIMES_Q,
     ROUTINE_TIMES_TRANSPOSED_Q,
+    ROUTINE_Q, /* as ROUTINE_TIMES_Q, for an identity: no reflection reaches an earlier row */
     /* Of a symmetric matrix with elements of at most 1. The first of EIGEN_SPARE_ROWS more rows
      * holds the eigenvalues, in any order. */
     ROUTINE_EIGENVALUES,

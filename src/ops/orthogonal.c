@@ -14,26 +14,34 @@ static Value *reflection_vector(Builder *b, Value *column, Value *k) {
     return where(b, gt(b, rows, k), column, unit);
 }
 
-/* Scaled first, so that no square overflows or underflows. */
-static Value *column_length(Builder *b, Value *magnitudes) {
-    Value *scale = reduce_dim(b, OP_AMAX, magnitudes, -2, true);
-    Value *shares = divide(b, magnitudes, where(b, eq(b, scale, 0), 1, scale));
-    return mul(b, scale, CALL(b, OP_SQRT, reduce_dim(b, OP_SUM, square(b, shares), -2, true)));
+/* By parts, since a complex division would square a tiny divisor or take its reciprocal. */
+static Value *over_real(Builder *b, Value *x, Value *divisor) {
+    if (!dtype_is_complex(x->dtype)) {
+        return divide(b, x, divisor);
+    }
+    Value *parts = divide(b, CALL(b, OP_VIEW_AS_REAL, x), unsqueeze(b, divisor, -1));
+    return CALL(b, OP_VIEW_AS_COMPLEX, copy_of(b, parts));
 }
 
+/* The column is scaled throughout, so that no square overflows, and a subnormal remainder, as
+ * repeated columns leave, still gives an orthogonal reflection. */
 static void reflect_column(Builder *b, Value *k, Value **state, const void *data) {
     (void)data;
     Value *x = state[0], *column = columns_at(b, x, k), *alpha = rows_at(b, column, k);
     Value *rows = row_numbers(b, x), *columns = column_numbers(b, x), *below = gt(b, rows, k);
-    Value *rest = column_length(b, where(b, below, absolute(b, column), 0));
-    Value *length = CALL(b, OP_HYPOT, absolute(b, alpha), rest);
-    Value *beta = negate(b, CALL(b, OP_COPYSIGN, length, real_part(b, alpha)));
-    Value *is_done = eq(b, rest, 0);
+    Value *greatest = reduce_dim(b, OP_AMAX, where(b, below, absolute(b, column), 0), -2, true);
+    Value *is_done = eq(b, greatest, 0);
     is_done = both(b, is_done, CALL(b, OP_ISREAL, alpha));
-    Value *gap = sub(b, alpha, beta), *tau = where(b, is_done, 0, negate(b, divide(b, gap, beta)));
-    Value *v = reflection_vector(b, divide(b, column, where(b, is_done, 1, gap)), k);
+    Value *scale = where(b, is_done, 1, maximum(b, greatest, absolute(b, alpha)));
+    Value *scaled = over_real(b, column, scale), *lead = rows_at(b, scaled, k);
+    Value *squares = square(b, absolute(b, scaled));
+    squares = where(b, ge(b, rows, k), squares, 0);
+    Value *length = CALL(b, OP_SQRT, reduce_dim(b, OP_SUM, squares, -2, true));
+    Value *beta = negate(b, CALL(b, OP_COPYSIGN, length, real_part(b, alpha)));
+    Value *gap = sub(b, lead, beta), *tau = where(b, is_done, 0, negate(b, divide(b, gap, beta)));
+    Value *v = reflection_vector(b, divide(b, scaled, where(b, is_done, 1, gap)), k);
 
-    Value *finished = where(b, is_done, alpha, beta);
+    Value *finished = where(b, is_done, alpha, mul(b, beta, scale));
     finished = where(b, below, v, where(b, eq(b, rows, k), finished, column));
     Value *later = reflected(b, x, v, conjugate(b, tau));
     x = where(b, eq(b, columns, k), finished, x);
@@ -61,31 +69,32 @@ Value *expand_geqrf(Builder *b, const Node *node) {
 
 typedef struct Reflections {
     Value *vectors, *taus;
-    bool adjoint;
+    RoutineKind kind; /* which product is wanted, whether or not a routine makes it */
 } Reflections;
 
 static void apply_reflection(Builder *b, Value *step, Value **x, const void *data) {
     const Reflections *q = data;
-    Value *k = q->adjoint ? step : sub(b, size_plus(size_at(q->taus, -1), -1), step);
+    const bool adjoint = q->kind == ROUTINE_TIMES_TRANSPOSED_Q;
+    Value *k = adjoint ? step : sub(b, size_plus(size_at(q->taus, -1), -1), step);
     Value *tau = unsqueeze(b, columns_at(b, q->taus, k), -1);
     Value *v = reflection_vector(b, columns_at(b, q->vectors, k), k);
-    *x = reflected(b, *x, v, q->adjoint ? conjugate(b, tau) : tau);
+    Value *next = reflected(b, *x, v, adjoint ? conjugate(b, tau) : tau);
+    *x = q->kind == ROUTINE_Q ? where(b, ge(b, column_numbers(b, next), k), next, *x) : next;
 }
 
 static Value *reflect_by_routine(Builder *b, const Reflections *q, Value *x) {
     const Size rows = size_at(x, -2), padded = padded_for_routine(rows);
     Value *vectors = narrow(b, q->vectors, -1, size_of(0), size_at(q->taus, -1));
     vectors = pad_dim(b, transpose(b, vectors, -1, -2), -1, size_of(0), size_sub(padded, rows), 0);
-    x = run_routine(b, q->adjoint ? ROUTINE_TIMES_TRANSPOSED_Q : ROUTINE_TIMES_Q,
-                    transpose(b, x, -1, -2), cat(b, -1, vectors, unsqueeze(b, q->taus, -1)),
-                    size_at(x, -1), padded);
+    x = run_routine(b, q->kind, transpose(b, x, -1, -2),
+                    cat(b, -1, vectors, unsqueeze(b, q->taus, -1)), size_at(x, -1), padded);
     return transpose(b, narrow(b, x, -1, size_of(0), rows), -1, -2);
 }
 
 /* Q x, or Q^H x, for the reflections in the node's first two arguments. */
-static Value *times_q(Builder *b, const Node *node, Value *x, bool adjoint) {
+static Value *times_q(Builder *b, const Node *node, Value *x, RoutineKind kind) {
     CHECK(arg_is_tensor(&node->args[1]), "the reflections' factors must be a tensor");
-    const Reflections q = {get_self(node), node->args[1].value, adjoint};
+    const Reflections q = {get_self(node), node->args[1].value, kind};
     check_same_dtype(q.vectors, q.taus);
     check_same_dtype(q.vectors, x);
     const Size count = size_at(q.taus, -1);
@@ -104,14 +113,16 @@ static Value *times_q(Builder *b, const Node *node, Value *x, bool adjoint) {
 
 Value *expand_householder_product(Builder *b, const Node *node) {
     Value *x = checked_matrices(get_self(node));
-    return times_q(b, node, identity_like(b, x, size_at(x, -2), size_at(x, -1)), false);
+    return times_q(b, node, identity_like(b, x, size_at(x, -2), size_at(x, -1)), ROUTINE_Q);
 }
 
 Value *expand_ormqr(Builder *b, const Node *node) {
     checked_matrices(get_self(node));
     const bool right = !get_bool(node, "left");
     Value *x = adjoint_if(b, right, checked_matrices(get_tensor(node, "input3")));
-    return adjoint_if(b, right, times_q(b, node, x, get_bool(node, "transpose") != right));
+    const bool adjoint = get_bool(node, "transpose") != right;
+    return adjoint_if(b, right,
+                      times_q(b, node, x, adjoint ? ROUTINE_TIMES_TRANSPOSED_Q : ROUTINE_TIMES_Q));
 }
 
 Value *expand_qr(Builder *b, const Node *node) {

@@ -132,7 +132,7 @@ static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     m.lanes = k_new_lanes(m.k, cpu_lanes(g, stage->value->dtype));
     Stretch rows = {size_of(0), m.rows}, vectors = vectors_over(&m, size_of(0), m.columns);
     const bool solves = kind == ROUTINE_SOLVE || kind == ROUTINE_SOLVE_UNIT;
-    const bool reflects = kind == ROUTINE_TIMES_Q || kind == ROUTINE_TIMES_TRANSPOSED_Q;
+    const bool reflects = kind >= ROUTINE_TIMES_Q && kind <= ROUTINE_Q;
     Stretch *shared = solves ? &vectors : reflects ? &rows : NULL;
     const int length = solves ? BLOCK_VECTORS : REFLECTED_ROWS;
     Loops items = stage->loops;
@@ -151,6 +151,7 @@ static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     case ROUTINE_QR: emit_qr(&m); break;
     case ROUTINE_SOLVE:
     case ROUTINE_SOLVE_UNIT: emit_substitution(&m, vectors); break;
+    case ROUTINE_Q:
     case ROUTINE_TIMES_Q:
     case ROUTINE_TIMES_TRANSPOSED_Q: emit_reflections(&m, rows); break;
     default: emit_eigen(&m);

@@ -60,8 +60,9 @@ static void reflect_block(const WorkMatrix *m, Size first, int count, Size step)
 /* Takes `count` rows through these reflections. */
 static void reflect_by_steps(const WorkMatrix *m, Size first, int count, Stretch steps) {
     Size step = k_loop_between(m->k, steps.first, steps.end, size_of(1), m->columns);
-    if (m->stage->routine.kind == ROUTINE_TIMES_Q) {
-        step = k_narrow(m->k, size_sub(size_plus(steps.end, -1), step), m->columns);
+    if (m->stage->routine.kind == ROUTINE_TIMES_Q || m->stage->routine.kind == ROUTINE_Q) {
+        step = k_narrow(m->k, size_sub(size_add(steps.first, size_plus(steps.end, -1)), step),
+                        m->columns);
     }
     reflect_block(m, first, count, step);
     k_end(m->k);
@@ -77,7 +78,14 @@ static void reflect_rows(const WorkMatrix *m, Stretch rows, Stretch steps) {
 }
 
 void emit_reflections(const WorkMatrix *m, Stretch rows) {
-    reflect_rows(m, rows, (Stretch){size_of(0), m->stage->inner.items[2]->limit});
+    Size end = m->stage->inner.items[2]->limit;
+    if (m->stage->routine.kind == ROUTINE_Q) {
+        const Size row = loop_through(m, rows), shared = size_min(rows.first, end);
+        reflect_by_steps(m, row, 1, (Stretch){shared, size_min(size_plus(row, 1), end)});
+        k_end(m->k);
+        end = shared;
+    }
+    reflect_rows(m, rows, (Stretch){size_of(0), end});
 }
 
 /* Combines the row's elements after its diagonal, each over `scale` and to the power of 1 or 2. */
@@ -87,13 +95,17 @@ static const Term *over_the_rest(const WorkMatrix *m, Size row, Combiner combine
     const Ref total = k_variable(k, k_splat(k, k_real(k, scale->dtype, 0), m->lanes.count));
     const Size vector = loop_through(m, vectors_over(m, row, m->columns));
     const Term *x = term_unary(PF_OP_FABS, over(vector_of(m, row, vector), scale));
-    x = term_select(is_less(m, row, columns_of(m, vector)), x, term_like(x, 0));
+    const Size columns = columns_of(m, vector);
+    const Term *counts =
+        term_binary(PF_OP_AND, is_less(m, row, columns), is_less(m, columns, m->columns));
+    x = term_select(counts, x, term_like(x, 0));
     emit_accumulate(k, combiner, total, combiner == COMBINE_SUM ? times(x, x) : x, m->lanes);
     k_end(k);
     return as_term(k, emit_fold_lanes(k, combiner, k_get(k, total)), SCALAR);
 }
 
-/* Scaled first, so that no square overflows or underflows. */
+/* Scaled throughout, so that no square overflows, and a subnormal remainder, as repeated columns
+ * leave, still gives an orthogonal reflection. */
 static void make_reflection(const WorkMatrix *m, Size row) {
     const Term *diagonal = element_of(m, row, row), *alpha = held(m, diagonal);
     const Term *zero = term_like(alpha, 0), *factor = element_of(m, row, factor_column(m));
@@ -102,14 +114,16 @@ static void make_reflection(const WorkMatrix *m, Size row) {
     open_if(m, term_binary(PF_OP_NE, greatest, zero));
     const Term *scale = held(m, term_binary(PF_OP_MAX, greatest, term_unary(PF_OP_FABS, alpha)));
     const Term *lead = over(alpha, scale), *rest = over_the_rest(m, row, COMBINE_SUM, scale);
-    const Term *length = times(scale, term_unary(PF_OP_SQRT, term_fma(lead, lead, rest)));
+    const Term *length = term_unary(PF_OP_SQRT, term_fma(lead, lead, rest));
     const Term *beta = held(m, negated(term_binary(PF_OP_COPYSIGN, length, alpha)));
-    const Term *gap = held(m, minus(alpha, beta));
+    const Term *gap = held(m, minus(lead, beta));
     const Size vector = loop_through(m, vectors_over(m, row, m->columns));
     const Term *place = vector_of(m, row, vector);
-    assign(m, place, term_select(is_less(m, row, columns_of(m, vector)), over(place, gap), place));
+    assign(
+        m, place,
+        term_select(is_less(m, row, columns_of(m, vector)), over(over(place, scale), gap), place));
     k_end(m->k);
-    assign(m, diagonal, beta);
+    assign(m, diagonal, times(beta, scale));
     assign(m, factor, negated(over(gap, beta)));
     k_end(m->k);
 }

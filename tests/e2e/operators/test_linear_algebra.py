@@ -74,3 +74,28 @@ def test_the_rest(schedule):
 
     z = matrices(34, torch.complex64) + 12 * torch.eye(34).roll(3, 0)
     check(body, matrices(45), z, torch.randn(90, 37, dtype=torch.float64), flags=schedule)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        torch.float32,
+        *(pytest.param(each, marks=pytest.mark.full) for each in (torch.float64, torch.complex64)),
+    ],
+)
+def test_factors_stay_orthogonal_when_columns_repeat(schedule, dtype):
+    """Each step leaves a smaller remainder, until that is subnormal."""
+
+    def body(a, marked):
+        q, r = torch.linalg.qr(a)
+        u = torch.linalg.svd(a.real).U
+        results = q @ r, q.mH @ q, u.mT @ u
+        finite = torch.linalg.qr(marked).Q.isfinite()
+        return [torch.view_as_real(y) if y.is_complex() else y for y in results], finite
+
+    ones, steps = torch.ones(40, 40, dtype=dtype), torch.arange(40)
+    mixed = torch.where(steps < 30, ones, torch.randn_like(ones))
+    a = torch.stack([ones, mixed, ones * torch.randn_like(ones[0]), (steps + steps[:, None]) % 2])
+    marked = torch.randn(3, 13, 13, dtype=dtype)
+    marked[0, 1, 12] = marked[1, 1, 6] = torch.nan
+    export(body, a, marked).check(*schedule)
