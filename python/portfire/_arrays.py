@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import BadInputError, UnsupportedError
-from ._library import DTYPES, Port, Tensor, library
+from ._library import DTYPES, CPort, CTensor, library
 
 Array = NDArray[Any]
 
@@ -40,7 +40,7 @@ class Elements:
     dtype: str
     from_numpy: bool
 
-    def lend(self, wanted: str | None) -> tuple[Tensor, Array]:
+    def lend(self, wanted: str | None) -> tuple[CTensor, Array]:
         """The pf_tensor, and what must be kept alive for it."""
         dense, dtype = np.asarray(self.array, self.array.dtype.newbyteorder("="), "C"), self.dtype
         if self.from_numpy and (dtype, wanted) == ("float32", "bfloat16"):
@@ -48,7 +48,7 @@ class Elements:
         elif self.from_numpy and dtype == "float32" and wanted and wanted.startswith("float8"):
             dense, dtype = float8_codes(dense, wanted), wanted
         shape = (ctypes.c_int64 * dense.ndim)(*dense.shape)
-        return Tensor(DTYPES.index(dtype) + 1, dense.ndim, shape, dense.ctypes.data), dense
+        return CTensor(DTYPES.index(dtype) + 1, dense.ndim, shape, dense.ctypes.data), dense
 
 
 def refuse_dtype(name: str, dtype: object) -> BadInputError:
@@ -103,7 +103,7 @@ def elements_of(name: str, value: object) -> Elements:
 def float8_values(dtype: int) -> Array:
     """What each of the 256 bytes stands for."""
     codes = np.arange(256, dtype=np.uint8)
-    tensor = Tensor(dtype, 1, (ctypes.c_int64 * 1)(256), codes.ctypes.data)
+    tensor = CTensor(dtype, 1, (ctypes.c_int64 * 1)(256), codes.ctypes.data)
     return np.array([library().pf_tensor_element(tensor, k) for k in range(256)], np.float32)
 
 
@@ -124,15 +124,15 @@ def element_bytes(dtype: str) -> int:
     return 1 if dtype.startswith("float8") else np.dtype(dtype.replace("bfloat", "float")).itemsize
 
 
-def count_bytes(tensor: Tensor | Port) -> int:
+def count_bytes(tensor: CTensor | CPort) -> int:
     return int(math.prod(tensor.shape[: tensor.rank])) * element_bytes(DTYPES[tensor.dtype - 1])
 
 
-def to_numpy(tensor: Tensor) -> Array:
+def to_numpy(tensor: CTensor) -> Array:
     """A copy, with bfloat16 and float8 widened to float32."""
     dtype = DTYPES[tensor.dtype - 1]
     if dtype.startswith("float8"):
-        codes = to_numpy(Tensor(DTYPES.index("uint8") + 1, tensor.rank, tensor.shape, tensor.data))
+        codes = to_numpy(CTensor(DTYPES.index("uint8") + 1, tensor.rank, tensor.shape, tensor.data))
         return np.asarray(float8_values(tensor.dtype)[codes])
     array = np.empty(tensor.shape[: tensor.rank], "uint16" if dtype == "bfloat16" else dtype)
     ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
@@ -143,7 +143,7 @@ def to_numpy(tensor: Tensor) -> Array:
     return wide.view(np.float32)
 
 
-def to_torch(tensor: Tensor) -> Any:
+def to_torch(tensor: CTensor) -> Any:
     """A copy."""
     torch = sys.modules["torch"]
     dtype = getattr(torch, DTYPES[tensor.dtype - 1])

@@ -113,12 +113,12 @@ class Tensor:
         refuse_forked_child()
         library().pf_device_tensor_read(self._handle, address)
 
-    def _host_copy(self) -> tuple[_library.Tensor, _arrays.Array]:
+    def _host_copy(self) -> tuple[_library.CTensor, _arrays.Array]:
         """The pf_tensor, and what must be kept alive for it."""
         view = self._view
         room = np.empty(math.prod(self.shape) * _arrays.element_bytes(self.dtype), np.uint8)
         self._read(room.ctypes.data)
-        return _library.Tensor(view.dtype, view.rank, view.shape, room.ctypes.data), room
+        return _library.CTensor(view.dtype, view.rank, view.shape, room.ctypes.data), room
 
     def numpy(self) -> _arrays.Array:
         """A copy, with bfloat16 and float8 widened to float32. Waits for the contents."""

@@ -58,7 +58,7 @@ class Role(IntEnum):
 Listen = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
 
-class Tensor(ctypes.Structure):
+class CTensor(ctypes.Structure):
     _fields_ = (
         ("dtype", c_int),
         ("rank", c_int32),
@@ -67,7 +67,7 @@ class Tensor(ctypes.Structure):
     )
 
 
-class Port(ctypes.Structure):
+class CPort(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),
         ("kind", c_int),
@@ -86,7 +86,7 @@ class Operator(ctypes.Structure):
     )
 
 
-class Options(ctypes.Structure):
+class COptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
         ("device", c_char_p),
@@ -140,50 +140,50 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pf_error_message": (c_char_p, c_void_p),
     "pf_error_free": (None, c_void_p),
     "pf_text_free": (None, c_void_p),
-    "pf_tensor_element": (ctypes.c_double, POINTER(Tensor), ctypes.c_int64),
+    "pf_tensor_element": (ctypes.c_double, POINTER(CTensor), ctypes.c_int64),
     "pf_tensors_new": (FALLIBLE, RESULT),
-    "pf_tensors_add": (FALLIBLE, c_void_p, c_char_p, POINTER(Tensor)),
+    "pf_tensors_add": (FALLIBLE, c_void_p, c_char_p, POINTER(CTensor)),
     "pf_tensors_count": (c_size_t, c_void_p),
     "pf_tensors_name": (c_char_p, c_void_p, c_size_t),
-    "pf_tensors_at": (POINTER(Tensor), c_void_p, c_size_t),
+    "pf_tensors_at": (POINTER(CTensor), c_void_p, c_size_t),
     "pf_tensors_free": (None, c_void_p),
     "pf_register_operator": (FALLIBLE, POINTER(Operator)),
-    "pf_register_plugin_operators": (FALLIBLE, POINTER(Options)),
+    "pf_register_plugin_operators": (FALLIBLE, POINTER(COptions)),
     "pf_model_load": (FALLIBLE, c_char_p, RESULT),
     "pf_model_from_members": (FALLIBLE, POINTER(Member), c_size_t, RESULT),
     "pf_model_program_count": (c_size_t, c_void_p),
     "pf_model_program_name": (c_char_p, c_void_p, c_size_t),
     "pf_model_select": (FALLIBLE, c_void_p, c_char_p),
     "pf_model_samples": (FALLIBLE, c_void_p, RESULT),
-    "pf_model_describe": (FALLIBLE, c_void_p, c_int, POINTER(Options), RESULT),
+    "pf_model_describe": (FALLIBLE, c_void_p, c_int, POINTER(COptions), RESULT),
     "pf_model_free": (None, c_void_p),
-    "pf_list": (FALLIBLE, c_int, POINTER(Options), RESULT),
-    "pf_emit": (FALLIBLE, c_void_p, POINTER(Options), c_char_p, c_char_p, RESULT),
-    "pf_device_open": (FALLIBLE, c_void_p, POINTER(Options), RESULT),
+    "pf_list": (FALLIBLE, c_int, POINTER(COptions), RESULT),
+    "pf_emit": (FALLIBLE, c_void_p, POINTER(COptions), c_char_p, c_char_p, RESULT),
+    "pf_device_open": (FALLIBLE, c_void_p, POINTER(COptions), RESULT),
     "pf_device_name": (c_char_p, c_void_p),
     "pf_device_shares_memory": (c_int32, c_void_p),
     "pf_device_dlpack": (None, c_void_p, POINTER(c_int32), POINTER(c_int32), POINTER(c_ssize_t)),
     "pf_device_free": (None, c_void_p),
-    "pf_device_tensor_new": (FALLIBLE, c_void_p, POINTER(Tensor), RESULT),
-    "pf_device_tensor_view": (POINTER(Tensor), c_void_p),
+    "pf_device_tensor_new": (FALLIBLE, c_void_p, POINTER(CTensor), RESULT),
+    "pf_device_tensor_view": (POINTER(CTensor), c_void_p),
     "pf_device_tensor_read": (FALLIBLE, c_void_p, c_void_p),
     "pf_device_tensor_free": (None, c_void_p),
     "pf_dlpack_import": (FALLIBLE, c_void_p, c_int, c_void_p, c_ssize_t, RESULT),
     "pf_dlpack_export": (FALLIBLE, c_void_p, c_int, c_ssize_t, RESULT),
-    "pf_compile": (FALLIBLE, c_void_p, POINTER(Options), RESULT),
+    "pf_compile": (FALLIBLE, c_void_p, POINTER(COptions), RESULT),
     "pf_program_free": (None, c_void_p),
     "pf_program_device": (c_void_p, c_void_p),
     "pf_program_statistics": (None, c_void_p, POINTER(Statistics)),
     "pf_port_count": (c_size_t, c_void_p, c_int),
-    "pf_port_at": (POINTER(Port), c_void_p, c_int, c_size_t),
-    "pf_bind": (FALLIBLE, c_void_p, c_char_p, POINTER(Tensor)),
+    "pf_port_at": (POINTER(CPort), c_void_p, c_int, c_size_t),
+    "pf_bind": (FALLIBLE, c_void_p, c_char_p, POINTER(CTensor)),
     "pf_bind_device": (FALLIBLE, c_void_p, c_char_p, c_void_p),
     "pf_unbind": (None, c_void_p),
     "pf_submit": (FALLIBLE, c_void_p, c_int),
     "pf_wait": (FALLIBLE, c_void_p),
     "pf_take_result": (FALLIBLE, c_void_p, c_int, c_size_t, RESULT),
-    "pf_output": (POINTER(Tensor), c_void_p, c_size_t),
-    "pf_mutated_input": (POINTER(Tensor), c_void_p, c_size_t),
+    "pf_output": (POINTER(CTensor), c_void_p, c_size_t),
+    "pf_mutated_input": (POINTER(CTensor), c_void_p, c_size_t),
     "pf_state_read": (FALLIBLE, c_void_p, RESULT),
     "pf_state_write": (FALLIBLE, c_void_p, c_void_p),
     "pf_state_reset": (FALLIBLE, c_void_p),

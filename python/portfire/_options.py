@@ -56,14 +56,14 @@ def encode(text: FilePath | None) -> bytes | None:
     return encoded
 
 
-def c_options(options: Options) -> _library.Options:
+def c_options(options: Options) -> _library.COptions:
     for key in options.keys() - Options.__annotations__.keys():
         raise UsageError(f"there is no option '{key}'; use {', '.join(Options.__annotations__)}")
     plugins, device = options.get("plugins", ()), options.get("device")
     if isinstance(plugins, str | os.PathLike):
         plugins = [plugins]
-    settings = _library.Options(
-        size=ctypes.sizeof(_library.Options),
+    settings = _library.COptions(
+        size=ctypes.sizeof(_library.COptions),
         schedule=position_in(_library.SCHEDULES, options, "schedule"),
         matmul=position_in(_library.MATMULS, options, "matmul"),
         tune_seconds=options.get("tune", 0),
@@ -119,7 +119,7 @@ def warn(text: str) -> None:
 class Listener:
     """Logs progress at once. Notices wait, since a warning may be raised as an error."""
 
-    def __init__(self, settings: _library.Options) -> None:
+    def __init__(self, settings: _library.COptions) -> None:
         notices = self.notices = list[str]()
 
         def listen(_: object, kind: int, text: bytes) -> None:

@@ -70,7 +70,7 @@ class CachedGraph(OutputCode):
 
     def __reduce__(self) -> tuple[Any, ...]:
         assert isinstance(self.graph, CompiledGraph)
-        return CachedGraph, (self.graph.variants[()].runnable,)
+        return CachedGraph, (self.graph.specialisations[()].runnable,)
 
     def post_compile(self, *_: Any, **__: Any) -> None:
         pass
@@ -169,7 +169,9 @@ class GraphCache:
 
     def write(self) -> None:
         """The cache only saves time, so a failure is no error."""
-        if not self.unwritten or not all(g.variants and g.is_repeatable for g in self.graphs):
+        if not self.unwritten or not all(
+            g.specialisations and g.is_repeatable for g in self.graphs
+        ):
             return
         (key, entry), self.unwritten = self.unwritten, None
         try:

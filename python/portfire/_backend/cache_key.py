@@ -36,15 +36,30 @@ def is_pytorchs_or_pythons(function: object) -> bool:
     return str(getattr(owner, "__module__", "")).partition(".")[0] in BUILT_IN_PACKAGES
 
 
+def calls_a_replacement(function: object, seen: set[object]) -> bool:
+    """Whether a function that PyTorch wrote in Python may reach one that a user has replaced."""
+    if not isinstance(function, FunctionType) or function in seen:
+        return False
+    seen.add(function)
+    spaces = function.__globals__, vars(torch), vars(torch.nn.functional), vars(torch.Tensor)
+    callees = [space.get(name) for name in function.__code__.co_names for space in spaces]
+    return any(
+        not is_pytorchs_or_pythons(each) or calls_a_replacement(each, seen)
+        for each in callees
+        if callable(each) and not isinstance(each, type)
+    )
+
+
 def is_described_by_code(node: Node, owner: GraphModule) -> bool:
     """Whether the node's line of code tells all that tracing it depends on."""
     target: Any = node.target
     if node.op in ("get_attr", "call_module"):
         return isinstance(getattr(owner, target, None), GraphModule)
-    if node.op == "call_method" and not is_pytorchs_or_pythons(getattr(torch.Tensor, target, None)):
-        return False
-    if node.op == "call_function" and not is_pytorchs_or_pythons(target):
-        return False
+    if node.op in ("call_method", "call_function"):
+        function = getattr(torch.Tensor, target, None) if node.op == "call_method" else target
+        dispatchers: set[object] = {torch.overrides.handle_torch_function}  # only for subclasses
+        if not is_pytorchs_or_pythons(function) or calls_a_replacement(function, dispatchers):
+            return False
     try:
         check_node_safe(node)
     except BypassAOTAutogradCache:

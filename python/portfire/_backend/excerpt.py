@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._export.serde import schema
 from torch._export.serde import serialize as serde
+from torch._ops import HigherOrderOperator
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
@@ -69,6 +70,8 @@ class Excerpt:
     def repeat(self, node: Node) -> Node:
         copy = self.copies[node] = self.graph.node_copy(node, self.operand)
         copy.meta = {key: node.meta[key] for key in ("val", "stack_trace") if key in node.meta}
+        if isinstance(node.target, HigherOrderOperator) and isinstance(value_of(node), list):
+            copy.meta["val"] = tuple(value_of(node))  # the serialiser takes no list there
         return copy
 
     def operand(self, node: Node) -> Any:

@@ -42,7 +42,7 @@ class Purpose(Enum):
 
 
 @dataclass(frozen=True)
-class Variant:
+class Specialisation:
     """A graph compiled with one set of weights as constants, which is usually empty."""
 
     runnable: Runnable
@@ -102,32 +102,36 @@ class CompiledGraph:
             strided_over_gaps(module), "as_strided reads a tensor that does not fill its storage"
         )
         # Dynamo uses one graph for all modules with the same code and shapes.
-        self.variants: dict[tuple[int, ...], Variant] = {}
+        self.specialisations: dict[tuple[int, ...], Specialisation] = {}
         self.lock = threading.Lock()
         self.when_compiled: Callable[[], None] = lambda: None
         self.is_repeatable = True  # unless another device or library might compile more of it
 
     def __call__(self, inputs: list[Any]) -> Any:
-        return self.variant_for(inputs).runnable(inputs)
+        return self.specialisation_for(inputs).runnable(inputs)
 
-    def variant_for(self, inputs: list[Any]) -> Variant:
+    def specialisation_for(self, inputs: list[Any]) -> Specialisation:
         key = tuple(id(inputs[k]) for k in self.packed)
         with self.lock:
-            variant = self.variants.get(key)
-            now = {k: version_of(inputs[k]) for k in (variant.versions if variant else self.packed)}
-            if variant and now == variant.versions:
-                return variant
-            if variant:  # what has changed once may again, so it becomes an input
-                now = {k: each for k, each in now.items() if each == variant.versions[k]}
-            variants = self.variants
+            specialisation = self.specialisations.get(key)
+            now = {
+                k: version_of(inputs[k])
+                for k in (specialisation.versions if specialisation else self.packed)
+            }
+            if specialisation and now == specialisation.versions:
+                return specialisation
+            if specialisation:  # what has changed once may again, so it becomes an input
+                now = {k: each for k, each in now.items() if each == specialisation.versions[k]}
+            specialisations = self.specialisations
             watchers = [
-                weakref.ref(inputs[k], lambda _: variants.pop(key, None)) for k in self.packed
+                weakref.ref(inputs[k], lambda _: specialisations.pop(key, None))
+                for k in self.packed
             ]
             with compile_lock, pausing_collection():
                 runnable = self.compile(inputs, {self.inputs[k]: inputs[k] for k in now})
-                variant = variants[key] = Variant(runnable, now, watchers)
+                specialisation = specialisations[key] = Specialisation(runnable, now, watchers)
                 self.when_compiled()
-        return variant
+        return specialisation
 
     def compile(self, inputs: list[Any], constants: Mapping[Node, torch.Tensor]) -> Runnable:
         examples = dict(zip(self.inputs, inputs, strict=True))

@@ -44,26 +44,26 @@ def obstacle(node: Node, place: Place) -> str | None:
 
 
 class Partition:
-    """Nodes run by rounds: PyTorch's in the even ones, and one segment in each odd one."""
+    """Nodes run by phases: PyTorch's in the even ones, and one segment in each odd one."""
 
     def __init__(self, module: GraphModule, refused: Collection[Node]) -> None:
         self.module = module
         *nodes, self.output = module.graph.nodes
         self.sizes = Sizes(module.graph.find_nodes(op="placeholder"))
         self.sides: dict[Node, Side] = {}
-        self.rounds: dict[Node, int] = {}
+        self.phases: dict[Node, int] = {}
         for node in nodes:
             side = self.sides[node] = self.side_of(node, refused)
             after = [] if side == Side.SIZE else node.all_input_nodes
             if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
-                after = list(self.rounds)  # whatever may read what it overwrites
-            earliest = max((self.rounds[each] for each in after), default=0)
+                after = list(self.phases)  # whatever may read what it overwrites
+            earliest = max((self.phases[each] for each in after), default=0)
             parity = {Side.PORTFIRE: 1, Side.PYTORCH: 0}.get(side, earliest % 2)
-            self.rounds[node] = earliest + (earliest + parity) % 2
+            self.phases[node] = earliest + (earliest + parity) % 2
         work = defaultdict(list)
         for node in nodes:
             if self.sides[node] in (Side.PORTFIRE, Side.PYTORCH):
-                work[self.rounds[node]].append(node)
+                work[self.phases[node]].append(node)
         self.work: list[list[Node]] = [work[each] for each in sorted(work)]
 
     def side_of(self, node: Node, refused: Collection[Node]) -> Side:

@@ -10,6 +10,7 @@ import torch
 
 from .. import _library
 from .._device import as_torch, imported
+from .._errors import UnsupportedError
 from .._executable import Executable
 from .._library import DTYPES
 from .excerpt import model_of
@@ -88,6 +89,8 @@ class Segment:
         c, handle = _library.library(), self.executable.handle
         key, order, is_weight = self.inputs[position]
         if not isinstance(value, torch.Tensor):
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:
+                raise UnsupportedError(f"the integer {value} does not fit in 64 bits")
             dtype = torch.float64 if isinstance(value, float) else torch.int64
             value = torch.tensor(value, dtype=dtype, device="cpu")
         elif not self.shares_memory and (tensor := self.on_device(value, order, is_weight)):
@@ -105,7 +108,7 @@ class Segment:
             c.pf_bind(
                 handle,
                 key,
-                _library.Tensor(DTYPE_NUMBERS[dense.dtype], dense.ndim, shape, place[0]),
+                _library.CTensor(DTYPE_NUMBERS[dense.dtype], dense.ndim, shape, place[0]),
             )
             self.bound[position] = place
         return dense

@@ -261,3 +261,10 @@ def test_control_flow_and_sizes_from_data():
     assert [str(each.message).count("\n") for each in heard] == [1]
     for got, want in results:
         assert_close(got, want)
+
+
+def test_an_integer_beyond_64_bits_goes_to_pytorch():
+    fast, x = compiled(lambda x, n: x * (n % 7), fallback=True), torch.ones(2)
+    assert [fast(x, n)[0] for n in (3, 5)] == [3, 5]
+    with pytest.warns(portfire.Notice, match="64 bits"):
+        assert fast(x, 2**63 + 3)[0] == 4

@@ -161,6 +161,14 @@ def test_gradients(family, schedule):
     assert not faults_of(family(), schedule=schedule[1])
 
 
+def test_the_gradient_of_a_branch():
+    fast = compiled(lambda a: torch.cond(a.sum() > 0, lambda a: a.sin(), lambda a: a * a, (a,)))
+    for sign, slope in (1, torch.cos), (-1, lambda a: 2 * a):
+        a = (sign * torch.rand(3)).requires_grad_()
+        fast(a).sum().backward()
+        torch.testing.assert_close(a.grad, slope(a))
+
+
 def test_the_slopes_of_rrelu_agree_between_the_passes():
     inputs = x(100, 100, requires_grad=True)
     results = compiled(lambda a: F.rrelu(a, 0.2, 0.4, training=True))(inputs)

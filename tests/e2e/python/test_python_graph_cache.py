@@ -1,5 +1,6 @@
 """The cache of torch.compile's graphs. After a reset, Dynamo asks it as a new process would."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -84,6 +85,21 @@ def test_code_outside_pytorch_may_change(fresh, monkeypatch):
             assert_close(fresh(lambda x: torch.ops.changing.scale(x))(x), x * factor)
         monkeypatch.setattr(torch.Tensor, "scale", lambda x, k=factor: x * k, raising=False)
         assert_close(fresh(lambda x: x.scale())(x), x * factor)
+
+
+def test_a_function_may_be_replaced_beneath_one_of_pytorchs(fresh, monkeypatch):
+    layer, x = nn.MultiheadAttention(8, 2).requires_grad_(False), torch.randn(3, 2, 8)
+    attend = nn.functional.scaled_dot_product_attention
+
+    def model(x):
+        return layer(x, x, x, need_weights=False)[0]
+
+    for expected in 0, 1:
+        assert_close(fresh(model)(x), model(x))
+        assert hits() == expected
+    sharper = functools.partial(attend, scale=5.0)
+    monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", sharper)
+    assert_close(fresh(model)(x), model(x))
 
 
 def test_a_hit_still_checks_overlaps_and_names_source_lines(fresh):
