@@ -14,7 +14,7 @@ TIDY = clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 .NOTPARALLEL:
 .PHONY: build amd deb demo pretrained finetune generate bench figures hot-loops \
         check test test-full summary lint style tidy lint-python \
-        race format clean help configure-tests python-packages $(CONFIGS)
+        bench-chat format clean help configure-tests python-packages $(CONFIGS)
 
 build: ## Build build/portfire, the library and the examples
 	@ci/packages build run
@@ -46,7 +46,7 @@ bench: build ## Time ten models beside five peers; ARGS=--help lists the options
 	@ci/packages python bench
 	@$(call VENV,examples/requirements.txt bench/requirements.txt)/python bench/compare.py $(ARGS)
 
-race: build ## Time the chat beside llama.cpp, whose programs must be on the PATH; takes ARGS too
+bench-chat: build ## Time the chat beside llama.cpp, whose programs must be on the PATH; takes ARGS too
 	@ci/packages python
 	@export $(FROM_TREE) && \
 		$(call VENV,examples/requirements.txt bench/requirements.txt)/python bench/language_models.py $(ARGS)

@@ -132,7 +132,7 @@ class Study:
             rates[subject.case.title].append(self.rate(subject, work))
         return rates, peaks
 
-    def race(self, *pair: Portfire) -> tuple[Portfire, ...]:
+    def in_turns(self, *pair: Portfire) -> tuple[Portfire, ...]:
         take_turns(map(started, pair), self.options.rounds, out_of_reach=float("inf"))
         return tuple(map(sound, pair))
 
@@ -155,7 +155,7 @@ class Study:
 
     def rewrites(self) -> Iterator[Figure]:
         case = Case("ranker")
-        on, off = self.race(
+        on, off = self.in_turns(
             Portfire(case, self.setting), Portfire(case, self.setting, passes=WITHOUT_REWRITES)
         )
         what = "The ranker with `split-cat` and `batch-fusion`"
@@ -172,7 +172,7 @@ class Study:
             yield Figure(what, used, "the plan's largest live set", least / 1e6, "MB")
 
     def batch(self) -> Iterator[Figure]:
-        one, ten = self.race(
+        one, ten = self.in_turns(
             *(Portfire(Case(self.options.vision, k), self.setting) for k in (1, 10))
         )
         what = f"{one.case.title}, batch 10"
@@ -182,7 +182,7 @@ class Study:
 
     def dynamic(self) -> Iterator[Figure]:
         cases = (Case(self.options.text, dynamic=dynamic) for dynamic in (True, False))
-        varying, fixed = self.race(*(Portfire(case, self.setting) for case in cases))
+        varying, fixed = self.in_turns(*(Portfire(case, self.setting) for case in cases))
         what = f"{fixed.case.title}, dynamic batch and length"
         yield Figure(what, varying.ms, "static", fixed.ms, "ms")
 

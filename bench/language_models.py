@@ -1,4 +1,4 @@
-"""Races the chat with llama.cpp on a CPU, at equal bits and threads, and prints Markdown.
+"""Times the chat beside llama.cpp on a CPU, at equal bits and threads, and prints Markdown.
 
 llama.cpp's programs must be on the PATH. Build them for this processor: conda-forge's
 (`micromamba create -p DIR -c conda-forge llama.cpp`) may lack AVX, and be several times slower.
@@ -80,7 +80,7 @@ def prepare(model: Any, tokenizer: Any, name: str, precision: str, folder: Path)
     return generator
 
 
-def race(options: argparse.Namespace, folder: Path) -> None:
+def compare(options: argparse.Namespace, folder: Path) -> None:
     tokenizer = load_tokenizer(options.model)
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).eval()
     tokens = tokenizer.encode(" ".join(topics["execmodel"].split()))[:PROMPT]
@@ -125,7 +125,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        race(options, folder)
+        compare(options, folder)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def check_answer(path: Path, wanted: list[Tensor]) -> None:
             raise RuntimeError(f"output {k} is wrong")
 
 
-def race(name: str, folder: Path, options: argparse.Namespace) -> tuple[float, float]:
+def compare(name: str, folder: Path, options: argparse.Namespace) -> tuple[float, float]:
     """Portfire's milliseconds and eager's."""
     function, makers = CALLS[name]
     torch.manual_seed(0)
@@ -108,7 +108,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         for name in names:
             try:
-                times[name] = race(name, options.keep or Path(scratch), options)
+                times[name] = compare(name, options.keep or Path(scratch), options)
             except RuntimeError as error:
                 print(f"{name}: {error}", file=sys.stderr)
     speeds = {name: theirs / ours for name, (ours, theirs) in times.items()}
