@@ -14,7 +14,7 @@ static void unbind(Binding *binding) {
 }
 
 void inputs_unbind(Inputs *inputs) {
-    for (int i = 0; i < inputs->plan->inputs.count; i++) {
+    for (int i = 0; i < inputs->count; i++) {
         unbind(&inputs->bindings[i]);
     }
 }
@@ -22,15 +22,16 @@ void inputs_unbind(Inputs *inputs) {
 static void close_inputs(void *resource) {
     Inputs *inputs = resource;
     inputs_unbind(inputs);
-    for (int i = 0; i < inputs->plan->inputs.count; i++) {
+    for (int i = 0; i < inputs->count; i++) {
         memory_release(inputs->bindings[i].borrowed);
     }
 }
 
 Inputs *inputs_new(Arena *arena, const Plan *plan) {
     Inputs *inputs = NEW(arena, Inputs);
-    *inputs = (Inputs){arena, plan, NEW_ARRAY(arena, Binding, plan->inputs.count),
-                       NEW_ARRAY(arena, Measure, plan->inputs.count)};
+    *inputs =
+        (Inputs){arena, plan, plan->inputs.count, NEW_ARRAY(arena, Binding, plan->inputs.count),
+                 NEW_ARRAY(arena, Measure, plan->inputs.count)};
     inputs->by_name.arena = arena;
     for (int i = plan->inputs.count - 1; i >= 0; i--) {
         map_put_name(&inputs->by_name, plan->inputs.items[i].name, &inputs->bindings[i]);

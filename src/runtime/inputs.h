@@ -20,6 +20,7 @@ typedef struct Binding {
 typedef struct Inputs {
     Arena *arena;
     const Plan *plan;
+    int count; /* the plan's, which may be freed before these are */
     Binding *bindings;
     Measure *measures;
     Map by_name; /* of the bindings */

@@ -15,6 +15,14 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def spoiled_memory():
+    """Has glibc overwrite the command's new and freed memory, so that reading it shows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MALLOC_PERTURB_", "90")
+        yield
+
+
 @pytest.fixture(scope="session")
 def built_library():
     """Has the Python package in the source tree use the library beside the command."""
