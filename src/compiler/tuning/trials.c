@@ -80,12 +80,13 @@ static TuningTasks list_trials(TrialBatch *b) {
 }
 
 static void build(TrialBatch *b) {
-    Arena *arena = arena_new(b->device->arena);
     TuningTasks tasks = list_trials(b);
     CodegenOptions options = b->t->codegen;
     options.tasks = &tasks;
     Program *program = program_copy(b->device->arena, b->t->program);
     Plan *plan = b->plan = generate_trials(program, &b->device->info, &options);
+    /* Newer than the program's arena, so that it is freed while the plan is still there. */
+    Arena *arena = arena_new(b->device->arena);
     const Solver *solver = tensors_check_as_inputs(arena, b->t->inputs, plan);
     EACH(buffer, plan->buffers) {
         if (buffer->role == BUFFER_STATE) {
