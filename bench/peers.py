@@ -55,7 +55,8 @@ def eager(job: Job) -> list[Run]:
     runs = [job.torch_run(model, inputs)]
     if inputs[0].dim() == 4:
         twin = job.torch_model()[0].to(memory_format=torch.channels_last)
-        runs.append(job.torch_run(twin, [x.to(memory_format=torch.channels_last) for x in inputs]))
+        last = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
+        runs.append(job.torch_run(twin, last))
     job.start_clock()
     return [torch.inference_mode()(run) for run in runs]
 
