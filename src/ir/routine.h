@@ -7,7 +7,7 @@
 #ifndef IR_ROUTINE_H
 #define IR_ROUTINE_H
 
-enum { ROUTINE_ALIGNMENT = 16, LARGEST_BUTTERFLY = 8, EIGEN_SPARE_ROWS = 4 };
+enum { ROUTINE_ALIGNMENT = 16, LARGEST_BUTTERFLY = 13, EIGEN_SPARE_ROWS = 4 };
 
 typedef enum RoutineKind {
     /* U, for self = U^T U. Only the upper triangle of either counts. */

@@ -170,14 +170,27 @@ static void run_pass(const FftStrip *s, int radix, int64_t done) {
     k_end(k);
 }
 
+/* A butterfly's cost grows with its square, so only primes get a larger one than usual. */
+static int next_radix(int64_t rest) {
+    enum { USUAL = 8 };
+    for (int radix = USUAL; radix > 1; radix--) {
+        if (rest % radix == 0) {
+            return radix;
+        }
+    }
+    int prime = USUAL + 1;
+    while (rest % prime) {
+        prime++;
+    }
+    return prime;
+}
+
 static void transform_strip(FftStrip *s) {
     transpose_in(s);
-    int radix = LARGEST_BUTTERFLY;
-    for (int64_t done = 1; done < s->length; done *= radix) {
-        while (s->length / done % radix) {
-            radix--;
-        }
+    for (int64_t done = 1; done < s->length;) {
+        const int radix = next_radix(s->length / done);
         run_pass(s, radix, done);
+        done *= radix;
         s->current_half ^= 1;
     }
     if (s->stage->routine.kind == ROUTINE_FFT_OF_REAL) {

@@ -7,11 +7,10 @@ static Ref number(Kernel *k, double value) {
     return k_real(k, PF_FLOAT32, value);
 }
 
-/* The highest power comes first. */
-static Ref polynomial(Kernel *k, Ref x, const double *coefficients, int count) {
-    Ref sum = number(k, coefficients[0]);
+Ref emit_polynomial(Kernel *k, Ref x, const double *coefficients, int count) {
+    Ref sum = k_real(k, k_dtype(k, x), coefficients[0]);
     for (int i = 1; i < count; i++) {
-        sum = k_fma(k, sum, x, number(k, coefficients[i]));
+        sum = k_fma(k, sum, x, k_real(k, k_dtype(k, x), coefficients[i]));
     }
     return sum;
 }
@@ -36,7 +35,7 @@ static Ref reduced_exponential(Kernel *k, Ref x, double rounder, Ref *bits) {
     Ref r = k_fma(k, n, number(k, -0x1.62e4p-1), x); /* ln 2 in two parts, the first exact */
     r = k_fma(k, n, number(k, -0x1.7f7d1cp-20), r);
     *bits = k_convert(k, PF_OP_BITCAST, shifted, PF_INT32);
-    return polynomial(k, r, near_zero, COUNT_OF(near_zero));
+    return emit_polynomial(k, r, near_zero, COUNT_OF(near_zero));
 }
 
 /* x 2^n, given the bits of n + 0x1.8p23. In two steps, as 2^n itself may be out of range. */
@@ -53,7 +52,7 @@ Ref emit_exp2(Kernel *k, Ref x) {
     x = k_binary(k, PF_OP_MAX, number(k, -160), k_binary(k, PF_OP_MIN, number(k, 130), x));
     Ref shifted = k_binary(k, PF_OP_ADD, x, number(k, 0x1.8p23));
     Ref rest = k_binary(k, PF_OP_SUB, x, k_binary(k, PF_OP_SUB, shifted, number(k, 0x1.8p23)));
-    return scaled(k, polynomial(k, rest, near_zero, COUNT_OF(near_zero)),
+    return scaled(k, emit_polynomial(k, rest, near_zero, COUNT_OF(near_zero)),
                   k_convert(k, PF_OP_BITCAST, shifted, PF_INT32));
 }
 
@@ -90,8 +89,8 @@ Ref emit_softmax_power(Kernel *k, Ref x) {
 /* x P(x^2) / Q(x^2), and exactly 1 or -1 from `reach` on. */
 static Ref sigmoidal(Kernel *k, Ref x, double reach, const double *p, const double *q, int count) {
     Ref square = k_binary(k, PF_OP_MUL, x, x);
-    Ref above = k_binary(k, PF_OP_MUL, x, polynomial(k, square, p, count));
-    Ref ratio = k_binary(k, PF_OP_DIV, above, polynomial(k, square, q, count));
+    Ref above = k_binary(k, PF_OP_MUL, x, emit_polynomial(k, square, p, count));
+    Ref ratio = k_binary(k, PF_OP_DIV, above, emit_polynomial(k, square, q, count));
     Ref unclamped = k_select(k, k_binary(k, PF_OP_LT, square, number(k, reach * reach)), ratio, x);
     return k_binary(k, PF_OP_MAX, number(k, -1), k_binary(k, PF_OP_MIN, number(k, 1), unclamped));
 }

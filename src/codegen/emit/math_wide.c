@@ -105,13 +105,13 @@ static Ref logarithm(Kernel *k, pf_op op, Ref x) {
 }
 
 /* exp(t) = 2^n (1 + rest), for a float64 whose 2^n is normal. Returns the rest. */
-static Ref wide_exponential(Kernel *k, Ref t, Ref *power_of_two) {
+static Ref wide_exponential(Kernel *k, Ref t, int degree, Ref *power_of_two) {
     const Ref shifted = k_fma(k, t, wide(k, M_LOG2E), wide(k, rounder + 1023));
     const Ref n = k_binary(k, PF_OP_SUB, shifted, wide(k, rounder + 1023));
     *power_of_two = as_wide(
         k, k_binary(k, PF_OP_SHL, k_convert(k, PF_OP_BITCAST, shifted, PF_UINT64), bits_of(k, 52)));
     const Ref r = k_fma(k, n, wide(k, -M_LN2), t);
-    return k_binary(k, PF_OP_MUL, r, factorial_series(k, r, 1, 9, 1));
+    return k_binary(k, PF_OP_MUL, r, factorial_series(k, r, 1, degree, 1));
 }
 
 /* The clamps let NaN through. */
@@ -119,7 +119,7 @@ static Ref exponential_minus_one(Kernel *k, Ref x) {
     const Ref clamped = k_binary(k, PF_OP_MAX, k_real(k, PF_FLOAT32, -30),
                                  k_binary(k, PF_OP_MIN, k_real(k, PF_FLOAT32, 89), x));
     Ref scale = NO_REF;
-    const Ref rest = wide_exponential(k, k_cast(k, clamped, PF_FLOAT64), &scale);
+    const Ref rest = wide_exponential(k, k_cast(k, clamped, PF_FLOAT64), 9, &scale);
     const Ref result = k_fma(k, scale, rest, k_binary(k, PF_OP_SUB, scale, wide(k, 1)));
     return k_select(k, is_below(k, x, 0x1p-26), x, k_cast(k, result, PF_FLOAT32));
 }
@@ -141,7 +141,7 @@ static Ref power(Kernel *k, Ref base, Ref exponent, Ref *is_ordinary) {
         k_binary(k, PF_OP_OR, vanishes,
                  k_binary(k, PF_OP_AND, is_positive, is_below(k, k_cast(k, t, PF_FLOAT32), 87)));
     Ref scale = NO_REF;
-    const Ref rest = wide_exponential(k, t, &scale);
+    const Ref rest = wide_exponential(k, t, 9, &scale);
     return k_select(k, vanishes, zero, k_cast(k, k_fma(k, scale, rest, scale), PF_FLOAT32));
 }
 
@@ -161,6 +161,36 @@ static Ref float_remainder(Kernel *k, Ref a, Ref b, Ref *is_ordinary) {
                      PF_FLOAT32);
 }
 
+/* Of a float64, by Chebyshev fits: x P(x^2) below 1, and from there 1 - exp(-x^2) Q(t) with
+ * t = (x - 2.5) / (x + 2.5). Beyond 6 it rounds to 1. The clamps let NaN through. */
+static Ref error_function(Kernel *k, Ref x) {
+    static const double p[] = {
+        -7.795898827002142e-10, 1.3720064546777686e-08, -1.6208483801871705e-07,
+        1.6447424703317362e-06, -1.492473690741966e-05, 0.00012055294904839707,
+        -0.0008548325975389692, 0.0052239776071164225,  -0.02686617064323777,
+        0.11283791670945006,    -0.37612638903183543,   1.1283791670955126};
+    static const double q[] = {
+        8.134380709229634e-08,   -1.5625258507743158e-06, -2.2842173094341345e-06,
+        7.48480117852628e-06,    1.8609712314617464e-05,  -3.4172229273553035e-05,
+        -0.00012887649615317198, 0.00022837955896605415,  0.0008759154019168855,
+        -0.002642365927759658,   -0.0039937011641469865,  0.0399225390747838,
+        -0.12503305237885554,    0.251713193217456,       -0.3717367339489732,
+        0.21080636406114356};
+    const Ref size = k_binary(k, PF_OP_MIN, wide(k, 6), k_unary(k, PF_OP_FABS, x));
+    const Ref square = k_binary(k, PF_OP_MUL, size, size);
+    const Ref near = k_binary(k, PF_OP_MUL, x, emit_polynomial(k, square, p, COUNT_OF(p)));
+    const Ref below = k_binary(k, PF_OP_SUB, size, wide(k, 2.5));
+    const Ref t = k_binary(k, PF_OP_DIV, below, k_binary(k, PF_OP_ADD, size, wide(k, 2.5)));
+    Ref scale = NO_REF;
+    const Ref rest = wide_exponential(k, k_unary(k, PF_OP_NEG, square), 13, &scale);
+    const Ref tail = emit_polynomial(k, t, q, COUNT_OF(q));
+    const Ref far = k_binary(k, PF_OP_SUB, wide(k, 1),
+                             k_binary(k, PF_OP_MUL, k_fma(k, scale, rest, scale), tail));
+    const Ref is_negative = k_binary(k, PF_OP_LT, x, wide(k, 0));
+    const Ref signed_far = k_select(k, is_negative, k_unary(k, PF_OP_NEG, far), far);
+    return k_select(k, is_below(k, x, 1), near, signed_far);
+}
+
 static bool is_logarithm(pf_op op) {
     return op == PF_OP_LOG || op == PF_OP_LOG1P || op == PF_OP_LOG2 || op == PF_OP_LOG10;
 }
@@ -172,6 +202,9 @@ bool has_wide_form(const Kernel *k, pf_op op, DType dtype) {
     if (op == PF_OP_SIN || op == PF_OP_COS || op == PF_OP_TAN) {
         return dtype == PF_FLOAT32 || dtype == PF_FLOAT64;
     }
+    if (op == PF_OP_ERF) {
+        return dtype == PF_FLOAT64;
+    }
     return dtype == PF_FLOAT32 &&
            (op == PF_OP_POW || op == PF_OP_REM || op == PF_OP_EXPM1 || is_logarithm(op));
 }
@@ -179,6 +212,9 @@ bool has_wide_form(const Kernel *k, pf_op op, DType dtype) {
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b) {
     if (is_logarithm(op)) {
         return logarithm(k, op, a);
+    }
+    if (op == PF_OP_ERF) {
+        return error_function(k, a);
     }
     if (op == PF_OP_EXPM1) {
         return exponential_minus_one(k, a);

@@ -140,7 +140,9 @@ def test_many_long_transforms(dtype):
     check_using(["fft"], body, torch.randn(17, 6000, dtype=dtype))
 
 
-@pytest.mark.parametrize("n", [120, *(pytest.param(n, marks=full) for n in (32, 245, 1024))])
+@pytest.mark.parametrize(
+    "n", [120, 286, *(pytest.param(n, marks=full) for n in (32, 169, 245, 1024))]
+)
 def test_transforms(dtype, n):
     def body(x):
         z = torch.complex(x, x.flip(1))

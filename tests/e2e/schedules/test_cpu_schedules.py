@@ -209,19 +209,19 @@ def test_functions_by_way_of_float64():
         assert torch.equal(answer.signbit()[want == 0], want.signbit()[want == 0])
 
 
-def test_float64_sines_and_a_scan_in_uneven_blocks():
+def test_float64_functions_and_a_scan_in_uneven_blocks():
     special = torch.tensor([0, -0.0, 5e-324, 1e6, -1e300, math.inf, math.nan], dtype=torch.float64)
     turns = torch.arange(1, 30_001).double() * 17 * (math.pi / 2)
     x = torch.cat([special, turns, torch.randn(70_000).double() * 10 ** (torch.rand(70_000) * 5)])
     x, noise = x[torch.randperm(len(x))], torch.randn(len(x))
 
     def functions(x, noise):
-        return x.sin(), x.cos(), x.tan(), noise.logcumsumexp(0)
+        return x.sin(), x.cos(), x.tan(), (x / 64).erf(), x.erf(), noise.logcumsumexp(0)
 
     got = export(functions, x, noise).run("--schedule", "cpu")
-    *waves, totals = functions(x, noise)
-    torch.testing.assert_close(got["output_3"], totals)
-    for k, want in enumerate(waves):
+    *values, totals = functions(x, noise)
+    torch.testing.assert_close(got["output_5"], totals)
+    for k, want in enumerate(values):
         answer = got[f"output_{k}"]
         torch.testing.assert_close(answer, want, rtol=1e-15, atol=0, equal_nan=True)
         assert torch.equal(answer.signbit()[want == 0], want.signbit()[want == 0])
