@@ -25,13 +25,13 @@ static int64_t halving_point(const Builder *b, const Value *x, const Value *matr
 }
 
 /* What lies before and after a cut along a dimension. */
-typedef struct Halves {
+typedef struct CutParts {
     Value *first, *second;
-} Halves;
+} CutParts;
 
-static Halves cut_at(Builder *b, Value *x, int dim, int64_t cut) {
-    return (Halves){narrow(b, x, dim, size_of(0), size_of(cut)),
-                    narrow(b, x, dim, size_of(cut), size_plus(size_at(x, dim), -cut))};
+static CutParts cut_at(Builder *b, Value *x, int dim, int64_t cut) {
+    return (CutParts){narrow(b, x, dim, size_of(0), size_of(cut)),
+                      narrow(b, x, dim, size_of(cut), size_plus(size_at(x, dim), -cut))};
 }
 
 static bool fits_one_panel(Size steps) {
@@ -110,8 +110,8 @@ static void substitute_panel(Builder *b, Value *step, Value **x, const void *dat
 }
 
 static Value *solve_by_halves(Builder *b, LowerTriangle lower, Value *x, int64_t cut) {
-    const Halves columns = cut_at(b, lower.matrix, -1, cut), sides = cut_at(b, x, -2, cut);
-    const Halves left = cut_at(b, columns.first, -2, cut);
+    const CutParts columns = cut_at(b, lower.matrix, -1, cut), sides = cut_at(b, x, -2, cut);
+    const CutParts left = cut_at(b, columns.first, -2, cut);
     Value *top = solve_triangle(b, left.first, sides.first, false, lower.unit_diagonal);
     Value *rest = sub(b, sides.second, matmul(b, left.second, top));
     Value *corner = cut_at(b, columns.second, -2, cut).second;
@@ -220,10 +220,10 @@ static LuFactors lu_by_routine(Builder *b, Value *x) {
 }
 
 static LuFactors lu_by_halves(Builder *b, Value *x, int64_t cut) {
-    const Halves columns = cut_at(b, x, -1, cut);
+    const CutParts columns = cut_at(b, x, -1, cut);
     const LuFactors first = factorise_lu(b, columns.first);
-    const Halves left = cut_at(b, first.lu, -2, cut), order = cut_at(b, first.order, -2, cut);
-    const Halves right = cut_at(b, rows_in_order(b, columns.second, first.order), -2, cut);
+    const CutParts left = cut_at(b, first.lu, -2, cut), order = cut_at(b, first.order, -2, cut);
+    const CutParts right = cut_at(b, rows_in_order(b, columns.second, first.order), -2, cut);
     Value *upper = solve_triangle(b, left.first, right.first, false, true);
     const LuFactors second = factorise_lu(b, sub(b, right.second, matmul(b, left.second, upper)));
     Value *top = cat(b, -1, left.first, upper);
@@ -280,9 +280,9 @@ static void cholesky_panel(Builder *b, Value *step, Value **x, const void *data)
 
 /* What it leaves above the diagonal does not count. */
 static Value *cholesky_by_halves(Builder *b, Value *x, int64_t cut) {
-    const Halves columns = cut_at(b, x, -1, cut);
-    const Halves left = cut_at(b, columns.first, -2, cut);
-    const Halves right = cut_at(b, columns.second, -2, cut);
+    const CutParts columns = cut_at(b, x, -1, cut);
+    const CutParts left = cut_at(b, columns.first, -2, cut);
+    const CutParts right = cut_at(b, columns.second, -2, cut);
     Value *first = factorise_cholesky(b, left.first);
     Value *beside = solve_triangle(b, first, transpose(b, left.second, -1, -2), false, false);
     Value *below = transpose(b, beside, -1, -2);
