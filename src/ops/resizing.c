@@ -255,14 +255,18 @@ static Value *cubic_far(Builder *b, Value *t, double a) {
 
 static const double sharpness = -0.75;
 
+static Value *distance_to_tap(Builder *b, Value *fraction, int offset) {
+    return offset > 0 ? sub(b, offset, fraction) : sub(b, fraction, offset);
+}
+
 Value *cubic_weight(Builder *b, Value *fraction, int offset) {
-    Value *distance = offset > 0 ? sub(b, offset, fraction) : sub(b, fraction, offset);
+    Value *distance = distance_to_tap(b, fraction, offset);
     return (offset == 0 || offset == 1 ? cubic_near : cubic_far)(b, distance, sharpness);
 }
 
 Value *cubic_slope(Builder *b, Value *fraction, int offset) {
     const double a = sharpness;
-    Value *t = offset > 0 ? sub(b, offset, fraction) : sub(b, fraction, offset);
+    Value *t = distance_to_tap(b, fraction, offset);
     Value *slope = offset == 0 || offset == 1
                        ? mul(b, sub(b, mul(b, t, 3 * (a + 2)), 2 * (a + 3)), t)
                        : mul(b, add(b, mul(b, sub(b, mul(b, t, 3), 10), t), 8), a);

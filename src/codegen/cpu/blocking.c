@@ -41,8 +41,7 @@ int cpu_scalar_operand(const Stage *stage) {
     return !vector_operand(stage);
 }
 
-Roles assign_roles(const Stage *stage) {
-    int vector = vector_operand(stage);
+Roles roles_with_vector(const Stage *stage, int vector) {
     Roles roles = {.scalar = !vector, .column = own_loop(stage, vector)};
     EACH(loop, stage->loops) {
         if (*loop != roles.column) {
@@ -53,6 +52,10 @@ Roles assign_roles(const Stage *stage) {
     roles.overruns = roles.rows.count == 1 && !size_is_constant(roles.rows.items[0]->limit) &&
                      tile_can_overrun(stage->operands[roles.scalar], roles.rows.items[0]);
     return roles;
+}
+
+Roles assign_roles(const Stage *stage) {
+    return roles_with_vector(stage, vector_operand(stage));
 }
 
 bool cpu_tiles_contraction(const Stage *stage) {

@@ -24,6 +24,8 @@ typedef struct Blocking {
 } Blocking;
 
 Roles assign_roles(const Stage *stage);
+/* The same, when the caller chooses the operand along which the vectors run. */
+Roles roles_with_vector(const Stage *stage, int vector);
 Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles);
 /* Whether a tile's rows lie at fixed distances, so that one address register serves them all. */
 bool rows_are_regular(const Loops *rows, int count);

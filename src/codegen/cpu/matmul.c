@@ -154,11 +154,12 @@ static int choose_unrolling(const CpuMatmul *m, Size limit, Size length) {
     }
     double products = (double)size_guess(loops_total(&m->stage->loops)) *
                       (double)size_guess(loops_total(&m->stage->inner));
-    const int copies = tile_copies(m->blocking.tile);
-    const int wanted = size_guess(length) < LEAST_STEPS ? 1
-                       : copies > 1                     ? copies
-                       : products >= LEAST_PRODUCTS     ? 2
-                                                        : 1;
+    int wanted = tile_copies(m->blocking.tile);
+    if (size_guess(length) < LEAST_STEPS) {
+        wanted = 1;
+    } else if (wanted == 1 && products >= LEAST_PRODUCTS) {
+        wanted = 2;
+    }
     return knob_number(m->k->g, "unroll", wanted < most ? wanted : most, 1, most);
 }
 

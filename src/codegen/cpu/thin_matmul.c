@@ -3,7 +3,7 @@
  * Packing the matrix would take longer than multiplying by it, so it is read once, where it lies.
  * Each core sums a block of columns into an array that stays in the first-level cache. Vectors run
  * the way that the matrix does: along the depth, or along the columns. */
-#include "codegen/cpu/cpu.h"
+#include "codegen/cpu/blocking.h"
 
 enum {
     MOST_ROWS = 64, /* beyond them, packing pays */
@@ -36,19 +36,16 @@ static bool is_at_least(const Symbol *loop, int64_t least) {
 }
 
 static bool find_with_matrix(const Stage *stage, int position, ThinProduct *found) {
-    ThinProduct p = {stage->operands[position], stage->operands[!position],
-                     .depth = stage->inner.items[0]};
+    const Roles roles = roles_with_vector(stage, position);
+    ThinProduct p = {.matrix = stage->operands[position],
+                     .thin = stage->operands[roles.scalar],
+                     .column = roles.column,
+                     .depth = stage->inner.items[0],
+                     .rows = roles.rows,
+                     .batch = roles.batch};
     if (p.matrix->kind != TERM_LOAD || p.matrix->buffer->plan.role != BUFFER_INPUT ||
         p.thin->kind != TERM_LOAD) {
         return false;
-    }
-    EACH(loop, stage->loops) {
-        p.column = term_uses(p.matrix, *loop) && !term_uses(p.thin, *loop) ? *loop : p.column;
-    }
-    EACH(loop, stage->loops) {
-        if (*loop != p.column) {
-            loops_push(term_uses(p.matrix, *loop) ? &p.batch : &p.rows, *loop);
-        }
     }
     if (!is_at_least(p.column, LEAST_COLUMNS) || !is_at_least(p.depth, LEAST_DEPTH) ||
         size_guess(loops_total(&p.rows)) > MOST_ROWS) {
