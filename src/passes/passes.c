@@ -176,6 +176,10 @@ void prepare_for_codegen(Program *program, bool optimise, const PassOptions *opt
         static const Pass splitting = {"split-weights", "", split_large_weights};
         run_pass(&run, &splitting);
     }
+    if (optimise) {
+        static const Pass skipping = {"skip-unused-rows", "", skip_unused_rows};
+        run_pass(&run, &skipping);
+    }
     const Pipeline tidying = parse_pipeline(
         program, arena, program_revision(program) == revision ? "none" : "decompose,dce");
     EACH(pass, tidying) {

@@ -26,6 +26,7 @@ void decompose(PassRun *run, Graph *graph);
 void drop_identities(PassRun *run, Graph *graph);
 void fold_constants(PassRun *run, Graph *graph);
 void split_large_weights(PassRun *run, Graph *graph);
+void skip_unused_rows(PassRun *run, Graph *graph);
 void merge_common_nodes(PassRun *run, Graph *graph);
 void remove_dead_code(PassRun *run, Graph *graph);
 /* The same, but it leaves the signature alone. */
