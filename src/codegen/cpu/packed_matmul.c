@@ -6,7 +6,7 @@
 #include "codegen/cpu/cpu.h"
 #include "codegen/emit/packed_tile.h"
 
-enum { MOST_STREAMING_ROWS = 4, BLOCK_DEPTH = 192, BLOCK_TILES = 32 };
+enum { MOST_STREAMING_ROWS = 4, BLOCK_DEPTH = 192, BLOCK_TILES = 32, LINE_WORDS = 16 };
 
 /* A kernel whose items are strips of columns, one tile wide, within blocks of rows. */
 typedef struct PackedStrips {
@@ -121,12 +121,11 @@ static void prefetch_next_block(const PackedStrips *m, Size end, int64_t length,
     const Size word = size_add(size_mul(position, share), k_loop(k, share, PF_UNROLL_NEVER));
     next.first_column = size_times(size_add(m->strip, is_last), m->width);
     next.lanes = SCALAR;
-    PackedPlace at = packed_tile_place(&next, size_of(0), size_select(is_last, size_of(0), end));
-    at.word = size_add(at.word, word);
-    for (int64_t done = 0; done < m->width; done += PACKED_PANEL) {
-        k_prefetch(k, weight->words, packed_word(k->g, weight, &at)->size,
-                   m->width < PACKED_PANEL ? m->width : PACKED_PANEL, false);
-        at.panel = size_plus(at.panel, 1);
+    for (int64_t column = 0; column < m->width; column += LINE_WORDS) {
+        PackedPlace at =
+            packed_tile_place(&next, size_of(column), size_select(is_last, size_of(0), end));
+        at.word = size_add(at.word, word);
+        k_prefetch(k, weight->words, packed_word(k->g, weight, &at)->size, LINE_WORDS, false);
     }
     k_end(k);
 }
@@ -198,6 +197,24 @@ static void shape_tile(PackedStrips *m, int most_rows, int vectors) {
     m->tile.vectors = vectors;
 }
 
+static void shape_blocked_tile(Codegen *g, PackedStrips *m) {
+    const int lanes = cpu_lanes(g, m->dtype);
+    const int64_t rows = size_guess(row_count(m)), columns = m->tile.product->column->limit.constant;
+    Knob knob = knob_new(g, "tile");
+    for (int vectors = 2; vectors <= MOST_PACKED_VECTORS; vectors++) {
+        /* Each row takes an address register. */
+        const int most_rows = tile_most_rows(g, vectors) < 8 ? tile_most_rows(g, vectors) : 8;
+        shape_tile(m, most_rows, vectors);
+        const int64_t tiles =
+            ceil_div(rows, m->tile.rows) * ceil_div(columns, (int64_t)vectors * lanes);
+        knob_offer(&knob, tile_cycles((TileShape){m->tile.rows, vectors, lanes}) * (double)tiles,
+                   (Option){{m->tile.rows, vectors}});
+    }
+    const Option picked = knob_choose(&knob);
+    m->tile.rows = picked.n[0];
+    m->tile.vectors = picked.n[1];
+}
+
 bool cpu_schedule_packed(Codegen *g, Stage *stage) {
     PackedProduct product;
     if (!find_packed_product(g, stage, &product)) {
@@ -221,8 +238,7 @@ bool cpu_schedule_packed(Codegen *g, Stage *stage) {
         shape_tile(&m, tile_most_rows(g, 2) / 2, narrow);
         schedule_streaming(g, &m, product.weight->group);
     } else {
-        const int vectors = g->device->vector_bytes >= 64 ? 4 : 2;
-        shape_tile(&m, tile_most_rows(g, vectors), vectors);
+        shape_blocked_tile(g, &m);
         schedule_blocked(g, &m);
     }
     kernel_launch(m.tile.k, "packed_matmul", &stage, 1);
