@@ -218,7 +218,7 @@ Blocking choose_blocking(Codegen *g, const Stage *stage, const Roles *roles) {
     }
     int64_t depth = size_guess(loops_total(&stage->inner));
     int64_t unit = ceil_div(depth, size_guess(outermost));
-    int64_t line = (width > 48 ? width : 48) * bytes;
+    int64_t line = (int64_t)(b.tile.vectors > 3 ? b.tile.vectors : 3) * b.tile.lanes * bytes;
     int64_t most =
         tiles == 1 ? 16384 : choose_room(g, "panel_kb", PANEL_BYTES, depth * line) / line;
     b.depth_step = depth > most ? size_of(even_block(size_guess(outermost), most / unit))
