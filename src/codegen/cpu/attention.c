@@ -18,7 +18,7 @@ typedef struct CpuAttention {
     const Symbol *column;     /* a query's place in the block */
     Size query, scored_query; /* in terms of `column`; the second may lie past the end */
     /* Each has a row of the block's width for each depth, key or feature, or one row only. */
-    Buffer *queries, *scores, *outputs, *tile, *maxima, *totals, *rescale;
+    Buffer *queries, *scores, *outputs, *maxima, *totals, *rescale;
 } CpuAttention;
 
 bool cpu_fuses_attention(const Codegen *g, const Stage *stage) {
@@ -237,17 +237,23 @@ static void weigh_values(const CpuAttention *a, TileShape shape, Size first_key,
     }
     tile_step(k, &tile, scalars, cell(a, a->scores, row, size_of_atom(a->column)), a->column);
     k_end(k);
-    tile_store(k, &tile, a->tile, size_of(0));
 
-    Size feature = size_add(
-        own, k_loop(k, size_min(size_of(shape.rows), size_sub(features, own)), PF_UNROLL_NEVER));
-    Lanes lanes = k_new_lanes(k, a->lanes);
-    Size column = loop_over_columns(a, lanes);
-    const Term *output = cell(a, a->outputs, feature, column);
-    store(a, output,
-          term_fma(output, cell(a, a->rescale, size_of(0), column),
-                   cell(a, a->tile, size_sub(feature, first), column)),
-          lanes);
+    /* The last tile has spare rows: its first if it has moved back, and else its last. */
+    const int64_t spare = ceil_div(features.constant, shape.rows) * shape.rows - features.constant;
+    for (int done = 0; done < shape.rows; done++) {
+        const int r = a->values.panel ? done : shape.rows - 1 - done;
+        if (done == shape.rows - spare) {
+            k_if(k, size_le(size_plus(own, shape.rows), features));
+        }
+        for (int v = 0; v < shape.vectors; v++) {
+            const Size column = size_plus(lane_index(tile.lanes), (int64_t)v * a->lanes);
+            const Term *output = cell(a, a->outputs, size_plus(first, r), column);
+            store(a, output,
+                  term_fma(output, cell(a, a->rescale, size_of(0), column),
+                           as_term(k, k_get(k, tile.sums[r][v]), tile.lanes)),
+                  tile.lanes);
+        }
+    }
     k_end_until(k, depth);
 }
 
@@ -286,14 +292,13 @@ static void write_outputs(const CpuAttention *a, Size own, Size first) {
     k_end(k);
 }
 
-static void make_arrays(CpuAttention *a, int64_t key_block, int tile_rows) {
+static void make_arrays(CpuAttention *a, int64_t key_block) {
     const Attention *attention = &a->stage->attention;
-    Buffer **arrays[] = {&a->queries, &a->scores, &a->outputs, &a->tile,
+    Buffer **arrays[] = {&a->queries, &a->scores, &a->outputs,
                          &a->maxima,  &a->totals, &a->rescale};
     const int64_t rows[] = {attention->depth->limit.constant,
                             key_block,
                             attention->feature->limit.constant,
-                            tile_rows,
                             1,
                             1,
                             1};
@@ -322,7 +327,7 @@ void cpu_schedule_attention(Codegen *g, Stage *stage) {
     a.values = pack_keys_and_values(g, stage, width.constant, value_tile.rows);
     bool score_overruns = arrange_masks(g, stage, (int)width.constant);
     Kernel *k = a.k = kernel_new(g, 1, true);
-    make_arrays(&a, key_block, value_tile.rows);
+    make_arrays(&a, key_block);
 
     Loops items = stage->loops;
     items.count -= 2;

@@ -75,15 +75,20 @@ Ref emit_one_plus_exp(Kernel *k, Ref x) {
                  number(k, 1));
 }
 
-/* The rounder holds the exponent's bias, so that the least n makes a factor of exactly 0. */
+/* As 2^n 2^r. Rounding log2(e) adds a relative error of 1.4e-8 |x|, large only in weights that are
+ * tiny. The rounder holds the exponent's bias, so that the least n makes a factor of exactly 0. */
 Ref emit_softmax_power(Kernel *k, Ref x) {
     if (!k->for_cpu || k_dtype(k, x) != PF_FLOAT32) {
         return k_unary(k, PF_OP_EXP, x);
     }
-    Ref bits = NO_REF;
-    Ref result =
-        reduced_exponential(k, k_binary(k, PF_OP_MAX, number(k, -88), x), 0x1.8p23 + 127, &bits);
-    return k_binary(k, PF_OP_MUL, result, with_exponent(k, bits));
+    static const double near_zero[] = {0.00132647273, 0.00967151299, 0.0555073358,
+                                       0.240222424,   0.693147004,   1};
+    const Ref rounder = number(k, 0x1.8p23 + 127), log2_e = number(k, 1.4426950408889634);
+    x = k_binary(k, PF_OP_MAX, number(k, -88), x);
+    const Ref shifted = k_fma(k, x, log2_e, rounder);
+    const Ref rest = k_fma(k, x, log2_e, k_binary(k, PF_OP_SUB, rounder, shifted));
+    return k_binary(k, PF_OP_MUL, emit_polynomial(k, rest, near_zero, COUNT_OF(near_zero)),
+                    with_exponent(k, k_convert(k, PF_OP_BITCAST, shifted, PF_INT32)));
 }
 
 /* x P(x^2) / Q(x^2), and exactly 1 or -1 from `reach` on. */
