@@ -7,7 +7,8 @@
 #ifndef IR_ROUTINE_H
 #define IR_ROUTINE_H
 
-enum { ROUTINE_ALIGNMENT = 16, LARGEST_BUTTERFLY = 13, EIGEN_SPARE_ROWS = 4 };
+enum { ROUTINE_ALIGNMENT = 16, LARGEST_BUTTERFLY = 13 };
+enum { TRIDIAGONAL_SPARE_ROWS = 7, TRIDIAGONAL_BAND = 1, EIGEN_STRIP = 128 };
 
 typedef enum RoutineKind {
     /* U, for self = U^T U. Only the upper triangle of either counts. */
@@ -25,10 +26,15 @@ typedef enum RoutineKind {
     ROUTINE_TIMES_Q,
     ROUTINE_TIMES_TRANSPOSED_Q,
     ROUTINE_Q, /* as ROUTINE_TIMES_Q, for an identity: no reflection reaches an earlier row */
-    /* Of a symmetric matrix with elements of at most 1. The first of EIGEN_SPARE_ROWS more rows
-     * holds the eigenvalues, in any order. */
+    /* Q and T, for a symmetric self = Q T Q^T in float64 with elements of at most 1. Q is held as
+     * by ROUTINE_QR. Of TRIDIAGONAL_SPARE_ROWS more rows, number TRIDIAGONAL_BAND holds the
+     * diagonal of T, and the next one the elements beside that. */
+    ROUTINE_TRIDIAGONAL,
+    /* From those two rows. The first of two rows holds the eigenvalues, in any order. */
     ROUTINE_EIGENVALUES,
-    ROUTINE_EIGENVECTORS, /* the same, and each row holds a vector after the padded matrix */
+    /* T's vectors as rows, cut into s strips of EIGEN_STRIP columns that follow one another. Each
+     * strip starts with 2 s more rows, of which the first s hold the eigenvalues. */
+    ROUTINE_EIGENVECTORS,
     /* Unscaled Fourier transforms of the rows of a matrix, in which a complex number takes two
      * columns. `other` has the real and the imaginary parts of the n roots of unity as its rows.
      * No prime factor of n is above LARGEST_BUTTERFLY, and rows are not padded. */

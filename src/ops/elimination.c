@@ -1,27 +1,22 @@
-/* LU and Cholesky factors, and triangular systems. On a CPU, a matrix that fits in a core's cache
- * goes to a routine, and one of a few times that size is halved until it fits. Otherwise an inner
- * loop takes a narrow panel of columns one at a time, and an outer loop updates the rest with one
- * matrix product for each panel. */
+/* LU and Cholesky factors, and triangular systems. On a CPU, a routine takes a real matrix, and a
+ * large one is first halved, so that the cores share the products between its parts. Otherwise an
+ * inner loop takes a narrow panel of columns one at a time, and an outer loop updates the rest with
+ * one matrix product for each panel. */
 #include "ops/matrices.h"
 #include "ops/routines.h"
 
-enum { PANEL_WIDTH = 32, LARGEST_CACHED_SIDE = 512, LARGEST_HALVED_SIDE = 2048 };
+enum { PANEL_WIDTH = 32, LARGEST_WHOLE_SIDE = 512, LARGEST_HALVED_SIDE = 1 << 15 };
 
-static bool fits_routine(const Builder *b, const Value *x, const Value *matrix) {
-    const Size elements = size_mul(size_at(matrix, -2), size_at(matrix, -1));
-    return has_routine_for(b, x) &&
-           size_range(elements).max <= (int64_t)LARGEST_CACHED_SIDE * LARGEST_CACHED_SIDE;
-}
-
-/* Where to cut a matrix that is too large for a routine, or 0. Each part needs kernels of its own,
- * so a very large one is left to the loops. */
+/* Where to cut the matrix, or 0. Each part needs nodes of its own, hence the limit. */
 static int64_t halving_point(const Builder *b, const Value *x, const Value *matrix) {
     const Size rows = size_at(matrix, -2), columns = size_at(matrix, -1);
-    if (!has_routine_for(b, x) || fits_routine(b, x, matrix) || !size_is_constant(rows) ||
-        !size_is_constant(columns) || size_max(rows, columns).constant > LARGEST_HALVED_SIDE) {
+    if (!has_routine_for(b, x) || !size_is_constant(rows) || !size_is_constant(columns)) {
         return 0;
     }
-    return padded_for_routine(size_of(size_min(rows, columns).constant / 2)).constant;
+    const int64_t side = size_min(rows, columns).constant;
+    return side > LARGEST_WHOLE_SIDE && side <= LARGEST_HALVED_SIDE
+               ? padded_for_routine(size_of(side / 2)).constant
+               : 0;
 }
 
 /* What lies before and after a cut along a dimension. */
@@ -88,7 +83,7 @@ static void substitute_row(Builder *b, Value *k, Value **x, const void *data) {
 }
 
 static Value *substitute_rows(Builder *b, LowerTriangle lower, Value *x) {
-    if (fits_routine(b, x, lower.matrix)) {
+    if (has_routine_for(b, x)) {
         const Size columns = size_at(x, -1);
         x = run_routine(b, lower.unit_diagonal ? ROUTINE_SOLVE_UNIT : ROUTINE_SOLVE, x,
                         lower.matrix, size_at(x, -2), padded_for_routine(columns));
@@ -127,12 +122,12 @@ Value *solve_triangle(Builder *b, Value *triangle, Value *x, bool upper, bool un
         triangle = CALL(b, OP_FLIP, triangle, INTS(-2, -1));
         return flip(b, solve_triangle(b, triangle, flip(b, x, -2), false, unit_diagonal), -2);
     }
-    if (fits_one_panel(n) || fits_routine(b, x, triangle)) {
-        return substitute_rows(b, (LowerTriangle){triangle, unit_diagonal}, x);
-    }
     const int64_t cut = halving_point(b, x, triangle);
     if (cut) {
         return solve_by_halves(b, (LowerTriangle){triangle, unit_diagonal}, x, cut);
+    }
+    if (fits_one_panel(n) || has_routine_for(b, x)) {
+        return substitute_rows(b, (LowerTriangle){triangle, unit_diagonal}, x);
     }
     /* The added rows come last, so what they make of a diagonal of zeroes reaches no other. */
     const LowerTriangle lower = {pad_both(b, triangle), unit_diagonal};
@@ -169,7 +164,10 @@ static void eliminate_column(Builder *b, Value *step, Value **state, const void 
     Value *open = ge(b, rows, k);
     open = both(b, open, either(b, eq(b, rows, k), lt(b, rows, panel->rows)));
     Value *weights = pivot_weight(b, columns_at(b, x, step));
-    Value *best = CALL(b, OP_ARGMAX, where(b, open, weights, -1), -2, true);
+    /* An empty matrix takes no step, but argmax would refuse it. */
+    const Size spare = size_of(size_range(size_at(x, -2)).min == 0);
+    weights = pad_dim(b, where(b, open, weights, -1), -2, size_of(0), spare, -1);
+    Value *best = CALL(b, OP_ARGMAX, weights, -2, true);
     Value *top = rows_in_order(b, x, best), *moves = eq(b, rows, best);
     x = where(b, moves, rows_at(b, x, k), x);
 
@@ -235,12 +233,12 @@ static LuFactors lu_by_halves(Builder *b, Value *x, int64_t cut) {
 }
 
 LuFactors factorise_lu(Builder *b, Value *x) {
-    if (fits_routine(b, x, x)) {
-        return lu_by_routine(b, x);
-    }
     const int64_t cut = halving_point(b, x, x);
     if (cut) {
         return lu_by_halves(b, x, cut);
+    }
+    if (has_routine_for(b, x)) {
+        return lu_by_routine(b, x);
     }
     const Size rows = size_at(x, -2), columns = size_at(x, -1), steps = size_min(rows, columns);
     const bool small = fits_one_panel(steps);
@@ -296,7 +294,7 @@ Value *factorise_cholesky(Builder *b, Value *x) {
     const int64_t cut = halving_point(b, x, x);
     if (cut) {
         x = cholesky_by_halves(b, x, cut);
-    } else if (fits_routine(b, x, x)) {
+    } else if (has_routine_for(b, x)) {
         x = run_routine(b, ROUTINE_CHOLESKY, transpose(b, x, -1, -2), NULL, n,
                         padded_for_routine(n));
         x = transpose(b, x, -1, -2);

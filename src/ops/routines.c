@@ -13,9 +13,11 @@ Size padded_for_routine(Size columns) {
 
 Value *run_routine(Builder *b, RoutineKind kind, Value *x, Value *other, Size rows, Size columns) {
     /* Rows that lie a power of two apart would compete for a few sets of the cache. */
-    const bool collides =
-        kind < ROUTINE_FFT && size_is(size_mod(columns, size_of(4L * ROUTINE_ALIGNMENT)), 0);
-    columns = size_plus(columns, collides ? ROUTINE_ALIGNMENT : 0);
+    if (kind < ROUTINE_FFT) {
+        const Size collides =
+            size_eq(size_mod(columns, size_of(4L * ROUTINE_ALIGNMENT)), size_of(0));
+        columns = size_add(columns, size_times(collides, ROUTINE_ALIGNMENT));
+    }
     return CALL(b, OP_ROUTINE, x, other ? arg_value(other) : NONE, (int)kind, INTS(rows, columns));
 }
 

@@ -27,6 +27,13 @@ static Value *next_seats(Builder *b, Size half) {
     return where(b, eq(b, seats, 1), half, source);
 }
 
+static Value *must_turn(Builder *b, Value *xy, Value *xx, Value *yy, Size length) {
+    const double epsilon = epsilon_of(xy);
+    Value *bound = mul(b, mul(b, xx, yy), size_plus(length, 4));
+    Value *turns = gt(b, absolute(b, xy), mul(b, CALL(b, OP_SQRT, bound), epsilon / 2));
+    return both(b, turns, gt(b, minimum(b, xx, yy), 1e-4 * epsilon * epsilon));
+}
+
 /* Only the first `length` elements of a row are its vector. The others record the rotations. */
 static void turn_pairs(Builder *b, Value *step, Value **state, const void *data) {
     (void)step;
@@ -37,10 +44,7 @@ static void turn_pairs(Builder *b, Value *step, Value **state, const void *data)
     Value *xx = row_products(b, x, x, length), *yy = row_products(b, y, y, length);
     Value *xy = row_products(b, x, y, length);
 
-    const double epsilon = epsilon_of(x);
-    Value *bound = mul(b, mul(b, xx, yy), size_plus(length, 4));
-    Value *turns = gt(b, absolute(b, xy), mul(b, CALL(b, OP_SQRT, bound), epsilon / 2));
-    turns = both(b, turns, gt(b, minimum(b, xx, yy), 1e-4 * epsilon * epsilon));
+    Value *turns = must_turn(b, xy, xx, yy, length);
     Value *cotangent = divide(b, sub(b, yy, xx), mul(b, xy, 2));
     Value *longer = binary(b, OP_COPYSIGN, binary(b, OP_HYPOT, cotangent, 1), cotangent);
     Value *tangent = where(b, turns, divide(b, 1, add(b, cotangent, longer)), 0);
@@ -55,7 +59,8 @@ static void turn_pairs(Builder *b, Value *step, Value **state, const void *data)
 
 static void sweep(Builder *b, Value *step, Value **state, const void *length) {
     state[TURNED] = as_tensor(b, 0, PF_BOOL);
-    loop_times(b, size_plus(size_at(state[VECTORS], -2), -1), state, JACOBI_STATE, turn_pairs,
+    const Size rounds = size_max(size_plus(size_at(state[VECTORS], -2), -1), size_of(0));
+    loop_times(b, rounds, state, JACOBI_STATE, turn_pairs,
                length);
     state[TURNED] = both(b, state[TURNED], lt(b, step, MOST_SWEEPS));
 }
@@ -71,8 +76,8 @@ static void assert_finite(Builder *b, Value *x) {
 
 /* The greatest magnitude in each matrix, or 1 in place of 0. */
 static Value *scale_of(Builder *b, Value *x) {
-    Value *scale = reduce(b, OP_AMAX, absolute(b, x), dim_range(rank_of(x) - 2, rank_of(x)), true);
-    return where(b, eq(b, scale, 0), 1, scale);
+    Value *scale = reduce(b, OP_AMAX_OR_LEAST, absolute(b, x), dim_range(rank_of(x) - 2, rank_of(x)), true);
+    return where(b, le(b, scale, 0), 1, scale);
 }
 
 /* Sorts by a column of values, and takes the rows of `vectors` along unless that is NULL. */
@@ -88,41 +93,113 @@ static bool has_eigen_routine(const Builder *b, const Value *x) {
     return has_routine_for(b, x) && !b->graph->program->lacks_float64;
 }
 
-/* Of a symmetric matrix, in float64: the eigenvalues as a column, in any order. */
-static RightFactors eigen_by_routine(Builder *b, Value *x, bool with_vh) {
-    const Size n = size_at(x, -1), padded = padded_for_routine(n);
-    x = cast(b, x, PF_FLOAT64);
-    Value *scale = scale_of(b, x);
-    x = run_routine(b, with_vh ? ROUTINE_EIGENVECTORS : ROUTINE_EIGENVALUES, divide(b, x, scale),
-                    NULL, size_plus(n, EIGEN_SPARE_ROWS), size_times(padded, 1 + with_vh));
-    Value *values = narrow(b, narrow(b, x, -2, n, size_of(1)), -1, size_of(0), n);
-    return (RightFactors){mul(b, transpose(b, values, -1, -2), scale),
-                          with_vh ? narrow(b, narrow(b, x, -2, size_of(0), n), -1, padded, n)
-                                  : NULL};
+/* The eigenvalues start the first row of `values`. */
+static RightFactors vectors_of_band(Builder *b, Value *band) {
+    const Size n = size_at(band, -1), strips = size_ceil_div(n, size_of(EIGEN_STRIP));
+    const Size above = size_times(strips, 2), height = size_add(above, n);
+    Value *x = run_routine(b, ROUTINE_EIGENVECTORS, band, NULL, size_mul(strips, height),
+                           size_min(padded_for_routine(n), size_of(EIGEN_STRIP)));
+    Value *values = unsqueeze(b, flatten(b, x, -2, -1), -2);
+    x = narrow(b, unflatten(b, x, -2, SHAPE(strips, height)), -2, above, n);
+    x = flatten(b, transpose(b, slice(b, x, -1, 0, EIGEN_STRIP), -3, -2), -2, -1);
+    return (RightFactors){values, narrow(b, x, -1, size_of(0), n)};
 }
 
-/* V holds the eigenvectors of x^T x. That squares the condition number, which float64 has the
- * precision for if x is float32. The lengths of x V keep the small values more precisely than the
- * eigenvalues do. */
+/* Of a symmetric matrix: the eigenvalues in float64 as a column, in any order. */
+static RightFactors eigen_by_routine(Builder *b, Value *x, bool with_vh) {
+    const Size n = size_at(x, -1), padded = padded_for_routine(n);
+    const DType dtype = x->dtype;
+    x = cast(b, x, PF_FLOAT64);
+    Value *scale = scale_of(b, x);
+    Value *reduced =
+        run_routine(b, ROUTINE_TRIDIAGONAL, divide(b, x, scale), NULL,
+                    size_plus(n, TRIDIAGONAL_SPARE_ROWS), size_plus(padded, ROUTINE_ALIGNMENT));
+    Value *band = narrow(b, reduced, -2, size_plus(n, TRIDIAGONAL_BAND), size_of(2));
+    band = narrow(b, band, -1, size_of(0), n);
+    RightFactors factors = {NULL};
+    if (with_vh) {
+        factors = vectors_of_band(b, band);
+        x = run_routine(b, ROUTINE_TIMES_Q, cast(b, factors.vh, dtype),
+ cast(b, narrow(b, reduced, -2, size_of(0), n), dtype), n,
+                        padded);
+        factors.vh = narrow(b, x, -1, size_of(0), n);
+    } else {
+        factors.values = run_routine(b, ROUTINE_EIGENVALUES, band, NULL, size_of(2), padded);
+    }
+    factors.values = transpose(b, leading_block(b, factors.values, size_of(1), n), -1, -2);
+    return (RightFactors){mul(b, factors.values, scale), factors.vh};
+}
+
+/* For a float32 matrix x, V holds the eigenvectors of the Gram matrix x^T x. That squares the
+ * condition number, which float64 has the precision for. */
+typedef struct GramMatrix {
+    Value *transposed, *product;
+} GramMatrix;
+
+/* The lengths of x V keep the small values more precisely than the eigenvalues do. */
+static RightFactors squares_from_vectors(Builder *b, const GramMatrix *gram) {
+    Value *vh = eigen_by_routine(b, gram->product, true).vh;
+    Value *images = matmul(b, vh, gram->transposed);
+    return (RightFactors){row_products(b, images, images, size_at(images, -1)), vh};
+}
+
+static Value *has_tiny_square(Builder *b, Value *squares) {
+    Value *greatest = reduce_dim(b, OP_AMAX_OR_LEAST, squares, -2, true);
+    return reduce_dim(b, OP_ANY, lt(b, squares, mul(b, greatest, 1e-10)), -2, true);
+}
+
+static void mend_tiny_squares(Builder *b, Value *step, Value **state, const void *gram) {
+    (void)step;
+    Value *precise = squares_from_vectors(b, gram).values;
+    state[0] = as_tensor(b, 0, PF_BOOL);
+    state[1] = where(b, has_tiny_square(b, state[1]), precise, state[1]);
+}
+
 static RightFactors through_gram_matrix(Builder *b, Value *x, bool with_vh) {
     x = cast(b, x, PF_FLOAT64);
     Value *transposed = transpose(b, x, -1, -2);
-    Value *vh = eigen_by_routine(b, matmul(b, transposed, x), true).vh;
-    Value *images = matmul(b, vh, transposed);
-    Value *values = CALL(b, OP_SQRT, row_products(b, images, images, size_at(x, -2)));
-    values = cast(b, values, PF_FLOAT32);
-    return in_order(b, values, with_vh ? cast(b, vh, PF_FLOAT32) : NULL, true);
+    const GramMatrix gram = {transposed, matmul(b, transposed, x)};
+    RightFactors squares = {NULL};
+    if (with_vh) {
+        squares = squares_from_vectors(b, &gram);
+        squares.vh = cast(b, squares.vh, PF_FLOAT32);
+    } else {
+        Value *state[] = {NULL, eigen_by_routine(b, gram.product, false).values};
+        state[0] = reduce_all(b, OP_ANY, has_tiny_square(b, state[1]));
+        loop_while(b, state, COUNT_OF(state), mend_tiny_squares, &gram);
+        squares.values = state[1];
+    }
+    return in_order(b, cast(b, CALL(b, OP_SQRT, squares.values), PF_FLOAT32), squares.vh, true);
 }
 
-/* Whether rotations would still change the lengths of these rows by more than rounding does. */
-static Value *lengths_would_change(Builder *b, Value *x) {
-    Value *products = absolute(b, matmul(b, x, transpose(b, x, -1, -2)));
-    Value *across = unsqueeze(b, diagonal_of(b, products), -2),
-          *down = transpose(b, across, -1, -2);
-    Value *gap = maximum(b, absolute(b, sub(b, across, down)), products);
-    Value *bound = mul(b, mul(b, minimum(b, across, down), gap), epsilon_of(x) / 4);
-    Value *is_pair = lt(b, row_numbers(b, products), column_numbers(b, products));
-    return reduce_all(b, OP_ANY, both(b, is_pair, gt(b, square(b, products), bound)));
+/* The product of each two rows, and the squared lengths of the first and the second. */
+typedef struct RowPairs {
+    Value *products, *down, *across;
+} RowPairs;
+
+static RowPairs pairs_of(Builder *b, Value *x) {
+    Value *products = matmul(b, x, transpose(b, x, -1, -2));
+    Value *across = unsqueeze(b, diagonal_of(b, products), -2);
+    return (RowPairs){products, transpose(b, across, -1, -2), across};
+}
+
+static Value *in_any_pair(Builder *b, Value *holds) {
+    Value *is_pair = lt(b, row_numbers(b, holds), column_numbers(b, holds));
+    return reduce_all(b, OP_ANY, both(b, is_pair, holds));
+}
+
+/* Whether rotations would still change the rows' lengths by more than rounding does. */
+static Value *lengths_would_change(Builder *b, RowPairs p) {
+    Value *gap = maximum(b, absolute(b, sub(b, p.across, p.down)), absolute(b, p.products));
+    Value *bound = mul(b, mul(b, minimum(b, p.across, p.down), gap), epsilon_of(gap) / 4);
+    return in_any_pair(b, gt(b, square(b, p.products), bound));
+}
+
+/* The angles of the rotations that are so small that they neither lengthen a row nor disturb each
+ * other. One product makes them all. */
+static Value *tiny_angles(Builder *b, RowPairs p) {
+    Value *angles = divide(b, p.products, sub(b, p.down, p.across));
+    return where(b, lt(b, absolute(b, angles), 1e-9), angles, 0);
 }
 
 /* Of a matrix with no more columns than rows. Vh is left out unless it is wanted. */
@@ -138,15 +215,23 @@ static RightFactors orthogonalise(Builder *b, Value *x, bool with_vh) {
     }
     Value *scale = scale_of(b, x);
     x = transpose(b, divide(b, x, scale), -1, -2);
-    Value *vh = identity, *must_turn = as_tensor(b, 1, PF_BOOL);
+    Value *vh = identity, *unfinished = as_tensor(b, 1, PF_BOOL);
     if (has_eigen_routine(b, x)) { /* its vectors leave the rotations little to do */
         vh = eigen_by_routine(b, matmul(b, x, transpose(b, x, -1, -2)), true).vh;
         x = matmul(b, vh, x);
-        must_turn = with_vh ? must_turn : lengths_would_change(b, x);
+        RowPairs p = pairs_of(b, x);
+        if (with_vh) {
+            Value *angles = tiny_angles(b, p);
+            vh = add(b, vh, matmul(b, angles, vh));
+            x = add(b, x, matmul(b, angles, x));
+            p = pairs_of(b, x);
+        }
+        unfinished = with_vh ? in_any_pair(b, must_turn(b, p.products, p.down, p.across, length))
+                             : lengths_would_change(b, p);
     }
     x = with_vh ? cat(b, -1, x, vh) : x;
     const Size even = size_times(size_ceil_div(n, size_of(2)), 2);
-    Value *state[] = {must_turn, pad_dim(b, x, -2, size_of(0), size_sub(even, n), 0)};
+    Value *state[] = {unfinished, pad_dim(b, x, -2, size_of(0), size_sub(even, n), 0)};
     loop_while(b, state, JACOBI_STATE, sweep, &length);
 
     x = narrow(b, state[VECTORS], -2, size_of(0), n);
@@ -207,7 +292,7 @@ static RightFactors eigen_by_rotations(Builder *b, Value *x) {
     const Size n = size_at(x, -1);
     /* With no eigenvalue left below 0, singular vectors are eigenvectors. */
     Value *sums = reduce_dim(b, OP_SUM, absolute(b, x), -1, true);
-    Value *shift = size_is(n, 0) ? sums : reduce_dim(b, OP_AMAX, sums, -2, true);
+    Value *shift = reduce_dim(b, OP_AMAX_OR_LEAST, sums, -2, true);
     Value *vh = orthogonalise(b, add(b, x, mul(b, identity_like(b, x, n, n), shift)), true).vh;
     return (RightFactors){row_products(b, matmul(b, vh, x), vh, n), vh};
 }
@@ -232,7 +317,7 @@ Value *expand_eigh(Builder *b, const Node *node) {
     if (only_values) {
         return NULL;
     }
-    return with_vh ? adjoint_if(b, true, cast(b, factors.vh, x->dtype))
+    return with_vh ? adjoint_if(b, true, factors.vh)
                    : full(b, SHAPE(0), 0, x->dtype);
 }
 

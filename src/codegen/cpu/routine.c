@@ -1,7 +1,5 @@
 #include "codegen/cpu/routine.h"
 
-enum { BLOCK_VECTORS = 4 };
-
 const Term *operand_element(const Stage *stage, const Substitution *point, int operand, Size row,
                             Size column) {
     const Symbol *const *loops = &stage->inner.items[operand ? 2 : 0];
@@ -54,6 +52,15 @@ void open_if(const WorkMatrix *m, const Term *condition) {
     k_if_true(m->k, emit(m->k, condition, SCALAR));
 }
 
+const Term *signed_root(const Term *square, const Term *like) {
+    const Term *root = term_unary(PF_OP_SQRT, square);
+    return term_select(term_binary(PF_OP_LT, like, term_like(like, 0)), negated(root), root);
+}
+
+const Term *is_significant_square(const Term *square) {
+    return term_binary(PF_OP_LT, term_like(square, 1e-280), square);
+}
+
 Size padded_columns(const WorkMatrix *m) {
     return size_times(size_ceil_div(m->columns, size_of(ROUTINE_ALIGNMENT)), ROUTINE_ALIGNMENT);
 }
@@ -85,46 +92,12 @@ static void copy_operand(const WorkMatrix *m, Stretch rows, Stretch vectors) {
     k_end(k);
 }
 
-static void subtract_from_block(const WorkMatrix *m, Size row, Size first, int count,
-                                Stretch others, const Symbol *other, const Term *factor) {
-    Kernel *k = m->k;
-    Ref sums[BLOCK_VECTORS];
-    for (int v = 0; v < count; v++) {
-        sums[v] = k_variable(k, emit(k, vector_of(m, row, size_plus(first, v)), m->lanes));
-    }
-    const Size source = loop_through(m, others);
-    factor = held(m, negated(term_with(factor, other, source)));
-    for (int v = 0; v < count; v++) {
-        emit_accumulate(k, COMBINE_SUM, sums[v],
-                        times(factor, vector_of(m, source, size_plus(first, v))), m->lanes);
-    }
-    k_end(k);
-    for (int v = 0; v < count; v++) {
-        emit_store(k, vector_of(m, row, size_plus(first, v)), k_get(k, sums[v]), m->lanes);
-    }
-}
-
-void subtract_rows(const WorkMatrix *m, Size row, Stretch vectors, Stretch others,
-                   const Symbol *other, const Term *factor) {
-    for (int count = BLOCK_VECTORS; count; count /= 2) {
-        const Size blocks = size_div(size_sub(vectors.end, vectors.first), size_of(count));
-        if (!size_is(blocks, 0)) {
-            const Size block = loop_through(m, (Stretch){size_of(0), blocks});
-            subtract_from_block(m, row, size_add(vectors.first, size_times(block, count)), count,
-                                others, other, factor);
-            k_end(m->k);
-        }
-        vectors.first = size_add(vectors.first, size_times(blocks, count));
-    }
-}
-
-/* Part `part` of the stretch, which starts at 0. */
-static Stretch part_of(Stretch whole, Size part, int length) {
+Stretch part_of(Stretch whole, Size part, int length) {
     const Size first = size_times(part, length);
     return (Stretch){first, size_min(size_plus(first, length), whole.end)};
 }
 
-/* Right-hand sides and reflected rows are independent, so the cores share them. */
+/* Right-hand sides, reflected rows and the eigenvectors' columns are independent, so the cores share them. */
 static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     const RoutineKind kind = stage->routine.kind;
     WorkMatrix m = {kernel_new(g, 1, true), stage, .rows = stage->inner.items[0]->limit,
@@ -133,18 +106,23 @@ static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     Stretch rows = {size_of(0), m.rows}, vectors = vectors_over(&m, size_of(0), m.columns);
     const bool solves = kind == ROUTINE_SOLVE || kind == ROUTINE_SOLVE_UNIT;
     const bool reflects = kind >= ROUTINE_TIMES_Q && kind <= ROUTINE_Q;
-    Stretch *shared = solves ? &vectors : reflects ? &rows : NULL;
-    const int length = solves ? BLOCK_VECTORS : REFLECTED_ROWS;
+    const bool rotates = kind == ROUTINE_EIGENVALUES || kind == ROUTINE_EIGENVECTORS;
+    Stretch *shared = solves || kind == ROUTINE_EIGENVECTORS ? &vectors : reflects ? &rows : NULL;
+    const int length =
+        solves ? SOLVED_VECTORS : reflects ? REFLECTED_ROWS : EIGEN_STRIP / m.lanes.count;
     Loops items = stage->loops;
     const Size part =
         loops_add(g, &items, shared ? size_ceil_div(shared->end, size_of(length)) : size_of(1));
-    const int64_t side = size_guess(size_min(reflects ? m.columns : m.rows, size_of(1 << 16)));
+    const int64_t side = size_guess(size_min(reflects || rotates ? m.columns : m.rows, size_of(1 << 16)));
     loops_unflatten(
         &items, k_items(m.k, loops_total(&items), side * (side + MAX_LANES) * MAX_LANES), &m.point);
+    m.part = substitute_size(part, &m.point);
     if (shared) {
-        *shared = part_of(*shared, substitute_size(part, &m.point), length);
+        *shared = part_of(*shared, m.part, length);
     }
-    copy_operand(&m, rows, vectors);
+    if (!rotates) {
+        copy_operand(&m, rows, vectors);
+    }
     switch (kind) {
     case ROUTINE_CHOLESKY: emit_cholesky(&m); break;
     case ROUTINE_LU: emit_lu(&m); break;
@@ -154,9 +132,10 @@ static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     case ROUTINE_Q:
     case ROUTINE_TIMES_Q:
     case ROUTINE_TIMES_TRANSPOSED_Q: emit_reflections(&m, rows); break;
+    case ROUTINE_TRIDIAGONAL: emit_tridiagonal(&m); break;
     default: emit_eigen(&m);
     }
-    launch_part(m.k, solves ? "substitute" : reflects ? "reflect" : "factorise", stage);
+    launch_part(m.k, solves ? "substitute" : reflects ? "reflect" : rotates ? "rotate" : "factorise", stage);
 }
 
 void cpu_schedule_routine(Codegen *g, Stage *stage) {

@@ -11,6 +11,7 @@ typedef struct WorkMatrix {
     const Stage *stage;
     Substitution point;
     Size rows, columns; /* of operand 0 */
+    Size part;          /* which share of the matrix, if the cores share it */
     Lanes lanes;
 } WorkMatrix;
 
@@ -32,6 +33,8 @@ Size columns_of(const WorkMatrix *m, Size vector);
 Size padded_columns(const WorkMatrix *m);
 /* The vectors that hold these columns. */
 Stretch vectors_over(const WorkMatrix *m, Size first, Size end);
+/* Part `part` of the stretch, which starts at 0. */
+Stretch part_of(Stretch whole, Size part, int length);
 
 /* The term's present value, which later stores do not change. */
 const Term *held(const WorkMatrix *m, const Term *term);
@@ -43,10 +46,6 @@ const Term *is_less(const WorkMatrix *m, Size a, Size b);
 /* Each opens a level. */
 Size loop_through(const WorkMatrix *m, Stretch stretch);
 void open_if(const WorkMatrix *m, const Term *condition);
-
-/* Subtracts from these vectors of a row each of the `others`, times `factor`: a term of `other`. */
-void subtract_rows(const WorkMatrix *m, Size row, Stretch vectors, Stretch others,
-                   const Symbol *other, const Term *factor);
 
 static inline const Term *plus(const Term *a, const Term *b) {
     return term_binary(PF_OP_ADD, a, b);
@@ -63,8 +62,17 @@ static inline const Term *over(const Term *a, const Term *b) {
 static inline const Term *negated(const Term *a) {
     return term_unary(PF_OP_NEG, a);
 }
+static inline const Term *number_for(const WorkMatrix *m, double value) {
+    return term_like(m->stage->value, value);
+}
+
+/* The root of `square`, with the sign of `like`. */
+const Term *signed_root(const Term *square, const Term *like);
+/* For float64. A smaller square is as good as 0, and a greater one has full precision. */
+const Term *is_significant_square(const Term *square);
 
 /* routine_elimination.c */
+enum { SOLVED_VECTORS = 4 };
 void emit_cholesky(const WorkMatrix *m);
 void emit_lu(const WorkMatrix *m);
 void emit_substitution(const WorkMatrix *m, Stretch vectors);
@@ -73,6 +81,8 @@ enum { REFLECTED_ROWS = 4 };
 void emit_qr(const WorkMatrix *m);
 /* For at most REFLECTED_ROWS rows. */
 void emit_reflections(const WorkMatrix *m, Stretch rows);
+/* routine_tridiagonal.c */
+void emit_tridiagonal(const WorkMatrix *m);
 /* routine_eigen.c */
 void emit_eigen(const WorkMatrix *m);
 /* routine_fft.c */

@@ -140,6 +140,7 @@ static const char *const routine_names[ROUTINE_KINDS] = {
     [ROUTINE_TIMES_Q] = "times Q",
     [ROUTINE_TIMES_TRANSPOSED_Q] = "times transposed Q",
     [ROUTINE_Q] = "Q",
+    [ROUTINE_TRIDIAGONAL] = "tridiagonal form",
     [ROUTINE_EIGENVALUES] = "eigenvalues",
     [ROUTINE_EIGENVECTORS] = "eigenvectors",
     [ROUTINE_FFT] = "FFT",

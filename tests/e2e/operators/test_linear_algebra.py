@@ -26,10 +26,10 @@ def test_systems(schedule):
     check(systems, matrices(70), torch.randn(70, 3, dtype=torch.float64), flags=schedule)
 
 
-def test_a_size_that_varies():
+def test_a_size_that_varies(schedule):
     feeds = [(matrices(n),) for n in (40, 2, 32, 97)]
     n = Dim("n", min=2, max=4096)
-    check(linalg.inv, *feeds[0], feeds=feeds, dynamic_shapes=[{1: n, 2: n}])
+    check(linalg.inv, *feeds[0], flags=schedule, feeds=feeds, dynamic_shapes=[{1: n, 2: n}])
 
 
 @pytest.mark.full
@@ -99,3 +99,12 @@ def test_factors_stay_orthogonal_when_columns_repeat(schedule, dtype):
     marked = torch.randn(3, 13, 13, dtype=dtype)
     marked[0, 1, 12] = marked[1, 1, 6] = torch.nan
     export(body, a, marked).check(*schedule)
+
+
+def test_a_size_that_varies_down_to_nothing(schedule):
+    def body(a):
+        return linalg.det(a), linalg.eigvalsh(a), linalg.qr(a).R
+
+    n = Dim("n", min=0)
+    feeds = [(matrices(n),) for n in (3, 0, 1)]
+    check(body, *feeds[0], flags=schedule, feeds=feeds, dynamic_shapes=[{1: n, 2: n}])

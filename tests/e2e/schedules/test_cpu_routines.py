@@ -48,8 +48,8 @@ def test_systems_of_any_size(dtype):
         a = torch.randn(2, n, n, dtype=dtype) / n**0.5 + 3 * torch.eye(n)[torch.randperm(n)]
         return a, torch.randn(2, n, columns, dtype=dtype)
 
-    feeds = [feed(37, 5), feed(3, 130), feed(16, 64), feed(113, 2)]
-    n = Dim("n", min=3, max=200)
+    feeds = [feed(37, 5), feed(3, 130), feed(16, 64), feed(113, 2), feed(263, 19)]
+    n = Dim("n", min=3)
     shapes = [{1: n, 2: n}, {1: n, 2: Dim("columns", min=2)}]
     check_using(["factorise", "substitute"], body, *feeds[0], feeds=feeds, dynamic_shapes=shapes)
 
@@ -88,7 +88,7 @@ def test_reflections(dtype, shape):
 
 
 @full
-@pytest.mark.parametrize("n", [1, 2, 19, 64])
+@pytest.mark.parametrize("n", [1, 2, 19, 64, 131])
 def test_spectra_that_are_hard_to_find(dtype, n):
     def body(a):
         values, vectors = linalg.eigh(a)
@@ -110,7 +110,17 @@ def test_spectra_that_are_hard_to_find(dtype, n):
     check_using(["factorise"], body, torch.stack([(a + a.T) / 2 for a in cases]))
 
 
-@full
+def test_spectra_of_any_size(dtype):
+    def body(a):
+        values, vectors = linalg.eigh(a + a.mT)
+        return values, vectors * values[:, None] @ vectors.mT, linalg.svdvals(a)
+
+    feeds = [(torch.randn(2, n, n, dtype=dtype) / n**0.5,) for n in (7, 2, 64, 128, 129, 270)]
+    n = Dim("n", min=2)
+    shapes = [{1: n, 2: n}]
+    check_using(["rotate", "reflect"], body, *feeds[0], feeds=feeds, dynamic_shapes=shapes)
+
+
 def test_small_singular_values_keep_their_size(dtype):
     a = torch.randn(30, 6, dtype=dtype) * torch.tensor([1, 1e-2, 1, 1e-5, 0, 1])
     check_using([], lambda a: (linalg.svdvals(a)[:5].log(), linalg.matrix_rank(a)), a)
@@ -125,10 +135,10 @@ def test_float64_singular_values_are_as_exact_as_eagers(least):
 
     def body(a):
         u, s, vh = linalg.svd(a, full_matrices=False)
-        return linalg.svdvals(a), s, u * s @ vh
+        return linalg.svdvals(a), s, u * s @ vh, vh @ vh.T
 
     got = export(body, a).run("--schedule", "cpu")
-    for k, want in enumerate([values, values, a]):
+    for k, want in enumerate([values, values, a, torch.eye(20).double()]):
         torch.testing.assert_close(got[f"output_{k}"], want, rtol=0, atol=5e-15)
 
 
