@@ -165,7 +165,7 @@ static Value *transform(Builder *b, Value *x) {
 }
 
 bool fft_fits_routine(const Builder *b, const Value *x, Size n) {
-    enum { SHORTEST = 2 * ROUTINE_ALIGNMENT, LONG = 1 << 12, LONGEST = 1 << 16 };
+    enum { SHORTEST = ROUTINE_ALIGNMENT, LONG = 1 << 12, LONGEST = 1 << 16 };
     /* Each lane takes a signal, so long ones pay only if they fill the lanes. */
     const bool are_many = size_known_le(size_times(n, ROUTINE_ALIGNMENT), count_of(x));
     if (!has_routine_for(b, x) || !size_is_constant(n) || n.constant < SHORTEST ||

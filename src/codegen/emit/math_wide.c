@@ -191,6 +191,29 @@ static Ref error_function(Kernel *k, Ref x) {
     return k_select(k, is_below(k, x, 1), near, signed_far);
 }
 
+/* Of a float32: exp(-x^2) Q(t) as above, to a relative error of 1.1e-8. From 10.5 on it rounds to
+ * 0. The clamp lets NaN through. */
+static Ref complementary_error_function(Kernel *k, Ref x) {
+    static const double q[] = {-4.0718448833e-05, -0.000115851573084, 0.000238021247129,
+                               0.000873478093932, -0.00264574151572,  -0.00399381550326,
+                               0.0399229775914,   -0.125032996398,    0.251713174891,
+                               -0.371736736411,   0.210806364168};
+    const Ref size = k_cast(
+        k, k_binary(k, PF_OP_MIN, k_real(k, PF_FLOAT32, 10.5), k_unary(k, PF_OP_FABS, x)),
+        PF_FLOAT64);
+    const Ref t = k_binary(k, PF_OP_DIV, k_binary(k, PF_OP_SUB, size, wide(k, 2.5)),
+                           k_binary(k, PF_OP_ADD, size, wide(k, 2.5)));
+    Ref scale = NO_REF;
+    const Ref rest =
+        wide_exponential(k, k_unary(k, PF_OP_NEG, k_binary(k, PF_OP_MUL, size, size)), 7, &scale);
+    const Ref tail = k_cast(k,
+                            k_binary(k, PF_OP_MUL, k_fma(k, scale, rest, scale),
+                                     emit_polynomial(k, t, q, COUNT_OF(q))),
+                            PF_FLOAT32);
+    return k_select(k, k_binary(k, PF_OP_LT, x, k_real(k, PF_FLOAT32, 0)),
+                    k_binary(k, PF_OP_SUB, k_real(k, PF_FLOAT32, 2), tail), tail);
+}
+
 static bool is_logarithm(pf_op op) {
     return op == PF_OP_LOG || op == PF_OP_LOG1P || op == PF_OP_LOG2 || op == PF_OP_LOG10;
 }
@@ -206,7 +229,7 @@ bool has_wide_form(const Kernel *k, pf_op op, DType dtype) {
         return dtype == PF_FLOAT64;
     }
     return dtype == PF_FLOAT32 &&
-           (op == PF_OP_POW || op == PF_OP_REM || op == PF_OP_EXPM1 || is_logarithm(op));
+           (op == PF_OP_POW || op == PF_OP_REM || op == PF_OP_EXPM1 || op == PF_OP_ERFC || is_logarithm(op));
 }
 
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b) {
@@ -215,6 +238,9 @@ Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b) {
     }
     if (op == PF_OP_ERF) {
         return error_function(k, a);
+    }
+    if (op == PF_OP_ERFC) {
+        return complementary_error_function(k, a);
     }
     if (op == PF_OP_EXPM1) {
         return exponential_minus_one(k, a);

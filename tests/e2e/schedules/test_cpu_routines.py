@@ -142,6 +142,15 @@ def test_float64_singular_values_are_as_exact_as_eagers(least):
         torch.testing.assert_close(got[f"output_{k}"], want, rtol=0, atol=5e-15)
 
 
+@pytest.mark.parametrize("n", [16, pytest.param(21, marks=full)])
+def test_the_shortest_transforms(dtype, n):
+    def body(x):
+        spectrum = fft.rfft(x)
+        return torch.view_as_real(spectrum), fft.irfft(spectrum * 1j, n), fft.ifft(x + 1j).abs()
+
+    check_using(["fft"], body, torch.randn(19, n, dtype=dtype))
+
+
 @full
 def test_many_long_transforms(dtype):
     def body(x):

@@ -227,6 +227,14 @@ def test_float64_functions_and_a_scan_in_uneven_blocks():
         assert torch.equal(answer.signbit()[want == 0], want.signbit()[want == 0])
 
 
+def test_erfc_keeps_its_precision_in_the_tail():
+    special = torch.tensor([0, -0.0, 1e-45, 3e38, -3e38, math.inf, -math.inf, math.nan])
+    x = torch.cat([special, torch.linspace(-6, 11, 200_001)])
+    got = export(torch.erfc, x).run("--schedule", "cpu")["output_0"]
+    want = x.double().erfc().float()
+    torch.testing.assert_close(got, want, rtol=1.2e-7, atol=1.5e-45, equal_nan=True)
+
+
 def test_logarithms_and_expm1_are_rounded_once():
     special = [0, -0.0, -1, -2, 1e-45, -1e-40, 88.72, 88.73, 3e38, math.inf, -math.inf, math.nan]
     anywhere = torch.randint(-(2**31), 2**31, (50_000,)).int().view(torch.float32)
