@@ -29,7 +29,8 @@ static void reflect_column(Builder *b, Value *k, Value **state, const void *data
     (void)data;
     Value *x = state[0], *column = columns_at(b, x, k), *alpha = rows_at(b, column, k);
     Value *rows = row_numbers(b, x), *columns = column_numbers(b, x), *below = gt(b, rows, k);
-    Value *greatest = reduce_dim(b, OP_AMAX_OR_LEAST, where(b, below, absolute(b, column), 0), -2, true);
+    Value *greatest =
+        reduce_dim(b, OP_AMAX_OR_LEAST, where(b, below, absolute(b, column), 0), -2, true);
     Value *is_done = eq(b, greatest, 0);
     is_done = both(b, is_done, CALL(b, OP_ISREAL, alpha));
     Value *scale = where(b, is_done, 1, maximum(b, greatest, absolute(b, alpha)));

@@ -249,7 +249,8 @@ Value *expand_matrix_exp(Builder *b, const Node *node) {
     if (size_is(count_of(x), 0)) {
         return copy_of(b, get_self(node));
     }
-    Value *norm = reduce_dim(b, OP_AMAX_OR_LEAST, reduce_dim(b, OP_SUM, absolute(b, x), -2, true), -1, true);
+    Value *norm =
+        reduce_dim(b, OP_AMAX_OR_LEAST, reduce_dim(b, OP_SUM, absolute(b, x), -2, true), -1, true);
     Value *halvings = maximum(b, CALL(b, OP_FLOOR, CALL(b, OP_LOG2, norm)), 0);
     halvings = where(b, lt(b, norm, HUGE_VAL), halvings, 0);
     TaylorSeries series = {mul(b, x, CALL(b, OP_EXP2, negate(b, halvings))),

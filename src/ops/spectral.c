@@ -60,8 +60,7 @@ static void turn_pairs(Builder *b, Value *step, Value **state, const void *data)
 static void sweep(Builder *b, Value *step, Value **state, const void *length) {
     state[TURNED] = as_tensor(b, 0, PF_BOOL);
     const Size rounds = size_max(size_plus(size_at(state[VECTORS], -2), -1), size_of(0));
-    loop_times(b, rounds, state, JACOBI_STATE, turn_pairs,
-               length);
+    loop_times(b, rounds, state, JACOBI_STATE, turn_pairs, length);
     state[TURNED] = both(b, state[TURNED], lt(b, step, MOST_SWEEPS));
 }
 
@@ -76,7 +75,8 @@ static void assert_finite(Builder *b, Value *x) {
 
 /* The greatest magnitude in each matrix, or 1 in place of 0. */
 static Value *scale_of(Builder *b, Value *x) {
-    Value *scale = reduce(b, OP_AMAX_OR_LEAST, absolute(b, x), dim_range(rank_of(x) - 2, rank_of(x)), true);
+    Value *scale =
+        reduce(b, OP_AMAX_OR_LEAST, absolute(b, x), dim_range(rank_of(x) - 2, rank_of(x)), true);
     return where(b, le(b, scale, 0), 1, scale);
 }
 
@@ -120,8 +120,7 @@ static RightFactors eigen_by_routine(Builder *b, Value *x, bool with_vh) {
     if (with_vh) {
         factors = vectors_of_band(b, band);
         x = run_routine(b, ROUTINE_TIMES_Q, cast(b, factors.vh, dtype),
- cast(b, narrow(b, reduced, -2, size_of(0), n), dtype), n,
-                        padded);
+                        cast(b, narrow(b, reduced, -2, size_of(0), n), dtype), n, padded);
         factors.vh = narrow(b, x, -1, size_of(0), n);
     } else {
         factors.values = run_routine(b, ROUTINE_EIGENVALUES, band, NULL, size_of(2), padded);
@@ -317,8 +316,7 @@ Value *expand_eigh(Builder *b, const Node *node) {
     if (only_values) {
         return NULL;
     }
-    return with_vh ? adjoint_if(b, true, factors.vh)
-                   : full(b, SHAPE(0), 0, x->dtype);
+    return with_vh ? adjoint_if(b, true, factors.vh) : full(b, SHAPE(0), 0, x->dtype);
 }
 
 /* Ranks, pseudo-inverses and norms */

@@ -53,7 +53,8 @@ static bool through_view(const Value *result, const Value *operand, Window *w) {
         return false;
     }
     const Size before = size_mul(shape_product(&result->shape, 0, w->dim), w->outer);
-    const Size after = size_mul(shape_product(&result->shape, w->dim + 1, rank_of(result)), w->inner);
+    const Size after =
+        size_mul(shape_product(&result->shape, w->dim + 1, rank_of(result)), w->inner);
     for (w->dim = 0; w->dim < rank_of(operand); w->dim++) {
         const Size leading = shape_product(&operand->shape, 0, w->dim);
         const Size trailing = shape_product(&operand->shape, w->dim + 1, rank_of(operand));
@@ -61,7 +62,8 @@ static bool through_view(const Value *result, const Value *operand, Window *w) {
         w->inner = size_div(after, trailing);
         if (size_same(size_mul(w->outer, leading), before) &&
             size_same(size_mul(w->inner, trailing), after) &&
-            size_same(size_mul(size_mul(w->outer, w->extent), w->inner), size_at(operand, w->dim))) {
+            size_same(size_mul(size_mul(w->outer, w->extent), w->inner),
+                      size_at(operand, w->dim))) {
             return true;
         }
     }
@@ -173,9 +175,8 @@ static Value *build_window(Builder *b, Value *x, const Window *w) {
     if (size_is(w->outer, 1)) {
         return slice(b, x, w->dim, size_mul(w->start, w->inner), size_mul(end, w->inner));
     }
-    const Shape parts =
-        SHAPE(size_mul(shape_product(&x->shape, 0, w->dim), w->outer), w->extent,
-              size_mul(w->inner, shape_product(&x->shape, w->dim + 1, rank_of(x))));
+    const Shape parts = SHAPE(size_mul(shape_product(&x->shape, 0, w->dim), w->outer), w->extent,
+                              size_mul(w->inner, shape_product(&x->shape, w->dim + 1, rank_of(x))));
     return reshape(b, slice(b, reshape(b, x, parts), 1, w->start, end), narrowed_shape(x, w));
 }
 

@@ -294,14 +294,9 @@ static void write_outputs(const CpuAttention *a, Size own, Size first) {
 
 static void make_arrays(CpuAttention *a, int64_t key_block) {
     const Attention *attention = &a->stage->attention;
-    Buffer **arrays[] = {&a->queries, &a->scores, &a->outputs,
-                         &a->maxima,  &a->totals, &a->rescale};
-    const int64_t rows[] = {attention->depth->limit.constant,
-                            key_block,
-                            attention->feature->limit.constant,
-                            1,
-                            1,
-                            1};
+    Buffer **arrays[] = {&a->queries, &a->scores, &a->outputs, &a->maxima, &a->totals, &a->rescale};
+    const int64_t rows[] = {
+        attention->depth->limit.constant, key_block, attention->feature->limit.constant, 1, 1, 1};
     for (int i = 0; i < COUNT_OF(arrays); i++) {
         *arrays[i] = k_array(a->k, PF_SPACE_PRIVATE, stage_result_dtype(a->stage),
                              rows[i] * a->column->limit.constant);

@@ -199,7 +199,8 @@ static void shape_tile(PackedStrips *m, int most_rows, int vectors) {
 
 static void shape_blocked_tile(Codegen *g, PackedStrips *m) {
     const int lanes = cpu_lanes(g, m->dtype);
-    const int64_t rows = size_guess(row_count(m)), columns = m->tile.product->column->limit.constant;
+    const int64_t rows = size_guess(row_count(m)),
+                  columns = m->tile.product->column->limit.constant;
     Knob knob = knob_new(g, "tile");
     for (int vectors = 2; vectors <= MOST_PACKED_VECTORS; vectors++) {
         /* Each row takes an address register. */

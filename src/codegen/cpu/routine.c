@@ -97,7 +97,8 @@ Stretch part_of(Stretch whole, Size part, int length) {
     return (Stretch){first, size_min(size_plus(first, length), whole.end)};
 }
 
-/* Right-hand sides, reflected rows and the eigenvectors' columns are independent, so the cores share them. */
+/* Right-hand sides, reflected rows and the eigenvectors' columns are independent, so the cores
+ * share them. */
 static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     const RoutineKind kind = stage->routine.kind;
     WorkMatrix m = {kernel_new(g, 1, true), stage, .rows = stage->inner.items[0]->limit,
@@ -108,12 +109,14 @@ static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     const bool reflects = kind >= ROUTINE_TIMES_Q && kind <= ROUTINE_Q;
     const bool rotates = kind == ROUTINE_EIGENVALUES || kind == ROUTINE_EIGENVECTORS;
     Stretch *shared = solves || kind == ROUTINE_EIGENVECTORS ? &vectors : reflects ? &rows : NULL;
-    const int length =
-        solves ? SOLVED_VECTORS : reflects ? REFLECTED_ROWS : EIGEN_STRIP / m.lanes.count;
+    const int length = solves     ? SOLVED_VECTORS
+                       : reflects ? REFLECTED_ROWS
+                                  : EIGEN_STRIP / m.lanes.count;
     Loops items = stage->loops;
     const Size part =
         loops_add(g, &items, shared ? size_ceil_div(shared->end, size_of(length)) : size_of(1));
-    const int64_t side = size_guess(size_min(reflects || rotates ? m.columns : m.rows, size_of(1 << 16)));
+    const int64_t side =
+        size_guess(size_min(reflects || rotates ? m.columns : m.rows, size_of(1 << 16)));
     loops_unflatten(
         &items, k_items(m.k, loops_total(&items), side * (side + MAX_LANES) * MAX_LANES), &m.point);
     m.part = substitute_size(part, &m.point);
@@ -135,7 +138,12 @@ static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     case ROUTINE_TRIDIAGONAL: emit_tridiagonal(&m); break;
     default: emit_eigen(&m);
     }
-    launch_part(m.k, solves ? "substitute" : reflects ? "reflect" : rotates ? "rotate" : "factorise", stage);
+    launch_part(m.k,
+                solves     ? "substitute"
+                : reflects ? "reflect"
+                : rotates  ? "rotate"
+                           : "factorise",
+                stage);
 }
 
 void cpu_schedule_routine(Codegen *g, Stage *stage) {

@@ -79,7 +79,8 @@ static void subtract_in_tiles(const WorkMatrix *m, const RowMultiples *multiples
 
 static void subtract_from_rows(const WorkMatrix *m, const RowMultiples *multiples, Stretch rows,
                                Stretch vectors) {
-    const Size tiled = size_sub(rows.end, size_mod(size_sub(rows.end, rows.first), size_of(TILE_ROWS)));
+    const Size tiled =
+        size_sub(rows.end, size_mod(size_sub(rows.end, rows.first), size_of(TILE_ROWS)));
     subtract_in_tiles(m, multiples, (Stretch){rows.first, tiled}, vectors, TILE_ROWS);
     subtract_in_tiles(m, multiples, (Stretch){tiled, rows.end}, vectors, 1);
 }

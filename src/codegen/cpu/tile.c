@@ -13,7 +13,8 @@ double tile_cycles(TileShape shape) {
     int products = shape.rows * shape.vectors;
     int loads = shape.rows + shape.vectors;
     int slots = products > loads ? products : loads;
-    return (slots > 8 ? slots : 8) / 2.0 + 0.3 * shape.vectors * shape.lanes / 16 + 0.1 * shape.rows + 0.3;
+    return (slots > 8 ? slots : 8) / 2.0 + 0.3 * shape.vectors * shape.lanes / 16 +
+           0.1 * shape.rows + 0.3;
 }
 
 Tile tile_begin(Kernel *k, TileShape shape, DType dtype) {

@@ -198,18 +198,18 @@ static Ref complementary_error_function(Kernel *k, Ref x) {
                                0.000873478093932, -0.00264574151572,  -0.00399381550326,
                                0.0399229775914,   -0.125032996398,    0.251713174891,
                                -0.371736736411,   0.210806364168};
-    const Ref size = k_cast(
-        k, k_binary(k, PF_OP_MIN, k_real(k, PF_FLOAT32, 10.5), k_unary(k, PF_OP_FABS, x)),
-        PF_FLOAT64);
+    const Ref size =
+        k_cast(k, k_binary(k, PF_OP_MIN, k_real(k, PF_FLOAT32, 10.5), k_unary(k, PF_OP_FABS, x)),
+               PF_FLOAT64);
     const Ref t = k_binary(k, PF_OP_DIV, k_binary(k, PF_OP_SUB, size, wide(k, 2.5)),
                            k_binary(k, PF_OP_ADD, size, wide(k, 2.5)));
     Ref scale = NO_REF;
     const Ref rest =
         wide_exponential(k, k_unary(k, PF_OP_NEG, k_binary(k, PF_OP_MUL, size, size)), 7, &scale);
-    const Ref tail = k_cast(k,
-                            k_binary(k, PF_OP_MUL, k_fma(k, scale, rest, scale),
-                                     emit_polynomial(k, t, q, COUNT_OF(q))),
-                            PF_FLOAT32);
+    const Ref tail = k_cast(
+        k,
+        k_binary(k, PF_OP_MUL, k_fma(k, scale, rest, scale), emit_polynomial(k, t, q, COUNT_OF(q))),
+        PF_FLOAT32);
     return k_select(k, k_binary(k, PF_OP_LT, x, k_real(k, PF_FLOAT32, 0)),
                     k_binary(k, PF_OP_SUB, k_real(k, PF_FLOAT32, 2), tail), tail);
 }
@@ -228,8 +228,8 @@ bool has_wide_form(const Kernel *k, pf_op op, DType dtype) {
     if (op == PF_OP_ERF) {
         return dtype == PF_FLOAT64;
     }
-    return dtype == PF_FLOAT32 &&
-           (op == PF_OP_POW || op == PF_OP_REM || op == PF_OP_EXPM1 || op == PF_OP_ERFC || is_logarithm(op));
+    return dtype == PF_FLOAT32 && (op == PF_OP_POW || op == PF_OP_REM || op == PF_OP_EXPM1 ||
+                                   op == PF_OP_ERFC || is_logarithm(op));
 }
 
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b) {
