@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as f
@@ -65,6 +67,15 @@ def attention_and_parts(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor
 def rebuilt_from_svd(x: Tensor) -> Tensor:
     u, values, vh = torch.linalg.svd(x, full_matrices=False)
     return torch.matmul(u * values.unsqueeze(-2), vh)
+
+
+def rebuilt_from_eigh(x: Tensor) -> Tensor:
+    values, vectors = torch.linalg.eigh(x)
+    return torch.matmul(vectors * values.unsqueeze(-2), vectors.mT)
+
+
+def on_complex(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: torch.view_as_real(function(x + 0.5j * (x.triu(1) - x.tril(-1))))
 
 
 LONG, SHORT, TALL = normal(300_000), normal(50_000, 8), normal(100_000, 3)
@@ -309,6 +320,14 @@ ALGEBRA = {
     "svd": call(rebuilt_from_svd, normal(8, 96, 64)),
     "svdvals_256": call(torch.linalg.svdvals, normal(256, 256)),
     "svdvals_float64": call(torch.linalg.svdvals, normal(128, 128, dtype=torch.float64)),
+    "svd_512": call(rebuilt_from_svd, normal(512, 512)),
+    "svd_float64": call(rebuilt_from_svd, normal(256, 256, dtype=torch.float64)),
+    "eigh_512": call(rebuilt_from_eigh, definite(1, 512)),
+    "cholesky_2500": call(torch.linalg.cholesky, definite(1, 2500)),
+    "solve_2500": call(torch.linalg.solve, definite(1, 2500), normal(1, 2500, 1)),
+    "inverse_complex": call(on_complex(torch.linalg.inv), definite(1, 256)),
+    "cholesky_complex": call(on_complex(torch.linalg.cholesky), definite(1, 256)),
+    "qr_complex": call(on_complex(lambda z: torch.linalg.qr(z).Q), normal(256, 64)),
     "eigvalsh_512": call(torch.linalg.eigvalsh, definite(1, 512)),
     "eigvalsh_small": call(torch.linalg.eigvalsh, definite(5000, 3)),
     "matmul_integers": call(torch.matmul, *[below(100, 200, 200)] * 2),

@@ -3,7 +3,10 @@
  * launches.
  *
  * `self`, `other` and the result share their leading dimensions, and are float32 or float64. The
- * rows of a resulting matrix are padded to a multiple of ROUTINE_ALIGNMENT elements. */
+ * rows of a resulting matrix are padded to a multiple of ROUTINE_ALIGNMENT elements.
+ *
+ * The kinds up to ROUTINE_Q also take `complex` matrices, in which each row of real parts is
+ * followed by one of imaginary parts. */
 #ifndef IR_ROUTINE_H
 #define IR_ROUTINE_H
 
@@ -11,7 +14,7 @@ enum { ROUTINE_ALIGNMENT = 16, LARGEST_BUTTERFLY = 13 };
 enum { TRIDIAGONAL_SPARE_ROWS = 7, TRIDIAGONAL_BAND = 1, EIGEN_STRIP = 128 };
 
 typedef enum RoutineKind {
-    /* U, for self = U^T U. Only the upper triangle of either counts. */
+    /* U, for self = U^H U. Only the upper triangle of either counts. */
     ROUTINE_CHOLESKY,
     /* The transposed LU factors of the transposed self. Two more rows hold the order of the
      * factorised rows, and the row that each step took. */
@@ -24,7 +27,7 @@ typedef enum RoutineKind {
     ROUTINE_QR,
     /* Multiplies each row of self, as a column, by the Q that other holds in that form. */
     ROUTINE_TIMES_Q,
-    ROUTINE_TIMES_TRANSPOSED_Q,
+    ROUTINE_TIMES_TRANSPOSED_Q, /* and conjugated */
     ROUTINE_Q, /* as ROUTINE_TIMES_Q, for an identity: no reflection reaches an earlier row */
     /* Q and T, for a symmetric self = Q T Q^T in float64 with elements of at most 1. Q is held as
      * by ROUTINE_QR. Of TRIDIAGONAL_SPARE_ROWS more rows, number TRIDIAGONAL_BAND holds the

@@ -1,4 +1,4 @@
-/* LU and Cholesky factors, and triangular systems. On a CPU, a routine takes a real matrix, and a
+/* LU and Cholesky factors, and triangular systems. On a CPU, a routine takes the matrix, and a
  * large one is first halved, so that the cores share the products between its parts. Otherwise an
  * inner loop takes a narrow panel of columns one at a time, and an outer loop updates the rest with
  * one matrix product for each panel. */
@@ -212,8 +212,9 @@ static LuFactors lu_by_routine(Builder *b, Value *x) {
     x = run_routine(b, ROUTINE_LU, transpose(b, x, -1, -2), NULL, size_plus(columns, 2),
                     padded_for_routine(rows));
     x = transpose(b, narrow(b, x, -1, size_of(0), rows), -1, -2);
-    Value *swaps = narrow(b, pick(b, x, -1, -1), -1, size_of(0), size_min(rows, columns));
-    Value *order = cast(b, narrow(b, x, -1, columns, size_of(1)), PF_INT64);
+    Value *swaps =
+        narrow(b, real_part(b, pick(b, x, -1, -1)), -1, size_of(0), size_min(rows, columns));
+    Value *order = cast(b, real_part(b, narrow(b, x, -1, columns, size_of(1))), PF_INT64);
     return (LuFactors){narrow(b, x, -1, size_of(0), columns), order, cast(b, swaps, PF_INT64)};
 }
 
@@ -282,8 +283,8 @@ static Value *cholesky_by_halves(Builder *b, Value *x, int64_t cut) {
     const CutParts left = cut_at(b, columns.first, -2, cut);
     const CutParts right = cut_at(b, columns.second, -2, cut);
     Value *first = factorise_cholesky(b, left.first);
-    Value *beside = solve_triangle(b, first, transpose(b, left.second, -1, -2), false, false);
-    Value *below = transpose(b, beside, -1, -2);
+    Value *beside = solve_triangle(b, first, adjoint_if(b, true, left.second), false, false);
+    Value *below = adjoint_if(b, true, beside);
     Value *second = factorise_cholesky(b, sub(b, right.second, matmul(b, below, beside)));
     Value *top = cat(b, -1, first, right.first);
     return cat(b, -2, top, cat(b, -1, below, second));

@@ -1,6 +1,5 @@
 /* QR factors by Householder reflections, with LAPACK's signs and storage. A reflection is
- * I - tau v v^H, where v has a 1 on the diagonal and is stored below it. A CPU has routines for
- * real matrices. */
+ * I - tau v v^H, where v has a 1 on the diagonal and is stored below it. A CPU has routines. */
 #include "ops/matrices.h"
 #include "ops/routines.h"
 

@@ -9,10 +9,29 @@ const Term *operand_element(const Stage *stage, const Substitution *point, int o
     return substitute(stage->operands[operand], &at);
 }
 
+ComplexTerm z_operand(const WorkMatrix *m, int operand, Size row, Size column) {
+    const int parts = m->stage->routine.parts;
+    row = size_times(row, parts);
+    return (ComplexTerm){
+        operand_element(m->stage, &m->point, operand, row, column),
+        parts > 1 ? operand_element(m->stage, &m->point, operand, size_plus(row, 1), column)
+                  : NULL};
+}
+
+ComplexTerm z_element(const WorkMatrix *m, Size row, Size column) {
+    const Routine *routine = &m->stage->routine;
+    TermPool *terms = m->k->g->terms;
+    const Size start = size_add(substitute_size(m->stage->address, &m->point), column);
+    const Size address =
+        size_add(start, size_mul(size_times(row, routine->parts), routine->columns));
+    return (ComplexTerm){
+        term_load(terms, m->stage->target, address),
+        routine->parts > 1 ? term_load(terms, m->stage->target, size_add(address, routine->columns))
+                           : NULL};
+}
+
 const Term *element_of(const WorkMatrix *m, Size row, Size column) {
-    const Size start = substitute_size(m->stage->address, &m->point);
-    return term_load(m->k->g->terms, m->stage->target,
-                     size_add(size_add(start, size_mul(row, m->stage->routine.columns)), column));
+    return z_element(m, row, column).re;
 }
 
 Size columns_of(const WorkMatrix *m, Size vector) {
@@ -21,6 +40,10 @@ Size columns_of(const WorkMatrix *m, Size vector) {
 
 const Term *vector_of(const WorkMatrix *m, Size row, Size vector) {
     return element_of(m, row, columns_of(m, vector));
+}
+
+ComplexTerm z_vector(const WorkMatrix *m, Size row, Size vector) {
+    return z_element(m, row, columns_of(m, vector));
 }
 
 Stretch vectors_over(const WorkMatrix *m, Size first, Size end) {
@@ -35,6 +58,38 @@ const Term *held(const WorkMatrix *m, const Term *term) {
 void assign(const WorkMatrix *m, const Term *place, const Term *value) {
     const Lanes lanes = m->lanes.symbol && term_uses(place, m->lanes.symbol) ? m->lanes : SCALAR;
     emit_store(m->k, place, emit(m->k, value, lanes), lanes);
+}
+
+ComplexTerm z_held(const WorkMatrix *m, ComplexTerm z) {
+    const Term *re = held(m, z.re);
+    return (ComplexTerm){re, z.im ? held(m, z.im) : NULL};
+}
+
+void z_assign(const WorkMatrix *m, ComplexTerm place, ComplexTerm value) {
+    if (place.im) {
+        value = z_held(m, value); /* either part may read both places */
+        assign(m, place.im, value.im);
+    }
+    assign(m, place.re, value.re);
+}
+
+ComplexSum z_sum_new(const WorkMatrix *m, ComplexTerm start) {
+    const Ref re = k_variable(m->k, emit(m->k, start.re, m->lanes));
+    return (ComplexSum){re, start.im ? k_variable(m->k, emit(m->k, start.im, m->lanes)) : NO_REF};
+}
+
+ComplexTerm z_sum_get(const WorkMatrix *m, ComplexSum sum) {
+    const Term *re = as_term(m->k, k_get(m->k, sum.re), m->lanes);
+    return (ComplexTerm){re,
+                         sum.im == NO_REF ? NULL : as_term(m->k, k_get(m->k, sum.im), m->lanes)};
+}
+
+void z_sum_add(const WorkMatrix *m, ComplexSum sum, ComplexTerm a, ComplexTerm b) {
+    const ComplexTerm total = z_fma(a, b, z_sum_get(m, sum));
+    k_set(m->k, sum.re, emit(m->k, total.re, m->lanes));
+    if (total.im) {
+        k_set(m->k, sum.im, emit(m->k, total.im, m->lanes));
+    }
 }
 
 const Term *new_cell(const WorkMatrix *m, const Term *initial) {
@@ -77,15 +132,15 @@ static void copy_operand(const WorkMatrix *m, Stretch rows, Stretch vectors) {
     const Size row = loop_through(m, rows);
     const Size whole = size_min(vectors.end, size_div(m->columns, size_of(m->lanes.count)));
     const Size vector = loop_through(m, (Stretch){vectors.first, whole});
-    assign(m, vector_of(m, row, vector),
-           operand_element(m->stage, &m->point, 0, row, columns_of(m, vector)));
+    z_assign(m, z_vector(m, row, vector), z_operand(m, 0, row, columns_of(m, vector)));
     k_end(k);
     if (!size_is(size_mod(m->columns, size_of(m->lanes.count)), 0)) {
         k_if(k, size_lt(whole, vectors.end));
-        assign(m, vector_of(m, row, whole), term_like(m->stage->value, 0));
+        const ComplexTerm last = z_vector(m, row, whole);
+        z_assign(m, last, z_like(last, number_for(m, 0)));
         const Size column =
             loop_through(m, (Stretch){size_times(whole, m->lanes.count), m->columns});
-        assign(m, element_of(m, row, column), operand_element(m->stage, &m->point, 0, row, column));
+        z_assign(m, z_element(m, row, column), z_operand(m, 0, row, column));
         k_end(k);
         k_end(k);
     }
@@ -101,7 +156,8 @@ Stretch part_of(Stretch whole, Size part, int length) {
  * share them. */
 static void schedule_on_matrices(Codegen *g, const Stage *stage) {
     const RoutineKind kind = stage->routine.kind;
-    WorkMatrix m = {kernel_new(g, 1, true), stage, .rows = stage->inner.items[0]->limit,
+    WorkMatrix m = {kernel_new(g, 1, true), stage,
+                    .rows = size_div(stage->inner.items[0]->limit, size_of(stage->routine.parts)),
                     .columns = stage->inner.items[1]->limit};
     m.lanes = k_new_lanes(m.k, cpu_lanes(g, stage->value->dtype));
     Stretch rows = {size_of(0), m.rows}, vectors = vectors_over(&m, size_of(0), m.columns);

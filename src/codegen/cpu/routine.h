@@ -2,6 +2,7 @@
 #ifndef CODEGEN_CPU_ROUTINE_H
 #define CODEGEN_CPU_ROUTINE_H
 
+#include "codegen/cpu/complex_term.h"
 #include "codegen/cpu/cpu.h"
 #include "codegen/emit/ordered.h"
 
@@ -24,7 +25,7 @@ typedef struct Stretch {
 const Term *operand_element(const Stage *stage, const Substitution *point, int operand, Size row,
                             Size column);
 
-/* Loads, which also serve as places to store. */
+/* Loads of the real part, which also serve as places to store. */
 const Term *element_of(const WorkMatrix *m, Size row, Size column);
 const Term *vector_of(const WorkMatrix *m, Size row, Size vector);
 /* Each lane's column. */
@@ -47,21 +48,23 @@ const Term *is_less(const WorkMatrix *m, Size a, Size b);
 Size loop_through(const WorkMatrix *m, Stretch stretch);
 void open_if(const WorkMatrix *m, const Term *condition);
 
-static inline const Term *plus(const Term *a, const Term *b) {
-    return term_binary(PF_OP_ADD, a, b);
-}
-static inline const Term *minus(const Term *a, const Term *b) {
-    return term_binary(PF_OP_SUB, a, b);
-}
-static inline const Term *times(const Term *a, const Term *b) {
-    return term_binary(PF_OP_MUL, a, b);
-}
-static inline const Term *over(const Term *a, const Term *b) {
-    return term_binary(PF_OP_DIV, a, b);
-}
-static inline const Term *negated(const Term *a) {
-    return term_unary(PF_OP_NEG, a);
-}
+/* The same for numbers that are complex if the routine's are. */
+
+ComplexTerm z_operand(const WorkMatrix *m, int operand, Size row, Size column);
+ComplexTerm z_element(const WorkMatrix *m, Size row, Size column);
+ComplexTerm z_vector(const WorkMatrix *m, Size row, Size vector);
+ComplexTerm z_held(const WorkMatrix *m, ComplexTerm z);
+void z_assign(const WorkMatrix *m, ComplexTerm place, ComplexTerm value);
+
+/* A vector of sums, in registers. */
+typedef struct ComplexSum {
+    Ref re, im;
+} ComplexSum;
+
+ComplexSum z_sum_new(const WorkMatrix *m, ComplexTerm start);
+ComplexTerm z_sum_get(const WorkMatrix *m, ComplexSum sum);
+void z_sum_add(const WorkMatrix *m, ComplexSum sum, ComplexTerm a, ComplexTerm b);
+
 static inline const Term *number_for(const WorkMatrix *m, double value) {
     return term_like(m->stage->value, value);
 }

@@ -7,7 +7,7 @@ enum { PANEL_ROWS = 32, TILE_ROWS = 6, BLOCK_ROWS = 4 * TILE_ROWS, SLAB_ROWS = 8
 /* From a row, subtracts each of the `others` times `factor`, a term of `row` and `other`. */
 typedef struct RowMultiples {
     const Symbol *row, *other;
-    const Term *factor;
+    ComplexTerm factor;
     Stretch others;
 } RowMultiples;
 
@@ -19,40 +19,42 @@ static RowMultiples multiples_new(const WorkMatrix *m) {
 /* A large matrix is read in more rows at once than the processor's own prefetchers follow. */
 static void fetch_next_tile(const WorkMatrix *m, Size row, Size vector, TileShape shape) {
     const int64_t width = (int64_t)shape.vectors * m->lanes.count;
+    const Size next = size_plus(size_times(vector, m->lanes.count), width);
     for (int r = 0; shape.rows > 1 && r < shape.rows; r++) {
-        const Term *start = element_of(m, size_plus(row, r), size_times(vector, m->lanes.count));
-        k_prefetch(m->k, start->buffer, size_plus(start->size, width), width, true);
+        const ComplexTerm start = z_element(m, size_plus(row, r), next);
+        k_prefetch(m->k, start.re->buffer, start.re->size, width, true);
+        if (start.im) {
+            k_prefetch(m->k, start.im->buffer, start.im->size, width, true);
+        }
     }
 }
 
 static void subtract_from_tile(const WorkMatrix *m, const RowMultiples *multiples, Size row,
                                Size vector, TileShape shape) {
-    Kernel *k = m->k;
-    Ref sums[TILE_ROWS][MAX_TILE_VECTORS];
+    ComplexSum sums[TILE_ROWS][MAX_TILE_VECTORS];
     fetch_next_tile(m, row, vector, shape);
     for (int r = 0; r < shape.rows; r++) {
         for (int v = 0; v < shape.vectors; v++) {
-            const Term *start = vector_of(m, size_plus(row, r), size_plus(vector, v));
-            sums[r][v] = k_variable(k, emit(k, start, m->lanes));
+            sums[r][v] = z_sum_new(m, z_vector(m, size_plus(row, r), size_plus(vector, v)));
         }
     }
     const Size other = loop_through(m, multiples->others);
-    const Term *factor = term_with(multiples->factor, multiples->other, other);
-    Ref sources[MAX_TILE_VECTORS];
+    const ComplexTerm factors = z_with(multiples->factor, multiples->other, other);
+    ComplexTerm sources[MAX_TILE_VECTORS];
     for (int v = 0; v < shape.vectors; v++) {
-        sources[v] = emit(k, negated(vector_of(m, other, size_plus(vector, v))), m->lanes);
+        sources[v] = z_held(m, z_negated(z_vector(m, other, size_plus(vector, v))));
     }
     for (int r = 0; r < shape.rows; r++) {
-        const Ref scalar = emit(k, term_with(factor, multiples->row, size_plus(row, r)), SCALAR);
+        const ComplexTerm factor = z_held(m, z_with(factors, multiples->row, size_plus(row, r)));
         for (int v = 0; v < shape.vectors; v++) {
-            k_set(k, sums[r][v], k_fma(k, scalar, sources[v], k_get(k, sums[r][v])));
+            z_sum_add(m, sums[r][v], factor, sources[v]);
         }
     }
-    k_end(k);
+    k_end(m->k);
     for (int r = 0; r < shape.rows; r++) {
         for (int v = 0; v < shape.vectors; v++) {
-            emit_store(k, vector_of(m, size_plus(row, r), size_plus(vector, v)),
-                       k_get(k, sums[r][v]), m->lanes);
+            z_assign(m, z_vector(m, size_plus(row, r), size_plus(vector, v)),
+                     z_sum_get(m, sums[r][v]));
         }
     }
 }
@@ -64,7 +66,8 @@ static void subtract_in_tiles(const WorkMatrix *m, const RowMultiples *multiples
     const Size tiles = size_div(size_sub(rows.end, rows.first), size_of(height));
     for (int width = MAX_TILE_VECTORS; width; width /= 2) {
         const Size strips = size_div(size_sub(vectors.end, vectors.first), size_of(width));
-        if (size_is(strips, 0) || height > tile_most_rows(m->k->g, width)) {
+        if (size_is(strips, 0) ||
+            height > tile_most_rows(m->k->g, width * m->stage->routine.parts)) {
             continue;
         }
         const Size strip = loop_through(m, (Stretch){size_of(0), strips});
@@ -95,20 +98,12 @@ static Stretch loop_through_pieces(const WorkMatrix *m, Stretch rows, int length
     return (Stretch){first, size_min(size_plus(first, length), rows.end)};
 }
 
-static void divide_row(const WorkMatrix *m, Size row, Stretch vectors, const Term *divisor) {
-    divisor = held(m, divisor);
-    const Term *place = vector_of(m, row, loop_through(m, vectors));
-    assign(m, place, over(place, divisor));
-    k_end(m->k);
-}
-
 /* A few right-hand sides are narrow, so a deeper slab of them fits the cache. Each block of rows
  * subtracts what is solved of the slab, and is solved in turn if it lies inside. */
 void emit_substitution(const WorkMatrix *m, Stretch vectors) {
     const int depth = k_depth(m->k);
     RowMultiples multiples = multiples_new(m);
-    multiples.factor = operand_element(m->stage, &m->point, 1, size_of_atom(multiples.row),
-                                       size_of_atom(multiples.other));
+    multiples.factor = z_operand(m, 1, size_of_atom(multiples.row), size_of_atom(multiples.other));
     const Stretch slab = loop_through_pieces(m, (Stretch){size_of(0), m->rows}, SLAB_ROWS);
     const Stretch block = loop_through_pieces(m, (Stretch){slab.first, m->rows}, BLOCK_ROWS);
     if (!size_is(block.first, 0)) {
@@ -119,22 +114,36 @@ void emit_substitution(const WorkMatrix *m, Stretch vectors) {
     multiples.others = (Stretch){block.first, row};
     subtract_in_tiles(m, &multiples, (Stretch){row, size_plus(row, 1)}, vectors, 1);
     if (m->stage->routine.kind == ROUTINE_SOLVE) {
-        divide_row(m, row, vectors, operand_element(m->stage, &m->point, 1, row, row));
+        const ComplexTerm divisor = z_held(m, z_operand(m, 1, row, row));
+        const ComplexTerm place = z_vector(m, row, loop_through(m, vectors));
+        z_assign(m, place, z_over(place, divisor));
     }
     k_end_until(m->k, depth);
+}
+
+static void divide_by_root(const WorkMatrix *m, Size row, Stretch vectors) {
+    const ComplexTerm diagonal = z_element(m, row, row);
+    const Term *root = held(m, term_unary(PF_OP_SQRT, diagonal.re));
+    const ComplexTerm place = z_vector(m, row, loop_through(m, vectors));
+    z_assign(m, place, z_over_real(place, root));
+    k_end(m->k);
+    if (diagonal.im) {
+        assign(m, diagonal.im, number_for(m, 0));
+    }
 }
 
 /* The lanes before the diagonal are worked on too, but reach no other. */
 void emit_cholesky(const WorkMatrix *m) {
     const int depth = k_depth(m->k);
     RowMultiples multiples = multiples_new(m);
-    multiples.factor = element_of(m, size_of_atom(multiples.other), size_of_atom(multiples.row));
+    multiples.factor =
+        z_conjugate(z_element(m, size_of_atom(multiples.other), size_of_atom(multiples.row)));
     const Stretch panel = loop_through_pieces(m, (Stretch){size_of(0), m->rows}, PANEL_ROWS);
     const Size row = loop_through(m, panel);
     const Stretch vectors = vectors_over(m, row, m->columns);
     multiples.others = (Stretch){panel.first, row};
     subtract_in_tiles(m, &multiples, (Stretch){row, size_plus(row, 1)}, vectors, 1);
-    divide_row(m, row, vectors, term_unary(PF_OP_SQRT, element_of(m, row, row)));
+    divide_by_root(m, row, vectors);
     k_end(m->k);
     if (!size_same(panel.end, m->rows)) {
         const Stretch block = loop_through_pieces(m, (Stretch){panel.end, m->rows}, BLOCK_ROWS);
@@ -153,10 +162,10 @@ static const Term *as_element(const WorkMatrix *m, Size position) {
 /* The first column from the diagonal on whose element has the greatest magnitude. */
 static Size find_pivot(const WorkMatrix *m, Size step) {
     TermPool *terms = m->k->g->terms;
-    const Term *greatest = new_cell(m, term_unary(PF_OP_FABS, element_of(m, step, step)));
+    const Term *greatest = new_cell(m, z_weight(z_element(m, step, step)));
     const Term *best = new_cell(m, term_size(terms, step));
     const Size column = loop_through(m, (Stretch){size_plus(step, 1), m->columns});
-    const Term *weight = term_unary(PF_OP_FABS, element_of(m, step, column));
+    const Term *weight = z_weight(z_element(m, step, column));
     assign(m, best,
            term_select(term_binary(PF_OP_LT, greatest, weight), term_size(terms, column), best));
     assign(m, greatest, term_binary(PF_OP_MAX, weight, greatest));
@@ -171,9 +180,9 @@ static const Term *swap_of(const WorkMatrix *m, Size step) {
 
 static void swap_columns(const WorkMatrix *m, Stretch rows, Size first, Size second) {
     const Size row = loop_through(m, rows);
-    const Term *moved = held(m, element_of(m, row, first));
-    assign(m, element_of(m, row, first), element_of(m, row, second));
-    assign(m, element_of(m, row, second), moved);
+    const ComplexTerm moved = z_held(m, z_element(m, row, first));
+    z_assign(m, z_element(m, row, first), z_element(m, row, second));
+    z_assign(m, z_element(m, row, second), moved);
     k_end(m->k);
 }
 
@@ -187,34 +196,34 @@ static void repeat_swaps(const WorkMatrix *m, Stretch rows, Stretch steps) {
 /* Only in the columns after `step` and before `end`. That needs no test beyond their first vector,
  * if `end` starts a vector or ends the row. */
 static void assign_later(const WorkMatrix *m, Size step, Size end, Size row, const Symbol *vector,
-                         const Term *value) {
+                         ComplexTerm value) {
     const Stretch vectors = vectors_over(m, size_plus(step, 1), end);
     const Size second = size_min(size_plus(vectors.first, 1), vectors.end);
     Size at = loop_through(m, (Stretch){vectors.first, second});
-    const Term *place = vector_of(m, row, at);
-    assign(m, place,
-           term_select(is_less(m, step, columns_of(m, at)), term_with(value, vector, at), place));
+    const ComplexTerm place = z_vector(m, row, at);
+    z_assign(m, place,
+             z_select(is_less(m, step, columns_of(m, at)), z_with(value, vector, at), place));
     k_end(m->k);
     at = loop_through(m, (Stretch){second, vectors.end});
-    assign(m, vector_of(m, row, at), term_with(value, vector, at));
+    z_assign(m, z_vector(m, row, at), z_with(value, vector, at));
     k_end(m->k);
 }
 
 static void divide_by_pivot(const WorkMatrix *m, Size step) {
-    const Term *pivot = element_of(m, step, step);
-    const Term *is_singular = term_binary(PF_OP_EQ, pivot, term_like(pivot, 0));
-    pivot = held(m, term_select(is_singular, term_like(pivot, 1), pivot));
+    ComplexTerm pivot = z_element(m, step, step);
+    const Term *is_singular = term_binary(PF_OP_EQ, z_weight(pivot), number_for(m, 0));
+    pivot = z_held(m, z_select(is_singular, z_like(pivot, number_for(m, 1)), pivot));
     const Symbol *vector = symbol_below(m->k->g->sizes, "i", m->columns);
     assign_later(m, step, m->columns, step, vector,
-                 over(vector_of(m, step, size_of_atom(vector)), pivot));
+                 z_over(z_vector(m, step, size_of_atom(vector)), pivot));
 }
 
 static void eliminate(const WorkMatrix *m, Size step, Size end, Stretch rows) {
     const Symbol *vector = symbol_below(m->k->g->sizes, "i", m->columns);
     const Size row = loop_through(m, rows), at = size_of_atom(vector);
-    const Term *factor = held(m, negated(element_of(m, row, step)));
+    const ComplexTerm factor = z_held(m, z_negated(z_element(m, row, step)));
     assign_later(m, step, end, row, vector,
-                 term_fma(factor, vector_of(m, step, at), vector_of(m, row, at)));
+                 z_fma(factor, z_vector(m, step, at), z_vector(m, row, at)));
     k_end(m->k);
 }
 
@@ -234,7 +243,7 @@ static void apply_panel(const WorkMatrix *m, Stretch panel) {
     eliminate(m, loop_through(m, panel), size_min(beyond, m->columns), block);
     k_end(m->k);
     RowMultiples multiples = multiples_new(m);
-    multiples.factor = element_of(m, size_of_atom(multiples.row), size_of_atom(multiples.other));
+    multiples.factor = z_element(m, size_of_atom(multiples.row), size_of_atom(multiples.other));
     multiples.others = panel;
     k_if(m->k, size_lt(beyond, m->columns));
     subtract_from_rows(m, &multiples, block, vectors_over(m, beyond, m->columns));

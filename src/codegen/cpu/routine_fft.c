@@ -17,10 +17,6 @@ typedef struct FftStrip {
     int current_half; /* holds the latest values */
 } FftStrip;
 
-typedef struct ComplexTerm {
-    const Term *re, *im;
-} ComplexTerm;
-
 /* Element `column` of the signal in lane `lane`. */
 static const Term *scratch_at(const FftStrip *s, int half, Size column, Size lane) {
     const Size row = size_plus(column, 2 * s->length * half);
@@ -145,8 +141,7 @@ static ComplexTerm butterfly(const ComplexTerm *x, int radix, int number) {
 static ComplexTerm twiddled(const FftStrip *s, ComplexTerm z, Size turns) {
     const Term *re = operand_element(s->stage, &s->point, 1, size_of(0), turns);
     const Term *im = operand_element(s->stage, &s->point, 1, size_of(1), turns);
-    return (ComplexTerm){term_fma(z.re, re, negated(times(z.im, im))),
-                         term_fma(z.re, im, times(z.im, re))};
+    return z_times(z, (ComplexTerm){re, im});
 }
 
 /* `done` is the product of the earlier passes' radices. */

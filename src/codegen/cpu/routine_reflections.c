@@ -7,60 +7,66 @@ static Size factor_column(const WorkMatrix *m) {
     return padded_columns(m);
 }
 
-static const Term *of_reflection(const WorkMatrix *m, Size step, Size column) {
-    return m->stage->routine.kind == ROUTINE_QR
-               ? element_of(m, step, column)
-               : operand_element(m->stage, &m->point, 1, step, column);
+static ComplexTerm of_reflection(const WorkMatrix *m, Size step, Size column) {
+    return m->stage->routine.kind == ROUTINE_QR ? z_element(m, step, column)
+                                                : z_operand(m, 1, step, column);
 }
 
 /* The first lanes of a reflection's vector: zeroes and a 1 stand for what is stored there. */
-static const Term *head_of_reflection(const WorkMatrix *m, Size step, Size columns) {
-    const Term *stored = of_reflection(m, step, columns);
-    const Term *unit =
-        term_select(is_less(m, columns, step), term_like(stored, 0), term_like(stored, 1));
-    return held(m, term_select(is_less(m, step, columns), stored, unit));
+static ComplexTerm head_of_reflection(const WorkMatrix *m, Size step, Size columns) {
+    const ComplexTerm stored = of_reflection(m, step, columns);
+    const Term *unit = term_select(is_less(m, columns, step), number_for(m, 0), number_for(m, 1));
+    return z_held(m, z_select(is_less(m, step, columns), stored, z_like(stored, unit)));
+}
+
+static bool applies_q(const WorkMatrix *m) {
+    return m->stage->routine.kind == ROUTINE_TIMES_Q || m->stage->routine.kind == ROUTINE_Q;
+}
+
+static const Term *across_lanes(const WorkMatrix *m, Combiner combiner, Ref variable) {
+    return as_term(m->k, emit_fold_lanes(m->k, combiner, k_get(m->k, variable)), SCALAR);
 }
 
 static void reflect_block(const WorkMatrix *m, Size first, int count, Size step) {
-    Kernel *k = m->k;
     Stretch tail = vectors_over(m, step, m->columns);
     const Size start = tail.first;
     tail.first = size_plus(start, 1);
-    const Term *head = head_of_reflection(m, step, columns_of(m, start));
-    Ref sums[REFLECTED_ROWS];
+    const ComplexTerm head = head_of_reflection(m, step, columns_of(m, start));
+    ComplexSum sums[REFLECTED_ROWS];
     for (int r = 0; r < count; r++) {
-        const Term *product = times(head, vector_of(m, size_plus(first, r), start));
-        sums[r] = k_variable(k, emit(k, product, m->lanes));
+        sums[r] = z_sum_new(m, z_times(z_conjugate(head), z_vector(m, size_plus(first, r), start)));
     }
     Size vector = loop_through(m, tail);
-    const Term *normal = held(m, of_reflection(m, step, columns_of(m, vector)));
+    ComplexTerm normal = z_held(m, z_conjugate(of_reflection(m, step, columns_of(m, vector))));
     for (int r = 0; r < count; r++) {
-        emit_accumulate(k, COMBINE_SUM, sums[r],
-                        times(normal, vector_of(m, size_plus(first, r), vector)), m->lanes);
+        z_sum_add(m, sums[r], normal, z_vector(m, size_plus(first, r), vector));
     }
-    k_end(k);
+    k_end(m->k);
 
-    const Term *shares[REFLECTED_ROWS], *factor = negated(of_reflection(m, step, factor_column(m)));
+    ComplexTerm shares[REFLECTED_ROWS],
+        factor = z_negated(of_reflection(m, step, factor_column(m)));
+    factor = applies_q(m) ? factor : z_conjugate(factor);
     for (int r = 0; r < count; r++) {
-        const Ref sum = emit_fold_lanes(k, COMBINE_SUM, k_get(k, sums[r]));
-        shares[r] = held(m, times(factor, as_term(k, sum, SCALAR)));
-        const Term *place = vector_of(m, size_plus(first, r), start);
+        ComplexTerm sum = {across_lanes(m, COMBINE_SUM, sums[r].re)};
+        sum.im = factor.im ? across_lanes(m, COMBINE_SUM, sums[r].im) : NULL;
+        shares[r] = z_held(m, z_times(factor, sum));
+        const ComplexTerm place = z_vector(m, size_plus(first, r), start);
         const Term *is_before = is_less(m, columns_of(m, start), step);
-        assign(m, place, term_select(is_before, place, term_fma(shares[r], head, place)));
+        z_assign(m, place, z_select(is_before, place, z_fma(shares[r], head, place)));
     }
     vector = loop_through(m, tail);
-    normal = held(m, of_reflection(m, step, columns_of(m, vector)));
+    normal = z_held(m, of_reflection(m, step, columns_of(m, vector)));
     for (int r = 0; r < count; r++) {
-        const Term *place = vector_of(m, size_plus(first, r), vector);
-        assign(m, place, term_fma(shares[r], normal, place));
+        const ComplexTerm place = z_vector(m, size_plus(first, r), vector);
+        z_assign(m, place, z_fma(shares[r], normal, place));
     }
-    k_end(k);
+    k_end(m->k);
 }
 
 /* Takes `count` rows through these reflections. */
 static void reflect_by_steps(const WorkMatrix *m, Size first, int count, Stretch steps) {
     Size step = k_loop_between(m->k, steps.first, steps.end, size_of(1), m->columns);
-    if (m->stage->routine.kind == ROUTINE_TIMES_Q || m->stage->routine.kind == ROUTINE_Q) {
+    if (applies_q(m)) {
         step = k_narrow(m->k, size_sub(size_add(steps.first, size_plus(steps.end, -1)), step),
                         m->columns);
     }
@@ -78,7 +84,7 @@ static void reflect_rows(const WorkMatrix *m, Stretch rows, Stretch steps) {
 }
 
 void emit_reflections(const WorkMatrix *m, Stretch rows) {
-    Size end = m->stage->inner.items[2]->limit;
+    Size end = size_div(m->stage->inner.items[2]->limit, size_of(m->stage->routine.parts));
     if (m->stage->routine.kind == ROUTINE_Q) {
         const Size row = loop_through(m, rows), shared = size_min(rows.first, end);
         reflect_by_steps(m, row, 1, (Stretch){shared, size_min(size_plus(row, 1), end)});
@@ -88,43 +94,48 @@ void emit_reflections(const WorkMatrix *m, Stretch rows) {
     reflect_rows(m, rows, (Stretch){size_of(0), end});
 }
 
-/* Combines the row's elements after its diagonal, each over `scale` and to the power of 1 or 2. */
+/* The greatest part, or the sum of squares, of the row after its diagonal and over `scale`. */
 static const Term *over_the_rest(const WorkMatrix *m, Size row, Combiner combiner,
                                  const Term *scale) {
     Kernel *k = m->k;
     const Ref total = k_variable(k, k_splat(k, k_real(k, scale->dtype, 0), m->lanes.count));
     const Size vector = loop_through(m, vectors_over(m, row, m->columns));
-    const Term *x = term_unary(PF_OP_FABS, over(vector_of(m, row, vector), scale));
+    const ComplexTerm z = z_over_real(z_vector(m, row, vector), scale);
+    const Term *x = combiner == COMBINE_SUM ? z_squared_length(z) : z_greater_part(z);
     const Size columns = columns_of(m, vector);
     const Term *counts =
         term_binary(PF_OP_AND, is_less(m, row, columns), is_less(m, columns, m->columns));
     x = term_select(counts, x, term_like(x, 0));
-    emit_accumulate(k, combiner, total, combiner == COMBINE_SUM ? times(x, x) : x, m->lanes);
+    emit_accumulate(k, combiner, total, x, m->lanes);
     k_end(k);
-    return as_term(k, emit_fold_lanes(k, combiner, k_get(k, total)), SCALAR);
+    return across_lanes(m, combiner, total);
 }
 
 /* Scaled throughout, so that no square overflows, and a subnormal remainder, as repeated columns
  * leave, still gives an orthogonal reflection. */
 static void make_reflection(const WorkMatrix *m, Size row) {
-    const Term *diagonal = element_of(m, row, row), *alpha = held(m, diagonal);
-    const Term *zero = term_like(alpha, 0), *factor = element_of(m, row, factor_column(m));
-    const Term *greatest = over_the_rest(m, row, COMBINE_MAX, term_like(alpha, 1));
-    assign(m, factor, zero);
-    open_if(m, term_binary(PF_OP_NE, greatest, zero));
-    const Term *scale = held(m, term_binary(PF_OP_MAX, greatest, term_unary(PF_OP_FABS, alpha)));
-    const Term *lead = over(alpha, scale), *rest = over_the_rest(m, row, COMBINE_SUM, scale);
-    const Term *length = term_unary(PF_OP_SQRT, term_fma(lead, lead, rest));
-    const Term *beta = held(m, negated(term_binary(PF_OP_COPYSIGN, length, alpha)));
-    const Term *gap = held(m, minus(lead, beta));
+    const ComplexTerm diagonal = z_element(m, row, row), alpha = z_held(m, diagonal);
+    const ComplexTerm factor = z_element(m, row, factor_column(m));
+    const Term *zero = number_for(m, 0);
+    const Term *greatest = over_the_rest(m, row, COMBINE_MAX, number_for(m, 1));
+    z_assign(m, factor, z_like(factor, zero));
+    /* A diagonal that is not real is reflected even if nothing follows it. */
+    const Term *to_clear = alpha.im ? z_weight((ComplexTerm){greatest, alpha.im}) : greatest;
+    open_if(m, term_binary(PF_OP_NE, to_clear, zero));
+    const Term *scale = held(m, term_binary(PF_OP_MAX, greatest, z_greater_part(alpha)));
+    const ComplexTerm lead = z_over_real(alpha, scale);
+    const Term *rest = over_the_rest(m, row, COMBINE_SUM, scale);
+    const Term *length = term_unary(PF_OP_SQRT, plus(z_squared_length(lead), rest));
+    const Term *beta = held(m, negated(term_binary(PF_OP_COPYSIGN, length, alpha.re)));
+    const ComplexTerm gap = z_held(m, (ComplexTerm){minus(lead.re, beta), lead.im});
     const Size vector = loop_through(m, vectors_over(m, row, m->columns));
-    const Term *place = vector_of(m, row, vector);
-    assign(
-        m, place,
-        term_select(is_less(m, row, columns_of(m, vector)), over(over(place, scale), gap), place));
+    const ComplexTerm place = z_vector(m, row, vector);
+    z_assign(m, place,
+             z_select(is_less(m, row, columns_of(m, vector)),
+                      z_over(z_over_real(place, scale), gap), place));
     k_end(m->k);
-    assign(m, diagonal, times(beta, scale));
-    assign(m, factor, negated(over(gap, beta)));
+    z_assign(m, diagonal, z_like(diagonal, times(beta, scale)));
+    z_assign(m, factor, z_negated(z_over_real(gap, beta)));
     k_end(m->k);
 }
 

@@ -23,7 +23,7 @@ bool lower_routine(Lowering *l, const Node *node) {
     Stage stage = {STAGE_ROUTINE, view_loops(&result, (1U << (rank - 2)) - 1),
                    .value = term_result(l->g->terms, result.dtype),
                    .routine = {(RoutineKind)get_int(node, "kind"), result.shape.dims[rank - 2],
-                               result.shape.dims[rank - 1]}};
+                               result.shape.dims[rank - 1], 1 + get_bool(node, "complex")}};
     stage.operands[0] = matrix_operand(l, "self", &result, &stage.inner);
     if (has_arg(node, "other")) {
         stage.operands[1] = matrix_operand(l, "other", &result, &stage.inner);

@@ -97,6 +97,7 @@ typedef struct Sort {
 typedef struct Routine {
     RoutineKind kind;
     Size rows, columns; /* of its result, which is row-major */
+    int parts;          /* 2 for complex numbers, and else 1 */
 } Routine;
 
 typedef struct PlacedNode {

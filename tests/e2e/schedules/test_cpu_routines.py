@@ -87,6 +87,29 @@ def test_reflections(dtype, shape):
     check_using(["factorise", "reflect"], body, a, torch.randn(3, shape[0], 6, dtype=dtype))
 
 
+@pytest.mark.parametrize("n", [45, *(pytest.param(n, marks=full) for n in (1, 3, 530))])
+def test_complex_matrices(dtype, n):
+    def body(a, b, scale):
+        a, b = torch.view_as_complex(a), torch.view_as_complex(b)
+        vectors, taus = torch.geqrf(b)
+        results = [
+            linalg.solve(a * scale, b * scale),
+            linalg.lu_factor(a)[0],
+            linalg.cholesky(a @ a.mH),
+            vectors,
+            taus,
+            torch.ormqr(vectors, taus, a, transpose=True),
+            linalg.qr(b * scale).Q,
+        ]
+        return [torch.view_as_real(z) for z in results]
+
+    a = torch.randn(2, n, n, 2, dtype=dtype) / n**0.5
+    a += torch.eye(n)[torch.randperm(n), :, None] * torch.tensor([3, -4])
+    scale = torch.tensor([1e25, 1e-25], dtype=dtype).view(2, 1, 1)  # whose squares are out of range
+    kernels = ["factorise", "substitute", "reflect"]
+    check_using(kernels, body, a, torch.randn(2, n, 7, 2, dtype=dtype), scale)
+
+
 @full
 @pytest.mark.parametrize("n", [1, 2, 19, 64, 131])
 def test_spectra_that_are_hard_to_find(dtype, n):
