@@ -7,18 +7,18 @@
 #include "passes/slices.h"
 
 /* Dimension `dim` is read as outer x extent x inner, and `length` of the middle one are kept. */
-typedef struct Window {
+typedef struct KeptRows {
     int dim;
     Size outer, extent, inner;
     Size start, length;
-} Window;
+} KeptRows;
 
 enum { ALL = -1 };
 
-static const Window everything = {.dim = ALL};
+static const KeptRows everything = {.dim = ALL};
 
 typedef struct Demand {
-    const Window *window; /* NULL for all of it */
+    const KeptRows *window; /* NULL for all of it */
     Value *narrowed;
 } Demand;
 
@@ -26,18 +26,18 @@ static Demand *demand_on(SideTable *demands, const Value *value) {
     return side_record(demands, value->id);
 }
 
-static bool windows_same(const Window *a, const Window *b) {
+static bool windows_same(const KeptRows *a, const KeptRows *b) {
     return a->dim == b->dim && size_same(a->outer, b->outer) && size_same(a->extent, b->extent) &&
            size_same(a->start, b->start) && size_same(a->length, b->length);
 }
 
-static Shape narrowed_shape(const Value *value, const Window *w) {
+static Shape narrowed_shape(const Value *value, const KeptRows *w) {
     return with_size(value->shape, w->dim, size_mul(size_mul(w->outer, w->length), w->inner));
 }
 
 /* Each of the next four gives the operand's window for the result's, or false if there is none. */
 
-static bool through_broadcast(const Value *result, const Value *operand, Window *w) {
+static bool through_broadcast(const Value *result, const Value *operand, KeptRows *w) {
     const int dim = w->dim - rank_of(result) + rank_of(operand);
     if (dim < 0 || size_is(size_at(operand, dim), 1)) {
         *w = everything;
@@ -48,7 +48,7 @@ static bool through_broadcast(const Value *result, const Value *operand, Window 
     return agrees;
 }
 
-static bool through_view(const Value *result, const Value *operand, Window *w) {
+static bool through_view(const Value *result, const Value *operand, KeptRows *w) {
     if (size_is(count_of(result), 0)) {
         return false;
     }
@@ -70,7 +70,7 @@ static bool through_view(const Value *result, const Value *operand, Window *w) {
     return false;
 }
 
-static bool through_reduction(const Node *node, Window *w) {
+static bool through_reduction(const Node *node, KeptRows *w) {
     const unsigned reduced = get_dim_set(node, "dim", rank_of(get_self(node)));
     if (!get_bool(node, "keepdim")) {
         for (int d = 0; d <= w->dim; d++) {
@@ -80,7 +80,7 @@ static bool through_reduction(const Node *node, Window *w) {
     return !(reduced & DIM(w->dim));
 }
 
-static bool through_attention(const Node *node, const Arg *operand, Window *w) {
+static bool through_attention(const Node *node, const Arg *operand, KeptRows *w) {
     const Value *result = node->results.items[0];
     if (w->dim != rank_of(result) - 2 || get_bool(node, "is_causal") || node_drops_out(node)) {
         return false;
@@ -92,7 +92,7 @@ static bool through_attention(const Node *node, const Arg *operand, Window *w) {
     return through_broadcast(result, operand->value, w);
 }
 
-static bool through_node(const Node *node, const Arg *operand, Window *w) {
+static bool through_node(const Node *node, const Arg *operand, KeptRows *w) {
     const Value *result = node->results.items[0];
     switch (node->op->id) {
     case OP_VIEW: return through_view(result, operand->value, w);
@@ -116,14 +116,14 @@ static bool through_node(const Node *node, const Arg *operand, Window *w) {
 }
 
 /* The window of the node's result that it can compute alone, or NULL. */
-static const Window *own_window(SideTable *demands, const Node *node) {
-    const Window *window =
+static const KeptRows *own_window(SideTable *demands, const Node *node) {
+    const KeptRows *window =
         node->results.count == 1 ? demand_on(demands, node->results.items[0])->window : NULL;
     if (!window || node_has_effect(node)) {
         return NULL;
     }
     for (const Arg *arg = node->args; arg < node->args + node->arg_count; arg++) {
-        Window passed = *window;
+        KeptRows passed = *window;
         if (arg->kind == ARG_LIST || (arg_is_tensor(arg) && !through_node(node, arg, &passed))) {
             return NULL;
         }
@@ -132,7 +132,7 @@ static const Window *own_window(SideTable *demands, const Node *node) {
 }
 
 /* What a slice takes, if that is half or less: dropping a few rows would only spoil round sizes. */
-static Window taken_by_slice(Cutter *c, const Node *node) {
+static KeptRows taken_by_slice(Cutter *c, const Node *node) {
     const Slice cut = node->op->id == OP_SLICE ? slice_of(c, node->results.items[0]) : (Slice){0};
     if (!cut.value) {
         return everything;
@@ -140,27 +140,27 @@ static Window taken_by_slice(Cutter *c, const Node *node) {
     const Size extent = size_at(cut.base, cut.dim);
     const Range length = size_range(cut.length);
     return length.min > 0 && length.max <= size_range(extent).max / 2
-               ? (Window){cut.dim, size_of(1), extent, size_of(1), cut.start, cut.length}
+               ? (KeptRows){cut.dim, size_of(1), extent, size_of(1), cut.start, cut.length}
                : everything;
 }
 
-static Window needed_by(Cutter *c, SideTable *demands, const Arg *use) {
+static KeptRows needed_by(Cutter *c, SideTable *demands, const Arg *use) {
     if (!use->user) {
         return everything;
     }
-    const Window *own = own_window(demands, use->user);
+    const KeptRows *own = own_window(demands, use->user);
     if (!own) {
         return taken_by_slice(c, use->user);
     }
-    Window window = *own;
+    KeptRows window = *own;
     through_node(use->user, use, &window);
     return window;
 }
 
 static void find_demand(Cutter *c, SideTable *demands, const Value *value) {
-    const Window window = needed_by(c, demands, value->uses);
+    const KeptRows window = needed_by(c, demands, value->uses);
     for (const Arg *use = value->uses->next_use; use && window.dim != ALL; use = use->next_use) {
-        const Window other = needed_by(c, demands, use);
+        const KeptRows other = needed_by(c, demands, use);
         if (!windows_same(&window, &other)) {
             return;
         }
@@ -170,7 +170,7 @@ static void find_demand(Cutter *c, SideTable *demands, const Value *value) {
     }
 }
 
-static Value *build_window(Builder *b, Value *x, const Window *w) {
+static Value *build_window(Builder *b, Value *x, const KeptRows *w) {
     const Size end = size_add(w->start, w->length);
     if (size_is(w->outer, 1)) {
         return slice(b, x, w->dim, size_mul(w->start, w->inner), size_mul(end, w->inner));
@@ -189,12 +189,12 @@ static bool gains(SideTable *demands, const Node *node) {
     return follows_product || node->op->id == OP_BMM || node->op->id == OP_ATTENTION;
 }
 
-static Value *build_narrowed(PassRun *run, SideTable *demands, Node *node, const Window *own) {
+static Value *build_narrowed(PassRun *run, SideTable *demands, Node *node, const KeptRows *own) {
     Builder b = builder_before(node);
     const Shape shape = narrowed_shape(node->results.items[0], own);
     Arg *args = node_args_copy(run->arena, node);
     for (int i = 0; i < node->arg_count; i++) {
-        Window window = *own;
+        KeptRows window = *own;
         if (arg_is_tensor(&args[i]) && through_node(node, &node->args[i], &window) &&
             window.dim != ALL) {
             Value *narrowed = demand_on(demands, args[i].value)->narrowed;
@@ -216,7 +216,7 @@ void skip_unused_rows(PassRun *run, Graph *graph) {
         }
     }
     EACH_NODE(node, graph) {
-        const Window *own = own_window(&demands, node);
+        const KeptRows *own = own_window(&demands, node);
         if (own && gains(&demands, node)) {
             demand_on(&demands, node->results.items[0])->narrowed =
                 build_narrowed(run, &demands, node, own);
