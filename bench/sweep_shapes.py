@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as f

@@ -17,7 +17,7 @@ typedef enum RoutineKind {
     /* U, for self = U^H U. Only the upper triangle of either counts. */
     ROUTINE_CHOLESKY,
     /* The transposed LU factors of the transposed self. Two more rows hold the order of the
-     * factorised rows, and the row that each step took. */
+     * factorised rows, and the row that each step took, as the bits of integers. */
     ROUTINE_LU,
     /* Solves for the right-hand sides in self with the lower triangle of other. */
     ROUTINE_SOLVE,
@@ -27,11 +27,11 @@ typedef enum RoutineKind {
     ROUTINE_QR,
     /* Multiplies each row of self, as a column, by the Q that other holds in that form. */
     ROUTINE_TIMES_Q,
-    ROUTINE_TIMES_TRANSPOSED_Q, /* and conjugated */
+    ROUTINE_TIMES_TRANSPOSED_Q, /* by Q^H */
     ROUTINE_Q, /* as ROUTINE_TIMES_Q, for an identity: no reflection reaches an earlier row */
     /* Q and T, for a symmetric self = Q T Q^T in float64 with elements of at most 1. Q is held as
-     * by ROUTINE_QR. Of TRIDIAGONAL_SPARE_ROWS more rows, number TRIDIAGONAL_BAND holds the
-     * diagonal of T, and the next one the elements beside that. */
+     * by ROUTINE_QR. TRIDIAGONAL_SPARE_ROWS more rows follow its n. Row n + TRIDIAGONAL_BAND is
+     * T's diagonal, and the next row has the elements beside the diagonal. */
     ROUTINE_TRIDIAGONAL,
     /* From those two rows. The first of two rows holds the eigenvalues, in any order. */
     ROUTINE_EIGENVALUES,

@@ -207,15 +207,20 @@ static void eliminate_panel(Builder *b, Value *step, Value **state, const void *
     state[MATRIX] = CALL(b, OP_INDEX_COPY, x, -1, at.positions, panel);
 }
 
+static Value *stored_positions(Builder *b, Value *x) {
+    const DType bits = dtype_real(x->dtype) == PF_FLOAT64 ? PF_INT64 : PF_INT32;
+    return cast(b, CALL(b, OP_VIEW_DTYPE, real_part(b, x), bits), PF_INT64);
+}
+
 static LuFactors lu_by_routine(Builder *b, Value *x) {
     const Size rows = size_at(x, -2), columns = size_at(x, -1);
+    require(b, size_le(rows, size_of(INT32_MAX)), "the matrix has too many rows for int32 pivots");
     x = run_routine(b, ROUTINE_LU, transpose(b, x, -1, -2), NULL, size_plus(columns, 2),
                     padded_for_routine(rows));
     x = transpose(b, narrow(b, x, -1, size_of(0), rows), -1, -2);
-    Value *swaps =
-        narrow(b, real_part(b, pick(b, x, -1, -1)), -1, size_of(0), size_min(rows, columns));
-    Value *order = cast(b, real_part(b, narrow(b, x, -1, columns, size_of(1))), PF_INT64);
-    return (LuFactors){narrow(b, x, -1, size_of(0), columns), order, cast(b, swaps, PF_INT64)};
+    Value *swaps = narrow(b, pick(b, x, -1, -1), -1, size_of(0), size_min(rows, columns));
+    Value *order = stored_positions(b, narrow(b, x, -1, columns, size_of(1)));
+    return (LuFactors){narrow(b, x, -1, size_of(0), columns), order, stored_positions(b, swaps)};
 }
 
 static LuFactors lu_by_halves(Builder *b, Value *x, int64_t cut) {

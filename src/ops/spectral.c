@@ -1,6 +1,7 @@
-/* Singular values and symmetric eigenvalues. A CPU has a routine for the latter. Elsewhere both
- * come from one-sided Jacobi rotations: pairs of vectors are turned until all are orthogonal, and
- * half of all pairs can be turned at once. */
+/* Singular values and symmetric eigenvalues. Both can come from one-sided Jacobi rotations: pairs
+ * of vectors are turned until all are orthogonal, and half of all pairs can be turned at once.
+ * A CPU has routines for eigenvalues, and gets singular values from those of x^T x. There the
+ * rotations only refine float64 results. */
 #include "ops/matrices.h"
 #include "ops/routines.h"
 

@@ -155,8 +155,13 @@ void emit_cholesky(const WorkMatrix *m) {
 
 /* LU. The matrix is transposed, so that the search for a pivot runs along memory. */
 
+static DType position_dtype(const WorkMatrix *m) {
+    return m->stage->value->dtype == PF_FLOAT64 ? PF_INT64 : PF_INT32;
+}
+
 static const Term *as_element(const WorkMatrix *m, Size position) {
-    return term_cast(term_size(m->k->g->terms, position), m->stage->value->dtype);
+    return term_bitcast(term_cast(term_size(m->k->g->terms, position), position_dtype(m)),
+                        m->stage->value->dtype);
 }
 
 /* The first column from the diagonal on whose element has the greatest magnitude. */
@@ -188,8 +193,8 @@ static void swap_columns(const WorkMatrix *m, Stretch rows, Size first, Size sec
 
 static void repeat_swaps(const WorkMatrix *m, Stretch rows, Stretch steps) {
     const Size step = loop_through(m, steps);
-    const Ref taken = emit(m->k, term_cast(swap_of(m, step), PF_INT64), SCALAR);
-    swap_columns(m, rows, step, k_name(m->k, taken, m->columns));
+    const Term *taken = term_cast(term_bitcast(swap_of(m, step), position_dtype(m)), PF_INT64);
+    swap_columns(m, rows, step, k_name(m->k, emit(m->k, taken, SCALAR), m->columns));
     k_end(m->k);
 }
 

@@ -54,6 +54,14 @@ def test_systems_of_any_size(dtype):
     check_using(["factorise", "substitute"], body, *feeds[0], feeds=feeds, dynamic_shapes=shapes)
 
 
+def test_a_pivot_whose_row_number_is_no_float32():
+    def body(peak):
+        column = (torch.arange(2**24 + 8) == peak).float() + 1
+        return linalg.lu_factor(column[:, None]).pivots
+
+    check_using(["factorise"], body, torch.tensor(2**24 + 1))
+
+
 @pytest.mark.parametrize("n", [521, pytest.param(1100, marks=full)])
 def test_matrices_that_are_halved(n):
     def body(a, b, spoiled):
