@@ -79,7 +79,10 @@ void cpu_schedule_interleave(Codegen *g, Stage *stage) {
     loops_unflatten(&items, k_items(k, loops_total(&items), cost), &point);
     const Size first = size_times(substitute_size(chunk, &point), CHUNK);
     const Size count = size_min(size_of(CHUNK), size_sub(run->limit, first));
-    for (VectorLoop v = {k, count, cpu_lanes(g, stage->value->dtype)}; vector_loop_next(&v);) {
+    /* Bytes fill few registers even in the longest vectors, which halve the permuting. */
+    const DType dtype = stage->value->dtype;
+    const int lanes = dtype_bytes(dtype) == 1 ? MAX_LANES : cpu_lanes(g, dtype);
+    for (VectorLoop v = {k, count, lanes}; vector_loop_next(&v);) {
         Substitution at = point;
         substitution_add(&at, run, size_add(first, v.position));
         Size start = size_replace(substitute_size(stage->address, &at), part, size_of(0));
