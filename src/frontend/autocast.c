@@ -82,10 +82,12 @@ static void apply_default_dtype(const CastAttempt *attempt, Builder *b) {
     }
 }
 
+/* A complex one counts too: a real `dtype` would drop its imaginary part. */
 static bool has_float_operand(const CastAttempt *attempt) {
     for (int i = 0; i < attempt->count; i++) {
         const Arg *arg = &attempt->args[i];
-        if (arg->kind == ARG_LIST || (arg_is_tensor(arg) && dtype_is_float(arg->value->dtype))) {
+        if (arg->kind == ARG_LIST ||
+            (arg_is_tensor(arg) && dtype_is_float(dtype_real(arg->value->dtype)))) {
             return true;
         }
     }

@@ -141,7 +141,8 @@ static OpRule *const general_rules[] = {
     expand_lu_factor, expand_lu, expand_lu_unpack, expand_lu_solve, expand_det, expand_slogdet,
     expand_inverse, expand_solve, expand_solve_triangular, expand_triangular_solve, expand_cholesky,
     expand_cholesky_solve, expand_cholesky_inverse, expand_tensorinv, expand_tensorsolve, expand_qr,
-    expand_geqrf, expand_ormqr, expand_check_errors, expand_householder_product, expand_matrix_exp};
+    expand_geqrf, expand_ormqr, expand_check_errors, expand_householder_product, expand_matrix_exp,
+    expand_svdvals};
 
 static bool is_complex(const Arg *arg) {
     if (arg->kind == ARG_LIST) {

@@ -79,8 +79,10 @@ static Value *upper_tail(Builder *b, Value *x) {
     return mul(b, CALL(b, OP_ERFC, mul(b, x, M_SQRT1_2)), 0.5);
 }
 
+/* As in eager, (1 + erf) / 2, which rounds the far tail to 0. erfc gives erf's last bits there. */
 Value *expand_ndtr(Builder *b, const Node *node) {
-    return like_self(b, node, upper_tail(b, negate(b, wide_self(b, node))));
+    Value *erf = sub(b, CALL(b, OP_ERFC, mul(b, wide_self(b, node), -M_SQRT1_2)), 1);
+    return like_self(b, node, mul(b, add(b, erf, 1), 0.5));
 }
 
 /* For large x, the upper tail is the normal density over x, times this asymptotic series. */

@@ -250,6 +250,12 @@ static bool is_wide(const Value *x) {
 
 Value *expand_svdvals(Builder *b, const Node *node) {
     Value *x = checked_matrices(get_self(node));
+    if (dtype_is_complex(x->dtype)) { /* the real matrix of its parts has each value twice */
+        const ComplexParts z = parts_of(b, x);
+        Value *top = cat(b, -1, z.re, negate(b, z.im));
+        x = CALL(b, OP_LINALG_SVDVALS, cat(b, -2, top, cat(b, -1, z.im, z.re)));
+        return copy_of(b, CALL(b, OP_SLICE, x, -1, 0, NONE, 2));
+    }
     return orthogonalise(b, adjoint_if(b, is_wide(x), x), false).values;
 }
 

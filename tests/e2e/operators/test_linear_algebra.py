@@ -108,3 +108,11 @@ def test_a_size_that_varies_down_to_nothing(schedule):
     n = Dim("n", min=0)
     feeds = [(matrices(n),) for n in (3, 0, 1)]
     check(body, *feeds[0], flags=schedule, feeds=feeds, dynamic_shapes=[{1: n, 2: n}])
+
+
+def test_norms_of_a_complex_matrix_count_its_imaginary_part(schedule):
+    def body(parts):
+        z = torch.view_as_complex(parts)
+        return linalg.svdvals(z), linalg.matrix_norm(z, -2), linalg.norm(z[0].T, "nuc")
+
+    check(body, torch.randn(2, 5, 3, 2), flags=schedule)

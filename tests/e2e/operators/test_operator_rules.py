@@ -69,6 +69,7 @@ def test_special_functions():
             "float64": [function(x) for function in functions],
             "float32": [function(x.float()) for function in functions],
             "tails": tails,
+            "rounded away": special.ndtr(-x.abs() - 8.5),
             "x log y": torch.stack([torch.xlogy(x[:, None], x), special.xlog1py(x[:, None], x)]),
             "with numbers": torch.stack([torch.xlogy(2, x), torch.xlogy(x, 3)]),
             "shifts": torch.stack([torch.fft.fftshift(x), torch.fft.ifftshift(x, 0)]),
