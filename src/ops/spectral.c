@@ -225,9 +225,10 @@ static RightFactors orthogonalise(Builder *b, Value *x, bool with_vh) {
             vh = add(b, vh, matmul(b, angles, vh));
             x = add(b, x, matmul(b, angles, x));
             p = pairs_of(b, x);
+            unfinished = in_any_pair(b, must_turn(b, p.products, p.down, p.across, length));
+        } else {
+            unfinished = lengths_would_change(b, p);
         }
-        unfinished = with_vh ? in_any_pair(b, must_turn(b, p.products, p.down, p.across, length))
-                             : lengths_would_change(b, p);
     }
     x = with_vh ? cat(b, -1, x, vh) : x;
     const Size even = size_times(size_ceil_div(n, size_of(2)), 2);

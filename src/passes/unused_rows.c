@@ -82,7 +82,7 @@ static bool through_reduction(const Node *node, KeptRows *w) {
 
 static bool through_attention(const Node *node, const Arg *operand, KeptRows *w) {
     const Value *result = node->results.items[0];
-    if (w->dim != rank_of(result) - 2 || get_bool(node, "is_causal") || node_drops_out(node)) {
+    if (w->dim != rank_of(result) - 2 || get_bool(node, "is_causal")) {
         return false;
     }
     if (operand == get_arg(node, "key") || operand == get_arg(node, "value")) {

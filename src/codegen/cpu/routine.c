@@ -92,6 +92,10 @@ void z_sum_add(const WorkMatrix *m, ComplexSum sum, ComplexTerm a, ComplexTerm b
     }
 }
 
+const Term *across_lanes(const WorkMatrix *m, Combiner combiner, Ref variable) {
+    return as_term(m->k, emit_fold_lanes(m->k, combiner, k_get(m->k, variable)), SCALAR);
+}
+
 const Term *new_cell(const WorkMatrix *m, const Term *initial) {
     Buffer *array = k_array(m->k, PF_SPACE_PRIVATE, initial->dtype, 1);
     const Term *cell = term_load(initial->pool, array, size_of(0));
@@ -147,59 +151,65 @@ static void copy_operand(const WorkMatrix *m, Stretch rows, Stretch vectors) {
     k_end(k);
 }
 
-Stretch part_of(Stretch whole, Size part, int length) {
-    const Size first = size_times(part, length);
+/* Opens the kernel's items: each of `parts` shares of each matrix. `side` sets a share's cost. */
+static void begin_parts(WorkMatrix *m, Size parts, Size side) {
+    Loops items = m->stage->loops;
+    const Size part = loops_add(m->k->g, &items, parts);
+    const int64_t n = size_guess(size_min(side, size_of(1 << 16)));
+    loops_unflatten(&items, k_items(m->k, loops_total(&items), n * (n + MAX_LANES) * MAX_LANES),
+                    &m->point);
+    m->part = substitute_size(part, &m->point);
+}
+
+/* The same for shares of a stretch. Returns the item's own. */
+static Stretch begin_sharing(WorkMatrix *m, Stretch whole, int length, Size side) {
+    begin_parts(m, size_ceil_div(whole.end, size_of(length)), side);
+    const Size first = size_times(m->part, length);
     return (Stretch){first, size_min(size_plus(first, length), whole.end)};
 }
 
-/* Right-hand sides, reflected rows and the eigenvectors' columns are independent, so the cores
- * share them. */
+static const char *factorise(WorkMatrix *m, void (*emit_factors)(const WorkMatrix *)) {
+    begin_parts(m, size_of(1), m->rows);
+    copy_operand(m, (Stretch){size_of(0), m->rows}, vectors_over(m, size_of(0), m->columns));
+    emit_factors(m);
+    return "factorise";
+}
+
+/* Returns the kernel's name. Right-hand sides, reflected rows and the eigenvectors' columns are
+ * independent, so the cores share them. */
+static const char *emit_on_matrices(WorkMatrix *m) {
+    Stretch rows = {size_of(0), m->rows}, vectors = vectors_over(m, size_of(0), m->columns);
+    switch (m->stage->routine.kind) {
+    case ROUTINE_CHOLESKY: return factorise(m, emit_cholesky);
+    case ROUTINE_LU: return factorise(m, emit_lu);
+    case ROUTINE_QR: return factorise(m, emit_qr);
+    case ROUTINE_TRIDIAGONAL: return factorise(m, emit_tridiagonal);
+    case ROUTINE_SOLVE:
+    case ROUTINE_SOLVE_UNIT:
+        vectors = begin_sharing(m, vectors, SOLVED_VECTORS, m->rows);
+        copy_operand(m, rows, vectors);
+        emit_substitution(m, vectors);
+        return "substitute";
+    case ROUTINE_Q:
+    case ROUTINE_TIMES_Q:
+    case ROUTINE_TIMES_TRANSPOSED_Q:
+        rows = begin_sharing(m, rows, REFLECTED_ROWS, m->columns);
+        copy_operand(m, rows, vectors);
+        emit_reflections(m, rows);
+        return "reflect";
+    default:
+        begin_parts(m, eigen_strips(m), m->columns);
+        emit_eigen(m);
+        return "rotate";
+    }
+}
+
 static void schedule_on_matrices(Codegen *g, const Stage *stage) {
-    const RoutineKind kind = stage->routine.kind;
     WorkMatrix m = {kernel_new(g, 1, true), stage,
                     .rows = size_div(stage->inner.items[0]->limit, size_of(stage->routine.parts)),
                     .columns = stage->inner.items[1]->limit};
     m.lanes = k_new_lanes(m.k, cpu_lanes(g, stage->value->dtype));
-    Stretch rows = {size_of(0), m.rows}, vectors = vectors_over(&m, size_of(0), m.columns);
-    const bool solves = kind == ROUTINE_SOLVE || kind == ROUTINE_SOLVE_UNIT;
-    const bool reflects = kind >= ROUTINE_TIMES_Q && kind <= ROUTINE_Q;
-    const bool rotates = kind == ROUTINE_EIGENVALUES || kind == ROUTINE_EIGENVECTORS;
-    Stretch *shared = solves || kind == ROUTINE_EIGENVECTORS ? &vectors : reflects ? &rows : NULL;
-    const int length = solves     ? SOLVED_VECTORS
-                       : reflects ? REFLECTED_ROWS
-                                  : EIGEN_STRIP / m.lanes.count;
-    Loops items = stage->loops;
-    const Size part =
-        loops_add(g, &items, shared ? size_ceil_div(shared->end, size_of(length)) : size_of(1));
-    const int64_t side =
-        size_guess(size_min(reflects || rotates ? m.columns : m.rows, size_of(1 << 16)));
-    loops_unflatten(
-        &items, k_items(m.k, loops_total(&items), side * (side + MAX_LANES) * MAX_LANES), &m.point);
-    m.part = substitute_size(part, &m.point);
-    if (shared) {
-        *shared = part_of(*shared, m.part, length);
-    }
-    if (!rotates) {
-        copy_operand(&m, rows, vectors);
-    }
-    switch (kind) {
-    case ROUTINE_CHOLESKY: emit_cholesky(&m); break;
-    case ROUTINE_LU: emit_lu(&m); break;
-    case ROUTINE_QR: emit_qr(&m); break;
-    case ROUTINE_SOLVE:
-    case ROUTINE_SOLVE_UNIT: emit_substitution(&m, vectors); break;
-    case ROUTINE_Q:
-    case ROUTINE_TIMES_Q:
-    case ROUTINE_TIMES_TRANSPOSED_Q: emit_reflections(&m, rows); break;
-    case ROUTINE_TRIDIAGONAL: emit_tridiagonal(&m); break;
-    default: emit_eigen(&m);
-    }
-    launch_part(m.k,
-                solves     ? "substitute"
-                : reflects ? "reflect"
-                : rotates  ? "rotate"
-                           : "factorise",
-                stage);
+    launch_part(m.k, emit_on_matrices(&m), stage);
 }
 
 void cpu_schedule_routine(Codegen *g, Stage *stage) {

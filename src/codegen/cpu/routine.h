@@ -34,12 +34,12 @@ Size columns_of(const WorkMatrix *m, Size vector);
 Size padded_columns(const WorkMatrix *m);
 /* The vectors that hold these columns. */
 Stretch vectors_over(const WorkMatrix *m, Size first, Size end);
-/* Part `part` of the stretch, which starts at 0. */
-Stretch part_of(Stretch whole, Size part, int length);
 
 /* The term's present value, which later stores do not change. */
 const Term *held(const WorkMatrix *m, const Term *term);
 void assign(const WorkMatrix *m, const Term *place, const Term *value);
+/* Combines the lanes of a variable into a scalar. */
+const Term *across_lanes(const WorkMatrix *m, Combiner combiner, Ref variable);
 /* A place for a scalar. */
 const Term *new_cell(const WorkMatrix *m, const Term *initial);
 /* A bool: whether a < b. */
@@ -87,6 +87,7 @@ void emit_reflections(const WorkMatrix *m, Stretch rows);
 /* routine_tridiagonal.c */
 void emit_tridiagonal(const WorkMatrix *m);
 /* routine_eigen.c */
+Size eigen_strips(const WorkMatrix *m);
 void emit_eigen(const WorkMatrix *m);
 /* routine_fft.c */
 void schedule_fft(Codegen *g, const Stage *stage);

@@ -18,19 +18,19 @@ static bool has_vectors(const WorkMatrix *m) {
     return m->stage->routine.kind == ROUTINE_EIGENVECTORS;
 }
 
-/* How many of the result's rows one row of the band takes. */
-static Size band_height(const WorkMatrix *m) {
+/* Also how many of the result's rows one row of the band takes. */
+Size eigen_strips(const WorkMatrix *m) {
     return has_vectors(m) ? size_ceil_div(m->columns, size_of(EIGEN_STRIP)) : size_of(1);
 }
 
 /* Where this strip keeps a row of the vectors. */
 static Size vector_row(const WorkMatrix *m, Size row) {
-    const Size above = size_times(band_height(m), BAND_ROWS);
+    const Size above = size_times(eigen_strips(m), BAND_ROWS);
     return size_add(size_mul(m->part, size_add(above, m->columns)), size_add(above, row));
 }
 
 static const Term *band(const WorkMatrix *m, int row, Size column) {
-    return element_of(m, vector_row(m, size_times(band_height(m), row - BAND_ROWS)), column);
+    return element_of(m, vector_row(m, size_times(eigen_strips(m), row - BAND_ROWS)), column);
 }
 
 static Size loop_through_strip(const WorkMatrix *m) {

@@ -23,10 +23,6 @@ static bool applies_q(const WorkMatrix *m) {
     return m->stage->routine.kind == ROUTINE_TIMES_Q || m->stage->routine.kind == ROUTINE_Q;
 }
 
-static const Term *across_lanes(const WorkMatrix *m, Combiner combiner, Ref variable) {
-    return as_term(m->k, emit_fold_lanes(m->k, combiner, k_get(m->k, variable)), SCALAR);
-}
-
 static void reflect_block(const WorkMatrix *m, Size first, int count, Size step) {
     Stretch tail = vectors_over(m, step, m->columns);
     const Size start = tail.first;

@@ -25,7 +25,7 @@ static const Term *dot_product(const WorkMatrix *m, Size first, Size second, Str
     emit_accumulate(k, COMBINE_SUM, sum,
                     times(vector_of(m, first, vector), vector_of(m, second, vector)), m->lanes);
     k_end(k);
-    return as_term(k, emit_fold_lanes(k, COMBINE_SUM, k_get(k, sum)), SCALAR);
+    return across_lanes(m, COMBINE_SUM, sum);
 }
 
 /* The negated elements of v and u for one row. */
@@ -116,8 +116,7 @@ static void reflect_and_multiply(const WorkMatrix *m, Size step, Reflection last
     k_end(k);
     for (int i = 0; i < count; i++) {
         const Term *place = element_of(m, now.update, size_plus(first, i));
-        const Ref sum = emit_fold_lanes(k, COMBINE_SUM, k_get(k, sums[i]));
-        assign(m, place, plus(place, as_term(k, sum, SCALAR)));
+        assign(m, place, plus(place, across_lanes(m, COMBINE_SUM, sums[i])));
     }
     k_end(k);
 }

@@ -39,8 +39,8 @@ Ref emit_one_plus_exp(Kernel *k, Ref x);
 Ref emit_exp2(Kernel *k, Ref x);
 /* The highest power comes first. */
 Ref emit_polynomial(Kernel *k, Ref x, const double *coefficients, int count);
-/* On a CPU: float32 logarithms, expm1, pow and fmod; float64 erf; and sin, cos and tan of both.
- * `b` may be NO_REF. */
+/* On a CPU: float32 logarithms, expm1, erfc, pow and fmod; float64 erf; and sin, cos and tan of
+ * both. `b` may be NO_REF. */
 bool has_wide_form(const Kernel *k, pf_op op, DType dtype);
 Ref emit_wide_form(Kernel *k, pf_op op, Ref a, Ref b);
 Ref emit_integer_power(Kernel *k, Ref base, Ref exponent);

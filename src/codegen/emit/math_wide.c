@@ -161,8 +161,20 @@ static Ref float_remainder(Kernel *k, Ref a, Ref b, Ref *is_ordinary) {
                      PF_FLOAT32);
 }
 
-/* Of a float64, by Chebyshev fits: x P(x^2) below 1, and from there 1 - exp(-x^2) Q(t) with
- * t = (x - 2.5) / (x + 2.5). Beyond 6 it rounds to 1. The clamps let NaN through. */
+/* erfc of a float64 that is not negative, as exp(-x^2) Q(t) with t = (x - 2.5) / (x + 2.5).
+ * `degree` is that of the exponential's series. */
+static Ref error_tail(Kernel *k, Ref x, const double *q, int count, int degree) {
+    const Ref below = k_binary(k, PF_OP_SUB, x, wide(k, 2.5));
+    const Ref t = k_binary(k, PF_OP_DIV, below, k_binary(k, PF_OP_ADD, x, wide(k, 2.5)));
+    Ref scale = NO_REF;
+    const Ref rest =
+        wide_exponential(k, k_unary(k, PF_OP_NEG, k_binary(k, PF_OP_MUL, x, x)), degree, &scale);
+    const Ref fit = emit_polynomial(k, t, q, count);
+    return k_binary(k, PF_OP_MUL, k_fma(k, scale, rest, scale), fit);
+}
+
+/* Of a float64, by Chebyshev fits: x P(x^2) below 1, and from there 1 less the tail. Beyond 6 it
+ * rounds to 1. The clamps let NaN through. */
 static Ref error_function(Kernel *k, Ref x) {
     static const double p[] = {
         -7.795898827002142e-10, 1.3720064546777686e-08, -1.6208483801871705e-07,
@@ -179,19 +191,13 @@ static Ref error_function(Kernel *k, Ref x) {
     const Ref size = k_binary(k, PF_OP_MIN, wide(k, 6), k_unary(k, PF_OP_FABS, x));
     const Ref square = k_binary(k, PF_OP_MUL, size, size);
     const Ref near = k_binary(k, PF_OP_MUL, x, emit_polynomial(k, square, p, COUNT_OF(p)));
-    const Ref below = k_binary(k, PF_OP_SUB, size, wide(k, 2.5));
-    const Ref t = k_binary(k, PF_OP_DIV, below, k_binary(k, PF_OP_ADD, size, wide(k, 2.5)));
-    Ref scale = NO_REF;
-    const Ref rest = wide_exponential(k, k_unary(k, PF_OP_NEG, square), 13, &scale);
-    const Ref tail = emit_polynomial(k, t, q, COUNT_OF(q));
-    const Ref far = k_binary(k, PF_OP_SUB, wide(k, 1),
-                             k_binary(k, PF_OP_MUL, k_fma(k, scale, rest, scale), tail));
+    const Ref far = k_binary(k, PF_OP_SUB, wide(k, 1), error_tail(k, size, q, COUNT_OF(q), 13));
     const Ref is_negative = k_binary(k, PF_OP_LT, x, wide(k, 0));
     const Ref signed_far = k_select(k, is_negative, k_unary(k, PF_OP_NEG, far), far);
     return k_select(k, is_below(k, x, 1), near, signed_far);
 }
 
-/* Of a float32: exp(-x^2) Q(t) as above, to a relative error of 1.1e-8. From 10.5 on it rounds to
+/* Of a float32, to a relative error of 1.1e-8. From 10.5 on it rounds to
  * 0. The clamp lets NaN through. */
 static Ref complementary_error_function(Kernel *k, Ref x) {
     static const double q[] = {-4.0718448833e-05, -0.000115851573084, 0.000238021247129,
@@ -201,15 +207,7 @@ static Ref complementary_error_function(Kernel *k, Ref x) {
     const Ref size =
         k_cast(k, k_binary(k, PF_OP_MIN, k_real(k, PF_FLOAT32, 10.5), k_unary(k, PF_OP_FABS, x)),
                PF_FLOAT64);
-    const Ref t = k_binary(k, PF_OP_DIV, k_binary(k, PF_OP_SUB, size, wide(k, 2.5)),
-                           k_binary(k, PF_OP_ADD, size, wide(k, 2.5)));
-    Ref scale = NO_REF;
-    const Ref rest =
-        wide_exponential(k, k_unary(k, PF_OP_NEG, k_binary(k, PF_OP_MUL, size, size)), 7, &scale);
-    const Ref tail = k_cast(
-        k,
-        k_binary(k, PF_OP_MUL, k_fma(k, scale, rest, scale), emit_polynomial(k, t, q, COUNT_OF(q))),
-        PF_FLOAT32);
+    const Ref tail = k_cast(k, error_tail(k, size, q, COUNT_OF(q), 7), PF_FLOAT32);
     return k_select(k, k_binary(k, PF_OP_LT, x, k_real(k, PF_FLOAT32, 0)),
                     k_binary(k, PF_OP_SUB, k_real(k, PF_FLOAT32, 2), tail), tail);
 }
